@@ -1,0 +1,1 @@
+"""The HTTP intake and its read routes."""

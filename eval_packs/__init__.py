@@ -1,0 +1,1 @@
+"""What is asked and what is right: sources, packs, exams, keys and grading."""

@@ -1,0 +1,1 @@
+"""What runs on a pod: the examiner, the jail and the runner inside it."""

@@ -1,0 +1,1 @@
+"""What crosses the wire between master, examiner and jail. No torch, and never a pickle."""

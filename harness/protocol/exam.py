@@ -1,0 +1,83 @@
+"""An exam and its responses. Requests carry opaque ids and say nothing of tasks or answers."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from harness.protocol.message import Message
+
+
+class Choices(Message):
+    """Asks for the log-probability of each continuation, given its context."""
+
+    kind: Literal["choices"] = "choices"
+    id: str
+    pairs: list[tuple[str, str]]
+    """(context, continuation). A continuation brings its own leading space."""
+
+
+class Generate(Message):
+    """Asks for a greedy continuation. These are answered before any other request is shown."""
+
+    kind: Literal["generate"] = "generate"
+    id: str
+    prompt: str
+    max_tokens: int = 8
+    until: Literal["word", "line"] = "word"
+    """Decoding stops once a run of letters and digits, or a line holding text, has ended."""
+
+
+class Loss(Message):
+    """Asks for the loss on every token of a text but the first."""
+
+    kind: Literal["loss"] = "loss"
+    id: str
+    text: str
+
+
+Request = Annotated[Choices | Generate | Loss, Field(discriminator="kind")]
+
+
+class Exam(Message):
+    format: Literal[1] = 1
+    requests: list[Request]
+
+
+class ChoicesAnswer(Message):
+    kind: Literal["choices"] = "choices"
+    logprobs: list[float]
+    """Natural log, summed over the continuation's tokens, in the request's order."""
+
+
+class GenerateAnswer(Message):
+    kind: Literal["generate"] = "generate"
+    text: str
+    """All that was decoded, including whatever closed the word or line."""
+
+
+class LossAnswer(Message):
+    kind: Literal["loss"] = "loss"
+    nats: float
+    """Summed over the scored tokens, with the charge for text that does not round-trip."""
+    tokens: int
+    unigram_nats: float | None = None
+    """The same sum for a unigram model of the tokens served in training, if there was any."""
+
+
+Answer = Annotated[ChoicesAnswer | GenerateAnswer | LossAnswer, Field(discriminator="kind")]
+
+
+class Positions(Message):
+    """Token positions computed, padding included."""
+
+    body: int = 0
+    head: int = 0
+    audit: int = 0
+
+
+class Responses(Message):
+    format: Literal[1] = 1
+    exam_sha256: str
+    answers: dict[str, Answer]
+    """By request id. A request that the model failed on is absent."""
+    positions: Positions = Positions()

@@ -1,0 +1,22 @@
+"""The base of every document that master and examiner exchange."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Message(BaseModel):
+    """Plain JSON with no unknown field and no NaN."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.model_validate_json(path.read_bytes())
+
+    def write(self, path: Path) -> None:
+        """Write by rename, so the other side never sees half a document."""
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_text(self.model_dump_json(), encoding="utf-8")
+        partial.replace(path)

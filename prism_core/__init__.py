@@ -1,0 +1,1 @@
+"""The rules of the competition, as typed records and pure functions."""

@@ -1,0 +1,1 @@
+"""The outside world, each part as a plain client."""
