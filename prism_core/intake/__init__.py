@@ -1,0 +1,36 @@
+"""From a miner's upload to a bundle and its file sections, or to a `Refusal` that says why not.
+
+Nothing here touches a disk or starts a process; `prism_resources.pin` applies the patch.
+"""
+
+from prism_core.intake.archive import read_zip, write_zip
+from prism_core.intake.bundle import Bundle
+from prism_core.intake.dev_pin import DEV_PIN_ID, DEV_PIN_SHA256
+from prism_core.intake.entry import check_entry
+from prism_core.intake.json_body import JsonSubmission, read_json
+from prism_core.intake.limits import MAX_BODY_BYTES
+from prism_core.intake.manifest import DEFAULT_ENTRY
+from prism_core.intake.new_files import new_files_patch
+from prism_core.intake.patch import Section, parse_patch
+from prism_core.intake.stats import DiffStat, FileClass, FileStat, diffstat, file_class
+
+__all__ = [
+    "DEFAULT_ENTRY",
+    "DEV_PIN_ID",
+    "DEV_PIN_SHA256",
+    "MAX_BODY_BYTES",
+    "Bundle",
+    "DiffStat",
+    "FileClass",
+    "FileStat",
+    "JsonSubmission",
+    "Section",
+    "check_entry",
+    "diffstat",
+    "file_class",
+    "new_files_patch",
+    "parse_patch",
+    "read_json",
+    "read_zip",
+    "write_zip",
+]

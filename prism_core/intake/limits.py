@@ -1,0 +1,26 @@
+"""Every bound on an upload. Intake is open to strangers, so no cost may grow without one."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MAX_BODY_BYTES = 8 * MIB
+"""The whole request, ZIP or JSON."""
+
+MAX_ZIP_MEMBERS = 1024
+MAX_INFLATED_BYTES = 32 * MIB
+"""All members together, counted as they inflate."""
+
+MAX_PATCH_BYTES = 2 * MIB
+MAX_FILE_SECTIONS = 512
+MAX_TOUCHED_BYTES = 64 * MIB
+"""What applying a patch may write: three short lines can copy the pin's largest file."""
+
+MAX_PATH_BYTES = 255
+MAX_PATH_DEPTH = 32
+
+MAX_ENTRY_BYTES = 512 * KIB
+"""A syntax tree takes hundreds of times the memory of its source."""
+
+MAX_MANIFEST_BYTES = 64 * KIB
+MAX_PIN_ID_CHARS = 128
+MAX_LABEL_CHARS = 200

@@ -1,0 +1,145 @@
+"""A git patch as file sections.
+
+git is lenient: it skips lines that it cannot place, and applies diffs that have no git header.
+Either would let the code that runs differ from the code that was reviewed. So hunks are counted
+line by line, whatever looks like a diff outside a section is refused, and git is handed only
+the text of the sections.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from prism_core.errors import Refusal
+from prism_core.intake.limits import MAX_FILE_SECTIONS
+from prism_core.intake.patch_header import SECTION_START, Change, read_file_markers, read_header
+from prism_core.intake.patch_lines import REMAKE, PatchLines
+from prism_core.intake.text import excerpt
+
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@", re.ASCII)
+_BINARY = re.compile(r"GIT binary patch|(?:Binary files|Files) .* differ")
+_NO_NEWLINE = "\\ "
+_MAIL_SIGNATURE = "--"
+_LINES_USED = {" ": (1, 1), "": (1, 1), "-": (1, 0), "+": (0, 1)}
+"""Old and new lines that a hunk line stands for. Editors strip blank context to nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """What a patch does to one file."""
+
+    change: Change
+    path: str
+    source: str
+    """The file that is read: `path` itself, unless this is a rename or a copy."""
+    added: int
+    deleted: int
+    text: str = field(repr=False)
+    """The section as git should see it, free of anything added on saving."""
+
+
+def parse_patch(patch: bytes) -> tuple[Section, ...]:
+    """The sections in order; mail headers and commit messages around them are passed over.
+
+    Refuses a malformed diff or an escaping path as `zip`, and forbidden content as `patch`.
+    """
+    lines = PatchLines(patch)
+    sections: list[Section] = []
+    while lines:
+        if not lines.peek().startswith(SECTION_START):
+            _skip_prose(lines)
+        elif len(sections) < MAX_FILE_SECTIONS:
+            sections.append(_read_section(lines))
+        else:
+            raise Refusal(
+                "patch",
+                f"automodel.patch has more than {MAX_FILE_SECTIONS} file sections. "
+                "Leave out vendored and generated files.",
+            )
+    if not sections:
+        cause = "has no `diff --git` header" if patch.strip() else "is empty"
+        raise Refusal(
+            "zip", f"automodel.patch {cause}. {REMAKE}, after `git add -N` on any new file."
+        )
+    return tuple(sections)
+
+
+def _read_section(lines: PatchLines) -> Section:
+    start = lines.position
+    header = read_header(lines)
+    _refuse_binary(lines)
+    signs: list[str] = []
+    if lines.peek().startswith("--- "):
+        read_file_markers(lines, header)
+        signs += _read_hunk(lines)
+        while lines.peek().startswith("@@ "):
+            signs += _read_hunk(lines)
+    elif header.change == "modify" and not header.changes_mode:
+        raise lines.malformed(f"the section for {header.path} has no `---` line and no change")
+    text = lines.section_since(start)
+    _refuse_overflow(lines)
+    return Section(
+        change=header.change,
+        path=header.path,
+        source=header.source,
+        added=signs.count("+"),
+        deleted=signs.count("-"),
+        text=text,
+    )
+
+
+def _read_hunk(lines: PatchLines) -> list[str]:
+    """Read as many lines as the `@@` line announces, and return the sign of each."""
+    hunk = _HUNK.match(lines.peek())
+    if hunk is None:
+        raise lines.malformed(f"expected a hunk's `@@` line, not {excerpt(lines.peek())}")
+    old_start, old_left, new_left = map(int, hunk.groups(default="1"))
+    if old_start and not old_left:
+        raise lines.malformed("the hunk has no context (`-U0`), so git would misplace its lines")
+    lines.advance()
+    signs = []
+    while old_left or new_left:
+        sign = lines.peek()[:1]
+        if not lines or sign not in _LINES_USED:
+            raise lines.malformed("the hunk has fewer lines than its `@@` line announces")
+        old_used, new_used = _LINES_USED[sign]
+        old_left, new_left = old_left - old_used, new_left - new_used
+        if min(old_left, new_left) < 0:
+            raise lines.malformed("the hunk has more lines than its `@@` line announces")
+        signs.append(sign)
+        lines.advance()
+        if lines.peek().startswith(_NO_NEWLINE):
+            lines.advance()
+    return signs
+
+
+def _refuse_overflow(lines: PatchLines) -> None:
+    """Lines added to a hunk by hand would be dropped without a word."""
+    while lines and not lines.peek().strip():
+        lines.advance()
+    line = lines.peek()
+    if _starts_foreign_diff(lines) or line.rstrip() == _MAIL_SIGNATURE:
+        return
+    if line.startswith(("+", "-", " ", "rename ")):
+        raise lines.malformed(f"{excerpt(line)} lies past the announced end of the section above")
+
+
+def _skip_prose(lines: PatchLines) -> None:
+    _refuse_binary(lines)
+    if _starts_foreign_diff(lines):
+        raise lines.malformed(f"{excerpt(lines.peek())} starts a diff with no `diff --git` header")
+    lines.advance()
+
+
+def _starts_foreign_diff(lines: PatchLines) -> bool:
+    line = lines.peek()
+    plain = line.startswith("--- ") and lines.peek(1).startswith("+++ ")
+    return plain or line.startswith(("@@ -", "diff --cc ", "diff --combined "))
+
+
+def _refuse_binary(lines: PatchLines) -> None:
+    if _BINARY.fullmatch(lines.peek()):
+        raise Refusal(
+            "patch",
+            f"{lines.where}: {excerpt(lines.peek())} marks a binary file. "
+            "A patch may hold only text; leave the file out.",
+        )

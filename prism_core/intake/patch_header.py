@@ -1,0 +1,143 @@
+"""The header of a file section: which file it changes, and how.
+
+git takes names from up to three places in a header. All of them must agree here, so that the
+path we check is the path git writes.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from prism_core.errors import Refusal
+from prism_core.intake.limits import MAX_PATH_BYTES
+from prism_core.intake.patch_lines import REMAKE, PatchLines
+from prism_core.intake.paths import check_path, escapes
+from prism_core.intake.text import excerpt
+
+SECTION_START = "diff --git "
+Change = Literal["add", "modify", "delete", "rename", "copy"]
+
+_FIELD = re.compile(
+    r"((?:old|new|new file|deleted file) mode|(?:rename|copy) (?:from|to)"
+    r"|(?:dis)?similarity index|index) (.*)"
+)
+_CHANGES: dict[frozenset[str], Change] = {
+    frozenset(): "modify",
+    frozenset({"new file mode"}): "add",
+    frozenset({"deleted file mode"}): "delete",
+    frozenset({"rename from", "rename to"}): "rename",
+    frozenset({"copy from", "copy to"}): "copy",
+}
+_CHANGE_FIELDS = frozenset[str]().union(*_CHANGES)
+_FILE_MODES = ("100644", "100664", "100755")
+_OTHER_MODES = {"120000": "a symlink", "160000": "a submodule (gitlink)"}
+_QUOTED = re.compile(r'"((?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*)"')
+_MAX_NAMES_CHARS = 10 * MAX_PATH_BYTES  # two names, each byte written as an octal escape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    change: Change
+    path: str
+    source: str
+    """The file that is read: `path` itself, unless this is a rename or a copy."""
+    changes_mode: bool
+
+
+def read_header(lines: PatchLines) -> Header:
+    """Read a `diff --git` line and the fields under it."""
+    where, names = lines.where, lines.peek().removeprefix(SECTION_START)
+    if len(names) > _MAX_NAMES_CHARS:
+        raise Refusal("patch", f"{where}: a path is over {MAX_PATH_BYTES} bytes. Shorten it.")
+    lines.advance()
+    fields = _read_fields(lines)
+    change = _CHANGES.get(_CHANGE_FIELDS.intersection(fields))
+    if change is None:
+        raise lines.malformed("the header above is incomplete or contradicts itself")
+
+    readings = _readings(names)
+    if change in ("rename", "copy"):
+        moved = _unquote(fields[f"{change} from"]), _unquote(fields[f"{change} to"])
+        readings = [reading for reading in readings if reading == moved]
+    else:
+        readings = [(old, new) for old, new in readings if old == new]
+    if not readings:
+        unsafe = any(escapes(name.strip('"')) for name in names.split())
+        problem = "leaves the tree" if unsafe else "does not name the file as `a/path b/path`"
+        raise Refusal(
+            "zip",
+            f"{where}: {excerpt(names)} {problem}. "
+            f"{REMAKE}, inside the checkout and without `--no-prefix` or `--no-index`.",
+        )
+    source, path = readings[0]
+    check_path(source, where=where)
+    check_path(path, where=where)
+    return Header(change=change, path=path, source=source, changes_mode="new mode" in fields)
+
+
+def read_file_markers(lines: PatchLines, header: Header) -> None:
+    """Read the `---` and `+++` lines, which must repeat what the header said."""
+    old = None if header.change == "add" else header.source
+    new = None if header.change == "delete" else header.path
+    for marker, path in (("--- ", old), ("+++ ", new)):
+        line = lines.peek()
+        name = line.removeprefix(marker).partition("\t")[0]
+        agrees = name == "/dev/null" if path is None else _split_prefix(name)[1] == path
+        if not (line.startswith(marker) and agrees):
+            raise lines.malformed(
+                f"{excerpt(line)} differs from its `diff --git` header, "
+                f"which calls for a `{marker.strip()}` line naming {path or '/dev/null'}"
+            )
+        lines.advance()
+
+
+def _read_fields(lines: PatchLines) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    while field := _FIELD.fullmatch(lines.peek()):
+        key, value = field.groups()
+        if key in fields:
+            raise lines.malformed(f"the header repeats `{key}`")
+        if key.endswith("mode"):
+            _check_mode(value, lines.where)
+        elif key == "index" and " " in value:
+            _check_mode(value.partition(" ")[2], lines.where)
+        fields[key] = value
+        lines.advance()
+    return fields
+
+
+def _check_mode(mode: str, where: str) -> None:
+    if mode.strip() not in _FILE_MODES:
+        kind = _OTHER_MODES.get(mode.strip(), "not a regular file")
+        raise Refusal(
+            "patch",
+            f"{where}: mode {excerpt(mode)} is {kind}. "
+            "A patch may touch only regular files; add the content itself.",
+        )
+
+
+def _readings(names: str) -> list[tuple[str, str]]:
+    """Every way to read `a/old b/new`: git leaves a name with spaces unquoted."""
+    readings = []
+    for space in re.finditer(" ", names):
+        old_prefix, old = _split_prefix(names[: space.start()])
+        new_prefix, new = _split_prefix(names[space.end() :])
+        # Equal prefixes are a real folder, from `--no-prefix`, that git would silently drop.
+        if old and new and old_prefix != new_prefix:
+            readings.append((old, new))
+    return readings
+
+
+def _split_prefix(name: str) -> tuple[str, str]:
+    """`a/path` as its two parts, both empty if it has no prefix. git has others than a and b."""
+    prefixed = re.fullmatch(r"([\w-]+)/(.+)", _unquote(name), re.DOTALL)
+    return (prefixed[1], prefixed[2]) if prefixed else ("", "")
+
+
+def _unquote(name: str) -> str:
+    """Undo git's C-style quoting. Bytes that are not UTF-8 survive for `check_path` to refuse."""
+    quoted = _QUOTED.fullmatch(name)
+    if quoted is None:
+        return name
+    raw = quoted[1].encode().decode("unicode_escape").encode("latin-1")
+    return raw.decode(errors="surrogateescape")

@@ -1,0 +1,39 @@
+"""Which paths a patch or prism.toml may name."""
+
+import re
+
+from prism_core.errors import Refusal
+from prism_core.intake.limits import MAX_PATH_BYTES, MAX_PATH_DEPTH
+from prism_core.intake.text import excerpt
+
+
+def escapes(path: str) -> bool:
+    """Whether the path could lead out of the folder it is joined to, on any system."""
+    return bool(re.match(r"[/\\]|[A-Za-z]:", path)) or ".." in re.split(r"[/\\]", path)
+
+
+def check_path(path: str, *, where: str, escape_code: str = "zip") -> None:
+    """Refuse all but a plain relative path. The API files an escaping patch path under `zip`."""
+    if escapes(path):
+        raise Refusal(
+            escape_code,
+            f"{where}: the path {excerpt(path)} leaves the tree. "
+            "Give it relative to the repository's root, without '..'.",
+        )
+    if flaw := _flaw(path):
+        raise Refusal("patch", f"{where}: the path {excerpt(path)} {flaw}.")
+
+
+def _flaw(path: str) -> str | None:
+    names = path.split("/")
+    if not path.isprintable() or "\\" in path:
+        return "holds a backslash or an unprintable character. Use plain names joined by '/'"
+    if len(path.encode()) > MAX_PATH_BYTES:
+        return f"is longer than {MAX_PATH_BYTES} bytes. Shorten it"
+    if len(names) > MAX_PATH_DEPTH:
+        return f"is more than {MAX_PATH_DEPTH} levels deep. Move the file up"
+    if any(not name or name != name.strip() for name in names):
+        return "has a name that is empty, or starts or ends with a space. Rename it"
+    if any(name.startswith(".") for name in names):
+        return "is a dot-path, and those never reach the pod. Rename it or leave it out"
+    return None

@@ -1,0 +1,137 @@
+"""The operator's checkout of a pin. It is only ever read."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from prism_core.errors import OperatorFault, Refusal
+from prism_core.intake import Bundle, DiffStat, Section, check_entry, parse_patch
+from prism_core.intake.limits import MAX_TOUCHED_BYTES
+from prism_resources.pin.git import apply_sections
+from prism_resources.pin.tree import File, Stamp, list_tree, read_file, tree_hash, write_tree
+
+_CLOCK_TICK_S = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Applied:
+    """What a patch did to the pin."""
+
+    diffstat: DiffStat
+    files: dict[str, bytes] = field(repr=False)
+    """Each touched file as it is afterwards. Deleted and renamed-away paths are absent."""
+
+
+class Pin:
+    def __init__(self, *, pin_id: str, root: Path, content_sha256: str) -> None:
+        self.pin_id = pin_id
+        self.root = root
+        self.content_sha256 = content_sha256
+        self._verified: dict[str, Stamp] | None = None
+
+    def verify(self) -> None:
+        """Raise `OperatorFault` if the checkout is missing or altered. Cheap when repeated."""
+        self._verified_listing()
+
+    def check(self, bundle: Bundle) -> Applied:
+        """Apply the bundle to a copy of just the files it touches, or raise `Refusal`."""
+        sections = parse_patch(bundle.patch)
+        _, patched = self._apply(bundle, sections)
+        written = {section.path for section in sections}
+        files = {path: file.content for path, file in patched.items() if path in written}
+        return Applied(diffstat=DiffStat.of(sections), files=files)
+
+    def build_tree(self, bundle: Bundle, destination: Path) -> None:
+        """Write the whole patched tree to a new or empty folder. Refuses what `check` refuses."""
+        if destination.exists() and any(destination.iterdir()):
+            raise FileExistsError(f"{destination} is not empty; its files would join the tree")
+        untouched, patched = self._apply(bundle, parse_patch(bundle.patch))
+        write_tree(destination, ((path, read_file(self.root / path)) for path in untouched))
+        write_tree(destination, patched.items())
+
+    def _verified_listing(self) -> dict[str, Stamp]:
+        try:
+            listing = list_tree(self.root)
+            if listing == self._verified:
+                return listing
+            # Writes within one tick of the file clock share a ctime. Let this tick end first.
+            time.sleep(_CLOCK_TICK_S)
+            found = tree_hash(self.root)
+        except OSError as error:
+            raise OperatorFault(
+                f"The checkout of {self.pin_id} at {self.root} is missing or unreadable "
+                f"({error.strerror}). Stage it with `prism pin`."
+            ) from error
+        if found != self.content_sha256:
+            raise OperatorFault(
+                f"The checkout of {self.pin_id} at {self.root} is altered: it hashes to {found}, "
+                f"not {self.content_sha256}. Remove it and stage it again with `prism pin`."
+            )
+        self._verified = listing
+        return listing
+
+    def _apply(
+        self, bundle: Bundle, sections: Sequence[Section]
+    ) -> tuple[set[str], dict[str, File]]:
+        """The patched tree in two parts: paths to take from the pin, and files from git."""
+        if bundle.pin_id != self.pin_id:
+            raise Refusal(
+                "pin",
+                f"The pin {bundle.pin_id!r} is not the one in use. "
+                f"Put {self.pin_id} in automodel.base and make the patch against it.",
+            )
+        listing = self._verified_listing()
+        _check_growth(sections, listing)
+        touched = {path for section in sections for path in (section.source, section.path)}
+        before = {path: read_file(self.root / path) for path in touched & listing.keys()}
+        patched = apply_sections(sections, before)
+        if patched == before:
+            raise Refusal(
+                "patch", "automodel.patch changes nothing. Diff your work against the pin."
+            )
+        untouched = listing.keys() - touched
+        _check_folders(untouched | patched.keys())
+        self._check_manifest(bundle, untouched, patched)
+        return untouched, patched
+
+    def _check_manifest(
+        self, bundle: Bundle, untouched: set[str], patched: Mapping[str, File]
+    ) -> None:
+        entry = bundle.entry
+        for key, path in (("entry", entry), ("model_config", bundle.model_config)):
+            if path is not None and path not in patched and path not in untouched:
+                raise Refusal(
+                    "patch",
+                    f"The {key} {path} is not a file in the patched tree. Correct `{key}` in "
+                    "prism.toml, or add the file: `git diff` omits it until you `git add -N` it.",
+                )
+        file = patched[entry] if entry in patched else read_file(self.root / entry)
+        check_entry(entry, file.content)
+
+
+def _check_growth(sections: Iterable[Section], listing: Mapping[str, Stamp]) -> None:
+    """Bound git's work before it starts: it holds the result of every section in memory."""
+    sizes = {path: stamp.size for path, stamp in listing.items()}
+    total = 0
+    for section in sections:
+        size = sizes.get(section.source, 0) + len(section.text)
+        sizes[section.path] = max(size, sizes.get(section.path, 0))
+        total += size
+    if total > MAX_TOUCHED_BYTES:
+        raise Refusal(
+            "patch",
+            f"automodel.patch would write more than {MAX_TOUCHED_BYTES:,} bytes. "
+            "Copy or edit fewer large files.",
+        )
+
+
+def _check_folders(paths: set[str]) -> None:
+    """git saw only the touched files, so it could not notice a clash with the rest."""
+    folders = {path.rpartition("/")[0] for path in paths}
+    ancestors = {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
+    if clashes := paths & (folders | ancestors):
+        raise Refusal(
+            "patch",
+            f"automodel.patch makes {min(clashes)} both a file and a folder. Rename one of them.",
+        )

@@ -1,0 +1,66 @@
+"""A source tree as the pin's hash defines it: regular files, no dot-paths, symlinks followed."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+
+class File(NamedTuple):
+    content: bytes
+    executable: bool = False
+
+
+class Stamp(NamedTuple):
+    """Enough of a file's status to notice a write. An mtime can be set back; a ctime cannot."""
+
+    size: int
+    inode: int
+    mtime_ns: int
+    ctime_ns: int
+
+
+def list_tree(root: Path) -> dict[str, Stamp]:
+    """Every file by its `/`-joined relative path."""
+    return dict(_walk(str(root), prefix=""))
+
+
+def tree_hash(root: Path) -> str:
+    """The content hash that the recipe publishes for a pin."""
+    digest = hashlib.sha256()
+    for path in sorted(list_tree(root), key=os.fsencode):
+        content = (root / path).read_bytes()
+        digest.update(b"%b\0%d\0%b\0" % (os.fsencode(path), len(content), content))
+    return digest.hexdigest()
+
+
+def read_file(path: Path) -> File:
+    return File(path.read_bytes(), executable=bool(path.stat().st_mode & stat.S_IXUSR))
+
+
+def write_tree(root: Path, files: Iterable[tuple[str, File]]) -> None:
+    """Write files that anyone can read, whatever the umask: a jail runs as another user."""
+    root.mkdir(parents=True, exist_ok=True)
+    folders = {Path()}
+    for path, file in files:
+        target = root / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(file.content)
+        target.chmod(0o755 if file.executable else 0o644)
+        folders.update(Path(path).parents)
+    for folder in folders:
+        (root / folder).chmod(0o755)
+
+
+def _walk(folder: str, *, prefix: str) -> Iterator[tuple[str, Stamp]]:
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not entry.name.startswith(".")]
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry.path, prefix=f"{prefix}{entry.name}/")
+        elif entry.is_file():
+            status = entry.stat()
+            stamp = Stamp(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+            yield prefix + entry.name, stamp
