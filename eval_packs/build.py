@@ -36,6 +36,7 @@ def build_pack(
         raise PrismError(f"A pack needs at least one group. Choose from: {', '.join(GROUPS)}.")
 
     try:
+        out = out.absolute()  # the swap may replace the working directory itself
         check_replaceable(out)  # before any download, and again before the swap
         contents = {}
         for task in tasks:

@@ -2,6 +2,7 @@
 
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 from eval_packs.pack import Source, is_pack
 from eval_packs.rows import Row, read_rows
@@ -50,9 +51,9 @@ def from_hub(task: Task, limit: int) -> tuple[Source, list[Row]]:
     except ImportError as error:
         raise PrismError(f"Reading the Hub needs the [server] extra. {_USE_LOCAL_FILES}") from error
 
-    # huggingface_hub lets its HTTP library's errors through, and changes library between releases.
-    transport = tuple(base for base in HfHubHTTPError.__mro__ if base.__name__ == "HTTPError")
-    failures = (*transport, ArrowException, OSError, RuntimeError, ValueError)
+    # huggingface_hub lets its HTTP library's errors through. That library differs between
+    # releases, but its error class is always the first base of the Hub's own.
+    http_error = cast(type[Exception], HfHubHTTPError.__bases__[0])
     hub = task.hub
     try:
         # One attempt with a short timeout: `datasets` itself would retry a dead host at length.
@@ -61,7 +62,7 @@ def from_hub(task: Task, limit: int) -> tuple[Source, list[Row]]:
             hub.repo, hub.config, split=hub.split, revision=revision, streaming=True
         )
         head = list(islice(stream, limit))
-    except failures as error:
+    except (http_error, ArrowException, OSError, RuntimeError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise PrismError(
             f"Cannot read {hub.repo} from the Hugging Face Hub ({cause}). {_USE_LOCAL_FILES}"
