@@ -1,0 +1,101 @@
+"""Turns each kind of request into token ids, and the model's numbers into answers."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+
+from harness.examiner.candidate import Candidate, Numbers, Span
+from harness.examiner.tokenizer import Tokenizer
+from harness.protocol.exam import Choices, ChoicesAnswer, Generate, GenerateAnswer, Loss, LossAnswer
+
+RAW_NATS_PER_BYTE = 8 * math.log(2)
+"""The cost of text sent as it is: what a tokenizer that loses some of it is charged."""
+
+CLOSED = {
+    # U+FFFD is a character whose last bytes are still to come, so it closes nothing.
+    "word": re.compile(r"[^\W_](?:_|[^\w\ufffd])"),
+    "line": re.compile(r"\S.*\n"),
+}
+
+
+def encode_pair(tokenizer: Tokenizer, context: str, continuation: str) -> tuple[Span, float]:
+    """A choice's span, and the nats that it is charged for not surviving the tokenizer."""
+    stem = context.rstrip()
+    continuation = context[len(stem) :] + continuation
+    stem_ids, ids = tokenizer.encode(stem), tokenizer.encode(stem + continuation)
+    if len(ids) <= len(stem_ids) or ids[: len(stem_ids)] != stem_ids:  # a token spans the join
+        ids = stem_ids + tokenizer.encode(continuation)
+    if not stem_ids:
+        stem_ids = [tokenizer.report.eos_token_id or 0]
+        ids = stem_ids + ids
+    survived = tokenizer.decode(ids) == tokenizer.decode(stem_ids) + continuation
+    charge = 0.0 if survived else RAW_NATS_PER_BYTE * len(continuation.encode())
+    return Span(ids, len(stem_ids)), charge
+
+
+def answer_choices(candidate: Candidate, requests: Sequence[Choices]) -> dict[str, ChoicesAnswer]:
+    encoded = [
+        [encode_pair(candidate.tokenizer, *pair) for pair in request.pairs] for request in requests
+    ]
+    claimed = iter(candidate.logprobs([span for pairs in encoded for span, _ in pairs]))
+    answers = {}
+    for request, pairs in zip(requests, encoded, strict=True):
+        logprobs = [
+            float(found.sum()) - charge
+            for found, (_, charge) in zip(itertools.islice(claimed, len(pairs)), pairs, strict=True)
+            if found is not None
+        ]
+        if len(logprobs) == len(pairs):
+            answers[request.id] = ChoicesAnswer(logprobs=logprobs)
+    return answers
+
+
+def answer_losses(
+    candidate: Candidate, requests: Sequence[Loss], unigram: Numbers | None
+) -> dict[str, LossAnswer]:
+    """`unigram` holds a log-probability for each token of the vocabulary."""
+    tokenizer = candidate.tokenizer
+    spans = [Span(tokenizer.encode(request.text), 1) for request in requests]
+    answers = {}
+    for request, span, found in zip(requests, spans, candidate.logprobs(spans), strict=True):
+        if found is None:
+            continue
+        nats = -float(found.sum())
+        if tokenizer.decode(span.ids) != request.text:
+            nats = max(nats, RAW_NATS_PER_BYTE * len(request.text.encode()))
+        answers[request.id] = LossAnswer(
+            nats=nats,
+            tokens=len(found),
+            unigram_nats=None if unigram is None else -float(unigram[list(span.ids[1:])].sum()),
+        )
+    return answers
+
+
+def answer_generations(
+    candidate: Candidate, requests: Sequence[Generate]
+) -> dict[str, GenerateAnswer]:
+    """Decode all prompts in step, a token at a time. The jail never learns when one will stop."""
+    tokenizer = candidate.tokenizer
+    prompts = {request.id: tokenizer.encode(request.prompt) for request in requests}
+    decoded: dict[str, list[int]] = {request.id: [] for request in requests}
+    answers = {}
+    unfinished = [request for request in requests if prompts[request.id]]
+    while unfinished:
+        asked, unfinished = unfinished, []
+        tokens = candidate.next_tokens([prompts[each.id] + decoded[each.id] for each in asked])
+        for request, token in zip(asked, tokens, strict=True):
+            if token is None:
+                continue
+            ended = token == tokenizer.report.eos_token_id
+            new = decoded[request.id]
+            if not ended:
+                new.append(token)
+            # Decoded beside the prompt's end, as some decoders drop a leading space.
+            tail = prompts[request.id][-8:]
+            text = tokenizer.decode(tail + new)[len(tokenizer.decode(tail)) :]
+            if ended or len(new) >= request.max_tokens or CLOSED[request.until].search(text):
+                answers[request.id] = GenerateAnswer(text=text)
+            else:
+                unfinished.append(request)
+    return answers

@@ -1,0 +1,49 @@
+"""Keeps a phase's status file fresh, and writes how the phase ended."""
+
+import threading
+import time
+from pathlib import Path
+from types import TracebackType
+from typing import Literal, Self
+
+from harness.protocol.report import Failure, RunFailed, Status
+
+PERIOD_S = 0.5
+
+
+class Heartbeat:
+    def __init__(self, path: Path) -> None:
+        self.detail = "starting"
+        """What the phase is doing, in words for whoever waits on it."""
+        self._path = path
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._beat, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._write("running")
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._ended.set()
+        self._thread.join()
+        if error is None:
+            self._write("done")
+        elif isinstance(error, RunFailed):
+            self._write("failed", error.failure)
+        else:
+            self._write("failed", Failure(stage="examiner", reason="crashed", message=repr(error)))
+
+    def _beat(self) -> None:
+        while not self._ended.wait(PERIOD_S):
+            self._write("running")
+
+    def _write(
+        self, state: Literal["running", "done", "failed"], failure: Failure | None = None
+    ) -> None:
+        now_ms = time.time_ns() // 1_000_000
+        Status(state=state, detail=self.detail, heartbeat_ms=now_ms, failure=failure).write(
+            self._path
+        )

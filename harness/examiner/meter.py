@@ -1,0 +1,99 @@
+"""Serves training batches, and counts what it served. Miner code cannot reach these counters."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.examiner.tokenizer import Tokenizer
+from harness.protocol.order import Plan
+from harness.protocol.report import Budget, Cap
+
+
+@dataclass(frozen=True)
+class Exhausted:
+    cap: Cap
+    spent: float
+    limit: float
+
+
+class Meter:
+    """Its wall clock starts when it is made, which is just before `build_model`."""
+
+    def __init__(self, texts: Iterator[str], tokenizer: Tokenizer, plan: Plan) -> None:
+        self.flops_per_token = 0.0
+        self.token_counts = np.zeros(tokenizer.report.vocab_size, dtype=np.int64)
+        self._texts, self._tokenizer, self._plan = texts, tokenizer, plan
+        self._ids = np.empty(0, dtype=np.int32)
+        self._bytes = np.empty(0)  # each pending token's even share of its document's bytes
+        self._steps = self._tokens = 0
+        self._bytes_seen = 0.0
+        self._binding_cap: Cap | Literal["none"] = "none"
+        self._started = time.monotonic()
+
+    @property
+    def wall_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def check(self, rows: int = 0) -> Exhausted | None:
+        """The first cap that is reached, or that a batch of `rows` would pass."""
+        plan = self._plan
+        flops = self._tokens * self.flops_per_token
+        next_flops = max(1, rows * plan.seq_len) * self.flops_per_token
+        if self._steps >= plan.max_train_steps:
+            found = Exhausted("steps", self._steps, plan.max_train_steps)
+        elif flops + next_flops > plan.train_flops_cap:
+            found = Exhausted("flops", flops, plan.train_flops_cap)
+        elif self.wall_s >= plan.train_hours_cap * 3600:
+            found = Exhausted("wall", self.wall_s, plan.train_hours_cap * 3600)
+        else:
+            return None
+        if self._binding_cap == "none":
+            self._binding_cap = found.cap
+        return found
+
+    def prefetch(self, rows: int) -> None:
+        """Tokenise enough for a batch. Called while the jail is busy with the one before."""
+        ids, shares, held = [self._ids], [self._bytes], len(self._ids)
+        eos = self._tokenizer.report.eos_token_id
+        while held < rows * (self._plan.seq_len + 1):
+            text = next(self._texts)
+            encoded = self._tokenizer.encode(text) + ([] if eos is None else [eos])
+            if encoded:
+                ids.append(np.array(encoded, dtype=np.int32))
+                shares.append(np.full(len(encoded), len(text.encode()) / len(encoded)))
+                held += len(encoded)
+        if len(ids) > 1:
+            self._ids, self._bytes = np.concatenate(ids), np.concatenate(shares)
+
+    def serve(self, rows: int) -> NDArray[np.int32]:
+        """Fresh tokens, (rows, seq_len + 1): inputs are all but the last, labels all but the first."""
+        self.prefetch(rows)
+        count = rows * (self._plan.seq_len + 1)
+        batch, self._ids = self._ids[:count].reshape(rows, -1), self._ids[count:]
+        shares, self._bytes = self._bytes[:count].reshape(rows, -1), self._bytes[count:]
+        self._steps += 1
+        self._tokens += rows * self._plan.seq_len
+        self._bytes_seen += float(shares[:, 1:].sum())
+        np.add.at(self.token_counts, batch[:, 1:], 1)
+        return batch
+
+    def budget(self) -> Budget:
+        flops = self._tokens * self.flops_per_token
+        return Budget(
+            steps=self._steps,
+            steps_cap=self._plan.max_train_steps,
+            tokens_seen=self._tokens,
+            bytes_seen=round(self._bytes_seen),
+            bytes_per_token=self._bytes_seen / max(1, self._tokens),
+            flops_per_token=self.flops_per_token,
+            flops_attested=flops,
+            flops_cap=self._plan.train_flops_cap,
+            spend_fraction=flops / self._plan.train_flops_cap,
+            wall_s=self.wall_s,
+            wall_cap_s=self._plan.train_hours_cap * 3600,
+            binding_cap=self._binding_cap,
+        )

@@ -1,0 +1,129 @@
+"""A conversation with the runner in one fresh jail."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from harness.jail.bubblewrap import NoJail
+from harness.jail.process import Jail
+from harness.protocol import claims
+from harness.protocol.frames import Channel, FrameTooLarge
+from harness.protocol.layout import RunFolder
+from harness.protocol.message import Message
+from harness.protocol.order import Order
+from harness.protocol.report import Phase, RunFailed, Stage
+
+START_TIMEOUT_S = 180
+Expected = TypeVar("Expected", bound=Message)
+
+
+class Session:
+    """Whatever goes wrong with the jail is raised as a RunFailed of the current stage."""
+
+    def __init__(self, jail: Jail, channel: Channel) -> None:
+        self._jail = jail
+        self._channel = channel
+        self._stage: Stage = "jail"
+        self._allowed_s = 0.0
+        self.enter("jail", START_TIMEOUT_S)
+        self.gpu_type = self.expect(claims.Ready)[0].gpu_type
+
+    def enter(self, stage: Stage, allowed_s: float | None = None) -> None:
+        """Begin a stage. Without `allowed_s` it shares the time of the stage before."""
+        self._stage = stage
+        if allowed_s is not None:
+            self._allowed_s = allowed_s
+            self._channel.deadline = time.monotonic() + allowed_s
+
+    def send(self, kind: str, fields: Mapping[str, object] = {}, payload: bytes = b"") -> None:
+        with self._translating_errors():
+            self._channel.send({"kind": kind, **fields}, payload)
+
+    def expect(self, *kinds: type[Expected]) -> tuple[Expected, bytearray]:
+        with self._translating_errors():
+            header, payload = self._channel.receive()
+            claim = claims.CLAIM.validate_json(header)
+        if isinstance(claim, claims.Crashed):
+            raise self.failure("crashed", claim.error)
+        if not isinstance(claim, kinds):
+            raise self.failure("protocol", f"the jail sent `{claim.kind}` out of turn")
+        return claim, payload
+
+    def failure(self, reason: str, message: str) -> RunFailed:
+        return RunFailed(self._stage, reason, message)
+
+    @contextlib.contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            message = f"stage `{self._stage}` took longer than its {self._allowed_s:.0f} s"
+            raise self.failure("timeout", message) from None
+        except EOFError:
+            raise self._death() from None
+        except FrameTooLarge as error:
+            raise self.failure("protocol", str(error)) from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            message = f"the jail sent a malformed frame: {place}: {first['msg']}"
+            raise self.failure("protocol", message[:500]) from None
+
+    def _death(self) -> RunFailed:
+        status = self._jail.wait(2)
+        if self._stage == "jail":  # no miner code has run, so the log is ours
+            self._jail.stop()
+            cause = self._jail.log.text()[-1000:].strip() if self._jail.log else ""
+            return self.failure("no_jail", f"the jail did not start: {cause}")
+        return self.failure("crashed", f"the jail ended early, with exit status {status}")
+
+
+@contextlib.contextmanager
+def open_session(
+    folder: RunFolder, order: Order, phase: Phase, shared: Mapping[str, Path]
+) -> Iterator[tuple[Session, dict[str, str]]]:
+    """Start a runner that can read the tree and `shared`, and yield the paths it sees them at."""
+    ours, theirs = socket.socketpair()
+    hidden = [folder.root, *map(Path, order.hidden)]
+    with (
+        ours,
+        theirs,
+        Jail(kind=order.jail, limits=order.limits, scratch=folder.scratch, hidden=hidden) as jail,
+    ):
+        paths = {
+            name: str(jail.share(path, Path("/prism") / name))
+            for name, path in {"tree": folder.tree, **shared}.items()
+        }
+        try:
+            jail.start(
+                ["-m", "harness.runner", str(theirs.fileno())],
+                environment=_environment(order),
+                pass_fds=[theirs.fileno()],
+            )
+        except NoJail as error:
+            raise RunFailed("jail", "no_jail", str(error)) from None
+        theirs.close()
+        try:
+            yield Session(jail, Channel(ours)), paths
+        finally:
+            jail.stop()
+            if jail.log:
+                jail.log.append_to(folder.log(phase))
+
+
+def _environment(order: Order) -> dict[str, str]:
+    environment = {
+        "HF_HUB_OFFLINE": "1",
+        "PYTHONHASHSEED": "0",
+        "TOKENIZERS_PARALLELISM": "false",
+        # OpenMP's default is to spin for long, which is ruinous when the cores are shared.
+        "GOMP_SPINCOUNT": "10000",
+    }
+    if order.threads is not None:
+        environment["OMP_NUM_THREADS"] = str(order.threads)
+    return environment

@@ -1,0 +1,1 @@
+"""The jail that all miner code runs in."""

@@ -1,0 +1,115 @@
+"""The bubblewrap command line of a jail.
+
+The jail has its own user, process, network, IPC and host-name namespaces, no capability, and a
+read-only view of the system folders and of this Python. It shares the host's kernel, and its
+GPU driver where there is one: a flaw in either is outside what a jail can contain.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.protocol.order import Limits
+
+NOBODY = 65534
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+SYSTEM_EXTRAS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu")
+ETC_FILES = {
+    "passwd": f"nobody:x:{NOBODY}:{NOBODY}::/tmp:/bin/sh\n",
+    "hosts": "127.0.0.1 localhost jail\n",
+}
+
+
+class NoJail(Exception):
+    """This host cannot make a jail."""
+
+
+@dataclass(frozen=True)
+class Mount:
+    host: Path
+    inside: Path
+    writable: bool = False
+
+
+def jail_command(
+    command: Sequence[str],
+    *,
+    mounts: Sequence[Mount],
+    hidden: Iterable[Path],
+    workdir: Path,
+    environment: Mapping[str, str],
+    limits: Limits,
+) -> list[str]:
+    """Wrap `command` so that it runs jailed, as a real user who is not root."""
+    bwrap, prlimit = _find("bwrap", "bubblewrap"), _find("prlimit", "util-linux")
+    system = _system_mounts()
+    mounts = [*system, *mounts]
+    blanks = [
+        argument
+        for mount in system
+        for folder in hidden
+        if folder.is_dir() and folder.resolve().is_relative_to(mount.host.resolve())
+        for argument in (
+            "--tmpfs",
+            str(mount.inside / folder.resolve().relative_to(mount.host.resolve())),
+        )
+    ]
+    scratch = ["--perms", "1777", "--size", str(limits.disk_bytes), "--tmpfs"]
+
+    def inner(visible: Sequence[Mount]) -> list[str]:
+        return [
+            *(bwrap, "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
+            *("--uid", str(NOBODY), "--gid", str(NOBODY), "--hostname", "jail"),
+            *("--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
+            *("--die-with-parent", "--new-session", "--clearenv"),
+            *(word for pair in environment.items() for word in ("--setenv", *pair)),
+            *("--proc", "/proc", "--dev", "/dev", *scratch, "/tmp", *scratch, "/dev/shm"),
+            *_bind(visible),
+            *blanks,
+            *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(workdir)),
+            *(prlimit, f"--nproc={limits.processes}", "--core=0", *command),
+        ]
+
+    if os.geteuid() != 0:
+        return inner(mounts)
+    # Root stays root outside its user namespace, and so escapes the process limit. An outer
+    # stage lays out the same files and becomes nobody for real; the jail is then made by nobody.
+    return [
+        *(bwrap, "--die-with-parent", "--unshare-pid", "--bind", "/proc", "/proc"),
+        *("--dev", "/dev", "--dir", "/tmp", *_bind(mounts), "--cap-drop", "ALL"),
+        *("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"),
+        *(_find("setpriv", "util-linux"), "--reuid", str(NOBODY), "--regid", str(NOBODY)),
+        *("--clear-groups", "--bounding-set=-all", "--inh-caps=-all", "--no-new-privs"),
+        *inner([Mount(mount.inside, mount.inside, mount.writable) for mount in mounts]),
+    ]
+
+
+def _find(program: str, package: str) -> str:
+    """A program among the system folders, which are all that the root's outer stage sees."""
+    if path := shutil.which(program, path="/usr/local/bin:/usr/bin:/usr/sbin:/bin:/sbin"):
+        return path
+    raise NoJail(f"`{program}` is not installed; on Debian or Ubuntu: apt-get install {package}")
+
+
+def _system_mounts() -> list[Mount]:
+    interpreter = Path(sys.executable).resolve().parent.parent
+    candidates = (*SYSTEM_FOLDERS, *SYSTEM_EXTRAS, sys.base_prefix, sys.prefix, interpreter)
+    kept: list[Path] = []
+    for path in map(Path, candidates):
+        if path.exists() and not any(path.is_relative_to(other) for other in kept):
+            kept.append(path)
+    return [Mount(path, path) for path in kept]
+
+
+def _bind(mounts: Sequence[Mount]) -> list[str]:
+    arguments: list[str] = []
+    for mount in mounts:
+        # A parent that bubblewrap makes by itself has mode 0700, which would shut nobody out.
+        for parent in reversed(mount.inside.parents[:-1]):
+            arguments += ["--dir", str(parent)]
+        flag = "--bind" if mount.writable else "--ro-bind"
+        arguments += [flag, str(mount.host), str(mount.inside)]
+    return arguments

@@ -1,0 +1,38 @@
+"""Keeps the end of what a jail prints."""
+
+import os
+import threading
+from pathlib import Path
+from typing import IO
+
+PREFIX = "miner| "
+
+
+class JailLog:
+    """Drains a pipe in the background, so a jail can print without limit and fill nothing."""
+
+    def __init__(self, pipe: IO[bytes], *, limit_bytes: int) -> None:
+        self._kept = bytearray()
+        self._limit_bytes = limit_bytes
+        self._reader = threading.Thread(target=self._drain, args=(pipe,), daemon=True)
+        self._reader.start()
+
+    def _drain(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while chunk := os.read(pipe.fileno(), 1 << 16):
+                self._kept += chunk
+                del self._kept[: -self._limit_bytes]
+
+    def text(self) -> str:
+        """Call it once the jail has ended."""
+        self._reader.join(timeout=5)
+        return bytes(self._kept).decode(errors="replace").replace("\0", "")
+
+    def append_to(self, path: Path) -> None:
+        """Every line is prefixed, so that none can pass for one of ours."""
+        marked = "".join(f"{PREFIX}{line}\n" for line in self.text().splitlines()).encode()
+        if len(marked) > self._limit_bytes:
+            rest = marked[-self._limit_bytes :].decode(errors="ignore")
+            marked = f"{PREFIX}[the start of this log was dropped] {rest}".encode()
+        with path.open("ab") as file:
+            file.write(marked)

@@ -1,0 +1,140 @@
+"""Everything that a jail may say to the examiner. It is checked for shape, never believed."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, TypeAdapter, field_validator
+
+from harness.protocol.frames import MAX_BATCH_ROWS
+from harness.protocol.message import Message
+from harness.protocol.report import LossPoint, TokenizerSource
+
+MAX_TENSORS = 50_000
+ITEM_BYTES = {
+    "BOOL": 1, "U8": 1, "I8": 1, "F8_E4M3": 1, "F8_E5M2": 1,
+    "I16": 2, "F16": 2, "BF16": 2,
+    "I32": 4, "F32": 4,
+    "I64": 8, "F64": 8, "C64": 8,
+}  # fmt: skip
+"""Element sizes, under safetensors' names for the types."""
+
+Name = Annotated[str, Field(max_length=512)]
+Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+
+
+class TensorSpec(Message):
+    name: Name
+    dtype: str
+    shape: list[Count] = Field(max_length=8)
+
+    @field_validator("dtype")
+    @classmethod
+    def _is_storable(cls, dtype: str) -> str:
+        if dtype not in ITEM_BYTES:
+            raise ValueError("is not a type that a checkpoint can hold")
+        return dtype
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.elements * ITEM_BYTES[self.dtype]
+
+
+class Ready(Message):
+    """The runner is up and has not yet touched miner code, so this one can be believed."""
+
+    kind: Literal["ready"]
+    gpu_type: Name
+
+
+class Crashed(Message):
+    kind: Literal["crashed"]
+    error: str = Field(max_length=4000)
+
+
+class Imported(Message):
+    kind: Literal["imported"]
+
+
+class TokenizerExport(Message):
+    """The payload is a `tokenizer.json`, or empty when the default is wanted."""
+
+    kind: Literal["tokenizer"]
+    source: TokenizerSource
+    eos_token_id: NonNegativeInt | None
+
+
+class Built(Message):
+    kind: Literal["built"]
+    n_params: Count
+    tensors: list[TensorSpec] = Field(max_length=MAX_TENSORS)
+
+
+class WantBatch(Message):
+    kind: Literal["batch"]
+    rows: int = Field(ge=1, le=MAX_BATCH_ROWS)
+
+
+class Guard(Message):
+    kind: Literal["guard"]
+
+
+class Reported(Message):
+    kind: Literal["report"]
+    point: LossPoint
+
+
+class Trained(Message):
+    kind: Literal["trained"]
+    finish_reason: Name
+    train_metrics: dict[Name, bool | Count | float | Name | None] = Field(max_length=64)
+
+
+class Weights(Message):
+    """Announces tensors whose bytes follow, in this order, as chunks."""
+
+    kind: Literal["weights"]
+    tensors: list[TensorSpec] = Field(max_length=MAX_TENSORS)
+    aliases: dict[Name, Name] = Field(max_length=MAX_TENSORS)
+
+
+class Chunk(Message):
+    kind: Literal["chunk"]
+
+
+class Loaded(Message):
+    kind: Literal["loaded"]
+    max_context: int | None = Field(ge=1)
+
+
+class Answered(Message):
+    """The payload holds the numbers that were asked for."""
+
+    kind: Literal["answered"]
+
+
+class Unanswered(Message):
+    kind: Literal["unanswered"]
+
+
+Claim = Annotated[
+    Ready
+    | Crashed
+    | Imported
+    | TokenizerExport
+    | Built
+    | WantBatch
+    | Guard
+    | Reported
+    | Trained
+    | Weights
+    | Chunk
+    | Loaded
+    | Answered
+    | Unanswered,
+    Field(discriminator="kind"),
+]
+CLAIM: TypeAdapter[Claim] = TypeAdapter(Claim)

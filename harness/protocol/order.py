@@ -1,0 +1,87 @@
+"""What the master tells a pod to do. It holds no key, seed of a round or credential."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from harness.protocol.message import Message
+
+JailKind = Literal["bubblewrap", "none"]
+
+
+class CorpusCut(Message):
+    """A Parquet file with a `text` column, and where its validation cut lies."""
+
+    path: str
+    sha256: str
+    train_rows: int
+    """Usable rows that come before the cut. Those after it are trained on too."""
+    val_rows: int
+
+
+class Plan(Message):
+    """The recipe's terms for one training run. Miner code sees them in `ctx`."""
+
+    seed: int
+    seq_len: int
+    batch_size: int
+    max_train_steps: int
+    train_hours_cap: float
+    train_flops_cap: float
+    min_spend_fraction: float
+    min_params: int
+    max_params: int
+    flops_probe_samples: int
+    flops_analytic_gap_max: float
+
+
+class Submitted(Message):
+    """A patched tree, whose entry builds and trains the model."""
+
+    kind: Literal["submitted"] = "submitted"
+    base: str
+    entry: str
+    config: str | None
+    plan: Plan
+    corpus: CorpusCut
+
+
+class Pretrained(Message):
+    """A folder of transformers files. It is examined and never trained."""
+
+    kind: Literal["pretrained"] = "pretrained"
+    name: str
+
+
+class Timeouts(Message):
+    """Seconds that each part of a run may take."""
+
+    build_s: float = 900
+    train_grace_s: float = 120
+    """Past the wall cap, for the last step to end."""
+    checkpoint_s: float = 300
+    """Kept short, because miner code could go on training while it hands over its weights."""
+    exam_s: float = 5400
+
+
+class Limits(Message):
+    """What one jail may use."""
+
+    memory_bytes: int = 8 << 30
+    processes: int = 512
+    """Threads count too."""
+    disk_bytes: int = 2 << 30
+    """For each of the work folder, `/tmp` and `/dev/shm`."""
+    log_bytes: int = 1 << 20
+    """Only the end of a longer log is kept."""
+
+
+class Order(Message):
+    format: Literal[1] = 1
+    subject: Annotated[Submitted | Pretrained, Field(discriminator="kind")]
+    timeouts: Timeouts = Timeouts()
+    limits: Limits = Limits()
+    jail: JailKind = "bubblewrap"
+    hidden: list[str] = Field(default_factory=list)
+    """Folders to blank out should they lie inside the system folders that a jail sees."""
+    threads: int | None = None

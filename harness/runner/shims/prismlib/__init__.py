@@ -1,0 +1,1 @@
+"""The names that miner code imports from the harness."""
