@@ -49,6 +49,8 @@ def read_header(lines: PatchLines) -> Header:
     where, names = lines.where, lines.peek().removeprefix(SECTION_START)
     if len(names) > _MAX_NAMES_CHARS:
         raise Refusal("patch", f"{where}: a path is over {MAX_PATH_BYTES} bytes. Shorten it.")
+    if names != names.rstrip():
+        raise lines.malformed("the line ends in spaces, as if the patch was copied from a terminal")
     lines.advance()
     fields = _read_fields(lines)
     change = _CHANGES.get(_CHANGE_FIELDS.intersection(fields))
@@ -138,6 +140,6 @@ def _unquote(name: str) -> str:
     """Undo git's C-style quoting. Bytes that are not UTF-8 survive for `check_path` to refuse."""
     quoted = _QUOTED.fullmatch(name)
     if quoted is None:
-        return name
+        return "" if name.startswith('"') else name  # git would read up to the closing quote
     raw = quoted[1].encode().decode("unicode_escape").encode("latin-1")
     return raw.decode(errors="surrogateescape")

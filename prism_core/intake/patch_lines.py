@@ -7,6 +7,7 @@ from prism_core.intake.limits import MAX_PATCH_BYTES
 from prism_core.intake.text import utf16_codec
 
 REMAKE = "Make the patch with `git diff --no-color --output=automodel.patch`"
+_COLOUR = "\x1b["
 
 
 class PatchLines:
@@ -44,6 +45,8 @@ class PatchLines:
 
     def malformed(self, problem: str) -> Refusal:
         """The API files a diff that cannot be parsed under `zip`."""
+        if _COLOUR in self.peek():
+            problem = "the line holds terminal colour codes"
         return Refusal("zip", f"{self.where}: {problem}. {REMAKE} and do not edit it by hand.")
 
 
@@ -69,4 +72,4 @@ def _decode(patch: bytes) -> str:
             f"automodel.patch, line {number} holds {cause}. "
             "Save your sources as UTF-8 and leave binary files out.",
         )
-    return text
+    return text if "\n" in text else text.replace("\r", "\n")
