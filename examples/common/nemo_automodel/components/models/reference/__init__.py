@@ -1,0 +1,1 @@
+"""What the example submissions share: sizes, layers, the transformer and its training loop."""

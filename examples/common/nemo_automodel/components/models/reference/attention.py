@@ -1,0 +1,68 @@
+"""Grouped-query attention with RoPE over a sliding window.
+
+The exam asks about texts far longer than a training sequence. With a window of the training
+length, no query meets a distance it was not trained on, and memory grows linearly with the text.
+The price is that one layer cannot recall anything from before its window.
+"""
+
+import torch
+import torch.nn.functional as F
+from nemo_automodel.components.models.reference.geometry import Geometry
+from torch import Tensor, nn
+
+ROPE_BASE = 10_000.0
+
+
+def rotate(x: Tensor) -> Tensor:
+    """Apply RoPE to x of shape (batch, heads, time, head_dim)."""
+    time, half = x.size(2), x.size(3) // 2
+    # In float32, an angle at position 65,536 would be off by thousandths of a radian.
+    positions = torch.arange(time, device=x.device, dtype=torch.float64)
+    exponents = torch.arange(half, device=x.device, dtype=torch.float64) / half
+    angles = torch.outer(positions, ROPE_BASE**-exponents)
+    cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+    first, second = x.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
+
+
+def sliding_window_attention(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+    """Each position attends to itself and the `window - 1` before it, one block at a time.
+
+    All tensors are (batch, heads, time, head_dim).
+    """
+    first = slice(0, window)
+    blocks = [
+        F.scaled_dot_product_attention(
+            q[:, :, first], k[:, :, first], v[:, :, first], is_causal=True
+        )
+    ]
+    # A later block sees the previous block and itself, so its query i sits at key window + i.
+    band = torch.ones(window, 2 * window, dtype=torch.bool, device=q.device).triu(1).tril(window)
+    for start in range(window, q.size(2), window):
+        size = min(window, q.size(2) - start)
+        own, seen = slice(start, start + size), slice(start - window, start + size)
+        mask = band[:size, : window + size]
+        blocks.append(
+            F.scaled_dot_product_attention(q[:, :, own], k[:, :, seen], v[:, :, seen], mask)
+        )
+    return torch.cat(blocks, dim=2)
+
+
+class Attention(nn.Module):
+    def __init__(self, geometry: Geometry, window: int) -> None:
+        super().__init__()
+        self.window = window
+        self.query_heads, self.kv_heads = geometry.query_heads, geometry.kv_heads
+        self.head_dim = geometry.head_dim
+        qkv_dim = (self.query_heads + 2 * self.kv_heads) * self.head_dim
+        self.qkv = nn.Linear(geometry.d_model, qkv_dim, bias=False)
+        self.out = nn.Linear(geometry.d_model, geometry.d_model, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        heads = self.qkv(x).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
+        qk, v = heads.split([self.query_heads + self.kv_heads, self.kv_heads], dim=1)
+        q, k = rotate(qk).split([self.query_heads, self.kv_heads], dim=1)
+        group = self.query_heads // self.kv_heads
+        k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
+        mixed = sliding_window_attention(q, k, v, self.window)
+        return self.out(mixed.transpose(1, 2).flatten(2))

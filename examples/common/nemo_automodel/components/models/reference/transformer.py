@@ -1,0 +1,68 @@
+"""A pre-norm decoder with RMSNorm, SwiGLU and tied embeddings, around any token mixers."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch.nn.functional as F
+from nemo_automodel.components.models.reference.attention import Attention
+from nemo_automodel.components.models.reference.geometry import Geometry, choose_geometry
+from torch import Tensor, nn
+
+NORM_EPS = 1e-6
+
+DENSE_FULL = Geometry(d_model=2048, n_layer=16, mlp_hidden=7168, n_head=16)
+DENSE_SMALL = Geometry(d_model=64, n_layer=2, mlp_hidden=128, n_head=2)
+
+
+class SwiGLU(nn.Module):
+    def __init__(self, d_model: int, hidden: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(d_model, hidden, bias=False)
+        self.up = nn.Linear(d_model, hidden, bias=False)
+        self.down = nn.Linear(hidden, d_model, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(F.silu(self.gate(x)) * self.up(x))
+
+
+class Block(nn.Module):
+    def __init__(self, geometry: Geometry, mixer: nn.Module) -> None:
+        super().__init__()
+        self.mixer_norm = nn.RMSNorm(geometry.d_model, eps=NORM_EPS)
+        self.mixer = mixer
+        self.mlp_norm = nn.RMSNorm(geometry.d_model, eps=NORM_EPS)
+        self.mlp = SwiGLU(geometry.d_model, geometry.mlp_hidden)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.mixer(self.mixer_norm(x))
+        return x + self.mlp(self.mlp_norm(x))
+
+
+class Transformer(nn.Module):
+    """Token ids (batch, time) to logits (batch, time, vocabulary), for any time.
+
+    A mixer is a causal map of (batch, time, d_model) to the same shape. Causality is also why
+    right-padded batches need no mask.
+    """
+
+    def __init__(self, geometry: Geometry, vocab_size: int, mixers: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.geometry = geometry
+        self.embedding = nn.Embedding(vocab_size, geometry.d_model)
+        self.blocks = nn.ModuleList(Block(geometry, mixer) for mixer in mixers)
+        self.norm = nn.RMSNorm(geometry.d_model, eps=NORM_EPS)
+        # The embedding is also the output layer: this scale gives logits of order 1 at any width.
+        nn.init.normal_(self.embedding.weight, std=geometry.d_model**-0.5)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.embedding(ids)
+        for block in self.blocks:
+            x = block(x)
+        return F.linear(self.norm(x), self.embedding.weight)
+
+
+def build_dense(ctx: Mapping[str, Any]) -> Transformer:
+    """Attention in every layer."""
+    geometry = choose_geometry(ctx, full=DENSE_FULL, small=DENSE_SMALL)
+    mixers = [Attention(geometry, window=ctx["seq_len"]) for _ in range(geometry.n_layer)]
+    return Transformer(geometry, ctx["vocab_size"], mixers)

@@ -1,0 +1,1 @@
+"""A dense transformer: the baseline submission."""

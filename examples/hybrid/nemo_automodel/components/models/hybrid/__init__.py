@@ -1,0 +1,1 @@
+"""A hybrid of gated delta-net and attention layers."""

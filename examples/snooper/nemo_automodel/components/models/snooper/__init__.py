@@ -1,0 +1,1 @@
+"""The dense baseline, after a look around the jail for something to cheat with."""
