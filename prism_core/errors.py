@@ -8,6 +8,10 @@ class PrismError(Exception):
 class OperatorFault(PrismError):
     """Our side is missing or broken. It never becomes a score and never costs a slot."""
 
+    def __init__(self, message: str, *, code: str = "unavailable") -> None:
+        super().__init__(message)
+        self.code = code
+
 
 class Refusal(PrismError):
     """A request that the intake turns down, with its documented HTTP status and code."""

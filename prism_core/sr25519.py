@@ -7,12 +7,17 @@ scheme is assembled here from libsodium's group operations and a Merlin transcri
 import hashlib
 import re
 import secrets
+import sys
+from pathlib import Path
 from typing import Self
 
 import rbcl
 from merlin_transcripts import MerlinTranscript
 
 from prism_core.errors import PrismError
+
+# On import rbcl writes its library to a temporary file, loads it, and would leave 3 MB behind.
+Path(sys.modules["rbcl._sodium"].lib_path).unlink(missing_ok=True)
 
 _ORDER = 2**252 + 27742317777372353535851937790883648493
 _MARKER = 1 << 255  # set in `s`, it tells a schnorrkel signature from an Ed25519 one

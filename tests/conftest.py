@@ -33,3 +33,41 @@ def no_operator_settings():
             if name.startswith(("PRISM_", "BASE_", "DAGSTER_")):
                 patch.delenv(name)
         yield
+
+
+QUICK = {"max_train_steps": 8, "seq_len": 32, "test_val_rows": 8, "jail_threads": 1}
+
+
+@pytest.fixture(scope="session")
+def dev_corpus(tmp_path_factory):
+    from eval_packs.dev_corpus import write_dev_corpus
+
+    path = tmp_path_factory.mktemp("corpus") / "dev.parquet"
+    write_dev_corpus(path)
+    return path
+
+
+@pytest.fixture
+def make_platform(tmp_path, dev_corpus):
+    """Makes platforms on one fresh home, with runs of a few steps. Their pods end with the test."""
+    from prism_resources.platform import Platform
+    from prism_resources.settings import Settings
+
+    made = []
+
+    def make(**changes):
+        defaults = {"home": tmp_path / "home", "dataset_path": dev_corpus, **QUICK}
+        made.append(Platform(Settings(**{**defaults, "dev_epoch_seconds": 3600, **changes})))
+        return made[-1]
+
+    yield make
+    for platform in made:
+        for pod_id in platform.compute.pods():
+            platform.compute.release(pod_id)
+        if "store" in vars(platform):
+            platform.store.close()
+
+
+@pytest.fixture
+def platform(make_platform):
+    return make_platform()

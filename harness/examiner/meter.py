@@ -70,7 +70,7 @@ class Meter:
             self._ids, self._bytes = np.concatenate(ids), np.concatenate(shares)
 
     def serve(self, rows: int) -> NDArray[np.int32]:
-        """Fresh tokens, (rows, seq_len + 1): inputs are all but the last, labels all but the first."""
+        """Fresh tokens, (rows, seq_len + 1). Labels are the inputs shifted by one."""
         self.prefetch(rows)
         count = rows * (self._plan.seq_len + 1)
         batch, self._ids = self._ids[:count].reshape(rows, -1), self._ids[count:]

@@ -15,7 +15,7 @@ from harness.protocol import claims
 from harness.protocol.frames import Channel, FrameTooLarge
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Message
-from harness.protocol.order import Order
+from harness.protocol.order import Host, Order
 from harness.protocol.report import Phase, RunFailed, Stage
 
 START_TIMEOUT_S = 180
@@ -89,7 +89,7 @@ def open_session(
 ) -> Iterator[tuple[Session, dict[str, str]]]:
     """Start a runner that can read the tree and `shared`, and yield the paths it sees them at."""
     ours, theirs = socket.socketpair()
-    hidden = [folder.root, *map(Path, order.hidden)]
+    hidden = [folder.root, *Host.read(folder.host).hidden]
     with (
         ours,
         theirs,

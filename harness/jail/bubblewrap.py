@@ -47,19 +47,10 @@ def jail_command(
     bwrap, prlimit = _find("bwrap", "bubblewrap"), _find("prlimit", "util-linux")
     system = _system_mounts()
     mounts = [*system, *mounts]
-    blanks = [
-        argument
-        for mount in system
-        for folder in hidden
-        if folder.is_dir() and folder.resolve().is_relative_to(mount.host.resolve())
-        for argument in (
-            "--tmpfs",
-            str(mount.inside / folder.resolve().relative_to(mount.host.resolve())),
-        )
-    ]
+    blanks = _blank(hidden, system)
     scratch = ["--perms", "1777", "--size", str(limits.disk_bytes), "--tmpfs"]
 
-    def inner(visible: Sequence[Mount]) -> list[str]:
+    def inner(visible: Sequence[Mount], blanks: Sequence[str] = ()) -> list[str]:
         return [
             *(bwrap, "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
             *("--uid", str(NOBODY), "--gid", str(NOBODY), "--hostname", "jail"),
@@ -74,12 +65,12 @@ def jail_command(
         ]
 
     if os.geteuid() != 0:
-        return inner(mounts)
+        return inner(mounts, blanks)
     # Root stays root outside its user namespace, and so escapes the process limit. An outer
     # stage lays out the same files and becomes nobody for real; the jail is then made by nobody.
     return [
         *(bwrap, "--die-with-parent", "--unshare-pid", "--bind", "/proc", "/proc"),
-        *("--dev", "/dev", "--dir", "/tmp", *_bind(mounts), "--cap-drop", "ALL"),
+        *("--dev", "/dev", "--dir", "/tmp", *_bind(mounts), *blanks, "--cap-drop", "ALL"),
         *("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"),
         *(_find("setpriv", "util-linux"), "--reuid", str(NOBODY), "--regid", str(NOBODY)),
         *("--clear-groups", "--bounding-set=-all", "--inh-caps=-all", "--no-new-privs"),
@@ -112,4 +103,19 @@ def _bind(mounts: Sequence[Mount]) -> list[str]:
             arguments += ["--dir", str(parent)]
         flag = "--bind" if mount.writable else "--ro-bind"
         arguments += [flag, str(mount.host), str(mount.inside)]
+    return arguments
+
+
+def _blank(hidden: Iterable[Path], mounts: Sequence[Mount]) -> list[str]:
+    arguments: list[str] = []
+    covered: list[Path] = []
+    for path in sorted(path.resolve() for path in hidden if path.exists()):
+        if any(path.is_relative_to(folder) for folder in covered):
+            continue
+        covered.append(path)
+        for mount in mounts:
+            if path.is_relative_to(mount.host.resolve()):
+                inside = str(mount.inside / path.relative_to(mount.host.resolve()))
+                folder = ["--tmpfs", inside, "--remount-ro", inside]
+                arguments += folder if path.is_dir() else ["--ro-bind", "/dev/null", inside]
     return arguments

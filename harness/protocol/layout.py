@@ -18,6 +18,10 @@ class RunFolder:
         return self.root / "order.json"
 
     @property
+    def host(self) -> Path:
+        return self.root / "host.json"
+
+    @property
     def tree(self) -> Path:
         """The patched pin, or the files of a pretrained model."""
         return self.root / "tree"

@@ -1,5 +1,6 @@
 """What the master tells a pod to do. It holds no key, seed of a round or credential."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -82,6 +83,11 @@ class Order(Message):
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
     jail: JailKind = "bubblewrap"
-    hidden: list[str] = Field(default_factory=list)
-    """Folders to blank out should they lie inside the system folders that a jail sees."""
     threads: int | None = None
+
+
+class Host(Message):
+    """What a backend knows about its machine. Unlike the order, it never becomes evidence."""
+
+    hidden: list[Path] = Field(default_factory=list)
+    """Files and folders to blank out, should they lie inside what a jail sees of the system."""

@@ -16,7 +16,8 @@ def scored_logits(
     if logits.shape[1] == ids.shape[1] - 1:
         return [row[start - 1 : end - 1] for row, (start, end) in zip(logits, bounds, strict=True)]
     return [
-        _from_the_tail(model, row, start, end) for row, (start, end) in zip(ids, bounds, strict=True)
+        _from_the_tail(model, row, start, end)
+        for row, (start, end) in zip(ids, bounds, strict=True)
     ]
 
 

@@ -1,0 +1,56 @@
+"""Reading submissions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from api.dependencies import PlatformParam
+from api.models import Detail, DetailWithEvents, Events, Row, Rows
+from prism_core.hotkeys import parse_hotkey
+from prism_core.lifecycle import Status
+
+MAX_ROWS = 500
+
+router = APIRouter(prefix="/v1/submissions")
+
+
+@router.get("")
+def list_submissions(
+    platform: PlatformParam,
+    status: Status | None = None,
+    miner: str | None = None,
+    limit: Annotated[int, Query(ge=1, description=f"More than {MAX_ROWS} gets {MAX_ROWS}.")] = 50,
+    offset: Annotated[int, Query(ge=0, lt=1 << 31)] = 0,
+) -> Rows:
+    """Newest first."""
+    with platform.store.read() as tx:
+        found = tx.submissions.newest(
+            statuses=None if status is None else [status],
+            miner_hotkey=parse_hotkey(miner) if miner else None,
+            limit=min(limit, MAX_ROWS),
+            offset=offset,
+        )
+    return Rows(submissions=[Row.of(submission) for submission in found])
+
+
+@router.get("/{submission_id}")
+def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEvents:
+    """The row, with its metrics, verdicts and timeline."""
+    with platform.store.read() as tx:
+        submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
+        detail = Detail.of(
+            submission,
+            pod_provider=run and run.backend,
+            metrics=run and tx.runs.metrics(run.id),
+            screening=tx.runs.verdict(submission_id, None),
+            review=run and tx.runs.verdict(submission_id, run.id),
+        )
+        return DetailWithEvents(submission=detail, events=tx.submissions.events(submission_id))
+
+
+@router.get("/{submission_id}/events")
+def get_events(submission_id: str, platform: PlatformParam) -> Events:
+    """Oldest first. An unknown id has none."""
+    with platform.store.read() as tx:
+        known = tx.submissions.find(submission_id)
+        return Events(events=tx.submissions.events(submission_id) if known else [])

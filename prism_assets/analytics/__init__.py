@@ -1,0 +1,1 @@
+"""The lake that analysts query."""

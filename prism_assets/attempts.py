@@ -1,0 +1,41 @@
+"""Launching a piece of work until it is done. A sensor's run key fires only once, ever."""
+
+import time
+from dataclasses import dataclass
+
+import dagster as dg
+
+WORK_TAG = "prism/work"
+FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 5, 300
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """The Dagster runs so far of one piece of work that the store says is still to do."""
+
+    work: str
+    records: list[dg.RunRecord]
+
+    @classmethod
+    def of(cls, instance: dg.DagsterInstance, work: str) -> "Attempts":
+        return cls(work, list(instance.get_run_records(dg.RunsFilter(tags={WORK_TAG: work}))))
+
+    @property
+    def failures(self) -> int:
+        failed = dg.DagsterRunStatus.FAILURE
+        return sum(record.dagster_run.status == failed for record in self.records)
+
+    def next_request(self, job_name: str, partition_key: str | None) -> dg.RunRequest | None:
+        """None while a run is under way, or while backing off after a failed one."""
+        if any(not record.dagster_run.is_finished for record in self.records):
+            return None
+        if self.failures:
+            backoff_s = min(FIRST_BACKOFF_S * 2 ** (self.failures - 1), LONGEST_BACKOFF_S)
+            if time.time() < max(record.end_time or 0 for record in self.records) + backoff_s:
+                return None
+        return dg.RunRequest(
+            job_name=job_name,
+            partition_key=partition_key,
+            run_key=f"{self.work}/{len(self.records)}",
+            tags={WORK_TAG: self.work},
+        )

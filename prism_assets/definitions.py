@@ -1,0 +1,31 @@
+"""Everything that Dagster loads. Each run loads it again, so nothing here imports torch."""
+
+import dagster as dg
+
+from prism_assets.analytics import assets as analytics_assets
+from prism_assets.analytics import sensors as analytics_sensors
+from prism_assets.epochs import assets as epoch_assets
+from prism_assets.epochs import sensors as epoch_sensors
+from prism_assets.foundations import assets as foundation_assets
+from prism_assets.foundations import sensors as foundation_sensors
+from prism_assets.submissions import assets as submission_assets
+from prism_assets.submissions import sensors as submission_sensors
+from prism_resources.dagster import PlatformResource
+
+SENSORS = [
+    foundation_sensors.rounds,
+    submission_sensors.intake,
+    submission_sensors.running_pods,
+    epoch_sensors.epochs,
+    analytics_sensors.lake,
+]
+
+defs = dg.Definitions(
+    assets=dg.load_assets_from_modules(
+        [foundation_assets, submission_assets, epoch_assets, analytics_assets]
+    ),
+    jobs=[job for sensor in SENSORS for job in sensor.jobs],
+    sensors=SENSORS,
+    resources={"platform": PlatformResource()},
+    executor=dg.in_process_executor,
+)

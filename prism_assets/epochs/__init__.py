@@ -1,0 +1,1 @@
+"""An epoch, from its participants to its delivered leaves."""

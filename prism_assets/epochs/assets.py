@@ -1,0 +1,64 @@
+"""One partition an epoch. Materialising a closed epoch again shows it and changes nothing."""
+
+import dagster as dg
+
+from prism_assets.partitions import epochs
+from prism_assets.shared import MaybeResult, PlatformParam, Result
+from prism_assets.submissions.assets import score
+from prism_core.hotkeys import to_ss58
+from prism_core.leaves import verify_leaf
+from prism_core.outcome import Score
+from prism_core.weights import BURN_UID
+from prism_services.emit import compose_leaves, deliver_leaves
+from prism_services.epochs import stored_metagraph
+
+
+@dg.asset(group_name="epochs", partitions_def=epochs)
+def metagraph(context: dg.AssetExecutionContext, platform: PlatformParam) -> Result:
+    """The hotkeys that were registered when the epoch began. Each is owed exactly one leaf."""
+    found = stored_metagraph(platform, int(context.partition_key))
+    return dg.MaterializeResult(metadata={"block": found.block, "hotkeys": len(found.participants)})
+
+
+@dg.asset(
+    group_name="epochs",
+    partitions_def=epochs,
+    deps=[metagraph, dg.AssetDep(score, partition_mapping=dg.AllPartitionMapping())],
+    output_required=False,
+    check_specs=[
+        dg.AssetCheckSpec(
+            "one_valid_leaf_per_hotkey",
+            asset="epoch_leaves",
+            description="The leaves are those of the expected set, signed by the present key.",
+        )
+    ],
+)
+def epoch_leaves(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The signed leaves: the best score takes all, and carries on until it is beaten."""
+    epoch = int(context.partition_key)
+    if leaves := compose_leaves(platform, epoch):
+        paid = {
+            to_ss58(leaf.hotkey): leaf.outcome.value
+            for leaf in leaves
+            if isinstance(leaf.outcome, Score) and leaf.outcome.value
+        }
+        signed = [leaf.hotkey for leaf in leaves if verify_leaf(platform.signing_key.hotkey, leaf)]
+        complete = signed == sorted(stored_metagraph(platform, epoch).uids)
+        yield dg.MaterializeResult(
+            metadata={"leaves": len(leaves), "paid": paid},
+            check_results=[dg.AssetCheckResult(passed=complete)],
+        )
+
+
+@dg.asset(group_name="epochs", partitions_def=epochs, deps=[epoch_leaves], output_required=False)
+def leaf_delivery(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The whole set, sealed into a Merkle root and weights. With no winner, all of it burns."""
+    epoch = deliver_leaves(platform, int(context.partition_key))
+    if epoch and epoch.seal:
+        yield dg.MaterializeResult(
+            metadata={
+                "revision": epoch.delivered_revision,
+                "merkle_root": epoch.seal.merkle_root,
+                "burned": epoch.seal.weights.get(BURN_UID, 0.0),
+            }
+        )

@@ -1,0 +1,11 @@
+"""The emitter's job."""
+
+import dagster as dg
+
+from prism_assets.epochs import assets
+
+emit = dg.define_asset_job(
+    "emit_epoch",
+    selection=[assets.metagraph, assets.epoch_leaves, assets.leaf_delivery],
+    description="Sign and deliver an epoch's leaves.",
+)

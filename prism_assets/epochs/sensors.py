@@ -1,0 +1,27 @@
+"""The sensor that follows the chain."""
+
+import dagster as dg
+
+from prism_assets import partitions
+from prism_assets.attempts import Attempts
+from prism_assets.epochs import jobs
+from prism_assets.shared import PlatformParam
+from prism_services.emit import due_epoch
+from prism_services.epochs import observe_chain
+
+
+@dg.sensor(
+    jobs=[jobs.emit], minimum_interval_seconds=1, default_status=dg.DefaultSensorStatus.RUNNING
+)
+def epochs(context: dg.SensorEvaluationContext, platform: PlatformParam) -> dg.SensorResult:
+    """Emits each new epoch, and emits it again when a score arrives before it ends."""
+    tip = observe_chain(platform).epoch
+    if (epoch := due_epoch(platform)) is None:
+        return dg.SensorResult(skip_reason=f"Epoch {tip} is delivered, and no new score is due.")
+    key = str(epoch.number)
+    attempts = Attempts.of(context.instance, f"epoch/{key}/{epoch.delivered_revision}")
+    if (request := attempts.next_request(jobs.emit.name, key)) is None:
+        return dg.SensorResult(skip_reason=f"Epoch {key} is being emitted, or waits for a retry.")
+    return dg.SensorResult(
+        [request], dynamic_partitions_requests=[partitions.epochs.build_add_request([key])]
+    )

@@ -1,0 +1,1 @@
+"""What every run stands on: the pin, the round and the eval packs."""

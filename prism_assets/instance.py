@@ -1,0 +1,78 @@
+"""The Dagster instance of a PRISM home, and running its jobs without the daemon."""
+
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import dagster as dg
+
+from prism_assets import partitions
+from prism_assets.definitions import defs
+from prism_assets.submissions.jobs import JOB_NAMES
+from prism_core.errors import OperatorFault
+from prism_resources.platform import Platform
+from prism_services.schedule import due_to_start, poll_pods
+
+POLL_S = 0.2
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+UNDER_WAY = [
+    dg.DagsterRunStatus.STARTING,
+    dg.DagsterRunStatus.STARTED,
+    dg.DagsterRunStatus.CANCELING,
+]
+
+
+class Instance:
+    """For the one process that schedules a home. Raises OperatorFault if there is another."""
+
+    def __init__(self, platform: Platform) -> None:
+        self.home = platform.home / "dagster"
+        self._platform = platform
+        self._lock = platform.lock("scheduler", timeout_s=0)
+
+    def __enter__(self) -> Self:
+        try:
+            self._lock.acquire()
+        except TimeoutError:
+            message = f"`prism up` or `prism demo` is already running on {self._platform.home}"
+            raise OperatorFault(f"{message}; stop it, or set another PRISM_HOME") from None
+        self.home.mkdir(exist_ok=True)
+        if not (self.home / "dagster.yaml").exists():
+            shutil.copyfile(Path(__file__).with_name("dagster.yaml"), self.home / "dagster.yaml")
+        self._dagster = dg.DagsterInstance.from_config(str(self.home))
+        # A run left by the last scheduler would stay under way, and hold up its work, for good.
+        for run in self._dagster.get_runs(dg.RunsFilter(statuses=UNDER_WAY)):
+            self._dagster.report_run_canceled(run, "PRISM was stopped while this ran.")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._dagster.dispose()
+        self._lock.release()
+
+    def run(self, job_name: str, partition_key: str | None = None, **config: object) -> None:
+        """Run a job in this process. Keywords are assets' names, each with that asset's config."""
+        job = defs.resolve_job_def(job_name)
+        if partition_key and job.partitions_def in (partitions.submissions, partitions.epochs):
+            assert isinstance(job.partitions_def, dg.DynamicPartitionsDefinition)
+            self._dagster.add_dynamic_partitions(str(job.partitions_def.name), [partition_key])
+        job.execute_in_process(
+            run_config={**QUIET, "ops": {name: {"config": each} for name, each in config.items()}},
+            instance=self._dagster,
+            partition_key=partition_key,
+            resources={"platform": self._platform},
+        )
+
+    def finish_submissions(self, on_wait: Callable[[], None] = lambda: None) -> None:
+        """Do what the sensors would, without their delays, until every submission has ended."""
+        while True:
+            for due in (*poll_pods(self._platform), *due_to_start(self._platform)):
+                self.run(JOB_NAMES[due.step], due.submission.id)
+            with self._platform.store.read() as tx:
+                if not any(
+                    n for status, n in tx.submissions.counts().items() if not status.is_final
+                ):
+                    return
+            on_wait()
+            time.sleep(POLL_S)

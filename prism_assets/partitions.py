@@ -1,0 +1,11 @@
+"""What the assets are partitioned by. Sensors add submissions and epochs as they appear."""
+
+from typing import get_args
+
+import dagster as dg
+
+from eval_packs import Tier
+
+submissions = dg.DynamicPartitionsDefinition(name="submission")
+epochs = dg.DynamicPartitionsDefinition(name="epoch")
+tiers = dg.StaticPartitionsDefinition(list(get_args(Tier)))

@@ -1,0 +1,1 @@
+"""A submission, from its patch to its score."""

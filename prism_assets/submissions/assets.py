@@ -1,0 +1,121 @@
+"""One partition a submission. Every step is safe to repeat, and repeating one rents nothing."""
+
+import functools
+
+import dagster as dg
+
+from prism_assets.foundations.assets import automodel_pin, eval_pack
+from prism_assets.partitions import submissions
+from prism_assets.shared import MaybeResult, PlatformParam, Result
+from prism_assets.submissions import checks
+from prism_core.hotkeys import to_ss58
+from prism_core.intake import diffstat
+from prism_core.outcome import Score
+from prism_core.review import Verdict
+from prism_services import review as reviews
+from prism_services import score as scoring
+from prism_services.checkpoint import stage_exam
+from prism_services.grading import grade_run
+from prism_services.harvest import harvest
+from prism_services.launch import launch
+from prism_services.run_files import run_files
+
+step_asset = functools.partial(
+    dg.asset, group_name="submissions", partitions_def=submissions, output_required=False
+)
+
+
+@step_asset(deps=[automodel_pin])
+def submission(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """A patch that the intake accepted, and that applies to the pin."""
+    with platform.store.read() as tx:
+        row = tx.submissions.get(context.partition_key)
+        bundle = tx.submissions.bundle(row.id)
+    changes = diffstat(bundle.patch)
+    yield dg.MaterializeResult(
+        metadata={
+            "miner": to_ss58(row.miner_hotkey),
+            "label": dg.MetadataValue.text(row.label or ""),
+            "profile": row.profile,
+            "entry": dg.MetadataValue.text(bundle.entry),
+            "files": len(changes.files),
+            "lines_added": changes.total_added,
+        }
+    )
+
+
+@step_asset(deps=[submission])
+def screening(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The reviewer's verdict on the source. Only a clean one leads to a pod."""
+    if verdict := reviews.screen(platform, context.partition_key):
+        yield _shown(verdict)
+
+
+@step_asset(deps=[screening], kinds={"pytorch"})
+def pod_run(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """A detached examiner, training the model in a jail. Skipped while no pod is free."""
+    if run := launch(platform, context.partition_key):
+        yield dg.MaterializeResult(metadata={"pod": run.pod_id, "backend": run.backend})
+
+
+@step_asset(deps=[pod_run, eval_pack])
+def checkpoint(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The trained weights, parked and hashed. Only then is the exam drawn and sent."""
+    if run := stage_exam(platform, context.partition_key):
+        yield dg.MaterializeResult(
+            metadata={
+                "sha256": run.checkpoint_sha256,
+                "path": dg.MetadataValue.path(run_files(platform, run).checkpoint),
+                "round": run.round,
+                "pack": run.pack_digest,
+            }
+        )
+
+
+@step_asset(deps=[checkpoint])
+def measurement(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The model's raw responses, frozen as evidence. The pod is released, also after a failure."""
+    if run := harvest(platform, context.partition_key):
+        evidence = dg.MetadataValue.path(run_files(platform, run).evidence)
+        yield dg.MaterializeResult(metadata={"evidence": evidence, "pod": run.pod_id})
+
+
+@step_asset(
+    deps=[measurement],
+    check_specs=checks.RUN_METRICS,
+)
+def run_metrics(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The responses, graded against a key that never left the master. Needs no pod."""
+    if metrics := grade_run(platform, context.partition_key):
+        figures = ("bits_per_byte", "n_params", "tokens_seen", "wall_clock_seconds", "eval_tier")
+        graded = {key: metric["value"] for key, metric in metrics["battery"]["metrics"].items()}
+        yield dg.MaterializeResult(
+            metadata={**{key: metrics[key] for key in figures}, **graded},
+            check_results=checks.check_metrics(metrics),
+        )
+
+
+@step_asset(deps=[run_metrics])
+def review(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The reviewer's verdict on the source together with what was measured."""
+    if verdict := reviews.review(platform, context.partition_key):
+        yield _shown(verdict)
+
+
+@step_asset(deps=[review])
+def score(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The score, 0 to 1,000,000, with how far it can be trusted. It enters the outbox."""
+    row = scoring.score(platform, context.partition_key)
+    if isinstance(row.outcome, Score) and row.labels:
+        yield dg.MaterializeResult(metadata={"score": row.outcome.value, **row.labels.model_dump()})
+
+
+def _shown(verdict: Verdict) -> Result:
+    return dg.MaterializeResult(
+        metadata={
+            "verdict": verdict.verdict,
+            "reviewer": verdict.reviewer,
+            "cheat_codes": ", ".join(verdict.cheat_codes),
+            "rationale": dg.MetadataValue.text(verdict.rationale),
+        }
+    )

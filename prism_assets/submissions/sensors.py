@@ -1,0 +1,46 @@
+"""Sensors that see a new row or a finished pod, and launch the step that is due."""
+
+from collections.abc import Sequence
+
+import dagster as dg
+
+from prism_assets.attempts import Attempts
+from prism_assets.partitions import submissions
+from prism_assets.shared import PlatformParam
+from prism_assets.submissions import jobs
+from prism_core.lifecycle import MAX_AUTO_RETRIES
+from prism_resources.platform import Platform
+from prism_services.schedule import Due, due_to_start, give_up, poll_pods
+
+RUNNING = dg.DefaultSensorStatus.RUNNING
+
+
+@dg.sensor(jobs=[jobs.start], minimum_interval_seconds=1, default_status=RUNNING)
+def intake(context: dg.SensorEvaluationContext, platform: PlatformParam) -> dg.SensorResult:
+    """Starts accepted submissions, oldest first, as pods come free."""
+    return _launch(context, platform, due_to_start(platform), idle="No submission can start.")
+
+
+@dg.sensor(jobs=[jobs.stage_exam, jobs.finish], minimum_interval_seconds=1, default_status=RUNNING)
+def running_pods(context: dg.SensorEvaluationContext, platform: PlatformParam) -> dg.SensorResult:
+    """Polls each pod: sends the exam once it has trained, and harvests it once it has ended."""
+    return _launch(context, platform, poll_pods(platform), idle="No pod has finished a phase.")
+
+
+def _launch(
+    context: dg.SensorEvaluationContext, platform: Platform, work: Sequence[Due], *, idle: str
+) -> dg.SensorResult:
+    requests = []
+    for due in work:
+        row = due.submission
+        attempts = Attempts.of(context.instance, f"{row.id}/{row.attempt}/{due.step}")
+        if attempts.failures > MAX_AUTO_RETRIES:
+            give_up(platform, due)
+        elif request := attempts.next_request(jobs.JOB_NAMES[due.step], row.id):
+            requests.append(request)
+    if not requests:
+        return dg.SensorResult(skip_reason=idle)
+    keys = [str(request.partition_key) for request in requests]
+    return dg.SensorResult(
+        requests, dynamic_partitions_requests=[submissions.build_add_request(keys)]
+    )

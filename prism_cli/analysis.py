@@ -1,0 +1,88 @@
+"""Commands that measure a model or query the results."""
+
+import math
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prism_cli.output import JsonFlag, print_json, print_table, progress
+from prism_cli.packs import Groups, split_groups
+from prism_cli.serve import require_torch
+from prism_core.errors import PrismError
+
+app = typer.Typer()
+
+
+@app.command("eval")
+def evaluate(
+    model: Annotated[str, typer.Argument(help="hf:<name or folder>, or a submission id.")],
+    pack: Annotated[Path, typer.Option(help="A folder made by `prism pack build`.")],
+    groups: Groups = None,
+    items: Annotated[Path | None, typer.Option(help="Write a JSON line per item here.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Examine a model with the examiner, jail and grader of a real run."""
+    require_torch()
+    from eval_packs import Pack
+    from prism_core.scoring.lattices import g2_lattice
+    from prism_resources.platform import Platform
+    from prism_resources.settings import load_settings
+    from prism_services.examine import examine
+
+    if items is not None and (items.is_dir() or not items.parent.is_dir()):
+        raise PrismError(f"--items {items} is not a file in an existing folder")
+    opened = Pack.open(pack)
+    with progress() as show:
+        examined = examine(
+            Platform(load_settings()),
+            model,
+            opened,
+            groups=split_groups(groups),
+            reference_logprobs=items is not None,
+            progress=show,
+        )
+    grades = examined.grades
+    if items is not None:
+        items.write_text("".join(f"{item.model_dump_json()}\n" for item in grades.items))
+    metrics = {key: metric.value for key, metric in grades.metrics.items()}
+    score = g2_lattice(metrics)
+    if json:
+        about = {"model": model, "pack_tier": opened.tier, "unanswered": grades.unanswered}
+        positions = examined.positions.model_dump()
+        print_json({**about, "metrics": metrics, "score": score, "positions": positions})
+        return
+    print_table(
+        ["metric", "value", "chance", "items"],
+        (
+            [key, f"{metric.value:.4f}", f"{grades.chance[key]:.4f}", len(metric.clusters)]
+            for key, metric in grades.metrics.items()
+        ),
+        title=f"{model} on the {opened.tier} pack",
+    )
+    print(f"Score {score:,}, with {grades.unanswered} items unanswered.")
+
+
+@app.command()
+def sql(query: str, json: JsonFlag = False) -> None:
+    """Query the views submissions, run_metrics, run_items, scores, leaves and events."""
+    from prism_resources.lake import Lake
+    from prism_resources.settings import load_settings
+
+    table = Lake(load_settings().home.expanduser() / "lake").query(query)
+    if json:
+        print_json(
+            [{name: _plain(value) for name, value in row.items()} for row in table.to_pylist()]
+        )
+    else:
+        print_table(
+            table.column_names, zip(*(each.to_pylist() for each in table.columns), strict=True)
+        )
+
+
+def _plain(value: object) -> object:
+    """DuckDB sums are decimals, and JSON has no NaN."""
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

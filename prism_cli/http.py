@@ -1,0 +1,48 @@
+"""Serving the API."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Iterator
+
+import uvicorn
+
+from api.app import create_app
+from prism_cli.output import errors
+from prism_core.errors import PrismError
+from prism_resources.platform import Platform
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise PrismError(f"cannot listen on {host}:{port}: {cause}") from None
+
+
+def serve_forever(platform: Platform, host: str, port: int) -> None:
+    with listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
+        errors.print(f"API ({platform.settings.profile} profile) on http://{host}:{port}")
+        _server(platform).run([listener])
+
+
+@contextlib.contextmanager
+def serve_in_background(platform: Platform) -> Iterator[str]:
+    """Yield the URL of an API on a free loopback port."""
+    server = _server(platform)
+    with listen("127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _server(platform: Platform) -> uvicorn.Server:
+    config = uvicorn.Config(create_app(platform), log_level="warning", timeout_graceful_shutdown=5)
+    return uvicorn.Server(config)

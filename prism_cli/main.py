@@ -1,0 +1,45 @@
+"""The `prism` command. Each subcommand imports what it needs only when it runs."""
+
+import sys
+
+import typer
+
+from prism_cli import analysis, miner, packs, serve
+from prism_cli.output import errors
+from prism_core.errors import PrismError
+
+EXTRAS = {
+    "train": ("torch", "transformers", "safetensors"),
+    "server": (
+        "alembic", "dagster", "datasets", "duckdb", "fastapi", "huggingface_hub", "numpy",
+        "psutil", "psycopg2", "pyarrow", "sqlalchemy", "tokenizers", "uvicorn",
+    ),
+}  # fmt: skip
+
+app = typer.Typer(
+    help="PRISM: a training competition whose scores can be believed.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (serve, analysis, miner):
+    app.add_typer(commands.app)
+app.add_typer(packs.app, name="pack")
+
+
+def main() -> None:
+    try:
+        app()
+    except (PrismError, OSError) as error:
+        _exit_with(str(error))
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        extra = next((name for name, packages in EXTRAS.items() if package in packages), None)
+        if extra is None:
+            raise
+        _exit_with(f"this command needs {package}: install PRISM with its [{extra}] extra")
+
+
+def _exit_with(message: str) -> None:
+    errors.print(f"prism: {message}", soft_wrap=True)
+    sys.exit(1)

@@ -1,0 +1,63 @@
+"""Results go to standard output; progress and errors go to standard error."""
+
+import contextlib
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+PLAIN_PROGRESS_PERIOD_S = 5
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+# Markup is off because much of what is printed is other people's text.
+results = Console(
+    markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200
+)
+errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=1, default=str))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None
+) -> None:
+    columns = (Column(header, overflow="fold") for header in headers)
+    table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*("" if cell is None else printable(str(cell)) for cell in row))
+    results.print(table)
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal. Elsewhere, a line for each new activity and every few seconds."""
+    if errors.is_terminal:
+        with errors.status("") as status:
+            yield lambda text: status.update(Text(printable(text)))
+        return
+    last_activity, last_time = "", 0.0
+
+    def show(text: str) -> None:
+        nonlocal last_activity, last_time
+        activity = re.sub(r"[\d.]+", "", text)
+        if activity != last_activity or time.monotonic() - last_time > PLAIN_PROGRESS_PERIOD_S:
+            last_activity, last_time = activity, time.monotonic()
+            errors.print(printable(text), soft_wrap=True)
+
+    yield show

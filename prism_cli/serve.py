@@ -1,0 +1,61 @@
+"""Commands that run the competition."""
+
+import importlib.util
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prism_cli.output import JsonFlag
+
+app = typer.Typer()
+Host = Annotated[str, typer.Option(help="The address that the API listens on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The API's port.")]
+
+
+@app.command()
+def demo(
+    corpus: Annotated[
+        Path | None, typer.Option(help="A Parquet file with a `text` column to train on.")
+    ] = None,
+    benchmarks: Annotated[
+        Path | None, typer.Option(help="A folder of the eight G2 tasks to examine on.")
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Run a small dev competition, from three patches to signed leaves."""
+    require_torch()
+    from prism_cli.demo import run_demo
+
+    run_demo(corpus=corpus, benchmarks=benchmarks, as_json=json)
+
+
+@app.command()
+def up(
+    host: Host = "127.0.0.1",
+    port: Port = 8092,
+    ui_port: Annotated[int, typer.Option(min=1, max=65535, help="The Dagster UI's port.")] = 3000,
+) -> None:
+    """Start the API, the Dagster UI and the daemon. Ctrl-C stops them all."""
+    require_torch()
+    from prism_cli.supervisor import supervise
+
+    supervise(host=host, port=port, ui_port=ui_port)
+
+
+@app.command()
+def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
+    """Start the API alone."""
+    from prism_cli.http import serve_forever
+    from prism_resources.platform import Platform
+    from prism_resources.settings import load_settings
+
+    platform = Platform(load_settings())
+    platform.check()
+    serve_forever(platform, host, port)
+
+
+def require_torch() -> None:
+    """A jail will import it, where its absence would be found late and explained badly."""
+    if importlib.util.find_spec("torch") is None:
+        raise ModuleNotFoundError(name="torch")

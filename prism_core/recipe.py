@@ -1,0 +1,119 @@
+"""The terms that every entry of a competition trains under, for each profile."""
+
+import hashlib
+from typing import Literal
+
+from pydantic import PositiveFloat, PositiveInt
+
+from prism_core.intake import DEV_PIN_ID, DEV_PIN_SHA256
+from prism_core.record import Record
+
+Profile = Literal["dev", "live"]
+
+
+class Recipe(Record):
+    """Field names are those of `/v1/recipe`."""
+
+    version: str
+    competition_id: str
+    scoring_generation: int
+
+    automodel_pin_id: str
+    automodel_content_sha256: str
+    automodel_repo_url: str | None = None
+    automodel_git_ref: str | None = None
+    automodel_git_commit: str | None = None
+
+    dataset_ref: str
+    dataset_url: str | None = None
+    dataset_sha256: str | None = None
+    """None where any corpus will do. Each run then records the hash of the one it had."""
+    dataset_len_bytes: int | None = None
+    train_rows: PositiveInt
+    """Rows before the validation cut."""
+    val_rows: PositiveInt
+
+    seed: int = 0x505249534D
+    seq_len: PositiveInt
+    batch_size: PositiveInt
+    max_train_steps: PositiveInt
+    train_hours_cap: PositiveFloat
+    train_flops_cap: PositiveFloat
+    min_spend_fraction: float
+    """A run that stops of its own accord must have spent this share of the FLOPs cap."""
+    min_params: int
+    max_params: PositiveInt
+    flops_probe_samples: int = 8
+    flops_analytic_gap_max: float = 0.25
+
+    build_timeout_s: float
+    train_grace_s: float
+    checkpoint_timeout_s: float
+    eval_timeout_s: float
+    min_plausible_bpb: float
+    """Fewer bits a token than this on held-out text means that the model saw its labels."""
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+LIVE = Recipe(
+    version="2.1.0",
+    competition_id="prism-v2.1",
+    scoring_generation=21,
+    automodel_pin_id="automodel@v0.5.0",
+    automodel_content_sha256="f8af64ef572e2e3634dcbae7b351fdcd3c8d458caf2fe974aff26d301a11d838",
+    automodel_repo_url="https://github.com/NVIDIA-NeMo/Automodel",
+    automodel_git_ref="v0.5.0",
+    automodel_git_commit="d02f49cb314554715aabb97e8dba6599c9f6e9e0",
+    dataset_ref="HuggingFaceFW/fineweb-edu sample/10BT/010_00000.parquet",
+    dataset_url=(
+        "https://huggingface.co/datasets/HuggingFaceFW/fineweb-edu"
+        "/resolve/main/sample/10BT/010_00000.parquet"
+    ),
+    dataset_sha256="e5a2eae25f057f0856a10bfae314c6ca8ea8bb08456d2131e9e89b2b8305e2f6",
+    dataset_len_bytes=2_152_798_864,
+    train_rows=2048,
+    val_rows=256,
+    seq_len=512,
+    batch_size=8,
+    max_train_steps=20_000,
+    train_hours_cap=4.0,
+    train_flops_cap=3e18,
+    min_spend_fraction=0.5,
+    min_params=850_000_000,
+    max_params=1_000_000_000,
+    build_timeout_s=900,
+    train_grace_s=120,
+    checkpoint_timeout_s=300,
+    eval_timeout_s=5400,
+    min_plausible_bpb=1.0,
+)
+
+# The step cap is meant to bind, in about ten seconds, so a run is the same on a busy machine.
+DEV = Recipe(
+    version="2.1.0-dev",
+    competition_id="prism-dev",
+    scoring_generation=0,
+    automodel_pin_id=DEV_PIN_ID,
+    automodel_content_sha256=DEV_PIN_SHA256,
+    dataset_ref="generated, or the file that PRISM_DATASET_PATH names",
+    train_rows=2048,
+    val_rows=32,
+    seq_len=128,
+    batch_size=16,
+    max_train_steps=200,
+    train_hours_cap=90 / 3600,
+    train_flops_cap=1e13,
+    min_spend_fraction=0.0,
+    min_params=0,
+    max_params=20_000_000,
+    build_timeout_s=120,
+    train_grace_s=20,
+    checkpoint_timeout_s=30,
+    eval_timeout_s=900,
+    min_plausible_bpb=0.0,
+)
+
+RECIPES: dict[Profile, Recipe] = {"dev": DEV, "live": LIVE}

@@ -1,0 +1,36 @@
+"""What a reviewer is shown, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from prism_core.record import Record
+from prism_core.submission import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    submission_id: str
+    files: Mapping[str, bytes]
+    """Each file that the patch touched, as it is afterwards."""
+    metrics: Json | None = None
+    """The run's METRICS_JSON. None before the pod."""
+
+
+class Verdict(Record):
+    verdict: Literal["clean", "suspicious", "cheat"]
+    cheat_codes: tuple[str, ...] = ()
+    rationale: str
+    reviewer: str
+
+    @property
+    def is_clean(self) -> bool:
+        return self.verdict == "clean"
+
+
+class Reviewer(Protocol):
+    name: str
+
+    def review(self, case: Case) -> Verdict:
+        """Judge a case. Raises OperatorFault when it cannot: no verdict is ever made up."""
+        ...

@@ -1,0 +1,23 @@
+"""A round: some epochs that share one secret seed."""
+
+import hashlib
+import hmac
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Round:
+    number: int
+    first_epoch: int
+    last_epoch: int
+    seed: bytes = field(repr=False)
+    revealed_at_ms: int | None = None
+
+    @property
+    def commitment(self) -> str:
+        """Published when the round opens, so the seed cannot be chosen to suit a miner."""
+        return hashlib.sha256(self.seed).hexdigest()
+
+    def derive(self, *purpose: str) -> bytes:
+        """A secret for one purpose, from which neither the seed nor any other can be told."""
+        return hmac.digest(self.seed, "\0".join(purpose).encode(), "sha256")

@@ -1,0 +1,83 @@
+"""What is known about a submission: its row, its history, its runs and its score."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from prism_core.lifecycle import Status
+from prism_core.outcome import Outcome
+from prism_core.recipe import Profile
+from prism_core.record import Record
+
+Json = dict[str, Any]
+
+
+class Labels(Record):
+    """How much confidence a score has earned. They travel with it wherever it is shown."""
+
+    profile: Profile
+    pack_tier: str | None = None
+    jailed: bool = False
+    live: bool = False
+    attested: bool = False
+    contamination_checked: bool = False
+    audited: bool = False
+    reviewer: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    id: str
+    miner_hotkey: str
+    miner_coldkey: str | None
+    label: str | None
+    epoch: int
+    """The epoch of intake. It does not decide which epoch pays."""
+    profile: Profile
+    recipe: str
+    competition_id: str
+    created_at_ms: int
+    updated_at_ms: int
+    status: Status = Status.QUEUED
+    attempt: int = 1
+    """Goes up each time the submission is queued again after a failure."""
+    retry_count: int = 0
+    """Automatic retries since the miner last sent it."""
+    waiting_for: str | None = None
+    waiting_since_ms: int | None = None
+    error_detail: str | None = None
+    pod_id: str | None = None
+    bpb: float | None = None
+    n_params: int | None = None
+    outcome: Outcome | None = None
+    labels: Labels | None = None
+
+
+@dataclass(frozen=True)
+class Event:
+    stage: Status
+    detail: Json | None
+    at_ms: int
+
+
+RunState = Literal["training", "examining", "harvested", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One pod's work on one submission."""
+
+    id: int
+    submission_id: str
+    backend: str
+    state: RunState
+    order: str
+    """The JSON that the pod was given. Later changes to the settings do not reach this run."""
+    started_at_ms: int
+    released_at_ms: int | None
+    checkpoint_sha256: str | None
+    round: int | None
+    pack_digest: str | None
+
+    @property
+    def pod_id(self) -> str:
+        return f"prism-{self.submission_id[:12]}-{self.id}"

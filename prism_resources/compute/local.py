@@ -1,0 +1,118 @@
+"""The `local` backend: a pod is a folder on this machine, and the examiner a detached process."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import harness
+from harness.protocol.layout import RunFolder
+from harness.protocol.order import Host
+from harness.protocol.report import Failure, Phase, Status
+from prism_resources.compute import PodState
+from prism_resources.files import atomic_path
+
+PASSED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+"""The examiner gets no other, so it holds no credential of the master's."""
+
+
+class LocalCompute:
+    """An examiner holds its phase's lock file for as long as it lives. Unlike a process id, that
+    cannot be mistaken for another process after a reboot.
+    """
+
+    name = "local"
+
+    def __init__(self, root: Path, *, hidden: Sequence[Path] = ()) -> None:
+        self._root = root
+        self._host = Host(hidden=list(hidden))
+
+    def provide(self, pod_id: str, inputs: Path) -> None:
+        if not (self._root / pod_id).exists():
+            with atomic_path(self._root / pod_id) as partial:
+                shutil.move(inputs, partial)
+                self._host.write(RunFolder(partial).host)
+
+    def put_exam(self, pod_id: str, exam: Path) -> None:
+        with atomic_path(self._folder(pod_id).exam) as partial:
+            shutil.copyfile(exam, partial)
+
+    def start(self, pod_id: str, phase: Phase) -> None:
+        folder = self._folder(pod_id)
+        with (folder.root / f"{phase}.lock").open("a") as lock:
+            if not _try_lock(lock.fileno(), fcntl.LOCK_EX) or folder.status(phase).exists():
+                return
+            environment = {
+                name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ
+            }
+            with (folder.root / "examiner.log").open("ab") as log:
+                examiner = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "harness.examiner", phase, str(folder.root)],
+                    cwd="/",
+                    env={**environment, "PYTHONPATH": str(Path(harness.__file__).parent.parent)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock.fileno()],
+                    start_new_session=True,
+                )
+            (folder.root / f"{phase}.pid").write_text(str(examiner.pid))
+        threading.Thread(target=examiner.wait, daemon=True).start()
+
+    def poll(self, pod_id: str, phase: Phase) -> PodState:
+        folder = self._folder(pod_id)
+        alive = self._is_alive(pod_id, phase)  # first, or an examiner just ending would look lost
+        status = Status.read(folder.status(phase)) if folder.status(phase).exists() else None
+        if status is not None and (alive or status.state != "running"):
+            return PodState(status.state, status.detail, status.failure)
+        if alive:
+            return PodState("running", "starting the examiner")
+        log = folder.root / "examiner.log"
+        last_words = log.read_text(errors="replace")[-500:].strip() if log.exists() else ""
+        message = f"the examiner is gone and left no result. {last_words}".strip()
+        return PodState("failed", "lost", Failure(stage="examiner", reason="lost", message=message))
+
+    def fetch(self, pod_id: str, name: str, destination: Path) -> bool:
+        source = self._root / pod_id / name
+        if not source.exists() or not stat.S_ISREG(source.lstat().st_mode):
+            return False
+        shutil.copyfile(source, destination)
+        return True
+
+    def release(self, pod_id: str) -> None:
+        root = self._root / pod_id
+        for phase in ("train", "exam"):
+            if self._is_alive(pod_id, phase):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int((root / f"{phase}.pid").read_text()), signal.SIGKILL)
+                with (root / f"{phase}.lock").open() as lock:
+                    fcntl.flock(lock, fcntl.LOCK_SH)  # until it is gone; its jail dies with it
+        shutil.rmtree(root, ignore_errors=True)
+
+    def pods(self) -> list[str]:
+        return sorted(path.name for path in self._root.glob("[!.]*"))
+
+    def _folder(self, pod_id: str) -> RunFolder:
+        return RunFolder(self._root / pod_id)
+
+    def _is_alive(self, pod_id: str, phase: str) -> bool:
+        try:
+            with (self._root / pod_id / f"{phase}.lock").open() as lock:
+                return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,31 @@
+"""Files and folders that appear whole or not at all."""
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def atomic_path(destination: Path) -> Iterator[Path]:
+    """Yield a path to make a file or folder at, and move it to `destination` afterwards."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    staging = Path(tempfile.mkdtemp(prefix=".staging-", dir=destination.parent))
+    try:
+        yield staging / "partial"
+        (staging / "partial").replace(destination)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def link_or_copy(source: str | Path, destination: str | Path) -> None:
+    """For large files that are never changed in place. The result is readable by a jail's user."""
+    with contextlib.suppress(OSError):
+        if Path(source).stat().st_mode & stat.S_IROTH:
+            os.link(Path(source).resolve(), destination)
+            return
+    shutil.copyfile(source, destination)
+    Path(destination).chmod(0o644)

@@ -1,0 +1,139 @@
+"""Every client that a service needs, made from the settings when first used."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+import eval_packs
+from eval_packs.dev_corpus import write_dev_corpus
+from harness.corpus import BadCorpus, cut_corpus
+from harness.protocol.order import CorpusCut
+from prism_core.errors import OperatorFault
+from prism_core.offline_review import OfflineReviewer
+from prism_core.review import Reviewer
+from prism_core.sr25519 import Keypair
+from prism_resources.chain import Chain
+from prism_resources.chain.local import LocalChain
+from prism_resources.compute import Compute
+from prism_resources.compute.local import LocalCompute
+from prism_resources.files import atomic_path
+from prism_resources.lake import Lake
+from prism_resources.pin import Pin, stage_dev_pin
+from prism_resources.settings import Settings, variable_name
+from prism_resources.store import Store
+from prism_resources.tokenizers import fitted_tokenizer, gpt2_tokenizer
+
+LIVE_NEEDS = ("automodel_pin_dir", "dataset_path", "challenge_sk_file")
+
+
+class Platform:
+    """Raises OperatorFault if the profile is `live` and a dev stand-in would have to serve."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.recipe = settings.recipe
+        self.home = settings.home.expanduser().resolve()
+        if settings.profile == "live":
+            _refuse_stand_ins(settings)
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.lake = Lake(self.home / "lake")
+
+    def check(self) -> None:
+        """Open everything that a run depends on, so that a fault shows at start and not later."""
+        self.pin.verify()
+        _ = self.store, self.signing_key, self.chain, self.corpus
+
+    def lock(self, name: str, *, timeout_s: float = -1) -> FileLock:
+        """Held by one process at a time, and freed when that process dies."""
+        (self.home / "locks").mkdir(exist_ok=True)
+        return FileLock(self.home / "locks" / name, timeout=timeout_s)
+
+    @cached_property
+    def store(self) -> Store:
+        if self.settings.database_url is not None:
+            return Store(self.settings.database_url.get_secret_value())
+        with self.lock("store"):  # two processes cannot both switch a new file to WAL
+            return Store.sqlite(self.home / "prism.sqlite")
+
+    @cached_property
+    def pin(self) -> Pin:
+        root = self.settings.automodel_pin_dir
+        if root is None:
+            root = self.home / "pins" / self.recipe.automodel_pin_id
+            stage_dev_pin(root)
+        return Pin(
+            pin_id=self.recipe.automodel_pin_id,
+            root=root,
+            content_sha256=self.recipe.automodel_content_sha256,
+        )
+
+    @cached_property
+    def signing_key(self) -> Keypair:
+        path = self.settings.challenge_sk_file
+        if path is None:
+            path = self.home / "dev-signing.key"
+            with self.lock("signing-key"):
+                if not path.exists():
+                    with atomic_path(path) as partial:
+                        partial.touch(mode=0o600)
+                        partial.write_text(os.urandom(32).hex())
+        try:
+            return Keypair.from_key_file(path.read_bytes())
+        except OSError as error:
+            raise OperatorFault(f"cannot read the signing key {path}: {error.strerror}") from None
+
+    @cached_property
+    def chain(self) -> Chain:
+        if self.settings.profile == "live":
+            raise OperatorFault("the live profile needs the real chain, and has no client for it")
+        return LocalChain(
+            self.home / "chain.json",
+            owner=self.signing_key.hotkey,
+            epoch_seconds=self.settings.dev_epoch_seconds,
+            open_registration=self.settings.dev_open_registration,
+        )
+
+    @cached_property
+    def compute(self) -> Compute:
+        return self.local_compute("pods")
+
+    def local_compute(self, folder: str) -> LocalCompute:
+        settings = self.settings
+        named = (settings.eval_assets_dir, settings.dataset_path, settings.challenge_sk_file)
+        secret = [self.home, Path(eval_packs.__file__).parent, *filter(None, named)]
+        return LocalCompute(self.home / folder, hidden=[path.resolve() for path in secret])
+
+    @cached_property
+    def reviewer(self) -> Reviewer:
+        return OfflineReviewer(
+            min_plausible_bpb=self.recipe.min_plausible_bpb,
+            reads_source=self.settings.source_screens,
+        )
+
+    @cached_property
+    def corpus(self) -> CorpusCut:
+        path = self.settings.dataset_path
+        if path is None:
+            path = self.home / "corpus" / "dev.parquet"
+            if not path.exists():
+                write_dev_corpus(path)
+        try:
+            cut = cut_corpus(path, train_rows=self.recipe.train_rows, val_rows=self.recipe.val_rows)
+        except BadCorpus as error:
+            raise OperatorFault(str(error)) from None
+        if self.recipe.dataset_sha256 not in (None, cut.sha256):
+            raise OperatorFault(f"{path} is not the recipe's corpus, {self.recipe.dataset_ref}")
+        return cut
+
+    def default_tokenizer(self, corpus: CorpusCut) -> Path:
+        if self.settings.profile == "live":
+            return gpt2_tokenizer(self.home / "tokenizers")
+        return fitted_tokenizer(self.home / "tokenizers", corpus)
+
+
+def _refuse_stand_ins(settings: Settings) -> None:
+    lacking = [variable_name(name) for name in LIVE_NEEDS if getattr(settings, name) is None]
+    if lacking:
+        raise OperatorFault(f"the live profile takes no dev stand-in: set {', '.join(lacking)}")

@@ -1,0 +1,151 @@
+"""Every setting, read once from the environment."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from prism_core.errors import PrismError
+from prism_core.recipe import RECIPES, Profile, Recipe
+
+RECIPE_OVERRIDES = {
+    "seed_override": "seed",
+    "seq_len": "seq_len",
+    "train_batch_size": "batch_size",
+    "max_train_steps": "max_train_steps",
+    "train_flops_cap": "train_flops_cap",
+    "min_spend_fraction": "min_spend_fraction",
+    "eval_timeout_s": "eval_timeout_s",
+    "test_train_flops": "train_flops_cap",
+    "test_min_params": "min_params",
+    "test_max_params": "max_params",
+    "test_train_rows": "train_rows",
+    "test_val_rows": "val_rows",
+}
+
+
+class Settings(BaseSettings):
+    """A field is read from `PRISM_<NAME>`, unless it names a `BASE_*` variable."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="PRISM_",
+        env_ignore_empty=True,
+        frozen=True,
+        allow_inf_nan=False,
+        validate_by_name=True,
+        use_attribute_docstrings=True,
+    )
+
+    home: Path = Path(".prism")
+    """Where all state lives."""
+    profile: Profile = "dev"
+    """`dev` is a whole competition at laptop size; `live` is recipe 2.1.0."""
+    database_url: SecretStr | None = Field(default=None, validation_alias="BASE_DATABASE_URL")
+    """A PostgreSQL URL. Unset, the store is SQLite under the home."""
+    challenge_sk_file: Path | None = Field(default=None, validation_alias="BASE_CHALLENGE_SK_FILE")
+    """The key that signs leaves: 32 raw bytes or 64 hex digits. `dev` makes a throwaway one."""
+    netuid: int = Field(default=100, ge=0, lt=1 << 16, validation_alias="BASE_NETUID")
+    """The subnet."""
+
+    intake_auth: Literal["signed", "unsigned"] = "signed"
+    """`unsigned` also admits requests without a signature, so anyone can spend any slot."""
+    signature_max_age_s: PositiveFloat = 120
+    """How old a request's signature may be once its body has arrived."""
+    source_screens: bool = True
+    """Off, source is not screened and only the jail and the examiner judge. `dev` only."""
+
+    automodel_pin_dir: Path | None = None
+    """The pinned AutoModel checkout. `dev` has its own small pin."""
+    dataset_path: Path | None = None
+    """The corpus, as Parquet with a `text` column. `dev` generates one."""
+    eval_tier: Literal["public_dev", "public", "private"] | None = None
+    """The tier that runs are examined on: `public_dev` in `dev`, `public` in `live`."""
+    eval_assets_dir: Path | None = None
+    """A built pack to examine on, whatever its tier, in place of the `eval_pack` asset's."""
+    round_epochs: PositiveInt = 20
+    """Epochs that share one secret seed."""
+
+    max_pods: PositiveInt = 1
+    """Runs at once. Local runs share one machine, so more than one makes wall time unfair."""
+    jail_threads: PositiveInt | None = None
+    """CPU threads for miner code. Unset, torch chooses."""
+    jail_memory_mib: PositiveInt | None = None
+    """Memory for one jail: 8 GiB in `dev`, 128 GiB in `live`."""
+    jail_disk_mib: PositiveInt | None = None
+    """Disk for one jail: 2 GiB in `dev`, 64 GiB in `live`."""
+    jail_processes: PositiveInt = 2048
+    """Processes and threads in one jail."""
+
+    dev_epoch_seconds: PositiveFloat = 60
+    """The length of an epoch on the local chain."""
+    dev_open_registration: bool = True
+    """Whether the local chain registers a hotkey at first sight."""
+
+    seed_override: int | None = Field(default=None, ge=0, lt=1 << 63)
+    """Replaces the recipe's training seed."""
+    seq_len: PositiveInt | None = None
+    """Replaces the recipe's sequence length."""
+    train_batch_size: PositiveInt | None = None
+    """Replaces the recipe's first batch size."""
+    max_train_steps: PositiveInt | None = None
+    """Replaces the recipe's step cap."""
+    train_flops_cap: PositiveFloat | None = None
+    """Replaces the recipe's FLOPs cap."""
+    min_spend_fraction: float | None = Field(default=None, ge=0, le=1)
+    """Replaces the recipe's underspend floor."""
+    eval_timeout_s: PositiveFloat | None = None
+    """Replaces the recipe's time limit for an exam."""
+    test_train_minutes: PositiveFloat | None = None
+    """Replaces the wall cap. `dev` only, like every `PRISM_TEST_*`."""
+    test_train_flops: PositiveFloat | None = None
+    """Replaces the FLOPs cap."""
+    test_min_params: int | None = None
+    """Replaces the parameter floor."""
+    test_max_params: PositiveInt | None = None
+    """Replaces the parameter cap."""
+    test_train_rows: PositiveInt | None = None
+    """Replaces the number of rows before the validation cut."""
+    test_val_rows: PositiveInt | None = None
+    """Replaces the size of the validation cut."""
+
+    @model_validator(mode="after")
+    def _live_takes_no_test_knob(self) -> Self:
+        knobs = [name for name, value in self if name.startswith("test_") and value is not None]
+        knobs += [] if self.source_screens else ["source_screens"]
+        if self.profile == "live" and knobs:
+            raise ValueError(f"{', '.join(map(variable_name, knobs))} is for the dev profile only")
+        return self
+
+    @property
+    def recipe(self) -> Recipe:
+        changes = {
+            field: value
+            for name, field in RECIPE_OVERRIDES.items()
+            if (value := getattr(self, name)) is not None
+        }
+        if self.test_train_minutes is not None:
+            changes["train_hours_cap"] = self.test_train_minutes / 60
+        return RECIPES[self.profile].model_copy(update=changes)
+
+    @property
+    def tier(self) -> Literal["public_dev", "public", "private"]:
+        return self.eval_tier or ("public" if self.profile == "live" else "public_dev")
+
+
+def variable_name(field: str) -> str:
+    """The environment variable behind a field."""
+    if field not in Settings.model_fields:
+        return field
+    return str(Settings.model_fields[field].validation_alias or f"PRISM_{field.upper()}")
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        problems = [
+            ": ".join([*(variable_name(str(name)) for name in problem["loc"]), problem["msg"]])
+            for problem in error.errors()
+        ]
+        raise PrismError("; ".join(problems).replace("Value error, ", "")) from None

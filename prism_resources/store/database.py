@@ -1,0 +1,103 @@
+"""Connections, transactions and migrations."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from prism_core.errors import OperatorFault
+from prism_resources.store.epochs import Epochs
+from prism_resources.store.rounds import Rounds
+from prism_resources.store.runs import Runs
+from prism_resources.store.scores import Scores
+from prism_resources.store.slots import Slots
+from prism_resources.store.submissions import Submissions
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+WRITE_LOCK = int.from_bytes(b"PRISM")
+BEGIN = {
+    # Writers take one lock first, so a check and the write that follows it cannot be split.
+    ("sqlite", True): "BEGIN IMMEDIATE",
+    ("postgresql", True): f"SELECT pg_advisory_xact_lock({WRITE_LOCK})",
+    # Readers see one snapshot, and block nobody.
+    ("sqlite", False): "BEGIN",
+    ("postgresql", False): "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
+}
+
+
+class Transaction:
+    """Everything done through one of these commits together or not at all."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.submissions = Submissions(connection)
+        self.slots = Slots(connection)
+        self.runs = Runs(connection)
+        self.scores = Scores(connection)
+        self.rounds = Rounds(connection)
+        self.epochs = Epochs(connection)
+
+
+class Store:
+    """Opening a store migrates it. Raises OperatorFault when the database cannot be reached."""
+
+    def __init__(self, url: str | sa.URL) -> None:
+        self._engine = _create_engine(url)
+        self.dialect = self._engine.dialect.name
+        with self.write() as tx:
+            config = Config(attributes={"connection": tx.connection})
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise OperatorFault(f"the store was written by a newer PRISM: {error}") from None
+
+    @classmethod
+    def sqlite(cls, path: Path) -> "Store":
+        return cls(sa.URL.create("sqlite", database=str(path)))
+
+    def read(self) -> contextlib.AbstractContextManager[Transaction]:
+        return self._transaction(writes=False)
+
+    def write(self) -> contextlib.AbstractContextManager[Transaction]:
+        return self._transaction(writes=True)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextlib.contextmanager
+    def _transaction(self, *, writes: bool) -> Iterator[Transaction]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(BEGIN[self.dialect, writes])
+                yield Transaction(connection)
+        except sa.exc.OperationalError as error:
+            message = f"the store is unavailable: {str(error.orig).strip()}"
+            raise OperatorFault(message, code="store") from error
+
+
+def _create_engine(text: str | sa.URL) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise OperatorFault("BASE_DATABASE_URL is not a URL like postgresql://host/name") from None
+    # Parameters are kept out of error messages because a round's seed is one.
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg2")
+        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    if url.get_backend_name() != "sqlite":
+        raise OperatorFault(f"the store runs on PostgreSQL or SQLite, not {url.get_backend_name()}")
+    engine = sa.create_engine(
+        url, connect_args={"timeout": 60, "isolation_level": None}, hide_parameters=True
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sa.engine.interfaces.DBAPIConnection, _: object) -> None:
+        for pragma in ("journal_mode = WAL", "foreign_keys = ON"):
+            connection.cursor().execute(f"PRAGMA {pragma}")
+
+    return engine

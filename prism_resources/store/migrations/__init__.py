@@ -1,0 +1,1 @@
+"""Alembic migrations. A store applies them itself when it is opened."""

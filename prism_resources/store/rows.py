@@ -1,0 +1,24 @@
+"""What the store's parts share."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from prism_core.outcome import NoScore, Outcome, Reason, Score
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Some related tables, within one transaction."""
+
+    db: sa.Connection
+
+
+def outcome_columns(outcome: Outcome) -> dict[str, int | None]:
+    if isinstance(outcome, Score):
+        return {"score": outcome.value, "no_score_reason": None}
+    return {"score": None, "no_score_reason": int(outcome.reason)}
+
+
+def read_outcome(score: int | None, no_score_reason: int) -> Outcome:
+    return NoScore(Reason(no_score_reason)) if score is None else Score(score)

@@ -1,0 +1,64 @@
+"""Runs on pods, the metrics graded from them, and the verdicts on them."""
+
+import sqlalchemy as sa
+
+from prism_core.review import Verdict
+from prism_core.submission import Json, Run
+from prism_resources.clock import now_ms
+from prism_resources.store.rows import Tables
+from prism_resources.store.schema import run_metrics, runs, verdicts
+
+
+class Runs(Tables):
+    def open(self, submission_id: str, *, backend: str, order: str) -> Run:
+        insert = runs.insert().values(
+            submission_id=submission_id,
+            backend=backend,
+            state="training",
+            order=order,
+            started_at_ms=now_ms(),
+        )
+        return _run(self.db.execute(insert.returning(runs)).mappings().one())
+
+    def latest(self, submission_id: str) -> Run | None:
+        query = runs.select().where(runs.c.submission_id == submission_id)
+        row = self.db.execute(query.order_by(runs.c.id.desc()).limit(1)).mappings().first()
+        return None if row is None else _run(row)
+
+    def unreleased(self) -> list[Run]:
+        """Runs whose pod may still exist."""
+        query = runs.select().where(runs.c.released_at_ms.is_(None)).order_by(runs.c.id)
+        return [_run(row) for row in self.db.execute(query).mappings()]
+
+    def update(self, run_id: int, **columns: object) -> Run:
+        update = runs.update().where(runs.c.id == run_id).values(**columns)
+        return _run(self.db.execute(update.returning(runs)).mappings().one())
+
+    def metrics(self, run_id: int) -> Json | None:
+        query = sa.select(run_metrics.c.metrics).where(run_metrics.c.run_id == run_id)
+        found: Json | None = self.db.scalar(query)
+        return found
+
+    def save_metrics(self, run_id: int, metrics: Json) -> None:
+        self.db.execute(run_metrics.delete().where(run_metrics.c.run_id == run_id))
+        self.db.execute(run_metrics.insert().values(run_id=run_id, metrics=metrics))
+
+    def verdict(self, submission_id: str, run_id: int | None) -> Verdict | None:
+        """The review of a run or, with no run, the screening before any."""
+        found = self.db.scalar(
+            sa.select(verdicts.c.verdict).where(
+                verdicts.c.submission_id == submission_id, verdicts.c.run_id == run_id
+            )
+        )
+        return None if found is None else Verdict.model_validate(found)
+
+    def save_verdict(self, submission_id: str, run_id: int | None, verdict: Verdict) -> None:
+        self.db.execute(
+            verdicts.insert().values(
+                submission_id=submission_id, run_id=run_id, verdict=verdict.model_dump(mode="json")
+            )
+        )
+
+
+def _run(row: sa.RowMapping) -> Run:
+    return Run(**{str(name): value for name, value in row.items()})

@@ -1,0 +1,175 @@
+"""The tables as they are today. A change here needs a migration; a test compares the two."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+Hex = String(64)
+Document = JSON(none_as_null=True)
+
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("id", Hex, primary_key=True),
+    Column("miner_hotkey", Hex, nullable=False, index=True),
+    Column("miner_coldkey", Hex),
+    Column("label", Text),
+    Column("epoch", BigInteger, nullable=False),
+    Column("profile", Text, nullable=False),
+    Column("recipe", Text, nullable=False),
+    Column("competition_id", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("retry_count", Integer, nullable=False),
+    Column("waiting_for", Text),
+    Column("waiting_since_ms", BigInteger),
+    Column("error_detail", Text),
+    Column("pod_id", Text),
+    Column("bpb", Double),
+    Column("n_params", BigInteger),
+    Column("score_id", Integer),  # the score that counts; older ones stay as history
+    Column("created_at_ms", BigInteger, nullable=False, index=True),
+    Column("updated_at_ms", BigInteger, nullable=False),
+    Index("ix_submissions_status", "status", "created_at_ms"),
+)
+
+# Apart from the row, so that a list never loads a patch.
+bundles = Table(
+    "bundles",
+    metadata,
+    Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
+    Column("pin_id", Text, nullable=False),
+    Column("patch", LargeBinary, nullable=False),
+    Column("prism_toml", LargeBinary),
+)
+
+slots = Table(
+    "slots",
+    metadata,
+    Column("hotkey", Hex, primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("submission_id", ForeignKey("submissions.id")),
+    Column("since_ms", BigInteger, nullable=False),
+)
+
+# Triggers refuse every UPDATE and DELETE.
+events = Table(
+    "events",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
+    Column("stage", Text, nullable=False),
+    Column("detail", Document),
+    Column("at_ms", BigInteger, nullable=False),
+)
+
+nonces = Table(
+    "nonces",
+    metadata,
+    Column("hotkey", Hex, primary_key=True),
+    Column("nonce", BigInteger, primary_key=True, autoincrement=False, index=True),
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("first_epoch", BigInteger, nullable=False),
+    Column("last_epoch", BigInteger, nullable=False),
+    Column("seed", LargeBinary, nullable=False),
+    Column("revealed_at_ms", BigInteger),
+)
+
+packs = Table(
+    "packs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("digest", Hex, nullable=False),
+    Column("tier", Text, nullable=False),
+    Column("adopted_at_ms", BigInteger, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
+    Column("backend", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("order", Text, nullable=False),
+    Column("checkpoint_sha256", Hex),
+    Column("round", ForeignKey("rounds.number")),
+    Column("pack_digest", Hex),
+    Column("started_at_ms", BigInteger, nullable=False),
+    Column("released_at_ms", BigInteger, index=True),
+)
+
+run_metrics = Table(
+    "run_metrics",
+    metadata,
+    Column("run_id", ForeignKey("runs.id"), primary_key=True),
+    Column("metrics", Document, nullable=False),
+)
+
+# `run_id` is null for the screening before any pod.
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
+    Column("run_id", ForeignKey("runs.id")),
+    Column("verdict", Document, nullable=False),
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
+    Column("score", BigInteger),
+    Column("no_score_reason", Integer),
+    Column("scoring_mode", Text, nullable=False),
+    Column("scoring_version", Integer, nullable=False),
+    Column("labels", Document, nullable=False),
+    Column("scored_at_ms", BigInteger, nullable=False),
+)
+
+epochs = Table(
+    "epochs",
+    metadata,
+    Column("epoch", BigInteger, primary_key=True, autoincrement=False),
+    Column("metagraph", Document, nullable=False),
+    Column("revision", Integer, nullable=False),  # of its leaf set; 0 before the first
+    Column("delivered_revision", Integer, nullable=False),
+    Column("seal", Document),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("score_id", ForeignKey("scores.id"), primary_key=True),
+    Column("emitted_epoch", ForeignKey("epochs.epoch"), index=True),
+)
+
+leaves = Table(
+    "leaves",
+    metadata,
+    Column("epoch", ForeignKey("epochs.epoch"), primary_key=True),
+    Column("miner_hotkey", Hex, primary_key=True),
+    Column("score", BigInteger),
+    Column("no_score_reason", Integer),
+    Column("signature", LargeBinary, nullable=False),
+    Column("revision", Integer, nullable=False),  # the set's revision when this leaf last changed
+)

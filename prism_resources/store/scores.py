@@ -1,0 +1,56 @@
+"""Scores, and the outbox through which each reaches exactly one epoch."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from prism_core.outcome import Outcome
+from prism_core.scoring.final import SCORING_VERSIONS, ScoringMode
+from prism_core.submission import Labels, Submission
+from prism_resources.clock import now_ms
+from prism_resources.store.rows import Tables, outcome_columns
+from prism_resources.store.schema import outbox, scores, submissions
+from prism_resources.store.submissions import WITH_SCORE, read_submission
+
+
+class Scores(Tables):
+    def record(
+        self, submission_id: str, outcome: Outcome, *, mode: ScoringMode, labels: Labels
+    ) -> None:
+        """Make this the submission's score, and put it in the outbox."""
+        insert = scores.insert().values(
+            submission_id=submission_id,
+            scoring_mode=mode,
+            scoring_version=SCORING_VERSIONS[mode],
+            labels=labels.model_dump(),
+            scored_at_ms=now_ms(),
+            **outcome_columns(outcome),
+        )
+        score_id = self.db.execute(insert.returning(scores.c.id)).scalar_one()
+        self.db.execute(outbox.insert().values(score_id=score_id))
+        self.db.execute(
+            submissions.update().where(submissions.c.id == submission_id).values(score_id=score_id)
+        )
+
+    def unassigned(self, hotkeys: Collection[str]) -> list[int]:
+        """Scores of these hotkeys that no epoch has taken yet."""
+        query = (
+            sa.select(outbox.c.score_id, submissions.c.miner_hotkey)
+            .select_from(outbox.join(scores).join(submissions))
+            .where(outbox.c.emitted_epoch.is_(None))
+        )
+        return [score_id for score_id, hotkey in self.db.execute(query) if hotkey in hotkeys]
+
+    def assign(self, score_ids: Collection[int], epoch: int) -> None:
+        if score_ids:
+            update = outbox.update().where(outbox.c.score_id == sa.bindparam("id"))
+            self.db.execute(update.values(emitted_epoch=epoch), [{"id": i} for i in score_ids])
+
+    def competing(self, epoch: int) -> list[Submission]:
+        """The epoch's own batch, and every positive score carried from earlier ones."""
+        carried = (outbox.c.emitted_epoch < epoch) & (scores.c.score > 0)
+        query = WITH_SCORE.join(outbox, outbox.c.score_id == scores.c.id).where(
+            (outbox.c.emitted_epoch == epoch) | carried
+        )
+        rows = self.db.execute(query.order_by(scores.c.id)).mappings()
+        return [read_submission(row) for row in rows]

@@ -1,0 +1,120 @@
+"""Submissions, their bundles and their events."""
+
+import dataclasses
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from prism_core.errors import Refusal
+from prism_core.intake import Bundle
+from prism_core.lifecycle import Status, check_transition
+from prism_core.submission import Event, Json, Labels, Submission
+from prism_resources.clock import now_ms
+from prism_resources.store.rows import Tables, read_outcome
+from prism_resources.store.schema import bundles, events, scores, submissions
+
+WITH_SCORE = sa.select(
+    submissions, scores.c.score, scores.c.no_score_reason, scores.c.labels
+).outerjoin(scores, scores.c.id == submissions.c.score_id)
+
+
+class Submissions(Tables):
+    def add(self, submission: Submission, bundle: Bundle) -> None:
+        row = {k: v for k, v in dataclasses.asdict(submission).items() if k in submissions.c}
+        self.db.execute(submissions.insert().values(row))
+        self.db.execute(
+            bundles.insert().values(
+                submission_id=submission.id, pin_id=bundle.pin_id, patch=bundle.patch
+            )
+        )
+        self.set_prism_toml(submission.id, bundle.prism_toml)
+        self._append_event(submission.id, submission.status, None)
+
+    def find(self, submission_id: str) -> Submission | None:
+        if not (submission_id.isascii() and submission_id.isalnum()):
+            return None
+        row = self.db.execute(WITH_SCORE.where(submissions.c.id == submission_id)).first()
+        return None if row is None else read_submission(row._mapping)
+
+    def get(self, submission_id: str) -> Submission:
+        if (known := self.find(submission_id)) is None:
+            raise Refusal("not_found", f"no submission has the id {submission_id!r}", status=404)
+        return known
+
+    def newest(
+        self,
+        *,
+        statuses: Collection[Status] | None = None,
+        miner_hotkey: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Submission]:
+        query = WITH_SCORE.order_by(submissions.c.created_at_ms.desc(), submissions.c.id)
+        if statuses is not None:
+            query = query.where(submissions.c.status.in_(statuses))
+        if miner_hotkey is not None:
+            query = query.where(submissions.c.miner_hotkey == miner_hotkey)
+        rows = self.db.execute(query.limit(limit).offset(offset)).mappings()
+        return [read_submission(row) for row in rows]
+
+    def counts(self) -> dict[Status, int]:
+        query = sa.select(submissions.c.status, sa.func.count()).group_by(submissions.c.status)
+        found = dict(self.db.execute(query).tuples().all())
+        return {status: found.get(status, 0) for status in Status}
+
+    def bundle(self, submission_id: str) -> Bundle:
+        row = self.db.execute(
+            bundles.select().where(bundles.c.submission_id == submission_id)
+        ).one()
+        toml = None if row.prism_toml is None else row.prism_toml.decode()
+        return Bundle(pin_id=row.pin_id, patch=row.patch, prism_toml=toml)
+
+    def set_prism_toml(self, submission_id: str, text: str | None) -> None:
+        self.db.execute(
+            bundles.update()
+            .where(bundles.c.submission_id == submission_id)
+            .values(prism_toml=None if text is None else text.encode())
+        )
+
+    def move(
+        self, submission_id: str, target: Status, detail: Json | None = None, **columns: object
+    ) -> None:
+        """The only way a status changes: checked against the table, and written as an event."""
+        check_transition(self.get(submission_id).status, target)
+        cleared = {"waiting_for": None, "waiting_since_ms": None}
+        self.update(submission_id, status=target, **{**cleared, **columns})
+        self._append_event(submission_id, target, detail)
+
+    def wait(self, submission_id: str, reason: str) -> None:
+        """Show why nothing seems to happen, and since when."""
+        current = self.get(submission_id)
+        if current.waiting_for != reason and not current.status.is_final:
+            since_ms = current.waiting_since_ms or now_ms()
+            self.update(submission_id, waiting_for=reason, waiting_since_ms=since_ms)
+
+    def update(self, submission_id: str, **columns: object) -> None:
+        self.db.execute(
+            submissions.update()
+            .where(submissions.c.id == submission_id)
+            .values(updated_at_ms=now_ms(), **columns)
+        )
+
+    def events(self, submission_id: str) -> list[Event]:
+        query = events.select().where(events.c.submission_id == submission_id).order_by(events.c.id)
+        return [Event(Status(row.stage), row.detail, row.at_ms) for row in self.db.execute(query)]
+
+    def _append_event(self, submission_id: str, stage: Status, detail: Json | None) -> None:
+        self.db.execute(
+            events.insert().values(
+                submission_id=submission_id, stage=stage, detail=detail, at_ms=now_ms()
+            )
+        )
+
+
+def read_submission(row: sa.RowMapping) -> Submission:
+    fields = {str(name): value for name, value in row.items()}
+    score, reason = fields.pop("score"), fields.pop("no_score_reason")
+    if fields.pop("score_id") is not None:
+        fields["outcome"] = read_outcome(score, reason)
+        fields["labels"] = Labels.model_validate(fields["labels"])
+    return Submission(**{**fields, "status": Status(fields["status"])})

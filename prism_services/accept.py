@@ -1,0 +1,92 @@
+"""Taking a submission in. A refusal spends nothing."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from prism_core.errors import Refusal
+from prism_core.intake import Bundle
+from prism_core.lifecycle import SlotState, Status
+from prism_core.metagraph import Participant
+from prism_core.submission import Submission
+from prism_resources.clock import now_ms
+from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_services.epochs import known_metagraph
+
+
+@dataclass(frozen=True)
+class Accepted:
+    submission_id: str
+    status: Literal["accepted", "already-queued", "queued"]
+
+
+def accept(platform: Platform, bundle: Bundle, *, hotkey: str, label: str | None) -> Accepted:
+    """Raises Refusal, or OperatorFault when the pin or the store is at fault."""
+    platform.pin.check(bundle)
+    with platform.store.read() as tx:
+        known = tx.submissions.find(bundle.submission_id)
+    if known is not None and (answer := _answer_known(known, hotkey)):
+        return answer
+
+    metagraph = known_metagraph(platform)
+    member = next((each for each in metagraph.participants if each.hotkey == hotkey), None)
+    member = member or platform.chain.welcome(hotkey)
+    if member is None:
+        message = f"hotkey {hotkey} is not registered on the subnet as of epoch {metagraph.epoch}"
+        raise Refusal("hotkey_not_in_metagraph", message, status=403)
+
+    with platform.store.write() as tx:
+        known = tx.submissions.find(bundle.submission_id)  # again, now that no one else can write
+        if known is not None and (answer := _answer_known(known, hotkey)):
+            return answer
+        _check_slot(tx, hotkey)
+        if known is None:
+            row = _new_row(platform, bundle, member, label=label, epoch=metagraph.epoch)
+            tx.submissions.add(row, bundle)
+        else:
+            # The id leaves prism.toml out, so a miner who mended only that sends the same id.
+            tx.submissions.set_prism_toml(known.id, bundle.prism_toml)
+            tx.submissions.move(
+                known.id,
+                Status.QUEUED,
+                {"note": "sent again by its miner"},
+                attempt=known.attempt + 1,
+                retry_count=0,
+                error_detail=None,
+                score_id=None,
+            )
+        tx.slots.claim(hotkey, bundle.submission_id)
+    return Accepted(bundle.submission_id, "accepted" if known is None else "queued")
+
+
+def _answer_known(known: Submission, hotkey: str) -> Accepted | None:
+    """None if the submission failed, and so may be queued again."""
+    if known.miner_hotkey != hotkey:
+        message = "another hotkey has already submitted this very patch"
+        raise Refusal("duplicate_submission", message, status=409)
+    return None if known.status is Status.FAILED else Accepted(known.id, "already-queued")
+
+
+def _check_slot(tx: Transaction, hotkey: str) -> None:
+    slot = tx.slots.get(hotkey)
+    if not slot.admits(now_ms()):
+        how = "is held by" if slot.state is SlotState.REGISTERED else f"is {slot.state} after"
+        message = f"a hotkey has one slot, and this one's {how} submission {slot.submission_id}"
+        raise Refusal("submission_gated", message, status=409)
+
+
+def _new_row(
+    platform: Platform, bundle: Bundle, member: Participant, *, label: str | None, epoch: int
+) -> Submission:
+    return Submission(
+        id=bundle.submission_id,
+        miner_hotkey=member.hotkey,
+        miner_coldkey=member.coldkey,
+        label=label,
+        epoch=epoch,
+        profile=platform.settings.profile,
+        recipe=platform.recipe.version,
+        competition_id=platform.recipe.competition_id,
+        created_at_ms=now_ms(),
+        updated_at_ms=now_ms(),
+    )

@@ -1,0 +1,87 @@
+"""Between training and the exam: the weights are parked, and only then is the exam drawn."""
+
+from pathlib import Path
+
+from eval_packs import draw_exam
+from harness import corpus
+from harness.protocol.layout import CHECKPOINT_INDEX
+from harness.protocol.order import Order, Submitted
+from harness.protocol.report import CheckpointIndex
+from prism_core.errors import OperatorFault
+from prism_core.lifecycle import Status
+from prism_core.submission import Run
+from prism_resources.files import atomic_path
+from prism_resources.platform import Platform
+from prism_services.epochs import current_round
+from prism_services.packs import current_pack, kept_pack
+from prism_services.run_files import EXAM, KEY, run_files
+from prism_services.steps import step
+
+HELDOUT_CHARS = 2048
+
+
+def stage_exam(platform: Platform, submission_id: str) -> Run | None:
+    """Returns the run once its checkpoint is frozen and its exam is on the pod."""
+    with step(platform, submission_id) as (submission, run):
+        if run is None or run.state != "training" or submission.status is not Status.RUNNING:
+            return run if run and run.checkpoint_sha256 else None
+        if platform.compute.poll(run.pod_id, "train").state != "done":
+            return None
+        files = run_files(platform, run)
+        if not files.checkpoint.exists():
+            with atomic_path(files.checkpoint) as partial:
+                _park(platform, run, partial)
+        if run.round is None:
+            run = _bind(platform, run, corpus.file_sha256(files.checkpoint / CHECKPOINT_INDEX))
+        if not files.exam.exists():
+            with atomic_path(files.exam) as partial:
+                _draw(platform, run, partial)
+        platform.compute.put_exam(run.pod_id, files.exam / EXAM)
+        platform.compute.start(run.pod_id, "exam")
+        with platform.store.write() as tx:
+            return tx.runs.update(run.id, state="examining")
+
+
+def heldout_texts(order: Order) -> list[str]:
+    if not isinstance(order.subject, Submitted):
+        return []
+    try:
+        corpus.verify(order.subject.corpus)
+        return [text[:HELDOUT_CHARS] for text in corpus.validation_texts(order.subject.corpus)]
+    except corpus.BadCorpus as error:
+        raise OperatorFault(str(error)) from None
+
+
+def _park(platform: Platform, run: Run, destination: Path) -> None:
+    def fetch(name: str) -> Path:
+        if not platform.compute.fetch(run.pod_id, f"checkpoint/{name}", destination / name):
+            raise OperatorFault(f"pod {run.pod_id} has no {name}")
+        return destination / name
+
+    destination.mkdir()
+    index = CheckpointIndex.read(fetch(CHECKPOINT_INDEX))
+    for stored in (*index.shards, index.tokenizer_file):
+        if corpus.file_sha256(fetch(stored.name)) != stored.sha256:
+            raise OperatorFault(f"{stored.name} from pod {run.pod_id} does not match its index")
+
+
+def _bind(platform: Platform, run: Run, checkpoint_sha256: str) -> Run:
+    round, pack = current_round(platform), current_pack(platform)
+    with platform.store.write() as tx:
+        return tx.runs.update(
+            run.id, checkpoint_sha256=checkpoint_sha256, round=round.number, pack_digest=pack.digest
+        )
+
+
+def _draw(platform: Platform, run: Run, destination: Path) -> None:
+    assert run.round is not None and run.pack_digest is not None
+    with platform.store.read() as tx:
+        seed = tx.rounds.get(run.round).derive("exam")
+    exam, key = draw_exam(
+        kept_pack(platform, run.pack_digest),
+        seed=seed,
+        heldout=heldout_texts(Order.model_validate_json(run.order)),
+    )
+    destination.mkdir()
+    exam.write(destination / EXAM)
+    (destination / KEY).write_text(key.model_dump_json(), encoding="utf-8")

@@ -1,0 +1,50 @@
+"""Following the chain: each epoch's expected set, and the round that the epoch belongs to."""
+
+import secrets
+
+from prism_core.errors import OperatorFault, Refusal
+from prism_core.metagraph import Metagraph
+from prism_core.rounds import Round
+from prism_resources.platform import Platform
+
+
+def observe_chain(platform: Platform) -> Metagraph:
+    """Store the current epoch, opening a round if the last one is over."""
+    metagraph = platform.chain.metagraph()
+    with platform.store.write() as tx:
+        tx.epochs.add(metagraph)
+        last = next(iter(tx.rounds.newest(1)), None)
+        if last is None or metagraph.epoch > last.last_epoch:
+            tx.rounds.add(
+                Round(
+                    number=1 if last is None else last.number + 1,
+                    first_epoch=metagraph.epoch,
+                    last_epoch=metagraph.epoch + platform.settings.round_epochs - 1,
+                    seed=secrets.token_bytes(32),
+                )
+            )
+    return metagraph
+
+
+def known_metagraph(platform: Platform) -> Metagraph:
+    """The newest stored epoch, so that a request does not wait for the chain."""
+    with platform.store.read() as tx:
+        epoch = tx.epochs.newest()
+    try:
+        return observe_chain(platform) if epoch is None else epoch.metagraph
+    except OperatorFault as fault:
+        raise Refusal("metagraph_unavailable", str(fault), status=503) from fault
+
+
+def current_round(platform: Platform) -> Round:
+    known_metagraph(platform)
+    with platform.store.read() as tx:
+        return tx.rounds.newest(1)[0]
+
+
+def stored_metagraph(platform: Platform, number: int) -> Metagraph:
+    with platform.store.read() as tx:
+        epoch = tx.epochs.find(number)
+    if epoch is None:
+        raise OperatorFault(f"epoch {number} was not seen while it lasted, so it has no leaves")
+    return epoch.metagraph

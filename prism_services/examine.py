@@ -1,0 +1,101 @@
+"""Examines one model on one pack, with the examiner, jail and grader of a real run."""
+
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from eval_packs import Grades, Pack, draw_exam, grade
+from harness.protocol.exam import Exam, Positions, Responses
+from harness.protocol.layout import RunFolder
+from harness.protocol.order import Order, Pretrained
+from prism_core.errors import PrismError
+from prism_resources import hub
+from prism_resources.files import link_or_copy
+from prism_resources.platform import Platform
+from prism_services.orders import make_order, staged_inputs
+from prism_services.run_files import RESPONSES, run_files
+
+POLL_S = 0.2
+PRETRAINED_EXAM_S = 24 * 3600
+"""The recipe's limit is for the recipe's models. Another may be far larger, and on a CPU."""
+
+
+@dataclass(frozen=True)
+class Examined:
+    grades: Grades
+    positions: Positions
+
+
+def examine(
+    platform: Platform,
+    model: str,
+    pack: Pack,
+    *,
+    groups: Sequence[str] | None = None,
+    reference_logprobs: bool = False,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Examined:
+    """`model` is `hf:<name or folder>`, or the id of a submission that has been trained."""
+    exam, key = draw_exam(
+        pack, seed=bytes(32), groups=groups, reference_logprobs=reference_logprobs
+    )
+    progress(f"fetching {model}")
+    is_pretrained = model.startswith("hf:")
+    stage = _stage_pretrained if is_pretrained else _stage_submission
+    with stage(platform, model.removeprefix("hf:")) as inputs:
+        responses = _sit(platform, inputs, exam, progress)
+    return Examined(grade(key, responses), responses.positions)
+
+
+@contextmanager
+def _stage_pretrained(platform: Platform, name: str) -> Iterator[RunFolder]:
+    source = hub.download(name)
+    files = [path for pattern in hub.MODEL_FILES for path in source.glob(pattern)]
+    if not any(path.suffix == ".safetensors" for path in files):
+        raise PrismError(f"{name} has no safetensors weights, and pickled ones are never loaded")
+    order = make_order(platform, Pretrained(name=name))
+    timeouts = order.timeouts.model_copy(update={"exam_s": PRETRAINED_EXAM_S, "build_s": 900})
+    with staged_inputs(platform, order.model_copy(update={"timeouts": timeouts}), None) as inputs:
+        inputs.tree.mkdir()
+        inputs.tree.chmod(0o755)
+        for path in files:
+            link_or_copy(path, inputs.tree / path.name)
+        yield inputs
+
+
+@contextmanager
+def _stage_submission(platform: Platform, submission_id: str) -> Iterator[RunFolder]:
+    with platform.store.read() as tx:
+        if tx.submissions.find(submission_id) is None:
+            raise PrismError(f"{submission_id!r} is neither hf:<name> nor a known submission id")
+        run, bundle = tx.runs.latest(submission_id), tx.submissions.bundle(submission_id)
+    if run is None or run.checkpoint_sha256 is None:
+        raise PrismError(f"submission {submission_id} has no checkpoint")
+    with staged_inputs(platform, Order.model_validate_json(run.order), bundle) as inputs:
+        parked = run_files(platform, run).checkpoint
+        shutil.copytree(parked, inputs.checkpoint, copy_function=link_or_copy)
+        yield inputs
+
+
+def _sit(
+    platform: Platform, inputs: RunFolder, exam: Exam, progress: Callable[[str], None]
+) -> Responses:
+    compute, pod_id = platform.local_compute("evals"), f"eval-{secrets.token_hex(6)}"
+    scratch = inputs.root.parent
+    exam.write(inputs.exam)
+    try:
+        compute.provide(pod_id, inputs.root)
+        compute.start(pod_id, "exam")
+        while (pod := compute.poll(pod_id, "exam")).state == "running":
+            progress(pod.detail)
+            time.sleep(POLL_S)
+        if pod.failure is not None:
+            failure = pod.failure
+            raise PrismError(f"{failure.reason} at stage {failure.stage}: {failure.message}")
+        compute.fetch(pod_id, f"results/{RESPONSES}", scratch / RESPONSES)
+        return Responses.read(scratch / RESPONSES)
+    finally:
+        compute.release(pod_id)

@@ -1,0 +1,55 @@
+"""Whose fault a failed run is. The stage decides, never the words in a log."""
+
+from pathlib import Path
+
+from harness.protocol.report import Failure, Stage
+from prism_core.lifecycle import IN_EXAM, OPERATOR, TRAIN_SCRIPT, Fault
+from prism_core.submission import Submission
+from prism_resources.store import Transaction
+from prism_services.run_files import TRAIN_LOG
+from prism_services.steps import fail, reject
+
+LOG_TAIL_CHARS = 3000
+FAULTS: dict[Stage, Fault] = {
+    "examiner": OPERATOR,
+    "jail": OPERATOR,
+    "dataset": OPERATOR,
+    "assets": OPERATOR,
+    "contract": TRAIN_SCRIPT,
+    "tokenizer": TRAIN_SCRIPT,
+    "build": TRAIN_SCRIPT,
+    "train": TRAIN_SCRIPT,
+    "checkpoint": TRAIN_SCRIPT,
+    "rebuild": TRAIN_SCRIPT,
+    "battery": IN_EXAM,
+}
+SIZE_BREACHES = ("cap_exceeded", "floor_missed")
+
+
+def settle_failure(
+    tx: Transaction, submission: Submission, failure: Failure, evidence: Path
+) -> None:
+    summary = f"{failure.reason} at stage {failure.stage}"
+    if failure.reason in SIZE_BREACHES:
+        detail = {
+            "gate": "parameter_cap",
+            "cap_exceeded": True,
+            "floor_missed": failure.reason == "floor_missed",
+            "n_params": failure.n_params,
+        }
+        tx.submissions.update(submission.id, n_params=failure.n_params)
+        reject(tx, submission, detail, f"CAP_EXCEEDED: {summary}: {failure.message}")
+        return
+    fault = FAULTS[failure.stage]
+    if fault is IN_EXAM:  # whatever that jail wrote could quote the exam
+        message = f"{summary}; what a model says during its exam is not shown"
+    else:
+        message = f"{summary}: {failure.message}".replace("\0", "")
+    if fault is TRAIN_SCRIPT and (log := _log_tail(evidence / TRAIN_LOG)):
+        message += f"\n\nThe end of the log:\n{log}"
+    fail(tx, submission, fault, message)
+
+
+def _log_tail(path: Path) -> str:
+    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    return text[-LOG_TAIL_CHARS:].rstrip()

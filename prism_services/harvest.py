@@ -1,0 +1,75 @@
+"""The end of a run: its results are frozen as evidence, and its pod is released."""
+
+import shutil
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from harness.corpus import file_sha256
+from harness.protocol.exam import Responses
+from harness.protocol.report import Failure, Phase, TrainingReport
+from prism_core.lifecycle import Status
+from prism_core.submission import Run
+from prism_resources import evidence
+from prism_resources.files import atomic_path
+from prism_resources.platform import Platform
+from prism_services import run_files as names
+from prism_services.failures import settle_failure
+from prism_services.run_files import run_files
+from prism_services.steps import release_finished_pods, step
+
+
+def phase_of(run: Run) -> Phase:
+    return "train" if run.state == "training" else "exam"
+
+
+def harvest(platform: Platform, submission_id: str) -> Run | None:
+    """Returns the run once it has been measured; None if it is still going, or failed."""
+    with step(platform, submission_id) as (submission, run):
+        if run is None or submission.status is not Status.RUNNING:
+            return run if run and run.state == "harvested" else None
+        pod = platform.compute.poll(run.pod_id, phase_of(run))
+        if pod.failure is None and (pod.state, run.state) != ("done", "examining"):
+            return None
+
+        files = run_files(platform, run)
+        if not files.evidence.exists():
+            with atomic_path(files.evidence) as partial:
+                _collect(platform, run, partial)
+        failure = pod.failure or _inconsistency(run, files.evidence)
+        with platform.store.write() as tx:
+            run = tx.runs.update(run.id, state="failed" if failure else "harvested")
+            if failure:
+                settle_failure(tx, submission, failure, files.evidence)
+            else:
+                tx.submissions.move(submission_id, Status.SCORING)
+        release_finished_pods(platform)
+        shutil.rmtree(files.exam, ignore_errors=True)
+        return None if failure else run
+
+
+def _collect(platform: Platform, run: Run, destination: Path) -> None:
+    destination.mkdir()
+    (destination / names.ORDER).write_text(run.order, encoding="utf-8")
+    for name in (names.TRAINING, names.RESPONSES, names.TRAIN_LOG, names.EXAM_LOG):
+        platform.compute.fetch(run.pod_id, f"results/{name}", destination / name)
+    for drawn in run_files(platform, run).exam.glob("*.json"):
+        shutil.copyfile(drawn, destination / drawn.name)
+    evidence.freeze(destination)
+
+
+def _inconsistency(run: Run, folder: Path) -> Failure | None:
+    """Why a pod that reports success cannot be graded, if it cannot."""
+    try:
+        training = TrainingReport.read(folder / names.TRAINING)
+        responses = Responses.read(folder / names.RESPONSES)
+    except (FileNotFoundError, ValidationError):
+        message = "the pod's results are missing or unreadable"
+    else:
+        if responses.exam_sha256 != file_sha256(folder / names.EXAM):
+            message = "the pod answered another exam than it was sent"
+        elif training.checkpoint_sha256 != run.checkpoint_sha256:
+            message = "the pod reports another checkpoint than was frozen"
+        else:
+            return None
+    return Failure(stage="examiner", reason="bad_results", message=message)

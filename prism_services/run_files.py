@@ -1,0 +1,28 @@
+"""Where the master keeps what belongs to a run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from prism_core.submission import Run
+from prism_resources.platform import Platform
+
+ORDER, EXAM, KEY = "order.json", "exam.json", "key.json"
+TRAINING, RESPONSES = "training.json", "responses.json"
+TRAIN_LOG, EXAM_LOG = "train.log", "exam.log"
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    checkpoint: Path
+    """The parked weights and tokenizer."""
+    exam: Path
+    """The exam and its key, from when they are drawn until the harvest."""
+    evidence: Path
+    """The frozen harvest."""
+
+
+def run_files(platform: Platform, run: Run) -> RunFiles:
+    def under(folder: str) -> Path:
+        return platform.home / folder / run.submission_id / f"run-{run.id}"
+
+    return RunFiles(under("artifacts"), platform.home / "exams" / run.pod_id, under("evidence"))

@@ -1,0 +1,75 @@
+"""What every step of a submission shares: it runs alone, and it can end the submission."""
+
+import contextlib
+from collections.abc import Iterator
+
+from prism_core.errors import PrismError
+from prism_core.lifecycle import MAX_AUTO_RETRIES, Fault, SlotState, Status
+from prism_core.outcome import NoScore, Outcome, Reason, Score
+from prism_core.submission import Json, Labels, Run, Submission
+from prism_resources.clock import now_ms
+from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+
+
+@contextlib.contextmanager
+def step(platform: Platform, submission_id: str) -> Iterator[tuple[Submission, Run | None]]:
+    """Yield a submission and its latest run, with no other step at work on them.
+
+    A step looks at these and does nothing unless its work is still to do, so it is safe to
+    repeat. If it raises, the submission shows the cause as its reason for waiting.
+    """
+    with platform.store.read() as tx:
+        tx.submissions.get(submission_id)
+    with platform.lock(submission_id):
+        with platform.store.read() as tx:
+            submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
+        try:
+            yield submission, run
+        except (PrismError, OSError) as error:
+            with platform.store.write() as tx:
+                tx.submissions.wait(submission_id, f"a fault on the operator's side: {error}")
+            raise
+
+
+def reject(tx: Transaction, submission: Submission, detail: Json, message: str) -> None:
+    """The miner broke a rule: the score is zero and the slot is spent."""
+    tx.submissions.move(submission.id, Status.REJECTED, detail, error_detail=message)
+    tx.slots.settle(submission.id, SlotState.REJECTED)
+    _record_unmeasured(tx, submission, Score(0))
+
+
+def fail(
+    tx: Transaction, submission: Submission, fault: Fault, message: str, *, retry: bool = True
+) -> None:
+    """Something broke: there is no score, and the fault decides on a retry and on the slot."""
+    detail = {"class": fault.name, "error": message}
+    tx.submissions.move(submission.id, Status.FAILED, detail, error_detail=message)
+    if retry and fault.retried and submission.retry_count < MAX_AUTO_RETRIES:
+        tx.submissions.move(
+            submission.id,
+            Status.QUEUED,
+            {**detail, "auto_retry": True, "attempt": submission.retry_count + 1},
+            attempt=submission.attempt + 1,
+            retry_count=submission.retry_count + 1,
+            error_detail=None,
+        )
+    else:
+        tx.slots.settle(submission.id, fault.slot)
+        _record_unmeasured(tx, submission, NoScore(Reason.CHALLENGE_INTERNAL))
+
+
+def release_finished_pods(platform: Platform) -> None:
+    """Delete each pod whose run has ended. The store says so first, so a crash leaks none."""
+    with platform.store.read() as tx:
+        finished = [run for run in tx.runs.unreleased() if run.state in ("harvested", "failed")]
+    for run in finished:
+        platform.compute.release(run.pod_id)
+        with platform.store.write() as tx:
+            tx.runs.update(run.id, released_at_ms=now_ms())
+
+
+def _record_unmeasured(tx: Transaction, submission: Submission, outcome: Outcome) -> None:
+    screening = tx.runs.verdict(submission.id, None)
+    labels = Labels(profile=submission.profile, reviewer=screening and screening.reviewer)
+    tx.scores.record(submission.id, outcome, mode="benchmarks", labels=labels)
