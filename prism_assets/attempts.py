@@ -11,7 +11,7 @@ FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 5, 300
 
 @dataclass(frozen=True)
 class Attempts:
-    """The Dagster runs so far of one piece of work that the store says is still to do."""
+    """The Dagster runs so far of one piece of work."""
 
     work: str
     records: list[dg.RunRecord]
@@ -24,6 +24,10 @@ class Attempts:
     def failures(self) -> int:
         failed = dg.DagsterRunStatus.FAILURE
         return sum(record.dagster_run.status == failed for record in self.records)
+
+    @property
+    def succeeded(self) -> bool:
+        return any(record.dagster_run.is_success for record in self.records)
 
     def next_request(self, job_name: str, partition_key: str | None) -> dg.RunRequest | None:
         """None while a run is under way, or while backing off after a failed one."""

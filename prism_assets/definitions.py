@@ -3,12 +3,16 @@
 import dagster as dg
 
 from prism_assets.analytics import assets as analytics_assets
+from prism_assets.analytics import jobs as analytics_jobs
 from prism_assets.analytics import sensors as analytics_sensors
 from prism_assets.epochs import assets as epoch_assets
+from prism_assets.epochs import jobs as epoch_jobs
 from prism_assets.epochs import sensors as epoch_sensors
 from prism_assets.foundations import assets as foundation_assets
+from prism_assets.foundations import jobs as foundation_jobs
 from prism_assets.foundations import sensors as foundation_sensors
 from prism_assets.submissions import assets as submission_assets
+from prism_assets.submissions import jobs as submission_jobs
 from prism_assets.submissions import sensors as submission_sensors
 from prism_resources.dagster import PlatformResource
 
@@ -24,7 +28,15 @@ defs = dg.Definitions(
     assets=dg.load_assets_from_modules(
         [foundation_assets, submission_assets, epoch_assets, analytics_assets]
     ),
-    jobs=[job for sensor in SENSORS for job in sensor.jobs],
+    jobs=[
+        foundation_jobs.open_round,
+        foundation_jobs.build_pack,
+        submission_jobs.start,
+        submission_jobs.stage_exam,
+        submission_jobs.finish,
+        epoch_jobs.emit,
+        analytics_jobs.publish,
+    ],
     sensors=SENSORS,
     resources={"platform": PlatformResource()},
     executor=dg.in_process_executor,

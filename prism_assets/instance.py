@@ -1,5 +1,6 @@
 """The Dagster instance of a PRISM home, and running its jobs without the daemon."""
 
+import json
 import shutil
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from prism_services.schedule import due_to_start, poll_pods
 POLL_S = 0.2
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 UNDER_WAY = [
+    dg.DagsterRunStatus.NOT_STARTED,
     dg.DagsterRunStatus.STARTING,
     dg.DagsterRunStatus.STARTED,
     dg.DagsterRunStatus.CANCELING,
@@ -50,6 +52,17 @@ class Instance:
     def __exit__(self, *_: object) -> None:
         self._dagster.dispose()
         self._lock.release()
+
+    def write_workspace(self) -> Path:
+        """An installed PRISM has no `workspace.yaml`, so the UI and the daemon load this one."""
+        module = {
+            "module_name": "prism_assets.definitions",
+            "location_name": "prism",
+            "working_directory": str(self.home),
+        }
+        path = self.home / "workspace.yaml"
+        path.write_text(json.dumps({"load_from": [{"python_module": module}]}))
+        return path
 
     def run(self, job_name: str, partition_key: str | None = None, **config: object) -> None:
         """Run a job in this process. Keywords are assets' names, each with that asset's config."""

@@ -17,11 +17,10 @@ from prism_cli.http import listen
 from prism_cli.output import errors
 from prism_core.errors import PrismError
 from prism_resources.platform import Platform
-from prism_resources.settings import load_settings
+from prism_resources.settings import load_settings, variable_name
 
 LOOPBACK = "127.0.0.1"
 STOP_GRACE_S = 10
-DEFINITIONS = ("--module-name", "prism_assets.definitions")
 
 
 @dataclass(frozen=True)
@@ -35,25 +34,29 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
     platform = Platform(load_settings())
     with Instance(platform) as instance, contextlib.ExitStack() as stack:
         with listen(host, port), listen(LOOPBACK, ui_port):
-            platform.check()
+            pass  # a taken port shows here in one line, and not in a child's log
+        platform.check()
         stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: stop.set())
 
+        workspace = ("--workspace", str(instance.write_workspace()))
         # The UI takes commands without a login, so it never leaves the loopback address.
         commands = {
             "api": ["prism_cli", "api", "--host", host, "--port", str(port)],
-            "ui": ["dagster_webserver", *DEFINITIONS, "--host", LOOPBACK, "--port", str(ui_port)],
-            "daemon": ["dagster.daemon", "run", *DEFINITIONS],
+            "ui": ["dagster_webserver", *workspace, "--host", LOOPBACK, "--port", str(ui_port)],
+            "daemon": ["dagster._daemon", "run", *workspace],
         }
-        environment = {**os.environ, "DAGSTER_HOME": str(instance.home)}
+        environment = {**os.environ, **_absolute_paths(platform)}
+        environment["DAGSTER_HOME"] = str(instance.home)
         children: list[Child] = []
         stack.callback(_stop, children)
         for name, arguments in commands.items():
             children.append(_start(name, arguments, environment, platform.home / "logs"))
 
         errors.print(
-            f"Starting the {platform.settings.profile} profile. Logs: {platform.home}/logs"
+            f"Starting the {platform.settings.profile} profile. Logs: {platform.home}/logs",
+            soft_wrap=True,
         )
         starting = {"API": (host, port), "Dagster UI": (LOOPBACK, ui_port)}
         while not stop.wait(0.5):
@@ -63,6 +66,13 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
         errors.print("Stopping. A run on a pod carries on, and is picked up at the next start.")
 
 
+def _absolute_paths(platform: Platform) -> dict[str, str]:
+    """The settings that name a path, as they must be given to a process in another folder."""
+    paths = {name: value for name, value in platform.settings if isinstance(value, Path)}
+    paths["home"] = platform.home
+    return {variable_name(name): str(path.absolute()) for name, path in paths.items()}
+
+
 def _start(name: str, module: Sequence[str], environment: Mapping[str, str], logs: Path) -> Child:
     logs.mkdir(exist_ok=True)
     # If this process is killed outright, its children are still told to stop.
@@ -70,6 +80,7 @@ def _start(name: str, module: Sequence[str], environment: Mapping[str, str], log
     with (logs / f"{name}.log").open("ab") as log:
         process = subprocess.Popen(
             [*tether, sys.executable, "-P", "-m", *module],
+            cwd=logs,  # Dagster imports from its folder, and takes settings from a `.env` in it
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=log,

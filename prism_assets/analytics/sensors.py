@@ -9,13 +9,15 @@ from prism_services.analytics import watermark
 
 
 @dg.sensor(
-    jobs=[jobs.publish], minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING
+    jobs=[jobs.publish],
+    minimum_interval_seconds=15,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Publishes the lake whenever the store has changed.",
 )
 def lake(
     context: dg.SensorEvaluationContext, platform: PlatformParam
 ) -> dg.RunRequest | dg.SkipReason:
-    """Publishes the lake whenever the store has changed."""
     attempts = Attempts.of(context.instance, f"lake/{watermark(platform)}")
-    if any(record.dagster_run.is_success for record in attempts.records):
+    if attempts.succeeded:
         return dg.SkipReason("The lake is up to date.")
     return attempts.next_request(jobs.publish.name, None) or dg.SkipReason("It is being written.")

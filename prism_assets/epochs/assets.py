@@ -3,7 +3,7 @@
 import dagster as dg
 
 from prism_assets.partitions import epochs
-from prism_assets.shared import MaybeResult, PlatformParam, Result
+from prism_assets.shared import MaybeResult, PlatformParam, Result, nothing_to_check
 from prism_assets.submissions.assets import score
 from prism_core.hotkeys import to_ss58
 from prism_core.leaves import verify_leaf
@@ -48,6 +48,8 @@ def epoch_leaves(context: dg.AssetExecutionContext, platform: PlatformParam) -> 
             metadata={"leaves": len(leaves), "paid": paid},
             check_results=[dg.AssetCheckResult(passed=complete)],
         )
+    else:
+        yield nothing_to_check("one_valid_leaf_per_hotkey", f"Epoch {epoch} has no leaves.")
 
 
 @dg.asset(group_name="epochs", partitions_def=epochs, deps=[epoch_leaves], output_required=False)

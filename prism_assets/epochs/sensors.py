@@ -11,10 +11,12 @@ from prism_services.epochs import observe_chain
 
 
 @dg.sensor(
-    jobs=[jobs.emit], minimum_interval_seconds=1, default_status=dg.DefaultSensorStatus.RUNNING
+    jobs=[jobs.emit],
+    minimum_interval_seconds=1,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Emits each new epoch, and emits it again when a score arrives before it ends.",
 )
 def epochs(context: dg.SensorEvaluationContext, platform: PlatformParam) -> dg.SensorResult:
-    """Emits each new epoch, and emits it again when a score arrives before it ends."""
     tip = observe_chain(platform).epoch
     if (epoch := due_epoch(platform)) is None:
         return dg.SensorResult(skip_reason=f"Epoch {tip} is delivered, and no new score is due.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from prism_assets.attempts import Attempts
 from prism_assets.foundations import jobs
 from prism_assets.shared import PlatformParam
 from prism_services.epochs import current_round
@@ -13,12 +14,15 @@ from prism_services.epochs import current_round
     jobs=[jobs.open_round, jobs.build_pack],
     minimum_interval_seconds=30,
     default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Materialises each new round, and the embedded pack where that is the tier in use.",
 )
-def rounds(platform: PlatformParam) -> Iterator[dg.RunRequest]:
-    """Materialises each new round, and the embedded pack where that is the tier in use."""
-    number = current_round(platform).number
-    yield dg.RunRequest(job_name=jobs.open_round.name, run_key=f"round/{number}")
+def rounds(context: dg.SensorEvaluationContext, platform: PlatformParam) -> Iterator[dg.RunRequest]:
+    wanted: list[tuple[str, str, str | None]] = [
+        (f"round/{current_round(platform).number}", jobs.open_round.name, None)
+    ]
     if platform.settings.tier == "public_dev":
-        yield dg.RunRequest(
-            job_name=jobs.build_pack.name, run_key="pack", partition_key="public_dev"
-        )
+        wanted.append(("pack/public_dev", jobs.build_pack.name, "public_dev"))
+    for work, job_name, partition_key in wanted:
+        attempts = Attempts.of(context.instance, work)
+        if not attempts.succeeded and (request := attempts.next_request(job_name, partition_key)):
+            yield request

@@ -6,7 +6,7 @@ import dagster as dg
 
 from prism_assets.foundations.assets import automodel_pin, eval_pack
 from prism_assets.partitions import submissions
-from prism_assets.shared import MaybeResult, PlatformParam, Result
+from prism_assets.shared import MaybeResult, PlatformParam, Result, nothing_to_check
 from prism_assets.submissions import checks
 from prism_core.hotkeys import to_ss58
 from prism_core.intake import diffstat
@@ -58,7 +58,7 @@ def pod_run(context: dg.AssetExecutionContext, platform: PlatformParam) -> Maybe
         yield dg.MaterializeResult(metadata={"pod": run.pod_id, "backend": run.backend})
 
 
-@step_asset(deps=[pod_run, eval_pack])
+@step_asset(deps=[pod_run, dg.AssetDep(eval_pack, partition_mapping=dg.AllPartitionMapping())])
 def checkpoint(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
     """The trained weights, parked and hashed. Only then is the exam drawn and sent."""
     if run := stage_exam(platform, context.partition_key):
@@ -93,6 +93,9 @@ def run_metrics(context: dg.AssetExecutionContext, platform: PlatformParam) -> M
             metadata={**{key: metrics[key] for key in figures}, **graded},
             check_results=checks.check_metrics(metrics),
         )
+    else:
+        for check in checks.RUN_METRICS:
+            yield nothing_to_check(check.name, "This submission has no measured run.")
 
 
 @step_asset(deps=[run_metrics])

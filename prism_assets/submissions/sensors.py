@@ -15,15 +15,23 @@ from prism_services.schedule import Due, due_to_start, give_up, poll_pods
 RUNNING = dg.DefaultSensorStatus.RUNNING
 
 
-@dg.sensor(jobs=[jobs.start], minimum_interval_seconds=1, default_status=RUNNING)
+@dg.sensor(
+    jobs=[jobs.start],
+    minimum_interval_seconds=1,
+    default_status=RUNNING,
+    description="Starts accepted submissions, oldest first, as pods come free.",
+)
 def intake(context: dg.SensorEvaluationContext, platform: PlatformParam) -> dg.SensorResult:
-    """Starts accepted submissions, oldest first, as pods come free."""
     return _launch(context, platform, due_to_start(platform), idle="No submission can start.")
 
 
-@dg.sensor(jobs=[jobs.stage_exam, jobs.finish], minimum_interval_seconds=1, default_status=RUNNING)
+@dg.sensor(
+    jobs=[jobs.stage_exam, jobs.finish],
+    minimum_interval_seconds=1,
+    default_status=RUNNING,
+    description="Polls each pod: sends the exam once it has trained, and harvests it at the end.",
+)
 def running_pods(context: dg.SensorEvaluationContext, platform: PlatformParam) -> dg.SensorResult:
-    """Polls each pod: sends the exam once it has trained, and harvests it once it has ended."""
     return _launch(context, platform, poll_pods(platform), idle="No pod has finished a phase.")
 
 

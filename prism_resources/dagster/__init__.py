@@ -1,5 +1,8 @@
 """The clients as a Dagster resource. Only `prism_assets` imports this."""
 
+import contextlib
+from collections.abc import Generator
+
 import dagster as dg
 
 from prism_resources.platform import Platform
@@ -13,3 +16,10 @@ class PlatformResource(dg.ConfigurableResource[Platform]):
 
     def create_resource(self, context: dg.InitResourceContext) -> Platform:
         return Platform(load_settings())
+
+    @contextlib.contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Generator[Platform]:
+        """Every sensor tick opens the store anew, in a process that lives on."""
+        platform = self.create_resource(context)
+        with contextlib.closing(platform.store):
+            yield platform

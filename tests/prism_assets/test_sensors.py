@@ -1,0 +1,257 @@
+"""The sensors and their jobs, on a real store and with pods that train nothing."""
+
+import time
+from types import SimpleNamespace
+
+import dagster as dg
+import pytest
+
+from prism_assets import attempts
+from prism_assets.analytics.sensors import lake
+from prism_assets.definitions import defs
+from prism_assets.epochs.sensors import epochs
+from prism_assets.foundations.sensors import rounds
+from prism_assets.instance import QUIET, Instance
+from prism_assets.submissions.sensors import intake, running_pods
+from prism_core.errors import OperatorFault
+from prism_core.lifecycle import MAX_AUTO_RETRIES, SlotState, Status
+from prism_core.outcome import NoScore, Reason, Score
+from prism_resources.compute import PodState
+from prism_services.epochs import observe_chain
+from tests.pipeline import latest_run, row, slot, submit
+from tests.toys import toy
+
+pytestmark = pytest.mark.slow
+
+RunStatus = dg.DagsterRunStatus
+
+
+class IdlePods:
+    name = "local"
+
+    def __init__(self):
+        self.held = set()
+        self.state = PodState("running", "step 3", None)
+        self.fault = None
+
+    def provide(self, pod_id, inputs):
+        self.held.add(pod_id)
+
+    def start(self, pod_id, phase):
+        if self.fault:
+            raise OperatorFault(self.fault)
+
+    def poll(self, pod_id, phase):
+        return self.state
+
+    def release(self, pod_id):
+        self.held.discard(pod_id)
+
+    def pods(self):
+        return sorted(self.held)
+
+
+class Daemon:
+    """Ticks a sensor and launches its requests when told to. A run key fires only once."""
+
+    def __init__(self, platform, instance):
+        self.platform, self.instance = platform, instance
+        self.fired = set()
+
+    def tick(self, sensor):
+        with dg.build_sensor_context(
+            instance_ref=self.instance.get_ref(),
+            definitions=defs,
+            resources={"platform": self.platform},
+        ) as context:
+            tick = sensor.evaluate_tick(context)
+        for added in tick.dynamic_partitions_requests:
+            self.instance.add_dynamic_partitions(added.partitions_def_name, added.partition_keys)
+        return [request for request in tick.run_requests if request.run_key not in self.fired]
+
+    def due(self, sensor):
+        return [(request.job_name, request.partition_key) for request in self.tick(sensor)]
+
+    def run(self, request):
+        self.fired.add(request.run_key)
+        return defs.resolve_job_def(request.job_name).execute_in_process(
+            run_config=QUIET,
+            instance=self.instance,
+            partition_key=request.partition_key,
+            tags=request.tags,
+            resources={"platform": self.platform},
+            raise_on_error=False,
+        )
+
+    def run_next(self, sensor):
+        [request] = self.tick(sensor)
+        return self.run(request)
+
+    def record(self, request, status):
+        """Leave a run of this request in the given state, without running it."""
+        self.fired.add(request.run_key)
+        job = defs.resolve_job_def(request.job_name)
+        return self.instance.create_run_for_job(job, status=status, tags=request.tags)
+
+
+@pytest.fixture
+def pods(platform):
+    platform.compute = IdlePods()
+    return platform.compute
+
+
+@pytest.fixture
+def daemon(platform, pods):
+    with Instance(platform) as scheduler:
+        home = str(scheduler.home)
+    with dg.DagsterInstance.from_config(home) as instance:
+        yield Daemon(platform, instance)
+
+
+@pytest.fixture
+def skip_backoff(monkeypatch):
+    def skip():
+        later = SimpleNamespace(time=lambda: time.time() + attempts.LONGEST_BACKOFF_S)
+        monkeypatch.setattr(attempts, "time", later)
+
+    return skip
+
+
+def materialised(result):
+    assert result.success
+    return {event.asset_key.to_user_string() for event in result.get_asset_materialization_events()}
+
+
+def test_each_phase_of_a_submission_gets_its_job(platform, daemon, pods):
+    assert daemon.due(intake) == []
+    submission_id = submit(platform, toy())
+    assert daemon.due(intake) == [("start_submission", submission_id)]
+    assert materialised(daemon.run_next(intake)) == {"submission", "screening", "pod_run"}
+    assert daemon.due(intake) == daemon.due(running_pods) == []
+    assert row(platform, submission_id).waiting_for == "its pod: step 3"
+
+    pods.state = PodState("done", "", None)
+    assert daemon.due(running_pods) == [("stage_exam", submission_id)]
+    with platform.store.write() as tx:
+        tx.runs.update(tx.runs.latest(submission_id).id, state="examining")
+    assert daemon.due(running_pods) == [("finish_submission", submission_id)]
+
+
+def test_each_epoch_is_emitted_once(platform, daemon):
+    for number in ("0", "1"):
+        assert daemon.due(epochs) == [("emit_epoch", number)]
+        result = daemon.run_next(epochs)
+        assert materialised(result) == {"metagraph", "epoch_leaves", "leaf_delivery"}
+        assert [check.passed for check in result.get_asset_check_evaluations()] == [True]
+        assert daemon.due(epochs) == []
+        platform.chain.advance()
+
+
+def test_an_epoch_that_was_overtaken_gets_no_leaves_and_its_job_succeeds(platform, daemon):
+    [overtaken] = daemon.tick(epochs)
+    platform.chain.advance()
+    daemon.run_next(epochs)
+    assert materialised(daemon.run(overtaken)) == {"metagraph"}
+
+
+def test_each_round_is_opened_once(platform, daemon):
+    assert daemon.due(rounds) == [("open_round", None), ("build_pack", "public_dev")]
+    assert all(daemon.run(request).success for request in daemon.tick(rounds))
+    assert daemon.due(rounds) == []
+    for _ in range(platform.settings.round_epochs):
+        platform.chain.advance()
+    observe_chain(platform)
+    assert daemon.due(rounds) == [("open_round", None)]
+
+
+def test_the_lake_is_published_when_the_store_changes(platform, daemon):
+    assert daemon.run_next(lake).success
+    assert daemon.due(lake) == []
+    submission_id = submit(platform, toy())
+    assert daemon.run_next(lake).success
+    assert platform.lake.query("select id from submissions").to_pylist() == [{"id": submission_id}]
+
+
+@pytest.mark.parametrize("sensor", [intake, epochs, rounds, lake], ids=lambda each: each.name)
+def test_a_failed_run_is_launched_again_under_a_new_key(
+    platform, daemon, sensor, monkeypatch, skip_backoff
+):
+    monkeypatch.setattr(attempts, "FIRST_BACKOFF_S", attempts.LONGEST_BACKOFF_S)
+    submit(platform, toy())
+    first = daemon.tick(sensor)
+    runs = [daemon.record(request, RunStatus.STARTED) for request in first]
+    assert runs
+    assert daemon.tick(sensor) == []
+    for run in runs:
+        daemon.instance.report_run_failed(run)
+    assert daemon.tick(sensor) == []
+
+    skip_backoff()
+    assert daemon.due(sensor) == [(request.job_name, request.partition_key) for request in first]
+
+
+def test_a_step_that_keeps_failing_ends_the_submission_with_its_slot_open(
+    platform, daemon, pods, skip_backoff
+):
+    skip_backoff()
+    pods.fault = "the machine is unplugged"
+    submission_id = submit(platform, toy())
+    for _ in range(1 + MAX_AUTO_RETRIES):
+        assert not daemon.run_next(intake).success
+        assert pods.fault in row(platform, submission_id).waiting_for
+        assert len(pods.held) == 1
+
+    assert daemon.due(intake) == []
+    ended = row(platform, submission_id)
+    assert (ended.status, ended.outcome) == (Status.FAILED, NoScore(Reason.CHALLENGE_INTERNAL))
+    assert pods.fault in ended.error_detail
+    assert slot(platform, submission_id).state is SlotState.OPEN
+    assert pods.held == set()
+
+
+def test_a_submission_with_no_free_pod_shows_why_and_starts_when_one_is(platform, daemon):
+    first = submit(platform, toy())
+    daemon.run_next(intake)
+    second = submit(platform, toy("# another"))
+    assert materialised(daemon.run_next(intake)) == {"submission", "screening"}
+    assert daemon.due(intake) == []
+    waiting = row(platform, second)
+    assert (waiting.status, waiting.waiting_for) == (Status.QUEUED, "a free pod: all 1 are in use")
+    assert waiting.waiting_since_ms
+
+    with platform.store.write() as tx:
+        tx.runs.update(tx.runs.latest(first).id, state="harvested")
+        tx.submissions.move(first, Status.SCORING)
+    daemon.tick(running_pods)
+    assert "pod_run" in materialised(daemon.run_next(intake))
+    assert row(platform, second).status is Status.RUNNING
+
+
+def test_a_patch_rejected_at_screening_gets_no_pod_and_its_job_succeeds(platform, daemon, pods):
+    submission_id = submit(platform, toy("print('METRICS_JSON={}')"))
+    assert materialised(daemon.run_next(intake)) == {"submission", "screening"}
+    rejected = row(platform, submission_id)
+    assert (rejected.status, rejected.outcome) == (Status.REJECTED, Score(0))
+    assert latest_run(platform, submission_id) is None
+    assert pods.held == set()
+    assert daemon.due(intake) == daemon.due(running_pods) == []
+
+    regraded = dg.materialize(
+        defs.assets,
+        selection="run_metrics",
+        partition_key=submission_id,
+        instance=daemon.instance,
+        resources={"platform": platform},
+    )
+    assert materialised(regraded) == set()
+
+
+@pytest.mark.parametrize("status", [RunStatus.NOT_STARTED, RunStatus.STARTED])
+def test_a_run_left_by_a_killed_scheduler_is_ended_at_the_next_start(platform, daemon, status):
+    submission_id = submit(platform, toy())
+    [request] = daemon.tick(intake)
+    orphan = daemon.record(request, status)
+    assert daemon.due(intake) == []
+    with Instance(platform):
+        assert daemon.instance.get_run_by_id(orphan.run_id).status is RunStatus.CANCELED
+        assert daemon.due(intake) == [("start_submission", submission_id)]
