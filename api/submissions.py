@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import BeforeValidator
 
 from api.dependencies import PlatformParam
 from api.models import Detail, DetailWithEvents, Events, Row, Rows
@@ -17,7 +18,7 @@ router = APIRouter(prefix="/v1/submissions")
 @router.get("")
 def list_submissions(
     platform: PlatformParam,
-    status: Status | None = None,
+    status: Annotated[Status | None, BeforeValidator(lambda text: text or None)] = None,
     miner: str | None = None,
     limit: Annotated[int, Query(ge=1, description=f"More than {MAX_ROWS} gets {MAX_ROWS}.")] = 50,
     offset: Annotated[int, Query(ge=0, lt=1 << 31)] = 0,

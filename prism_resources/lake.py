@@ -8,6 +8,7 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet
 
 from prism_core.errors import PrismError
@@ -66,12 +67,21 @@ class Lake:
     def query(self, sql: str) -> pa.Table:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
             try:
-                for view, columns in VIEWS.items():
-                    if files := sorted(map(str, (self.root / view).glob("*.parquet"))):
-                        connection.read_parquet(files, union_by_name=True).create_view(view)
-                    else:
-                        connection.register(view, pa.schema(columns).empty_table())
+                for view in VIEWS:
+                    connection.register(view, self._snapshot(view))
                 relation = connection.sql(sql)
                 return pa.table({}) if relation is None else relation.to_arrow_table()
-            except duckdb.Error as error:
+            except (duckdb.Error, pa.ArrowException) as error:
                 raise PrismError(str(error)) from None
+
+    def _snapshot(self, view: str) -> pyarrow.dataset.Dataset:
+        """The view's files as they are now, mapped into memory.
+
+        Given a path, DuckDB opens it more than once, and a rename in between would pair one
+        version's footer with another's pages.
+        """
+        parquet, parts = pyarrow.dataset.ParquetFileFormat(), []
+        for path in sorted((self.root / view).glob("*.parquet")):
+            with pa.memory_map(str(path)) as file:
+                parts.append(parquet.make_fragment(file.read_buffer()))
+        return pyarrow.dataset.FileSystemDataset(parts, pa.schema(VIEWS[view]), parquet)

@@ -50,8 +50,8 @@ class Settings(BaseSettings):
 
     intake_auth: Literal["signed", "unsigned"] = "signed"
     """`unsigned` also admits requests without a signature, so anyone can spend any slot."""
-    signature_max_age_s: PositiveFloat = 120
-    """How old a request's signature may be once its body has arrived."""
+    signature_max_age_s: float = Field(default=120, gt=0, le=86_400)
+    """How old a request's signature may be once its body has arrived. A day at most."""
     source_screens: bool = True
     """Off, source is not screened and only the jail and the examiner judge. `dev` only."""
 

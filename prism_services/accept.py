@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from prism_core.errors import Refusal
+from prism_core.errors import OperatorFault, Refusal
 from prism_core.intake import Bundle
 from prism_core.lifecycle import SlotState, Status
 from prism_core.metagraph import Participant
@@ -22,7 +22,10 @@ class Accepted:
 
 def accept(platform: Platform, bundle: Bundle, *, hotkey: str, label: str | None) -> Accepted:
     """Raises Refusal, or OperatorFault when the pin or the store is at fault."""
-    platform.pin.check(bundle)
+    try:
+        platform.pin.check(bundle)
+    except OperatorFault as fault:
+        raise OperatorFault(str(fault), code="pin") from fault
     with platform.store.read() as tx:
         known = tx.submissions.find(bundle.submission_id)
     if known is not None and (answer := _answer_known(known, hotkey)):

@@ -2,7 +2,7 @@
 
 import secrets
 
-from prism_core.errors import OperatorFault, Refusal
+from prism_core.errors import OperatorFault
 from prism_core.metagraph import Metagraph
 from prism_core.rounds import Round
 from prism_resources.platform import Platform
@@ -33,7 +33,7 @@ def known_metagraph(platform: Platform) -> Metagraph:
     try:
         return observe_chain(platform) if epoch is None else epoch.metagraph
     except OperatorFault as fault:
-        raise Refusal("metagraph_unavailable", str(fault), status=503) from fault
+        raise OperatorFault(str(fault), code="metagraph_unavailable") from fault
 
 
 def current_round(platform: Platform) -> Round:

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings as hypothesis_settings
 
+from tests.postgres import database_url, postgres_server, postgres_url  # noqa: F401
+
 hypothesis_settings.register_profile("prism", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("prism")
 

@@ -1,6 +1,8 @@
 """Connections, transactions and migrations."""
 
 import contextlib
+import sqlite3
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from prism_resources.store.submissions import Submissions
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 WRITE_LOCK = int.from_bytes(b"PRISM")
+SQLITE_WAIT_S = 60
 BEGIN = {
     # Writers take one lock first, so a check and the write that follows it cannot be split.
     ("sqlite", True): "BEGIN IMMEDIATE",
@@ -75,7 +78,10 @@ class Store:
             with self._engine.begin() as connection:
                 connection.exec_driver_sql(BEGIN[self.dialect, writes])
                 yield Transaction(connection)
-        except sa.exc.OperationalError as error:
+        except sa.exc.DatabaseError as error:
+            # SQLite reports a damaged file with the base class. Other subclasses are our bugs.
+            if type(error) not in (sa.exc.OperationalError, sa.exc.DatabaseError):
+                raise
             message = f"the store is unavailable: {str(error.orig).strip()}"
             raise OperatorFault(message, code="store") from error
 
@@ -91,13 +97,28 @@ def _create_engine(text: str | sa.URL) -> sa.Engine:
         return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
     if url.get_backend_name() != "sqlite":
         raise OperatorFault(f"the store runs on PostgreSQL or SQLite, not {url.get_backend_name()}")
+    if url.database in (None, "", ":memory:"):
+        raise OperatorFault("a SQLite store needs a file, because several processes share it")
     engine = sa.create_engine(
-        url, connect_args={"timeout": 60, "isolation_level": None}, hide_parameters=True
+        url, connect_args={"timeout": SQLITE_WAIT_S, "isolation_level": None}, hide_parameters=True
     )
 
     @sa.event.listens_for(engine, "connect")
-    def configure(connection: sa.engine.interfaces.DBAPIConnection, _: object) -> None:
-        for pragma in ("journal_mode = WAL", "foreign_keys = ON"):
-            connection.cursor().execute(f"PRAGMA {pragma}")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        _switch_to_wal(connection)
+        connection.execute("PRAGMA foreign_keys = ON")
 
     return engine
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait here for another process that is opening the same new file."""
+    deadline = time.monotonic() + SQLITE_WAIT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)

@@ -10,7 +10,7 @@ from prism_core.intake import Bundle
 from prism_core.lifecycle import Status, check_transition
 from prism_core.submission import Event, Json, Labels, Submission
 from prism_resources.clock import now_ms
-from prism_resources.store.rows import Tables, read_outcome
+from prism_resources.store.rows import Tables, read_outcome, storable
 from prism_resources.store.schema import bundles, events, scores, submissions
 
 WITH_SCORE = sa.select(
@@ -59,7 +59,7 @@ class Submissions(Tables):
 
     def counts(self) -> dict[Status, int]:
         query = sa.select(submissions.c.status, sa.func.count()).group_by(submissions.c.status)
-        found = dict(self.db.execute(query).tuples().all())
+        found = dict(self.db.execute(query).all())
         return {status: found.get(status, 0) for status in Status}
 
     def bundle(self, submission_id: str) -> Bundle:
@@ -96,7 +96,7 @@ class Submissions(Tables):
         self.db.execute(
             submissions.update()
             .where(submissions.c.id == submission_id)
-            .values(updated_at_ms=now_ms(), **columns)
+            .values(updated_at_ms=now_ms(), **{k: storable(v) for k, v in columns.items()})
         )
 
     def events(self, submission_id: str) -> list[Event]:
@@ -106,7 +106,7 @@ class Submissions(Tables):
     def _append_event(self, submission_id: str, stage: Status, detail: Json | None) -> None:
         self.db.execute(
             events.insert().values(
-                submission_id=submission_id, stage=stage, detail=detail, at_ms=now_ms()
+                submission_id=submission_id, stage=stage, detail=storable(detail), at_ms=now_ms()
             )
         )
 
