@@ -29,7 +29,10 @@ class Verdict(Record):
 
 
 class Reviewer(Protocol):
-    name: str
+    @property
+    def name(self) -> str:
+        """Shown beside every score that this reviewer judged."""
+        ...
 
     def review(self, case: Case) -> Verdict:
         """Judge a case. Raises OperatorFault when it cannot: no verdict is ever made up."""

@@ -87,7 +87,7 @@ def _find(program: str, package: str) -> str:
 
 def _system_mounts() -> list[Mount]:
     interpreter = Path(sys.executable).resolve().parent.parent
-    candidates = (*SYSTEM_FOLDERS, *SYSTEM_EXTRAS, sys.base_prefix, sys.prefix, interpreter)
+    candidates = (*SYSTEM_FOLDERS, *SYSTEM_EXTRAS, sys.base_prefix, sys.prefix, str(interpreter))
     kept: list[Path] = []
     for path in map(Path, candidates):
         if path.exists() and not any(path.is_relative_to(other) for other in kept):

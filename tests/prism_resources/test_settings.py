@@ -4,6 +4,8 @@ from prism_core.errors import OperatorFault, PrismError
 from prism_core.recipe import DEV
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings, load_settings, variable_name
+from prism_resources.settings_page import settings_page
+from tests.conftest import ROOT
 
 TEST_KNOBS = [variable_name(name) for name in Settings.model_fields if name.startswith("test_")]
 
@@ -73,3 +75,7 @@ def test_live_refuses_the_dev_chain_and_corpus(tmp_path, dev_corpus, part, cause
     platform = Platform(Settings(profile="live", dataset_path=dev_corpus, **paths))
     with pytest.raises(OperatorFault, match=cause):
         getattr(platform, part)
+
+
+def test_the_settings_page_is_up_to_date():
+    assert (ROOT / "docs/settings.md").read_text() == settings_page()

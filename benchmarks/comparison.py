@@ -1,0 +1,16 @@
+"""One figure beside its baseline."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    work: str
+    unit: str
+    ours: float
+    baseline: float
+    against: str
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.baseline

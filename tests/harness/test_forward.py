@@ -1,0 +1,41 @@
+from types import SimpleNamespace
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+def one_hot(ids):
+    """Logits that name the input at each position."""
+    import torch
+
+    return torch.nn.functional.one_hot(ids, 16).float()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        one_hot,
+        lambda ids: SimpleNamespace(logits=one_hot(ids)),
+        lambda ids: (one_hot(ids), None),
+        lambda ids: one_hot(ids[:, -3:]),
+    ],
+    ids=["tensor", "logits attribute", "tuple", "self-truncating"],
+)
+def test_every_scored_token_gets_the_logits_of_the_position_before_it(model):
+    import torch
+
+    from harness.runner.forward import scored_logits
+
+    ids = torch.tensor([[1, 2, 3, 4, 5, 6, 7, 8], [9, 10, 11, 12, 0, 0, 0, 0]])
+    found = scored_logits(model, ids, [(1, 8), (2, 4)])
+    assert [row.argmax(-1).tolist() for row in found] == [[1, 2, 3, 4, 5, 6, 7], [10, 11]]
+
+
+def test_an_output_of_another_shape_is_named():
+    import torch
+
+    from harness.runner.forward import scored_logits
+
+    with pytest.raises(TypeError, match=r"not \[B, T, V\] logits"):
+        scored_logits(lambda ids: ids, torch.ones(1, 4, dtype=torch.long), [(1, 4)])

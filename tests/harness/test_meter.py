@@ -1,0 +1,50 @@
+import itertools
+import random
+import tempfile
+
+import pytest
+
+from harness.examiner.documents import Documents
+from harness.examiner.meter import Meter
+from tests.harness.conftest import plan
+
+TEXTS = ["alpha ", "beta é ", "gamma ", "delta ", "epsilon "]
+
+
+def meter_of(tokenizer, **changes):
+    return Meter(itertools.cycle(TEXTS), tokenizer, plan(seq_len=4, **changes))
+
+
+def test_each_epoch_is_shuffled_as_the_contract_says():
+    expected = []
+    for epoch in range(3):
+        order = list(range(len(TEXTS)))
+        random.Random(7 + epoch).shuffle(order)
+        expected += [TEXTS[index] for index in order]
+    with tempfile.TemporaryFile() as spool:
+        assert list(itertools.islice(Documents(TEXTS, spool).shuffled(7), 15)) == expected
+
+
+def test_batches_take_fresh_tokens_row_by_row(tokenizer):
+    meter = meter_of(tokenizer)
+    served = [*meter.serve(2).flatten(), *meter.serve(3).flatten()]
+    assert served == tokenizer.encode("".join(TEXTS))[:25]
+    budget = meter.budget()
+    assert (budget.steps, budget.tokens_seen, budget.bytes_seen) == (2, 20, 20)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cap", "steps"),
+    [
+        ({"max_train_steps": 3}, "steps", 3),
+        ({"train_flops_cap": 2.5 * 8 * 100}, "flops", 2),
+        ({"train_hours_cap": 1e-15}, "wall", 0),
+        ({"max_train_steps": 2, "train_flops_cap": 2 * 8 * 100}, "steps", 2),
+    ],
+)
+def test_the_first_cap_to_bind_ends_the_serving(tokenizer, changes, cap, steps):
+    meter = meter_of(tokenizer, **changes)
+    meter.flops_per_token = 100
+    while not (exhausted := meter.check(2)):
+        meter.serve(2)
+    assert (exhausted.cap, meter.budget().binding_cap, meter.budget().steps) == (cap, cap, steps)
