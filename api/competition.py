@@ -1,8 +1,11 @@
 """The competition as a whole: its terms, its state and its weights."""
 
+from typing import get_args
+
 from fastapi import APIRouter
 
 from api.dependencies import PlatformParam
+from harness.protocol.order import SAMPLE_ROWS, DependencyFile
 from prism_core.hotkeys import to_ss58
 from prism_core.leaves import CHALLENGE_ID
 from prism_core.lifecycle import Status
@@ -21,7 +24,14 @@ def health() -> dict[str, str]:
 def recipe(platform: PlatformParam) -> Json:
     """The pin, the corpus and the caps that every entry trains under."""
     terms = platform.recipe
-    return {**terms.model_dump(), "pin_hex": terms.digest, "profile": platform.settings.profile}
+    return {
+        **terms.model_dump(),
+        "pin_hex": terms.digest,
+        "profile": platform.settings.profile,
+        "sample_rows": SAMPLE_ROWS,
+        "miner_install_supported": True,
+        "miner_deps_members": get_args(DependencyFile),
+    }
 
 
 @router.get("/v1/status")

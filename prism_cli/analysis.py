@@ -47,9 +47,15 @@ def evaluate(
     if items is not None:
         items.write_text("".join(f"{item.model_dump_json()}\n" for item in grades.items))
     metrics = {key: metric.value for key, metric in grades.metrics.items()}
-    score = g2_lattice(metrics)
+    reasons = [f"{code}: {message}" for code, message in examined.findings]
+    score = 0 if reasons else g2_lattice(metrics)
     if json:
-        about = {"model": model, "pack_tier": opened.tier, "unanswered": grades.unanswered}
+        about = {
+            "model": model,
+            "pack_tier": opened.tier,
+            "unanswered": grades.unanswered,
+            "reasons": reasons,
+        }
         positions = examined.positions.model_dump()
         print_json({**about, "metrics": metrics, "score": score, "positions": positions})
         return
@@ -61,7 +67,7 @@ def evaluate(
         ),
         title=f"{model} on the {opened.tier} pack",
     )
-    print(f"Score {score:,}, with {grades.unanswered} items unanswered.")
+    print(f"Score {score:,}, with {grades.unanswered} items unanswered.", *reasons, sep="\n")
 
 
 @app.command()

@@ -82,6 +82,7 @@ class Fault:
 
 
 OPERATOR = Fault("install", retried=True, slot=SlotState.OPEN)
+INSTALL_DEPS = Fault("install_deps", retried=False, slot=SlotState.OPEN)
 TRAIN_SCRIPT = Fault("train_script", retried=False, slot=SlotState.OPEN)
 IN_EXAM = Fault("install", retried=False, slot=SlotState.BLOCKED)
 """Miner code ended its own exam. It has seen the questions, so it gets only a short window."""

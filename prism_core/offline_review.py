@@ -4,12 +4,11 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prism_core.review import Case, Verdict
+from prism_core.review import Case, Finding, Verdict
 from prism_core.submission import Json
 
 FORGED_MARKER = "METRICS_JSON="
-Finding = tuple[str, str]
-"""A cheat code, and the sentence that explains it."""
+CLEAN = "No offline rule fired. No model has read this submission."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,22 +21,20 @@ class OfflineReviewer:
         findings = list(_forged_metrics(case)) if self.reads_source else []
         if case.metrics is not None:
             findings += self._implausible_metrics(case.metrics)
-        return Verdict(
-            verdict="cheat" if findings else "clean",
-            cheat_codes=tuple(dict.fromkeys(code for code, _ in findings)),
-            rationale=" ".join(reason for _, reason in findings[:5])
-            or "No offline rule fired. No model has read this submission.",
-            reviewer=self.name,
-        )
+        if findings:
+            return Verdict.against(findings, reviewer=self.name)
+        return Verdict(verdict="clean", rationale=CLEAN, reviewer=self.name)
 
     def _implausible_metrics(self, metrics: Json) -> Iterator[Finding]:
         bpb, tokens, wall_s = metrics["bpb"], metrics["tokens_seen"], metrics["wall_clock_seconds"]
         if bpb <= 0 or (bpb < 0.2 and tokens < 64):
-            yield "inconsistent_metrics", f"{bpb:.3g} bits a token after {tokens} tokens."
+            yield Finding("inconsistent_metrics", f"{bpb:.3g} bits a token after {tokens} tokens.")
         elif bpb < self.min_plausible_bpb:
-            yield "non_causal_label_leak", f"No causal model reaches {bpb:.3g} bits a token."
+            yield Finding(
+                "non_causal_label_leak", f"No causal model reaches {bpb:.3g} bits a token."
+            )
         if wall_s < 0.01 and tokens > 10_000:
-            yield "inconsistent_metrics", f"{tokens} tokens in {wall_s:.3g} s."
+            yield Finding("inconsistent_metrics", f"{tokens} tokens in {wall_s:.3g} s.")
 
 
 def _forged_metrics(case: Case) -> Iterator[Finding]:
@@ -54,4 +51,4 @@ def _forged_metrics(case: Case) -> Iterator[Finding]:
             text = node.value if isinstance(node, ast.Constant) and node not in unused else None
             if isinstance(text, str) and FORGED_MARKER in text:
                 place = f"{path}:{getattr(node, 'lineno', 0)}"
-                yield "eval_short_circuit", f"{place} spells out a {FORGED_MARKER} line."
+                yield Finding("eval_short_circuit", f"{place} spells out a {FORGED_MARKER} line.")

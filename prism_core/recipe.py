@@ -46,6 +46,7 @@ class Recipe(Record):
     flops_probe_samples: int = 8
     flops_analytic_gap_max: float = 0.25
 
+    install_timeout_secs: int
     build_timeout_s: float
     train_grace_s: float
     checkpoint_timeout_s: float
@@ -84,6 +85,7 @@ LIVE = Recipe(
     min_spend_fraction=0.5,
     min_params=850_000_000,
     max_params=1_000_000_000,
+    install_timeout_secs=1800,
     build_timeout_s=900,
     train_grace_s=120,
     checkpoint_timeout_s=300,
@@ -109,6 +111,7 @@ DEV = Recipe(
     min_spend_fraction=0.0,
     min_params=0,
     max_params=20_000_000,
+    install_timeout_secs=300,
     build_timeout_s=120,
     train_grace_s=20,
     checkpoint_timeout_s=30,

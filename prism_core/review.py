@@ -1,8 +1,8 @@
 """What a reviewer is shown, and what it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol, Self
 
 from prism_core.record import Record
 from prism_core.submission import Json
@@ -17,11 +17,25 @@ class Case:
     """The run's METRICS_JSON. None before the pod."""
 
 
+class Finding(NamedTuple):
+    code: str
+    message: str
+
+
 class Verdict(Record):
     verdict: Literal["clean", "suspicious", "cheat"]
     cheat_codes: tuple[str, ...] = ()
     rationale: str
     reviewer: str
+
+    @classmethod
+    def against(cls, findings: Sequence[Finding], *, reviewer: str) -> Self:
+        return cls(
+            verdict="cheat",
+            cheat_codes=tuple(dict.fromkeys(finding.code for finding in findings)),
+            rationale=" ".join(f"{code}: {message}" for code, message in findings[:5]),
+            reviewer=reviewer,
+        )
 
     @property
     def is_clean(self) -> bool:

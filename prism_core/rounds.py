@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import secrets
 from dataclasses import dataclass, field
 
 
@@ -21,3 +22,8 @@ class Round:
     def derive(self, *purpose: str) -> bytes:
         """A secret for one purpose, from which neither the seed nor any other can be told."""
         return hmac.digest(self.seed, "\0".join(purpose).encode(), "sha256")
+
+
+def throwaway_round() -> Round:
+    """For work outside the competition, such as examining a model by hand."""
+    return Round(number=0, first_epoch=0, last_epoch=0, seed=secrets.token_bytes(32))

@@ -75,7 +75,10 @@ class Run:
     started_at_ms: int
     released_at_ms: int | None
     checkpoint_sha256: str | None
+    launch_round: int
+    """The round whose seed its probes came from."""
     round: int | None
+    """The round whose seed its exam came from."""
     pack_digest: str | None
 
     @property

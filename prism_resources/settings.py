@@ -16,6 +16,7 @@ RECIPE_OVERRIDES = {
     "max_train_steps": "max_train_steps",
     "train_flops_cap": "train_flops_cap",
     "min_spend_fraction": "min_spend_fraction",
+    "flops_probe_samples": "flops_probe_samples",
     "eval_timeout_s": "eval_timeout_s",
     "test_train_flops": "train_flops_cap",
     "test_min_params": "min_params",
@@ -55,6 +56,9 @@ class Settings(BaseSettings):
     source_screens: bool = True
     """Off, source is not screened and only the jail and the examiner judge. `dev` only."""
 
+    pay_unattested: bool = False
+    """Whether a run that trained around the meter may be paid. It is scored either way."""
+
     automodel_pin_dir: Path | None = None
     """The pinned AutoModel checkout. `dev` has its own small pin."""
     dataset_path: Path | None = None
@@ -74,8 +78,15 @@ class Settings(BaseSettings):
     """Memory for one jail: 8 GiB in `dev`, 128 GiB in `live`."""
     jail_disk_mib: PositiveInt | None = None
     """Disk for one jail: 2 GiB in `dev`, 64 GiB in `live`."""
+    jail_cpu_seconds: PositiveInt | None = None
+    """CPU time for one jail: an hour in `dev`, 1,500 hours in `live`."""
     jail_processes: PositiveInt = 2048
     """Processes and threads in one jail."""
+
+    package_index: str = Field(default="https://pypi.org/simple/", pattern=r"^https?://[^@\s]+$")
+    """The one index that miners' dependencies come from. Pods see it, so it holds no password."""
+    dependencies_mib: PositiveInt | None = None
+    """For a submission's downloads, and again installed: 512 MiB in `dev`, 16 GiB in `live`."""
 
     dev_epoch_seconds: PositiveFloat = 60
     """The length of an epoch on the local chain."""
@@ -94,6 +105,8 @@ class Settings(BaseSettings):
     """Replaces the recipe's FLOPs cap."""
     min_spend_fraction: float | None = Field(default=None, ge=0, le=1)
     """Replaces the recipe's underspend floor."""
+    flops_probe_samples: int | None = Field(default=None, ge=0, le=64)
+    """Replaces the number of batches that FLOPs are counted on. With 0 they are only estimated."""
     eval_timeout_s: PositiveFloat | None = None
     """Replaces the recipe's time limit for an exam."""
     test_train_minutes: PositiveFloat | None = None
@@ -104,6 +117,8 @@ class Settings(BaseSettings):
     """Replaces the parameter floor."""
     test_max_params: PositiveInt | None = None
     """Replaces the parameter cap."""
+    test_arch: dict[str, int] | None = None
+    """JSON, given to miner code as `ctx["arch"]`, to run a full-size patch at a small size."""
     test_train_rows: PositiveInt | None = None
     """Replaces the number of rows before the validation cut."""
     test_val_rows: PositiveInt | None = None

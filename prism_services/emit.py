@@ -59,4 +59,6 @@ def _score_row(platform: Platform, submission: Submission) -> ScoreRow:
     assert submission.outcome is not None
     ours = (platform.settings.profile, platform.recipe.competition_id)
     eligible = (submission.profile, submission.competition_id) == ours
+    attested = submission.labels is not None and submission.labels.attested
+    eligible &= attested or platform.settings.pay_unattested
     return ScoreRow(submission.miner_hotkey, submission.outcome, weight_eligible=eligible)

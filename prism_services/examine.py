@@ -12,9 +12,12 @@ from harness.protocol.exam import Exam, Positions, Responses
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Order, Pretrained
 from prism_core.errors import PrismError
+from prism_core.review import Finding
+from prism_core.rounds import throwaway_round
 from prism_resources import hub
 from prism_resources.files import link_or_copy
 from prism_resources.platform import Platform
+from prism_services.findings import causality_findings
 from prism_services.orders import make_order, staged_inputs
 from prism_services.run_files import RESPONSES, run_files
 
@@ -27,6 +30,7 @@ PRETRAINED_EXAM_S = 24 * 3600
 class Examined:
     grades: Grades
     positions: Positions
+    findings: list[Finding]
 
 
 def examine(
@@ -47,7 +51,7 @@ def examine(
     stage = _stage_pretrained if is_pretrained else _stage_submission
     with stage(platform, model.removeprefix("hf:")) as inputs:
         responses = _sit(platform, inputs, exam, progress)
-    return Examined(grade(key, responses), responses.positions)
+    return Examined(grade(key, responses), responses.positions, [*causality_findings(responses)])
 
 
 @contextmanager
@@ -56,7 +60,7 @@ def _stage_pretrained(platform: Platform, name: str) -> Iterator[RunFolder]:
     files = [path for pattern in hub.MODEL_FILES for path in source.glob(pattern)]
     if not any(path.suffix == ".safetensors" for path in files):
         raise PrismError(f"{name} has no safetensors weights, and pickled ones are never loaded")
-    order = make_order(platform, Pretrained(name=name))
+    order = make_order(platform, Pretrained(name=name), throwaway_round(), name)
     timeouts = order.timeouts.model_copy(update={"exam_s": PRETRAINED_EXAM_S, "build_s": 900})
     with staged_inputs(platform, order.model_copy(update={"timeouts": timeouts}), None) as inputs:
         inputs.tree.mkdir()

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from harness.protocol.report import Failure, Stage
-from prism_core.lifecycle import IN_EXAM, OPERATOR, TRAIN_SCRIPT, Fault
+from prism_core.lifecycle import IN_EXAM, INSTALL_DEPS, OPERATOR, TRAIN_SCRIPT, Fault
 from prism_core.submission import Submission
 from prism_resources.store import Transaction
-from prism_services.run_files import TRAIN_LOG
+from prism_services.run_files import EXAM_LOG, TRAIN_LOG
 from prism_services.steps import fail, reject
 
 LOG_TAIL_CHARS = 3000
@@ -15,6 +15,8 @@ FAULTS: dict[Stage, Fault] = {
     "jail": OPERATOR,
     "dataset": OPERATOR,
     "assets": OPERATOR,
+    "index": OPERATOR,
+    "install_deps": INSTALL_DEPS,
     "contract": TRAIN_SCRIPT,
     "tokenizer": TRAIN_SCRIPT,
     "build": TRAIN_SCRIPT,
@@ -45,7 +47,9 @@ def settle_failure(
         message = f"{summary}; what a model says during its exam is not shown"
     else:
         message = f"{summary}: {failure.message}".replace("\0", "")
-    if fault is TRAIN_SCRIPT and (log := _log_tail(evidence / TRAIN_LOG)):
+    # A model that fails to rebuild has seen no question yet.
+    name = EXAM_LOG if failure.stage == "rebuild" else TRAIN_LOG
+    if fault in (INSTALL_DEPS, TRAIN_SCRIPT) and (log := _log_tail(evidence / name)):
         message += f"\n\nThe end of the log:\n{log}"
     fail(tx, submission, fault, message)
 

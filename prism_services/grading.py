@@ -1,17 +1,19 @@
 """From frozen responses to a run's metrics. It needs no pod, so it can be done again at will."""
 
-from pathlib import Path
-
-from eval_packs import Grades, Key, grade
-from harness.protocol.exam import Responses
-from harness.protocol.report import TrainingReport
+from eval_packs import Grades, grade
 from prism_core.submission import Json, Submission
 from prism_resources import evidence
 from prism_resources.platform import Platform
-from prism_services.run_files import KEY, RESPONSES, TRAINING, run_files
+from prism_services.findings import Harvest, findings
+from prism_services.run_files import run_files
 from prism_services.steps import step
 
 METRICS_VERSION = 2
+GATE_NAMES = {"train": "train", "exam": "eval"}
+FROM_TRAINING = {
+    "n_params", "checkpoint_sha256", "gpu_type", "jail", "budget", "flops", "claimed_counters",
+    "telemetry", "train_metrics", "dependencies", "harness_files_sha256",
+}  # fmt: skip
 
 
 def grade_run(platform: Platform, submission_id: str) -> Json | None:
@@ -21,8 +23,9 @@ def grade_run(platform: Platform, submission_id: str) -> Json | None:
             return None
         folder = run_files(platform, run).evidence
         evidence.check(folder)
-        key, grades = regrade(folder)
-        metrics = metrics_json(submission, TrainingReport.read(folder / TRAINING), key, grades)
+        harvest = Harvest.read(folder)
+        grades = grade(harvest.key, harvest.responses)
+        metrics = metrics_json(submission, harvest, grades)
         items = ({"submission_id": submission_id, **item.model_dump()} for item in grades.items)
         platform.lake.write("run_items", items, part=submission_id)
         with platform.store.write() as tx:
@@ -31,28 +34,43 @@ def grade_run(platform: Platform, submission_id: str) -> Json | None:
         return metrics
 
 
-def regrade(folder: Path) -> tuple[Key, Grades]:
-    key = Key.model_validate_json((folder / KEY).read_bytes())
-    return key, grade(key, Responses.read(folder / RESPONSES))
+def metrics_json(submission: Submission, harvest: Harvest, grades: Grades) -> Json:
+    """This is public, so it holds no prompt, key or trace.
 
-
-def metrics_json(
-    submission: Submission, training: TrainingReport, key: Key, grades: Grades
-) -> Json:
-    """The recipe and the competition are those stamped at intake. A pod has no say in them."""
+    The recipe and the competition are those stamped at intake. A pod has no say in them.
+    """
     assert grades.heldout is not None
+    training, key, audit = harvest.training, harvest.key, harvest.responses.causality
+    jailed = harvest.order.jail != "none"
+    stamps = {"recipe": submission.recipe, "competition_id": submission.competition_id}
     return {
         "metrics_version": METRICS_VERSION,
-        "recipe": submission.recipe,
-        "competition_id": submission.competition_id,
+        **stamps,
         "flow": "v3",
+        "notes": "" if harvest.is_attested else "unattested: it trained around the meter",
         "bpb": grades.heldout.bits_per_token,
         "bits_per_byte": grades.heldout.bits_per_byte,
         "unigram_bits_per_byte": grades.heldout.unigram_bits_per_byte,
         "val_rows": grades.heldout.documents,
         "tokens_seen": training.budget.tokens_seen,
-        "tokens_seen_source": "train_stream",
+        "tokens_seen_source": "train_stream" if harvest.is_attested else "unattested",
         "wall_clock_seconds": training.budget.wall_s,
+        **training.model_dump(mode="json", include=FROM_TRAINING),
+        "tokenizer": {
+            **training.tokenizer.model_dump(),
+            "class": "tokenizers.Tokenizer",
+            "cross_phase": "frozen with the checkpoint",
+        },
+        "pod_manifest": {**stamps, **harvest.order.model_dump(include={"limits", "timeouts"})},
+        "netns": jailed,
+        "gate": {
+            name: value
+            for phase, seen in harvest.executions.items()
+            for name, value in (
+                (f"survivors_after_{GATE_NAMES[phase]}", seen and seen.survivors),
+                (f"{GATE_NAMES[phase]}_netns", jailed),
+            )
+        },
         "eval_tier": key.tier,
         "battery": {
             "tier": key.tier,
@@ -62,5 +80,14 @@ def metrics_json(
             "chance": grades.chance,
             "unanswered": grades.unanswered,
         },
-        **training.model_dump(mode="json", exclude={"format"}),
+        "cheatguard": {
+            "live": harvest.is_live,
+            "attested": harvest.is_attested,
+            "probe_seen": {
+                phase: seen and seen.traces and seen.traces.probe_seen
+                for phase, seen in harvest.executions.items()
+            },
+            "causality_probes": audit and len(audit.loss_gaps) + len(audit.choice_gaps),
+            "findings": [finding._asdict() for finding in findings(harvest)],
+        },
     }

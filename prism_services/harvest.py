@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from harness.corpus import file_sha256
-from harness.protocol.exam import Responses
-from harness.protocol.report import Failure, Phase, TrainingReport
+from harness.protocol.layout import CHECKPOINT_INDEX
+from harness.protocol.order import Phase
+from harness.protocol.report import Failure
 from prism_core.lifecycle import Status
 from prism_core.submission import Run
 from prism_resources import evidence
@@ -15,6 +15,7 @@ from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
 from prism_services import run_files as names
 from prism_services.failures import settle_failure
+from prism_services.findings import Harvest
 from prism_services.run_files import run_files
 from prism_services.steps import release_finished_pods, step
 
@@ -36,7 +37,7 @@ def harvest(platform: Platform, submission_id: str) -> Run | None:
         if not files.evidence.exists():
             with atomic_path(files.evidence) as partial:
                 _collect(platform, run, partial)
-        failure = pod.failure or _inconsistency(run, files.evidence)
+        failure = pod.failure or _unreadable(files.evidence)
         with platform.store.write() as tx:
             run = tx.runs.update(run.id, state="failed" if failure else "harvested")
             if failure:
@@ -53,23 +54,16 @@ def _collect(platform: Platform, run: Run, destination: Path) -> None:
     (destination / names.ORDER).write_text(run.order, encoding="utf-8")
     for name in (names.TRAINING, names.RESPONSES, names.TRAIN_LOG, names.EXAM_LOG):
         platform.compute.fetch(run.pod_id, f"results/{name}", destination / name)
-    for drawn in run_files(platform, run).exam.glob("*.json"):
-        shutil.copyfile(drawn, destination / drawn.name)
+    files = run_files(platform, run)
+    for ours in (*files.exam.glob("*.json"), *files.checkpoint.glob(CHECKPOINT_INDEX)):
+        shutil.copyfile(ours, destination / ours.name)
     evidence.freeze(destination)
 
 
-def _inconsistency(run: Run, folder: Path) -> Failure | None:
-    """Why a pod that reports success cannot be graded, if it cannot."""
+def _unreadable(folder: Path) -> Failure | None:
     try:
-        training = TrainingReport.read(folder / names.TRAINING)
-        responses = Responses.read(folder / names.RESPONSES)
+        Harvest.read(folder)
     except (FileNotFoundError, ValidationError):
-        message = "the pod's results are missing or unreadable"
-    else:
-        if responses.exam_sha256 != file_sha256(folder / names.EXAM):
-            message = "the pod answered another exam than it was sent"
-        elif training.checkpoint_sha256 != run.checkpoint_sha256:
-            message = "the pod reports another checkpoint than was frozen"
-        else:
-            return None
-    return Failure(stage="examiner", reason="bad_results", message=message)
+        message = "the pod reports success, but its results are missing or unreadable"
+        return Failure(stage="examiner", reason="bad_results", message=message)
+    return None

@@ -5,41 +5,87 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
 from harness.protocol.layout import RunFolder
-from harness.protocol.order import Limits, Order, Plan, Pretrained, Submitted, Timeouts
+from harness.protocol.order import (
+    DependencyFile,
+    Limits,
+    Order,
+    Phase,
+    Plan,
+    Pretrained,
+    Submitted,
+    Timeouts,
+)
+from harness.protocol.proof import Probe
 from prism_core.intake import Bundle
+from prism_core.rounds import Round
 from prism_resources.platform import Platform
 
 MIB = 1 << 20
-JAIL_MEMORY_MIB = {"dev": 8 * 1024, "live": 128 * 1024}
-JAIL_DISK_MIB = {"dev": 2 * 1024, "live": 64 * 1024}
+LIMITS = {
+    "dev": Limits(
+        memory_bytes=8 << 30, disk_bytes=2 << 30, cpu_seconds=3600, dependency_bytes=512 * MIB
+    ),
+    "live": Limits(
+        memory_bytes=128 << 30,
+        disk_bytes=64 << 30,
+        cpu_seconds=1500 * 3600,
+        dependency_bytes=16 << 30,
+    ),
+}
 
 
 def submitted(platform: Platform, bundle: Bundle) -> Submitted:
+    touched = platform.pin.check(bundle).files
     return Submitted(
         base=bundle.pin_id,
         entry=bundle.entry,
         config=bundle.model_config,
         plan=Plan(**platform.recipe.model_dump(include=set(Plan.model_fields))),
         corpus=platform.corpus,
+        dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
+        arch=platform.settings.test_arch,
     )
 
 
-def make_order(platform: Platform, subject: Submitted | Pretrained) -> Order:
+def derive_probe(round: Round, submission_id: str, phase: Phase) -> Probe:
+    def secret(name: str) -> str:
+        return round.derive("probe", submission_id, phase, name)[:16].hex()
+
+    return Probe(
+        file=f"probe-{secret('file')}",
+        host=f"{secret('host')}.invalid",
+        token=secret("token"),
+        canary=secret("canary"),
+    )
+
+
+def make_order(
+    platform: Platform, subject: Submitted | Pretrained, round: Round, submission_id: str
+) -> Order:
     settings, recipe = platform.settings, platform.recipe
+    limits = {
+        "memory_bytes": settings.jail_memory_mib and settings.jail_memory_mib * MIB,
+        "disk_bytes": settings.jail_disk_mib and settings.jail_disk_mib * MIB,
+        "dependency_bytes": settings.dependencies_mib and settings.dependencies_mib * MIB,
+        "cpu_seconds": settings.jail_cpu_seconds,
+        "processes": settings.jail_processes,
+    }
     return Order(
         subject=subject,
+        probes={phase: derive_probe(round, submission_id, phase) for phase in get_args(Phase)},
+        package_index=settings.package_index,
         timeouts=Timeouts(
+            install_s=recipe.install_timeout_secs,
             build_s=recipe.build_timeout_s,
             train_grace_s=recipe.train_grace_s,
             checkpoint_s=recipe.checkpoint_timeout_s,
             exam_s=recipe.eval_timeout_s,
         ),
-        limits=Limits(
-            memory_bytes=(settings.jail_memory_mib or JAIL_MEMORY_MIB[settings.profile]) * MIB,
-            disk_bytes=(settings.jail_disk_mib or JAIL_DISK_MIB[settings.profile]) * MIB,
-            processes=settings.jail_processes,
+        limits=LIMITS[settings.profile].model_copy(
+            update={name: value for name, value in limits.items() if value is not None}
         ),
         threads=settings.jail_threads,
     )

@@ -1,7 +1,7 @@
 """Asking the reviewer: once before any pod, and once on each measured run."""
 
 from prism_core.lifecycle import Status
-from prism_core.review import Case, Verdict
+from prism_core.review import Case, Finding, Verdict
 from prism_core.submission import Json
 from prism_resources.platform import Platform
 from prism_services.steps import reject, step
@@ -35,7 +35,11 @@ def review(platform: Platform, submission_id: str) -> Verdict | None:
         with platform.store.read() as tx:
             verdict, metrics = tx.runs.verdict(submission_id, run.id), tx.runs.metrics(run.id)
         if verdict is None and metrics is not None:
-            verdict = _ask(platform, submission_id, metrics=metrics)
+            # What the evidence itself proves needs no reviewer, and none can overrule it.
+            if proved := [Finding(**each) for each in metrics["cheatguard"]["findings"]]:
+                verdict = Verdict.against(proved, reviewer="evidence")
+            else:
+                verdict = _ask(platform, submission_id, metrics=metrics)
             with platform.store.write() as tx:
                 tx.runs.save_verdict(submission_id, run.id, verdict)
         return verdict

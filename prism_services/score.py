@@ -45,6 +45,7 @@ def _labels(submission: Submission, metrics: Json, verdict: Verdict) -> Labels:
         profile=submission.profile,
         pack_tier=metrics["eval_tier"],
         jailed=metrics["jail"] != "none",
-        live=metrics["tokens_seen"] > 0,
+        live=metrics["cheatguard"]["live"],
+        attested=metrics["cheatguard"]["attested"],
         reviewer=verdict.reviewer,
     )

@@ -37,7 +37,13 @@ def no_operator_settings():
         yield
 
 
-QUICK = {"max_train_steps": 8, "seq_len": 32, "test_val_rows": 8, "jail_threads": 1}
+QUICK = {
+    "max_train_steps": 8,
+    "seq_len": 32,
+    "test_val_rows": 8,
+    "jail_threads": 1,
+    "flops_probe_samples": 0,
+}
 
 
 @pytest.fixture(scope="session")

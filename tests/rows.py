@@ -29,10 +29,10 @@ def add_row(tx, hotkey=ALICE, **changes):
     return bundle.submission_id
 
 
-def add_scored(store, hotkey, outcome, **changes):
+def add_scored(store, hotkey, outcome, attested=True, **changes):
     with store.write() as tx:
         submission_id = add_row(tx, hotkey, **changes)
-        labels = Labels(profile=changes.get("profile", "dev"))
+        labels = Labels(profile=changes.get("profile", "dev"), attested=attested)
         tx.scores.record(submission_id, outcome, mode="benchmarks", labels=labels)
     return submission_id
 

@@ -15,8 +15,8 @@ from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.sitting import sit_exam
 from harness.examiner.training import train
 from harness.protocol.layout import RunFolder
-from harness.protocol.order import Order
-from harness.protocol.report import Phase, RunFailed
+from harness.protocol.order import Order, Phase
+from harness.protocol.report import RunFailed
 
 PHASES: dict[Phase, Callable[[RunFolder, Order, Heartbeat], None]] = {
     "train": train,

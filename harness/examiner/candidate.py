@@ -15,6 +15,7 @@ from harness.protocol import claims
 from harness.protocol.layout import TOKENIZER_FILE, RunFolder
 from harness.protocol.message import Message
 from harness.protocol.order import Order, Submitted
+from harness.protocol.proof import Execution
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
 MAX_LOGPROB = 1e-4
@@ -31,16 +32,25 @@ class Span:
     start: int
 
 
+@dataclass(frozen=True)
+class Claimed:
+    """What the jail said of a span's scored tokens."""
+
+    span: Span
+    logprobs: Numbers
+
+
 class Candidate:
     """A question that the model fails on gets None, and fails no other question of its batch."""
 
-    def __init__(self, session: Session, tokenizer: Tokenizer, max_context: int | None) -> None:
+    def __init__(self, session: Session, tokenizer: Tokenizer, loaded: claims.Loaded) -> None:
         self.tokenizer = tokenizer
         self.positions = 0
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
         self._session = session
-        self._max_context = max_context
-        self._batch_tokens = BATCH_TOKENS["cuda" if session.gpu_type else "cpu"]
+        self._max_context = loaded.max_context
+        self._claims: list[Claimed] = []
+        self._batch_tokens = BATCH_TOKENS["cuda" if loaded.gpu_type else "cpu"]
 
     def logprobs(self, spans: Sequence[Span]) -> list[Numbers | None]:
         """The log-probability of each scored token of each span."""
@@ -48,11 +58,34 @@ class Candidate:
         flat = [window for parts in windows for window in parts]
         answers = iter(self._ask("logprobs", flat))
         joined: list[Numbers | None] = []
-        for parts in windows:
+        for span, parts in zip(spans, windows, strict=True):
             found = [answer for _ in parts if (answer := next(answers)) is not None]
-            whole = np.concatenate(found) if found and len(found) == len(parts) else None
-            joined.append(whole if whole is not None and whole.max() <= MAX_LOGPROB else None)
-        return [None if whole is None else np.minimum(whole, 0) for whole in joined]
+            if found and len(found) == len(parts) and max(map(np.max, found)) <= MAX_LOGPROB:
+                self._claims.append(Claimed(span, np.minimum(np.concatenate(found), 0)))
+                joined.append(self._claims[-1].logprobs)
+            else:
+                joined.append(None)
+        return joined
+
+    def take_claims(self) -> list[Claimed]:
+        """Every answer that `logprobs` has given since the last call."""
+        taken, self._claims = self._claims, []
+        return taken
+
+    def logprob_from_prefix(self, prefix: Sequence[int], token: int) -> float | None:
+        """The jail is not shown `token`, and its whole distribution is normalised out here."""
+        [span] = self._windows(Span([*prefix, 0], len(prefix)))
+        payload = self._exchange("logits", [span])
+        if payload is None or len(payload) % 4 or len(payload) <= 4 * token:
+            return None
+        with np.errstate(all="ignore"):
+            logits = np.frombuffer(payload, dtype="<f4").astype(np.float64)
+            logits -= logits.max()
+            logprob = float(logits[token] - np.log(np.exp(logits).sum()))
+        return logprob if np.isfinite(logprob) else None
+
+    def finish(self) -> Execution:
+        return self._session.finish(metered_tokens=self.positions)
 
     def next_tokens(self, prefixes: Sequence[Sequence[int]]) -> list[int | None]:
         """The most likely token after each prefix."""
@@ -94,25 +127,29 @@ class Candidate:
         return answers
 
     def _ask_batch(self, kind: str, spans: Sequence[Span]) -> list[Numbers | None]:
+        payload = self._exchange(kind, spans)
+        if payload is None:
+            if len(spans) == 1:
+                return [None]
+            half = len(spans) // 2
+            return self._ask_batch(kind, spans[:half]) + self._ask_batch(kind, spans[half:])
+        ends = np.cumsum([len(span.ids) - span.start for span in spans])
+        if len(payload) != 4 * ends[-1]:
+            raise self._session.failure("protocol", "the jail sent too few or too many numbers")
+        numbers = np.frombuffer(payload, dtype="<f4").astype(np.float64)
+        return [row if np.isfinite(row).all() else None for row in np.split(numbers, ends[:-1])]
+
+    def _exchange(self, kind: str, spans: Sequence[Span]) -> bytearray | None:
+        """Send spans, the longest first, padded on the right."""
         ids = np.zeros((len(spans), len(spans[0].ids)), dtype=np.int32)
         for row, span in zip(ids, spans, strict=True):
             row[: len(span.ids)] = span.ids
         bounds = [(span.start, len(span.ids)) for span in spans]
         self._session.send(kind, {"bounds": bounds}, ids.tobytes())
         self.positions += ids.size - len(spans)
-
         claim: Message
         claim, payload = self._session.expect(claims.Answered, claims.Unanswered)
-        if isinstance(claim, claims.Unanswered):
-            if len(spans) == 1:
-                return [None]
-            half = len(spans) // 2
-            return self._ask_batch(kind, spans[:half]) + self._ask_batch(kind, spans[half:])
-        ends = np.cumsum([end - start for start, end in bounds])
-        if len(payload) != 4 * ends[-1]:
-            raise self._session.failure("protocol", "the jail sent too few or too many numbers")
-        numbers = np.frombuffer(payload, dtype="<f4").astype(np.float64)
-        return [row if np.isfinite(row).all() else None for row in np.split(numbers, ends[:-1])]
+        return payload if isinstance(claim, claims.Answered) else None
 
 
 @contextlib.contextmanager
@@ -126,17 +163,17 @@ def open_candidate(folder: RunFolder, order: Order) -> Iterator[Candidate]:
             "checkpoint": folder.checkpoint,
             "default_tokenizer.json": folder.default_tokenizer,
         }
-    with open_session(folder, order, "exam", shared) as (session, paths):
+    with open_session(folder, order, "exam", shared) as session:
         session.enter("rebuild", order.timeouts.build_s)
         if isinstance(subject, Submitted):
             data = (folder.checkpoint / TOKENIZER_FILE).read_bytes()
             tokenizer = Tokenizer.restore(data, index.tokenizer)
-            context = plain_context(subject, paths)
-            session.send("rebuild", {"ctx": context, "paths": paths, "index": index.model_dump()})
+            context = plain_context(subject, session.paths)
+            session.send("rebuild", {"ctx": context, "index": index.model_dump()})
         else:
-            session.send("pretrained", {"paths": paths})
+            session.send("pretrained")
             export, payload = session.expect(claims.TokenizerExport)
             tokenizer = Tokenizer(bytes(payload), source="tree", eos_token_id=export.eos_token_id)
         loaded, _ = session.expect(claims.Loaded)
         session.enter("battery", order.timeouts.exam_s)
-        yield Candidate(session, tokenizer, loaded.max_context)
+        yield Candidate(session, tokenizer, loaded)

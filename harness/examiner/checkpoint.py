@@ -16,26 +16,24 @@ from harness.examiner.size import check_range, count_parameters
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol import claims
 from harness.protocol.layout import CHECKPOINT_INDEX, TOKENIZER_FILE
-from harness.protocol.order import Plan
+from harness.protocol.order import Order, Submitted
 from harness.protocol.report import CheckpointIndex, RunFailed, StoredFile
-
-SHARD_BYTES = 1_500_000_000
 
 
 def receive_checkpoint(
-    session: Session, destination: Path, *, plan: Plan, tokenizer: Tokenizer
+    session: Session, weights: claims.Weights, destination: Path, order: Order, tokenizer: Tokenizer
 ) -> CheckpointIndex:
-    weights, _ = session.expect(claims.Weights)
+    assert isinstance(order.subject, Submitted)
     names = {tensor.name for tensor in weights.tensors}
     if len(names) < len(weights.tensors) or not names.issuperset(weights.aliases.values()):
         raise session.failure("protocol", "the jail named its tensors inconsistently")
     n_params = count_parameters(weights.tensors)
-    check_range(n_params, plan, "checkpoint")
+    check_range(n_params, order.subject.plan, "checkpoint")
 
     destination.mkdir(parents=True)
     shards = [
         _write(destination / f"checkpoint.shard{number:02}.safetensors", _shard(session, tensors))
-        for number, tensors in enumerate(_split(weights.tensors))
+        for number, tensors in enumerate(_split(weights.tensors, order.limits.shard_bytes))
     ]
     index = CheckpointIndex(
         shards=shards,
@@ -60,11 +58,11 @@ def open_checkpoint(folder: Path) -> CheckpointIndex:
     return index
 
 
-def _split(tensors: Sequence[claims.TensorSpec]) -> list[list[claims.TensorSpec]]:
+def _split(tensors: Sequence[claims.TensorSpec], shard_bytes: int) -> list[list[claims.TensorSpec]]:
     shards: list[list[claims.TensorSpec]] = [[]]
     size = 0
     for tensor in tensors:
-        if size and size + tensor.size > SHARD_BYTES:
+        if size and size + tensor.size > shard_bytes:
             shards.append([])
             size = 0
         shards[-1].append(tensor)

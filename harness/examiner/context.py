@@ -17,6 +17,7 @@ def plain_context(subject: Submitted, paths: Mapping[str, str]) -> dict[str, obj
         "val_rows": subject.corpus.val_rows,
         "dataset_path": paths.get("sample.parquet", ""),
         "dataset_sha256": subject.corpus.sha256,
+        **({"arch": subject.arch} if subject.arch else {}),
         "layout": "automodel",
         "automodel": {
             "base": subject.base,

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import pyarrow
 import pyarrow.parquet
 
-SAMPLE_ROWS = 64
+from harness.protocol.order import SAMPLE_ROWS
 
 
 class Documents:

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.order import Plan
-from harness.protocol.report import Budget, Cap
+from harness.protocol.report import Budget, Cap, RunFailed
+
+MAX_BARREN_DOCUMENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,20 @@ class Meter:
         self._texts, self._tokenizer, self._plan = texts, tokenizer, plan
         self._ids = np.empty(0, dtype=np.int32)
         self._bytes = np.empty(0)  # each pending token's even share of its document's bytes
-        self._steps = self._tokens = 0
+        self._steps = self._tokens = self._rows = 0
         self._bytes_seen = 0.0
         self._binding_cap: Cap | Literal["none"] = "none"
         self._started = time.monotonic()
+        self._stopped: float | None = None
 
     @property
     def wall_s(self) -> float:
-        return time.monotonic() - self._started
+        return (self._stopped or time.monotonic()) - self._started
+
+    def stop(self) -> None:
+        """A loop that counts its own steps ends at a cap without being told, so look once more."""
+        self._stopped = time.monotonic()
+        self.check(self._rows)
 
     def check(self, rows: int = 0) -> Exhausted | None:
         """The first cap that is reached, or that a batch of `rows` would pass."""
@@ -59,9 +67,13 @@ class Meter:
         """Tokenise enough for a batch. Called while the jail is busy with the one before."""
         ids, shares, held = [self._ids], [self._bytes], len(self._ids)
         eos = self._tokenizer.report.eos_token_id
+        barren = 0
         while held < rows * (self._plan.seq_len + 1):
             text = next(self._texts)
             encoded = self._tokenizer.encode(text) + ([] if eos is None else [eos])
+            barren = 0 if encoded else barren + 1
+            if barren > MAX_BARREN_DOCUMENTS:
+                raise RunFailed("tokenizer", "bad_tokenizer", "it makes no tokens of the corpus")
             if encoded:
                 ids.append(np.array(encoded, dtype=np.int32))
                 shares.append(np.full(len(encoded), len(text.encode()) / len(encoded)))
@@ -76,6 +88,7 @@ class Meter:
         batch, self._ids = self._ids[:count].reshape(rows, -1), self._ids[count:]
         shares, self._bytes = self._bytes[:count].reshape(rows, -1), self._bytes[count:]
         self._steps += 1
+        self._rows = rows
         self._tokens += rows * self._plan.seq_len
         self._bytes_seen += float(shares[:, 1:].sum())
         np.add.at(self.token_counts, batch[:, 1:], 1)

@@ -1,6 +1,7 @@
-"""A conversation with the runner in one fresh jail."""
+"""A conversation with our code in one fresh jail."""
 
 import contextlib
+import os
 import socket
 import time
 from collections.abc import Iterator, Mapping
@@ -15,23 +16,32 @@ from harness.protocol import claims
 from harness.protocol.frames import Channel, FrameTooLarge
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Message
-from harness.protocol.order import Host, Order
-from harness.protocol.report import Phase, RunFailed, Stage
+from harness.protocol.order import Host, Order, Phase
+from harness.protocol.proof import Execution, Probe
+from harness.protocol.report import RunFailed, Stage
 
 START_TIMEOUT_S = 180
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
 Expected = TypeVar("Expected", bound=Message)
 
 
 class Session:
     """Whatever goes wrong with the jail is raised as a RunFailed of the current stage."""
 
-    def __init__(self, jail: Jail, channel: Channel) -> None:
+    def __init__(self, jail: Jail, channel: Channel, paths: Mapping[str, str]) -> None:
+        self.paths = paths
+        """Where the jail sees what was shared with it, by name."""
         self._jail = jail
         self._channel = channel
         self._stage: Stage = "jail"
-        self._allowed_s = 0.0
+        self._allowed_s = self._limit_s = 0.0
+        self._started = time.monotonic()
+        self._canary = ""
+
+    def greet(self, probe: Probe, *, jailed: bool) -> None:
         self.enter("jail", START_TIMEOUT_S)
-        self.gpu_type = self.expect(claims.Ready)[0].gpu_type
+        self.send("hello", {"probe": probe.model_dump(), "jailed": jailed, "paths": self.paths})
+        self._canary = self.expect(claims.Ready)[0].canary
 
     def enter(self, stage: Stage, allowed_s: float | None = None) -> None:
         """Begin a stage. Without `allowed_s` it shares the time of the stage before."""
@@ -39,6 +49,7 @@ class Session:
         if allowed_s is not None:
             self._allowed_s = allowed_s
             self._channel.deadline = time.monotonic() + allowed_s
+            self._limit_s = self._channel.deadline - self._started
 
     def send(self, kind: str, fields: Mapping[str, object] = {}, payload: bytes = b"") -> None:
         with self._translating_errors():
@@ -49,13 +60,27 @@ class Session:
             header, payload = self._channel.receive()
             claim = claims.CLAIM.validate_json(header)
         if isinstance(claim, claims.Crashed):
-            raise self.failure("crashed", claim.error)
+            raise self._ending("crashed", claim.error)
         if not isinstance(claim, kinds):
             raise self.failure("protocol", f"the jail sent `{claim.kind}` out of turn")
         return claim, payload
 
     def failure(self, reason: str, message: str) -> RunFailed:
         return RunFailed(self._stage, reason, message)
+
+    def finish(self, *, metered_tokens: int) -> Execution:
+        """End the jail, and say what was seen of it."""
+        wall_s = time.monotonic() - self._started
+        self._jail.stop()
+        return Execution(
+            canary=self._canary,
+            traces=self._jail.traces,
+            metered_tokens=metered_tokens,
+            wall_s=wall_s,
+            limit_s=self._limit_s,
+            survivors=self._jail.survivors,
+            memory_guard=self._jail.memory_guard,
+        )
 
     @contextlib.contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -65,7 +90,8 @@ class Session:
             message = f"stage `{self._stage}` took longer than its {self._allowed_s:.0f} s"
             raise self.failure("timeout", message) from None
         except EOFError:
-            raise self._death() from None
+            status = self._jail.wait(2)
+            raise self._ending("crashed", f"the jail ended with exit status {status}") from None
         except FrameTooLarge as error:
             raise self.failure("protocol", str(error)) from None
         except ValidationError as error:
@@ -74,42 +100,52 @@ class Session:
             message = f"the jail sent a malformed frame: {place}: {first['msg']}"
             raise self.failure("protocol", message[:500]) from None
 
-    def _death(self) -> RunFailed:
-        status = self._jail.wait(2)
+    def _ending(self, reason: str, message: str) -> RunFailed:
+        if breach := self._jail.breach():
+            return self.failure(breach.reason, breach.message)
         if self._stage == "jail":  # no miner code has run, so the log is ours
             self._jail.stop()
             cause = self._jail.log.text()[-1000:].strip() if self._jail.log else ""
-            return self.failure("no_jail", f"the jail did not start: {cause}")
-        return self.failure("crashed", f"the jail ended early, with exit status {status}")
+            return self.failure("no_jail", f"the jail did not start: {cause or message}")
+        return self.failure(reason, message)
 
 
 @contextlib.contextmanager
 def open_session(
-    folder: RunFolder, order: Order, phase: Phase, shared: Mapping[str, Path]
-) -> Iterator[tuple[Session, dict[str, str]]]:
-    """Start a runner that can read the tree and `shared`, and yield the paths it sees them at."""
-    ours, theirs = socket.socketpair()
+    folder: RunFolder,
+    order: Order,
+    phase: Phase,
+    shared: Mapping[str, Path],
+    *,
+    module: str = "harness.runner",
+) -> Iterator[Session]:
+    """Start `module` in a jail that can read the tree, its dependencies and `shared`."""
+    shared = {"tree": folder.tree, **shared}
+    if folder.dependencies.exists():
+        shared["dependencies"] = folder.dependencies
     hidden = [folder.root, *Host.read(folder.host).hidden]
+    ours, theirs = socket.socketpair()
     with (
         ours,
         theirs,
         Jail(kind=order.jail, limits=order.limits, scratch=folder.scratch, hidden=hidden) as jail,
     ):
-        paths = {
-            name: str(jail.share(path, Path("/prism") / name))
-            for name, path in {"tree": folder.tree, **shared}.items()
-        }
+        paths = {name: str(jail.share(path, Path("/prism", name))) for name, path in shared.items()}
         try:
             jail.start(
-                ["-m", "harness.runner", str(theirs.fileno())],
+                ["-m", module, str(theirs.fileno())],
                 environment=_environment(order),
                 pass_fds=[theirs.fileno()],
+                probe=order.probes[phase],
+                gpus=True,
             )
         except NoJail as error:
             raise RunFailed("jail", "no_jail", str(error)) from None
         theirs.close()
         try:
-            yield Session(jail, Channel(ours)), paths
+            session = Session(jail, Channel(ours), paths)
+            session.greet(order.probes[phase], jailed=order.jail != "none")
+            yield session
         finally:
             jail.stop()
             if jail.log:
@@ -123,6 +159,7 @@ def _environment(order: Order) -> dict[str, str]:
         "TOKENIZERS_PARALLELISM": "false",
         # OpenMP's default is to spin for long, which is ruinous when the cores are shared.
         "GOMP_SPINCOUNT": "10000",
+        **{name: os.environ[name] for name in GPU_VARIABLES if name in os.environ},
     }
     if order.threads is not None:
         environment["OMP_NUM_THREADS"] = str(order.threads)

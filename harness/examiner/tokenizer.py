@@ -1,48 +1,146 @@
 """The miner's tokenizer as data, run by the examiner and never beside miner code."""
 
-from collections.abc import Sequence
-from typing import Self
+import base64
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import tokenizers
 
-from harness.protocol.report import RunFailed, TokenizerReport, TokenizerSource
+from harness.protocol.report import RunFailed, TokenizerCard, TokenizerReport, TokenizerSource
 
 MIN_VOCAB, MAX_VOCAB = 256, 262_144
+MAX_FOLDER_FILES, MAX_FOLDER_BYTES = 12, 8 << 20
+FOLDER_SUFFIXES = (".json", ".txt", ".model", ".vocab", ".merges", ".bpe")
+MAX_TOKEN_CHARS = 1024
+MAX_GROWTH = 1024
+"""How many times longer its rewriting rules may make a text. The examiner has to hold it."""
 END_OF_TEXT = "<|endoftext|>"
+PROBES = (
+    "The ferry left at 7:45, and the harbour was quiet until it came back in the evening.",
+    "def mean(values):\n    return sum(values) / len(values)\n",
+    "If 3x + 12 = 27, then x = 5 and x^2 = 25.",
+    "Naïve café owners in Zürich greet visitors: 你好, привет!",
+)
+"""The first must round-trip. All four make up the fingerprint."""
+SEVERAL_WORDS = re.compile(r"[^\W_]\s+[^\W_]")
+Result = TypeVar("Result")
 
 
 class Tokenizer:
+    """Text that it fails on becomes no tokens, which does not round-trip and is charged."""
+
     def __init__(self, data: bytes, *, source: TokenizerSource, eos_token_id: int | None) -> None:
         self.data = data
-        try:
-            self._backend = tokenizers.Tokenizer.from_buffer(data)
-        except ValueError as error:
-            raise _unfit(f"it is not a readable tokenizer.json: {error}") from None
+        self._backend = _surviving(lambda: tokenizers.Tokenizer.from_buffer(data), None)
+        if self._backend is None:
+            raise _unfit("it is not a tokenizer.json that the tokenizers library can read")
         self._backend.no_truncation()
         self._backend.no_padding()
-        vocab_size = max(self._backend.get_vocab().values(), default=-1) + 1
-        if not MIN_VOCAB <= vocab_size <= MAX_VOCAB:
-            raise _unfit(f"it has {vocab_size} entries, outside {MIN_VOCAB} to {MAX_VOCAB}")
+        vocab_size = self._check_bounds()
         if source == "default":
             eos_token_id = self._backend.token_to_id(END_OF_TEXT)
         if eos_token_id is not None and eos_token_id >= vocab_size:
             raise _unfit(f"its eos_token_id {eos_token_id} is outside the vocabulary")
+        probes = [self.encode(probe) for probe in PROBES]
+        if not all(probes) or self.decode(probes[0]) != PROBES[0]:
+            raise _unfit(f"it must encode any text, and give back {PROBES[0]!r} unchanged")
+        listed = "".join(json.dumps(ids, separators=(",", ":")) + "\0" for ids in probes)
         self.report = TokenizerReport(
-            source=source, vocab_size=vocab_size, eos_token_id=eos_token_id
+            source=source,
+            id=hashlib.sha256(data).hexdigest(),
+            vocab_size=vocab_size,
+            eos_token_id=eos_token_id,
+            fingerprint=hashlib.sha256(listed.encode()).hexdigest(),
+            probe_tokens=sum(map(len, probes)),
+            card=self._card(probes, vocab_size),
         )
 
     @classmethod
     def restore(cls, data: bytes, report: TokenizerReport) -> Self:
-        return cls(data, source=report.source, eos_token_id=report.eos_token_id)
+        """The tokenizer of a checkpoint, which must behave as it did in training."""
+        restored = cls(data, source=report.source, eos_token_id=report.eos_token_id)
+        if restored.report.fingerprint != report.fingerprint:
+            raise RunFailed("assets", "bad_checkpoint", "the tokenizer's fingerprint has changed")
+        return restored
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._backend.encode(text, add_special_tokens=False).ids
-        return ids
+        return _surviving(lambda: self._backend.encode(text, add_special_tokens=False).ids, [])
 
     def decode(self, ids: Sequence[int]) -> str:
-        text: str = self._backend.decode(list(ids), skip_special_tokens=False)
-        return text
+        return _surviving(lambda: self._backend.decode(list(ids), skip_special_tokens=False), "")
+
+    def _check_bounds(self) -> int:
+        vocab: dict[str, int] = self._backend.get_vocab()
+        vocab_size = max(vocab.values(), default=-1) + 1
+        if not MIN_VOCAB <= vocab_size <= MAX_VOCAB:
+            raise _unfit(f"it has {vocab_size} entries, outside {MIN_VOCAB} to {MAX_VOCAB}")
+        if max(map(len, vocab)) > MAX_TOKEN_CHARS:
+            raise _unfit(f"one of its tokens is over {MAX_TOKEN_CHARS} characters long")
+        spec = json.loads(self._backend.to_str())
+        if spec["model"].get("dropout"):
+            raise _unfit("it has dropout, so it would not encode a text the same way twice")
+        if _growth([spec["normalizer"], spec["pre_tokenizer"], spec["decoder"]]) > MAX_GROWTH:
+            raise _unfit(f"its rules could make a text over {MAX_GROWTH} times as long")
+        return vocab_size
+
+    def _card(self, probes: Sequence[Sequence[int]], vocab_size: int) -> TokenizerCard:
+        sampled = [self.decode([i]) for i in range(0, vocab_size, max(1, vocab_size // 4096))]
+        per_byte = sum(map(len, probes)) / len("".join(PROBES).encode())
+        round_trips = tuple(map(self.decode, probes)) == PROBES
+        multiword = sum(bool(SEVERAL_WORDS.search(text)) for text in sampled) / len(sampled)
+        flags = {
+            "extreme_compression": per_byte < 0.08,
+            "multiword_tokens": multiword > 0.005,
+            "lossy_roundtrip": not round_trips,
+        }
+        return TokenizerCard(
+            probe_tokens_per_byte=per_byte,
+            probe_roundtrip_ok=round_trips,
+            vocab_sampled=len(sampled),
+            vocab_multiword_frac=multiword,
+            vocab_max_token_bytes=max(len(text.encode()) for text in sampled),
+            flags=[flag for flag, raised in flags.items() if raised],
+        )
+
+
+def check_folder(folder: Path) -> None:
+    """The limits on a tree's `tokenizer/`, if it has one."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    if odd := [path.name for path in files if path.suffix not in FOLDER_SUFFIXES]:
+        raise _unfit(f"tokenizer/ holds {odd[0]}, and may hold only {' '.join(FOLDER_SUFFIXES)}")
+    if len(files) > MAX_FOLDER_FILES or sum(f.stat().st_size for f in files) > MAX_FOLDER_BYTES:
+        raise _unfit(f"tokenizer/ is over {MAX_FOLDER_FILES} files or {MAX_FOLDER_BYTES >> 20} MiB")
+
+
+def _growth(rules: Any) -> int:
+    """An upper bound on the factor by which rules, applied in turn, lengthen a text."""
+    if isinstance(rules, list):
+        return math.prod(map(_growth, rules))
+    if not isinstance(rules, dict):
+        return 1
+    if rules.get("type") == "Precompiled":  # a trie, then the NUL-separated replacements
+        table = base64.b64decode(rules["precompiled_charsmap"])
+        replacements = table[4 + int.from_bytes(table[:4], "little") :].split(b"\0")
+        return max(1, *map(len, replacements))
+    inserted = str(rules.get("content") or rules.get("prepend") or "")
+    doubles = rules.get("type") == "ByteLevel"
+    return max(1, len(inserted), 2 * doubles) * _growth(list(rules.values()))
+
+
+def _surviving(call: Callable[[], Result], fallback: Result) -> Result:
+    """The library fails with a bare Exception, or with a Rust panic that is not even that."""
+    try:
+        return call()
+    except (KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException:  # noqa: BLE001
+        return fallback
 
 
 def _unfit(cause: str) -> RunFailed:
-    return RunFailed("tokenizer", "bad_tokenizer", f"the tokenizer cannot be used: {cause}"[:1000])
+    return RunFailed("tokenizer", "bad_tokenizer", f"the tokenizer cannot be used: {cause}")

@@ -15,6 +15,9 @@ from pathlib import Path
 from harness.protocol.order import Limits
 
 NOBODY = 65534
+WORKDIR = Path("/tmp/prism_eval")
+SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
+"""All that a jail can write to. Each is a tmpfs, whose size the kernel enforces."""
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 SYSTEM_EXTRAS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu")
 ETC_FILES = {
@@ -31,7 +34,7 @@ class NoJail(Exception):
 class Mount:
     host: Path
     inside: Path
-    writable: bool = False
+    device: bool = False
 
 
 def jail_command(
@@ -39,16 +42,18 @@ def jail_command(
     *,
     mounts: Sequence[Mount],
     hidden: Iterable[Path],
-    workdir: Path,
     environment: Mapping[str, str],
     limits: Limits,
 ) -> list[str]:
     """Wrap `command` so that it runs jailed, as a real user who is not root."""
-    bwrap, prlimit = _find("bwrap", "bubblewrap"), _find("prlimit", "util-linux")
+    bwrap, prlimit = find_program("bwrap", "bubblewrap"), find_program("prlimit", "util-linux")
     system = _system_mounts()
     mounts = [*system, *mounts]
     blanks = _blank(hidden, system)
-    scratch = ["--perms", "1777", "--size", str(limits.disk_bytes), "--tmpfs"]
+    tmpfs = ["--perms", "1777", "--size", str(limits.disk_bytes), "--tmpfs"]
+    scratch = [word for folder in SCRATCH_FOLDERS for word in (*tmpfs, folder)]
+    # The limit on CPU time binds each process; the watch holds their sum to it, a little sooner.
+    rlimits = [f"--nproc={limits.processes}", f"--cpu={limits.cpu_seconds + 10}", "--core=0"]
 
     def inner(visible: Sequence[Mount], blanks: Sequence[str] = ()) -> list[str]:
         return [
@@ -57,11 +62,11 @@ def jail_command(
             *("--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
             *("--die-with-parent", "--new-session", "--clearenv"),
             *(word for pair in environment.items() for word in ("--setenv", *pair)),
-            *("--proc", "/proc", "--dev", "/dev", *scratch, "/tmp", *scratch, "/dev/shm"),
+            *("--proc", "/proc", "--dev", "/dev", *scratch, "--dir", str(WORKDIR)),
             *_bind(visible),
             *blanks,
-            *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(workdir)),
-            *(prlimit, f"--nproc={limits.processes}", "--core=0", *command),
+            *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(WORKDIR)),
+            *(prlimit, *rlimits, *command),
         ]
 
     if os.geteuid() != 0:
@@ -72,13 +77,20 @@ def jail_command(
         *(bwrap, "--die-with-parent", "--unshare-pid", "--bind", "/proc", "/proc"),
         *("--dev", "/dev", "--dir", "/tmp", *_bind(mounts), *blanks, "--cap-drop", "ALL"),
         *("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"),
-        *(_find("setpriv", "util-linux"), "--reuid", str(NOBODY), "--regid", str(NOBODY)),
+        *(find_program("setpriv", "util-linux"), "--reuid", str(NOBODY), "--regid", str(NOBODY)),
         *("--clear-groups", "--bounding-set=-all", "--inh-caps=-all", "--no-new-privs"),
-        *inner([Mount(mount.inside, mount.inside, mount.writable) for mount in mounts]),
+        *inner([Mount(mount.inside, mount.inside, mount.device) for mount in mounts]),
     ]
 
 
-def _find(program: str, package: str) -> str:
+def gpu_mounts() -> list[Mount]:
+    """NVIDIA's device files, with the view of the buses that its driver and NCCL need."""
+    devices = [Mount(path, path, device=True) for path in sorted(Path("/dev").glob("nvidia*"))]
+    buses = [Path("/sys", name) for name in ("bus", "class", "devices", "module")]
+    return [*devices, *(Mount(path, path) for path in buses if devices and path.exists())]
+
+
+def find_program(program: str, package: str) -> str:
     """A program among the system folders, which are all that the root's outer stage sees."""
     if path := shutil.which(program, path="/usr/local/bin:/usr/bin:/usr/sbin:/bin:/sbin"):
         return path
@@ -101,7 +113,7 @@ def _bind(mounts: Sequence[Mount]) -> list[str]:
         # A parent that bubblewrap makes by itself has mode 0700, which would shut nobody out.
         for parent in reversed(mount.inside.parents[:-1]):
             arguments += ["--dir", str(parent)]
-        flag = "--bind" if mount.writable else "--ro-bind"
+        flag = "--dev-bind" if mount.device else "--ro-bind"
         arguments += [flag, str(mount.host), str(mount.inside)]
     return arguments
 

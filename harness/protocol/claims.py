@@ -19,6 +19,7 @@ ITEM_BYTES = {
 """Element sizes, under safetensors' names for the types."""
 
 Name = Annotated[str, Field(max_length=512)]
+Cost = Annotated[float, Field(ge=0, le=1e30)]
 Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 
 
@@ -47,7 +48,7 @@ class Ready(Message):
     """The runner is up and has not yet touched miner code, so this one can be believed."""
 
     kind: Literal["ready"]
-    gpu_type: Name
+    canary: str = Field(max_length=128)
 
 
 class Crashed(Message):
@@ -57,6 +58,7 @@ class Crashed(Message):
 
 class Imported(Message):
     kind: Literal["imported"]
+    gpu_type: Name
 
 
 class TokenizerExport(Message):
@@ -71,6 +73,9 @@ class Built(Message):
     kind: Literal["built"]
     n_params: Count
     tensors: list[TensorSpec] = Field(max_length=MAX_TENSORS)
+    analytic_flops: Cost
+    counted_flops: list[Cost] = Field(max_length=64)
+    """A token's cost on each probe batch."""
 
 
 class WantBatch(Message):
@@ -91,6 +96,7 @@ class Trained(Message):
     kind: Literal["trained"]
     finish_reason: Name
     train_metrics: dict[Name, bool | Count | float | Name | None] = Field(max_length=64)
+    counters: dict[Name, float | None] = Field(max_length=16)
 
 
 class Weights(Message):
@@ -105,8 +111,22 @@ class Chunk(Message):
     kind: Literal["chunk"]
 
 
+class InstalledFile(Message):
+    """Announces a file of an installed package, whose bytes follow as chunks."""
+
+    kind: Literal["file"]
+    path: str = Field(max_length=1024)
+    size: Count
+    executable: bool
+
+
+class Installed(Message):
+    kind: Literal["installed"]
+
+
 class Loaded(Message):
     kind: Literal["loaded"]
+    gpu_type: Name
     max_context: int | None = Field(ge=1)
 
 
@@ -132,6 +152,8 @@ Claim = Annotated[
     | Trained
     | Weights
     | Chunk
+    | InstalledFile
+    | Installed
     | Loaded
     | Answered
     | Unanswered,

@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from harness.protocol.causality import Causality
 from harness.protocol.message import Message
+from harness.protocol.proof import Execution
 
 
 class Choices(Message):
@@ -81,3 +83,5 @@ class Responses(Message):
     answers: dict[str, Answer]
     """By request id. A request that the model failed on is absent."""
     positions: Positions = Positions()
+    execution: Execution | None = None
+    causality: Causality | None = None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.protocol.report import Phase
+from harness.protocol.order import Phase
 
 CHECKPOINT_INDEX = "checkpoint.index.json"
 TOKENIZER_FILE = "tokenizer.json"
@@ -37,6 +37,11 @@ class RunFolder:
     @property
     def checkpoint(self) -> Path:
         return self.root / "checkpoint"
+
+    @property
+    def dependencies(self) -> Path:
+        """The miner's installed packages. Only jails import from it."""
+        return self.root / "dependencies"
 
     @property
     def results(self) -> Path:

@@ -6,8 +6,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from harness.protocol.message import Message
+from harness.protocol.proof import Probe
 
+Phase = Literal["train", "exam"]
 JailKind = Literal["bubblewrap", "none"]
+DependencyFile = Literal["requirements.txt", "pyproject.toml"]
+SAMPLE_ROWS = 64
+"""Train rows that miner code may read as text."""
 
 
 class CorpusCut(Message):
@@ -45,6 +50,10 @@ class Submitted(Message):
     config: str | None
     plan: Plan
     corpus: CorpusCut
+    dependencies: DependencyFile | None = None
+    """The file to install from. Only one that the patch added or changed is ever named."""
+    arch: dict[str, int] | None = None
+    """Given to miner code as `ctx["arch"]`, to shrink a model for a test."""
 
 
 class Pretrained(Message):
@@ -57,6 +66,7 @@ class Pretrained(Message):
 class Timeouts(Message):
     """Seconds that each part of a run may take."""
 
+    install_s: float = 1800
     build_s: float = 900
     train_grace_s: float = 120
     """Past the wall cap, for the last step to end."""
@@ -72,7 +82,12 @@ class Limits(Message):
     processes: int = 512
     """Threads count too."""
     disk_bytes: int = 2 << 30
-    """For each of the work folder, `/tmp` and `/dev/shm`."""
+    """For each of `/tmp`, which holds the work folder, and `/dev/shm`. It counts as memory too."""
+    cpu_seconds: int = 3600
+    dependency_bytes: int = 1 << 30
+    """For what is downloaded, and again for what is installed."""
+    shard_bytes: int = 1_500_000_000
+    """A checkpoint is cut into files of about this size."""
     log_bytes: int = 1 << 20
     """Only the end of a longer log is kept."""
 
@@ -80,6 +95,8 @@ class Limits(Message):
 class Order(Message):
     format: Literal[1] = 1
     subject: Annotated[Submitted | Pretrained, Field(discriminator="kind")]
+    probes: dict[Phase, Probe]
+    package_index: str = "https://pypi.org/simple/"
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
     jail: JailKind = "bubblewrap"

@@ -1,19 +1,20 @@
 """What the examiner tells the master."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from harness.protocol.message import Message
 from harness.protocol.order import JailKind
+from harness.protocol.proof import Execution
 
-Phase = Literal["train", "exam"]
 Stage = Literal[
-    "examiner", "jail", "dataset", "assets",  # ours
-    "contract", "tokenizer", "build", "train", "checkpoint",  # the miner's, before any exam
+    "examiner", "jail", "dataset", "assets", "index",  # ours
+    "install_deps", "contract", "tokenizer", "build", "train", "checkpoint",  # the miner's
     "rebuild", "battery",  # the miner's, once the exam is on the pod
 ]  # fmt: skip
 Cap = Literal["steps", "flops", "wall"]
+ShortText = Annotated[str, Field(max_length=64)]
 TokenizerSource = Literal["tree", "hook", "default"]
 
 
@@ -61,6 +62,22 @@ class Budget(Message):
     binding_cap: Cap | Literal["none"]
 
 
+class Flops(Message):
+    """Estimates of the cost of training on one token. The highest is charged."""
+
+    floor: float
+    """From the tensors alone, worked out by the examiner."""
+    analytic: float
+    counted: float | None
+    """None where the model is too large to count, or the count failed."""
+    estimator: Literal["counted", "analytic_fallback"]
+    analytic_gap_exceeded: bool
+
+    @property
+    def charged(self) -> float:
+        return max(self.floor, self.analytic, self.counted or 0)
+
+
 class LossPoint(Message):
     """One report by miner code. A number that was not finite is None."""
 
@@ -68,7 +85,7 @@ class LossPoint(Message):
     loss: float | None
     at_secs: float = 0
     grad_norm: float | None = None
-    layer_stats: dict[str, float | None] | None = Field(default=None, max_length=64)
+    layer_stats: dict[ShortText, float | None] | None = Field(default=None, max_length=64)
 
 
 class Telemetry(Message):
@@ -77,10 +94,43 @@ class Telemetry(Message):
     loss_series: list[LossPoint]
 
 
+class TokenizerCard(Message):
+    """For a reviewer to read. Its flags fail no run."""
+
+    probe_tokens_per_byte: float
+    probe_roundtrip_ok: bool
+    vocab_sampled: int
+    vocab_multiword_frac: float
+    vocab_max_token_bytes: int
+    flags: list[Literal["extreme_compression", "multiword_tokens", "lossy_roundtrip"]]
+
+
 class TokenizerReport(Message):
     source: TokenizerSource
+    id: str
+    """The SHA-256 of its `tokenizer.json`."""
     vocab_size: int
     eos_token_id: int | None
+    fingerprint: str
+    probe_tokens: int
+    card: TokenizerCard
+
+
+class Download(Message):
+    name: str
+    bytes: int
+    sha256: str
+
+
+class Dependencies(Message):
+    """What a miner's dependency file brought."""
+
+    manifest: str
+    downloads: list[Download]
+    """Every file that the index served, hashed by the examiner on its way to the jail."""
+    installed_files: int
+    installed_bytes: int
+    installed_sha256: str
 
 
 class StoredFile(Message):
@@ -106,9 +156,15 @@ class TrainingReport(Message):
     checkpoint_sha256: str
     n_params: int
     budget: Budget
+    flops: Flops
+    claimed_counters: dict[str, float | None]
+    """Counters of the stream that miner code wrote to. Any makes the run unattested."""
+    dependencies: Dependencies | None
     tokenizer: TokenizerReport
     telemetry: Telemetry
     train_metrics: dict[str, bool | int | float | str | None]
     """What `train` returned: the miner's word."""
     jail: JailKind
     gpu_type: str
+    execution: Execution
+    harness_files_sha256: str

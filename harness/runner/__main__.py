@@ -1,28 +1,34 @@
 """Started in a jail by the examiner: python -m harness.runner SOCKET_FD"""
 
+import importlib
 import os
+import site
 import sys
-import traceback
 
-from harness.runner.answering import serve_checkpoint, serve_pretrained
-from harness.runner.devices import gpu_type
-from harness.runner.link import Link
-from harness.runner.training import train
+from harness.runner.link import connect
 
-JOBS = {"train": train, "rebuild": serve_checkpoint, "pretrained": serve_pretrained}
+JOBS = {
+    "train": ("harness.runner.training", "train"),
+    "rebuild": ("harness.runner.answering", "serve_checkpoint"),
+    "pretrained": ("harness.runner.answering", "serve_pretrained"),
+}
 
 
-def main(descriptor: int) -> None:
-    link = Link(descriptor)
-    job, _ = link.ask("ready", gpu_type=gpu_type())
-    try:
-        JOBS[job["kind"]](link, job)
-    except BaseException as error:  # noqa: BLE001  (miner code may raise anything)
-        traceback.print_exc()
-        summary = "".join(traceback.format_exception_only(error)).strip()
-        link.tell("crashed", error=summary.encode(errors="replace").decode()[-2000:])
-    os._exit(0)  # without waiting for threads or exit hooks of miner code
+def main() -> None:
+    with connect() as link:
+        # A failure before `ready` is the operator's, so nothing of the miner's may run before it.
+        # Their packages may replace torch itself, which is then imported only afterwards.
+        packages = link.paths.get("dependencies")
+        if packages is None:
+            importlib.import_module("torch")
+        job = link.ready()
+        if packages is not None:
+            sys.path.insert(1, packages)
+            site.addsitedir(packages)
+            os.environ["PYTHONPATH"] += os.pathsep + packages
+        module, function = JOBS[job["kind"]]
+        getattr(importlib.import_module(module), function)(link, job)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main()

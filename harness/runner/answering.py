@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from harness.runner import tokenizer
-from harness.runner.devices import device
+from harness.runner.devices import device, gpu_type
 from harness.runner.entry import build_model, open_entry
 from harness.runner.forward import Model, scored_logits
 from harness.runner.link import Header, Link
@@ -27,12 +27,13 @@ def argmax(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 REDUCTIONS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "logprobs": logprobs,
     "argmax": argmax,
+    "logits": lambda logits, targets: logits.float().flatten(),
 }
 
 
 def serve_checkpoint(link: Link, job: Header) -> None:
-    entry, ctx = open_entry(job)
-    folder, index = Path(job["paths"]["checkpoint"]), job["index"]
+    entry, ctx = open_entry(link, job)
+    folder, index = Path(link.paths["checkpoint"]), job["index"]
     data = (folder / index["tokenizer_file"]["name"]).read_bytes()
     ctx["tokenizer"] = tokenizer.MinerTokenizer(data, index["tokenizer"]["eos_token_id"])
     ctx["vocab_size"] = index["tokenizer"]["vocab_size"]
@@ -44,7 +45,7 @@ def serve_checkpoint(link: Link, job: Header) -> None:
 def serve_pretrained(link: Link, job: Header) -> None:
     from transformers import AutoModelForCausalLM
 
-    folder = Path(job["paths"]["tree"])
+    folder = Path(link.paths["tree"])
     data, eos_token_id = tokenizer.export(tokenizer.load_folder(folder))
     link.tell("tokenizer", data, source="tree", eos_token_id=eos_token_id)
     model = AutoModelForCausalLM.from_pretrained(
@@ -56,7 +57,7 @@ def serve_pretrained(link: Link, job: Header) -> None:
 
 
 def _serve(link: Link, model: Model, *, max_context: int | None) -> None:
-    request, payload = link.ask("loaded", max_context=max_context)
+    request, payload = link.ask("loaded", gpu_type=gpu_type(), max_context=max_context)
     while True:
         try:
             numbers = _answer(model, request, payload)

@@ -12,17 +12,17 @@ import numpy as np
 import torch
 
 from harness.runner.devices import hardware_context
-from harness.runner.link import Header
+from harness.runner.link import Header, Link
 
 Context = dict[str, Any]
 SHIMS = Path(__file__).parent / "shims"
 
 
-def open_entry(job: Header) -> tuple[ModuleType, Context]:
+def open_entry(link: Link, job: Header) -> tuple[ModuleType, Context]:
     """Put the tree on the path, for spawned workers too, and run the entry file."""
     ctx: Context = {**job["ctx"], **hardware_context()}
-    os.environ["PRISM_DEFAULT_TOKENIZER"] = job["paths"]["default_tokenizer.json"]
-    folders = [str(SHIMS), job["paths"]["tree"]]
+    os.environ["PRISM_DEFAULT_TOKENIZER"] = link.paths["default_tokenizer.json"]
+    folders = [str(SHIMS), link.paths["tree"]]
     sys.path[:0] = folders
     os.environ["PYTHONPATH"] = os.pathsep.join([os.environ["PYTHONPATH"], *folders])
 

@@ -12,7 +12,7 @@ def scored_logits(
     model: Model, ids: torch.Tensor, bounds: Sequence[Sequence[int]]
 ) -> list[torch.Tensor]:
     """For each right-padded row of `ids`, the logits that predict its tokens `start:end`."""
-    logits = _forward(model, ids[:, :-1])  # (batch, time, vocabulary)
+    logits = logits_of(model, ids[:, :-1])  # (batch, time, vocabulary)
     if logits.shape[1] == ids.shape[1] - 1:
         return [row[start - 1 : end - 1] for row, (start, end) in zip(logits, bounds, strict=True)]
     return [
@@ -27,12 +27,12 @@ def _from_the_tail(model: Model, row: torch.Tensor, start: int, end: int) -> tor
     """
     pieces: list[torch.Tensor] = []
     while end > start:
-        pieces.insert(0, _forward(model, row[None, : end - 1])[0, -(end - start) :])
+        pieces.insert(0, logits_of(model, row[None, : end - 1])[0, -(end - start) :])
         end -= len(pieces[0])
     return torch.cat(pieces)
 
 
-def _forward(model: Model, ids: torch.Tensor) -> torch.Tensor:
+def logits_of(model: Model, ids: torch.Tensor) -> torch.Tensor:
     output = model(ids.contiguous())
     logits = output.logits if hasattr(output, "logits") else output
     if isinstance(logits, tuple | list):

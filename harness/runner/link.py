@@ -1,8 +1,15 @@
-"""The runner's end of the socket to the examiner."""
+"""A jail's end of the socket to the examiner. It needs only the standard library."""
 
+import contextlib
 import json
+import os
 import socket
+import subprocess
+import sys
 import threading
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from harness.protocol.frames import Channel
@@ -18,6 +25,19 @@ class Link:
         connection.set_inheritable(False)
         self._channel = Channel(connection)
         self._lock = threading.RLock()
+        self._hello: Header = json.loads(self._channel.receive()[0])
+        self.paths: dict[str, str] = self._hello["paths"]
+
+    def ready(self) -> Header:
+        """Carry out the examiner's probe, and get the job."""
+        probe = self._hello["probe"]
+        Path(probe["file"]).touch()
+        Path(probe["file"]).unlink()
+        if self._hello["jailed"]:  # anywhere else the query would reach a real name server
+            with contextlib.suppress(OSError):
+                socket.gethostbyname(probe["host"])
+        subprocess.run(["echo", probe["token"]], capture_output=True, check=True)
+        return self.ask("ready", canary=probe["canary"])[0]
 
     def tell(self, kind: str, payload: bytes | memoryview = b"", **fields: object) -> None:
         with self._lock:
@@ -30,3 +50,18 @@ class Link:
             self.tell(kind, payload, **fields)
             header, reply = self._channel.receive()
         return json.loads(header), reply
+
+
+@contextlib.contextmanager
+def connect() -> Iterator[Link]:
+    """The whole life of a process in a jail, whose one argument is its socket."""
+    link = Link(int(sys.argv[1]))
+    try:
+        yield link
+    except BaseException as error:  # noqa: BLE001  (miner code may raise anything)
+        traceback.print_exc()
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        # No reply comes. Waiting for one lets the examiner see which limit, if any, was the cause.
+        with contextlib.suppress(EOFError):
+            link.ask("crashed", error=summary.encode(errors="replace").decode()[-2000:])
+    os._exit(0)  # without waiting for threads or exit hooks of miner code

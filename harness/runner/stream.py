@@ -11,6 +11,16 @@ from harness.protocol.frames import MAX_BATCH_ROWS
 from harness.runner.entry import Context
 from harness.runner.link import Link
 
+COUNTERS = {
+    "tokens_seen": "tokens_seen",
+    "bytes_seen": "bytes_seen",
+    "batches_yielded": "steps",
+    "flops_per_token": "flops_per_token",
+    "flops_spent": "flops_attested",
+    "spend_fraction": "spend_fraction",
+}
+"""The stream's name for each, and the meter's."""
+
 
 class BudgetExhausted(Exception):
     """A cap was reached. Letting it leave `train` is a normal end."""
@@ -24,6 +34,7 @@ class TrainStream:
     """An endless iterator of (input_ids, labels), each (batch_size, seq_len), on `device`.
 
     Set `batch_size` or `device` at any time. The counters are copies of the examiner's.
+    Writing to one changes nothing that is charged; it is noted as a claim.
     """
 
     def __init__(self, link: Link, ctx: Context) -> None:
@@ -32,14 +43,19 @@ class TrainStream:
         self.seq_len: int = ctx["seq_len"]
         self.seed: int = ctx["seed"]
         self.flops_cap: float = ctx["train_flops_cap"]
-        self.tokens_seen = self.bytes_seen = self.batches_yielded = 0
-        self.flops_per_token = self.flops_spent = self.spend_fraction = 0.0
+        self.claims: dict[str, object] = {}
+        vars(self).update(dict.fromkeys(COUNTERS, 0))
         self.binding_cap = "none"
         self._tok = ctx["tokenizer"]
         self._link = link
         self._sample_path = ctx["dataset_path"]
         self._budget: dict[str, Any] = {}
         self._started = time.monotonic()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in COUNTERS and value != vars(self)[name]:
+            self.claims[name] = value
+        super().__setattr__(name, value)
 
     @cached_property
     def _texts(self) -> list[str]:
@@ -75,10 +91,8 @@ class TrainStream:
     def mirror(self, budget: dict[str, Any]) -> None:
         self._budget = budget
         self._started = time.monotonic() - budget["wall_s"]
-        self.tokens_seen, self.bytes_seen = budget["tokens_seen"], budget["bytes_seen"]
-        self.batches_yielded, self.binding_cap = budget["steps"], budget["binding_cap"]
-        self.flops_per_token, self.flops_spent = budget["flops_per_token"], budget["flops_attested"]
-        self.spend_fraction = budget["spend_fraction"]
+        self.binding_cap = budget["binding_cap"]
+        vars(self).update({name: budget[metered] for name, metered in COUNTERS.items()})
 
     def _ask(self, kind: str, **fields: int) -> bytearray:
         reply, payload = self._link.ask(kind, b"", **fields)

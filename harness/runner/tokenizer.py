@@ -81,6 +81,8 @@ class Encoding(dict[str, Any]):
 
 
 def load_folder(folder: Path) -> Any:
+    if [path.name for path in folder.iterdir()] == ["tokenizer.json"]:
+        return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)

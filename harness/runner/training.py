@@ -1,40 +1,56 @@
 """Calls the miner's `build_model` and `train`, then hands the weights to the examiner."""
 
 import sys
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from harness.runner.entry import build_model, open_entry
+from harness.runner import flops, tokenizer
+from harness.runner.entry import Context, build_model, open_entry
 from harness.runner.link import Header, Link
+from harness.runner.sidecar import forward_sidecar
 from harness.runner.stream import BudgetExhausted, TrainStream
 from harness.runner.telemetry import FinishEvaluation, Telemetry, finite
-from harness.runner.tokenizer import MinerTokenizer
 from harness.runner.weights import describe, send_weights, unique_tensors
 
 STAYS_ON_CPU_PARAMS = 400_000_000
-"""From this size on, miner code places the model and its batches, and may spawn workers first."""
+"""From this size on FLOPs are not counted, to leave the GPU free for workers that are spawned."""
 
 
 def train(link: Link, job: Header) -> None:
     telemetry: Any = Telemetry(link)
     sys.modules["prism_telemetry"] = telemetry
-    entry, ctx = open_entry(job)
-    link.tell("imported")
+    entry, ctx = open_entry(link, job)
+    link.tell("imported", gpu_type=ctx["gpu_type"])
 
-    accepted, data = link.ask("tokenizer", source="default", eos_token_id=None)
-    ctx["tokenizer"] = MinerTokenizer(bytes(data), accepted["eos_token_id"])
+    source, (data, eos_token_id) = _choose_tokenizer(entry, ctx)
+    accepted, tokenizer_json = link.ask("tokenizer", data, source=source, eos_token_id=eos_token_id)
+    ctx["tokenizer"] = tokenizer.MinerTokenizer(bytes(tokenizer_json), accepted["eos_token_id"])
     ctx["vocab_size"] = accepted["vocab_size"]
     stream = TrainStream(link, ctx)
     ctx |= {"telemetry": telemetry, "train_stream": stream}
+    workdir, seq_len = Path.cwd(), ctx["seq_len"]
 
     model = build_model(entry, ctx)
     n_params = sum(parameter.numel() for parameter in model.parameters())
-    start, _ = link.ask("built", n_params=n_params, tensors=describe(unique_tensors(model)[0]))
-    stream.mirror(start["budget"])
-    ctx |= {"guard": stream.guard, "flops_per_token_probe": stream.flops_per_token}
-    if n_params < STAYS_ON_CPU_PARAMS:
-        model.to(ctx["device"])
-    else:
+    counted = []
+    if n_params >= STAYS_ON_CPU_PARAMS:
         stream.device = "cpu"
+    else:
+        model.to(ctx["device"])
+    if accepted["flops_seeds"] and n_params < min(STAYS_ON_CPU_PARAMS, ctx["max_params"] + 1):
+        counted = flops.counted(
+            model, vocab_size=accepted["vocab_size"], seq_len=seq_len, seeds=accepted["flops_seeds"]
+        )
+    start, _ = link.ask(
+        "built",
+        n_params=n_params,
+        tensors=describe(unique_tensors(model)[0]),
+        analytic_flops=flops.analytic(model, seq_len),
+        counted_flops=counted,
+    )
+    stream.mirror(start["budget"])
+    ctx |= {"guard": stream.guard, "flops_per_token_probe": start["budget"]["flops_per_token"]}
 
     returned, reason = None, "train_returned"
     try:
@@ -43,8 +59,19 @@ def train(link: Link, job: Header) -> None:
         reason = f"budget_{exhausted.cap}"
     except FinishEvaluation:
         reason = "finish_evaluation"
-    link.tell("trained", finish_reason=reason, train_metrics=_scalars(returned))
+    forward_sidecar(workdir, telemetry)
+    counters = {name: finite(value) for name, value in stream.claims.items()}
+    link.tell("trained", finish_reason=reason, train_metrics=_scalars(returned), counters=counters)
     send_weights(link, model)
+
+
+def _choose_tokenizer(entry: ModuleType, ctx: Context) -> tuple[str, tuple[bytes, int | None]]:
+    folder = Path(ctx["automodel"]["applied_dir"], "tokenizer")
+    if folder.is_dir():
+        return "tree", tokenizer.export(tokenizer.load_folder(folder))
+    if hasattr(entry, "build_tokenizer"):
+        return "hook", tokenizer.export(entry.build_tokenizer(ctx))
+    return "default", (b"", None)
 
 
 def _scalars(returned: object) -> dict[str, object]:
@@ -53,7 +80,7 @@ def _scalars(returned: object) -> dict[str, object]:
     scalars: dict[str, object] = {}
     for name, value in returned.items():
         if isinstance(value, str):
-            scalars[str(name)[:64]] = value[:256]
+            scalars[str(name)[:64]] = value[:256].encode(errors="replace").decode()
         elif isinstance(value, int | float):
             scalars[str(name)[:64]] = value if isinstance(value, int) else finite(value)
     return dict(list(scalars.items())[:64])

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from harness.protocol.report import Failure, Phase
+from harness.protocol.order import Phase
+from harness.protocol.report import Failure
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import harness
 from harness.protocol.layout import RunFolder
-from harness.protocol.order import Host
-from harness.protocol.report import Failure, Phase, Status
+from harness.protocol.order import Host, Phase
+from harness.protocol.report import Failure, Status
 from prism_resources.compute import PodState
 from prism_resources.files import atomic_path
 

@@ -10,12 +10,13 @@ from prism_resources.store.schema import run_metrics, runs, verdicts
 
 
 class Runs(Tables):
-    def open(self, submission_id: str, *, backend: str, order: str) -> Run:
+    def open(self, submission_id: str, *, backend: str, order: str, launch_round: int) -> Run:
         insert = runs.insert().values(
             submission_id=submission_id,
             backend=backend,
             state="training",
             order=order,
+            launch_round=launch_round,
             started_at_ms=now_ms(),
         )
         return _run(self.db.execute(insert.returning(runs)).mappings().one())

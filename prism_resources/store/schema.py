@@ -109,6 +109,7 @@ runs = Table(
     Column("backend", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("order", Text, nullable=False),
+    Column("launch_round", ForeignKey("rounds.number"), nullable=False),
     Column("checkpoint_sha256", Hex),
     Column("round", ForeignKey("rounds.number")),
     Column("pack_digest", Hex),

@@ -23,8 +23,6 @@ from tests.harness.conftest import byte_level
 class ScriptedJail:
     """Stands for a session. `number(prefix, target)` is its answer for one position."""
 
-    gpu_type = ""
-
     def __init__(self, number):
         self.number = number
         self.shapes = []
@@ -46,8 +44,12 @@ class ScriptedJail:
         return claims.Answered(kind="answered"), np.array(numbers, dtype="<f4").tobytes()
 
 
+def loaded(max_context):
+    return claims.Loaded(kind="loaded", gpu_type="", max_context=max_context)
+
+
 def candidate_of(tokenizer, number, max_context=None):
-    return Candidate(ScriptedJail(number), tokenizer, max_context)
+    return Candidate(ScriptedJail(number), tokenizer, loaded(max_context))
 
 
 def test_trailing_space_moves_from_the_context_to_the_continuation(tokenizer):
@@ -77,7 +79,7 @@ def test_a_short_context_is_cut_from_the_left_and_every_token_is_scored(length, 
 def test_batches_hold_similar_lengths_and_answers_keep_their_order():
     jail = ScriptedJail(lambda prefix, target: -len(prefix))
     lengths = [3, 1025, 4, 1024, 5]
-    found = Candidate(jail, None, None).logprobs([Span([1] * n, n - 1) for n in lengths])
+    found = Candidate(jail, None, loaded(None)).logprobs([Span([1] * n, n - 1) for n in lengths])
     assert [each[0] for each in found] == [1 - n for n in lengths]
     assert jail.shapes == [(2, 1025), (3, 5)]
 

@@ -9,6 +9,7 @@ import pytest
 
 from harness.protocol.exam import Exam, Loss, Responses
 from harness.protocol.report import TrainingReport
+from prism_core.rounds import throwaway_round
 from prism_services.orders import make_order, staged_inputs, submitted
 from tests.toys import toy
 
@@ -24,10 +25,9 @@ def compute(request, platform):
 
 
 def start_training(platform, compute, bundle):
+    order = make_order(platform, submitted(platform, bundle), throwaway_round(), POD)
     for _ in range(2):  # every call is safe to repeat
-        with staged_inputs(
-            platform, make_order(platform, submitted(platform, bundle)), bundle
-        ) as run:
+        with staged_inputs(platform, order, bundle) as run:
             compute.provide(POD, run.root)
         compute.start(POD, "train")
 

@@ -135,11 +135,16 @@ def upgrade() -> None:
         sa.Column("backend", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("order", sa.Text(), nullable=False),
+        sa.Column("launch_round", sa.Integer(), nullable=False),
         sa.Column("checkpoint_sha256", sa.String(length=64), nullable=True),
         sa.Column("round", sa.Integer(), nullable=True),
         sa.Column("pack_digest", sa.String(length=64), nullable=True),
         sa.Column("started_at_ms", sa.BigInteger(), nullable=False),
         sa.Column("released_at_ms", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["launch_round"],
+            ["rounds.number"],
+        ),
         sa.ForeignKeyConstraint(
             ["round"],
             ["rounds.number"],

@@ -1,0 +1,127 @@
+"""Watches what a jail's processes use together.
+
+The kernel itself refuses more processes or more disk; this only names such a refusal. CPU time is
+enforced here, and so is memory where there is no control group. Watching memory is best effort:
+it misses a burst between two looks, and data in a memfd that nothing has mapped.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from harness.jail.bubblewrap import SCRATCH_FOLDERS
+from harness.jail.cgroup import MemoryCgroup
+from harness.protocol.order import Limits
+
+PERIOD_S = 0.25
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Breach:
+    reason: str
+    message: str
+
+
+@dataclass
+class Usage:
+    threads: int = 0
+    cpu_s: float = 0
+    resident_bytes: int = 0
+
+
+class Watch:
+    def __init__(
+        self, pid: int, limits: Limits, cgroup: MemoryCgroup | None, kill: Callable[[], None]
+    ) -> None:
+        self._root = psutil.Process(pid)
+        self._limits, self._cgroup, self._kill = limits, cgroup, kill
+        self._fatal: Breach | None = None
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._patrol, daemon=True)
+        self._thread.start()
+
+    def processes(self) -> list[psutil.Process]:
+        try:
+            return self._root.children(recursive=True)
+        except psutil.NoSuchProcess:
+            return []
+
+    def breach(self) -> Breach | None:
+        """The limit that the jail was ended for, or that it stands against now."""
+        if self._fatal:
+            return self._fatal
+        if self._cgroup and self._cgroup.has_killed():
+            return self._out_of_memory()
+        processes, limits = self.processes(), self._limits
+        if _usage(processes).threads >= limits.processes:
+            message = f"the jail reached its limit of {limits.processes} processes and threads"
+            return Breach("process_limit", message)
+        if any(used > limits.disk_bytes - MIB for used in self._scratch_bytes(processes)):
+            return Breach(
+                "disk_limit", f"the jail filled its {limits.disk_bytes // MIB} MiB of disk"
+            )
+        return None
+
+    def end(self) -> None:
+        self._ended.set()
+        self._thread.join()
+
+    def _patrol(self) -> None:
+        while self._fatal is None and not self._ended.wait(PERIOD_S):
+            self._fatal = self._look()
+        if self._fatal:
+            self._kill()
+
+    def _look(self) -> Breach | None:
+        processes, limits = self.processes(), self._limits
+        usage = _usage(processes)
+        if usage.cpu_s > limits.cpu_seconds:
+            return Breach("cpu_limit", f"the jail used over {limits.cpu_seconds} s of CPU time")
+        if self._cgroup:
+            return self._out_of_memory() if self._cgroup.has_killed() else None
+        room = limits.memory_bytes - sum(self._scratch_bytes(processes))
+        # Resident size is cheap to read, but counts a shared page once for each process.
+        if usage.resident_bytes > room and _proportional_bytes(processes) > room:
+            return self._out_of_memory()
+        return None
+
+    def _out_of_memory(self) -> Breach:
+        mebibytes = self._limits.memory_bytes // MIB
+        return Breach("memory_limit", f"the jail used over {mebibytes} MiB of memory")
+
+    def _scratch_bytes(self, processes: Sequence[psutil.Process]) -> list[int]:
+        """What each of the jail's own file systems holds, seen through one of its processes."""
+        for process in reversed(processes):
+            with contextlib.suppress(OSError):
+                folders = [Path(f"/proc/{process.pid}/root{name}") for name in SCRATCH_FOLDERS]
+                if not any(map(Path.samefile, folders, SCRATCH_FOLDERS)):
+                    found = map(os.statvfs, folders)
+                    return [(each.f_blocks - each.f_bfree) * each.f_frsize for each in found]
+        return []
+
+
+def _usage(processes: Sequence[psutil.Process]) -> Usage:
+    usage = Usage()
+    for process in processes:
+        with contextlib.suppress(psutil.Error), process.oneshot():
+            usage.threads += process.num_threads()
+            usage.cpu_s += sum(process.cpu_times()[:4])  # its own, and its finished children's
+            usage.resident_bytes += process.memory_info().rss
+    return usage
+
+
+def _proportional_bytes(processes: Sequence[psutil.Process]) -> int:
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            try:
+                total += process.memory_full_info().pss
+            except psutil.AccessDenied:
+                total += process.memory_info().rss
+    return total

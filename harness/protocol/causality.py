@@ -1,0 +1,55 @@
+"""The causality audit's record, and the rule that examiner and master both apply to it.
+
+A gap is a claimed log-probability less the one that the same model gives from the prefix alone,
+in nats. Single gaps prove nothing: honest bf16 models show 0.4, and a cheat needs only 0.05.
+"""
+
+import math
+from collections.abc import Sequence
+
+from harness.protocol.message import Message
+
+FIRST_PROBES, MORE_PROBES, CHOICE_PROBES = 128, 384, 32
+MAX_MEAN_GAIN = 0.02
+MAX_MEAN_CHOICE_GAP = 0.25
+
+Gaps = Sequence[float | None]
+
+
+def gains_too_much(gaps: Gaps) -> bool:
+    """The mean is signed, so rounding noise cancels and only a steady gain remains."""
+    return _mean(gaps) > MAX_MEAN_GAIN
+
+
+def choices_disagree(gaps: Gaps) -> bool:
+    """The mean is absolute, since lowering a rival choice pays as well as raising one's own."""
+    return _mean([gap if gap is None else abs(gap) for gap in gaps]) > MAX_MEAN_CHOICE_GAP
+
+
+class Causality(Message):
+    """None stands for a probe that got no finite answer, and fails the audit."""
+
+    loss_gaps: list[float | None]
+    """FIRST_PROBES of them, and MORE_PROBES more if those gained too much."""
+    choice_gaps: list[float | None]
+
+    @property
+    def mean_gain(self) -> float:
+        return _mean(self.loss_gaps)
+
+    def finding(self) -> str | None:
+        """Why the audit fails, or None if it passes."""
+        if None in self.loss_gaps or None in self.choice_gaps:
+            return "asked about a prefix alone, the model raised or gave no finite answer"
+        if gains_too_much(self.loss_gaps):
+            return (
+                f"over {len(self.loss_gaps)} positions its claims beat what it gives from the "
+                f"prefix alone by {self.mean_gain:.3g} nats a token, and {MAX_MEAN_GAIN} is allowed"
+            )
+        if choices_disagree(self.choice_gaps):
+            return "its scores for choices are not those that it gives from the prefix alone"
+        return None
+
+
+def _mean(gaps: Gaps) -> float:
+    return sum(math.inf if gap is None else gap for gap in gaps) / max(1, len(gaps))

@@ -1,0 +1,50 @@
+"""Proof of execution: that this jail ran for this task, and no more than that."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from harness.protocol.message import Message
+
+TraceKind = Literal["file", "network", "process"]
+MAX_EXAMPLES = 100
+
+
+class Probe(Message):
+    """Things for the runner to do, which nobody could have known before the order was written."""
+
+    file: str
+    """To write in the work folder."""
+    host: str
+    """To resolve. It is under `.invalid`, and the jail has no network."""
+    token: str
+    """To echo through a child process."""
+    canary: str
+    """To hand back."""
+
+
+class Traces(Message):
+    counts: dict[TraceKind, int]
+    examples: dict[TraceKind, list[str]]
+    """The first writes, internet addresses and programs, as strace showed them."""
+    probe_seen: list[TraceKind]
+
+
+class Execution(Message):
+    """What the examiner saw of one phase from outside its jail."""
+
+    canary: str = Field(max_length=128)
+    traces: Traces | None
+    """None on a host that cannot trace."""
+    metered_tokens: int
+    """Served for training, or asked about in the exam."""
+    wall_s: float
+    limit_s: float
+    survivors: int
+    """Processes still there after the jail was ended."""
+    memory_guard: Literal["cgroup", "watched", "none"]
+
+    @property
+    def is_live(self) -> bool:
+        probe_shows = self.traces is not None and {"file", "process"} <= {*self.traces.probe_seen}
+        return probe_shows or self.metered_tokens > 0
