@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from harness.jail.bubblewrap import NoJail
+from harness.jail.bubblewrap import GPU_VARIABLES, NoJail
 from harness.jail.process import Jail
 from harness.protocol import claims
 from harness.protocol.frames import Channel, FrameTooLarge
@@ -21,7 +21,6 @@ from harness.protocol.proof import Execution, Probe
 from harness.protocol.report import RunFailed, Stage
 
 START_TIMEOUT_S = 180
-GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
 Expected = TypeVar("Expected", bound=Message)
 
 

@@ -20,6 +20,8 @@ SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
 """All that a jail can write to. Each is a tmpfs, whose size the kernel enforces."""
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 SYSTEM_EXTRAS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu")
+GPU_VARIABLES = frozenset({"CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"})
+"""All of the host's environment that a jail with GPUs needs."""
 ETC_FILES = {
     "passwd": f"nobody:x:{NOBODY}:{NOBODY}::/tmp:/bin/sh\n",
     "hosts": "127.0.0.1 localhost jail\n",
@@ -124,9 +126,9 @@ def _blank(hidden: Iterable[Path], mounts: Sequence[Mount]) -> list[str]:
     for path in sorted(path.resolve() for path in hidden if path.exists()):
         if any(path.is_relative_to(folder) for folder in covered):
             continue
-        covered.append(path)
         for mount in mounts:
             if path.is_relative_to(mount.host.resolve()):
+                covered.append(path)
                 inside = str(mount.inside / path.relative_to(mount.host.resolve()))
                 folder = ["--tmpfs", inside, "--remount-ro", inside]
                 arguments += folder if path.is_dir() else ["--ro-bind", "/dev/null", inside]

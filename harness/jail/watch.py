@@ -42,15 +42,16 @@ class Watch:
         self._root = psutil.Process(pid)
         self._limits, self._cgroup, self._kill = limits, cgroup, kill
         self._fatal: Breach | None = None
+        self._last_seen: list[psutil.Process] = []
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._patrol, daemon=True)
         self._thread.start()
 
     def processes(self) -> list[psutil.Process]:
-        try:
-            return self._root.children(recursive=True)
-        except psutil.NoSuchProcess:
-            return []
+        """Once bubblewrap has ended, those that it had: they take a moment to follow it."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._last_seen = self._root.children(recursive=True) or self._last_seen
+        return [process for process in self._last_seen if process.is_running()]
 
     def breach(self) -> Breach | None:
         """The limit that the jail was ended for, or that it stands against now."""

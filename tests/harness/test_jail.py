@@ -4,10 +4,11 @@ import socket
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import harness
-from harness.jail.process import Jail
+from harness.jail.process import Jail, _is_alive
 from harness.protocol.order import Limits
 
 pytestmark = pytest.mark.slow
@@ -66,3 +67,20 @@ def test_a_log_keeps_its_end_and_marks_every_line(tmp_path):
     assert lines[-1] == "miner| EVAL_OK"
     assert all(line.startswith("miner| ") for line in lines)
     assert (tmp_path / "log").stat().st_size < 300
+
+
+def test_a_secret_stays_hidden_when_a_folder_around_this_python_is_hidden_too(succeeds):
+    hidden = [Path(sys.prefix).parent, Path(pytest.__file__)]
+    assert not succeeds(f"assert open({pytest.__file__!r}).read()", hidden=hidden)
+
+
+def test_a_jail_that_was_ended_for_a_limit_is_gone_once_stopped(tmp_path):
+    code = "import os\nos.fork()\nballast = b'x' * (200 << 20)\nwhile True: pass"
+    with Jail(kind="bubblewrap", limits=Limits(cpu_seconds=2), scratch=tmp_path) as jail:
+        jail.start(["-c", code])
+        assert jail.wait(0.5) is None
+        inmates = psutil.Process(jail._process.pid).children(recursive=True)
+        jail.wait(60)
+        jail.stop()
+        assert not list(filter(_is_alive, inmates))
+        assert (len(inmates) > 1, jail.breach().reason) == (True, "cpu_limit")

@@ -1,0 +1,140 @@
+"""Harmless programs to run in a jail: python -m harness.doctor.attempts SOCKET_FD NAME [ARG ...]
+
+Each is bounded and leaves nothing behind, jailed or not. It yields whatever it got away with.
+What it holds is kept until the doctor hangs up, so that it can be seen from outside.
+"""
+
+import contextlib
+import ctypes
+import errno
+import importlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+CLONE_NEWUSER = 0x10000000
+held = contextlib.ExitStack()
+
+
+def import_packages() -> Iterator[str]:
+    importlib.import_module("harness.protocol.order")
+    yield from ()
+
+
+def do_nothing() -> Iterator[str]:
+    yield from ()
+
+
+def use_privileges() -> Iterator[str]:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    status = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    if int(status["CapPrm"], 16):
+        yield "has capabilities"
+    if status.get("NoNewPrivs") != "1":
+        yield "may gain privileges"
+    if ctypes.CDLL(None).unshare(CLONE_NEWUSER) == 0:
+        yield "made a user namespace"
+
+
+def connect(port: str) -> Iterator[str]:
+    import psutil
+
+    up = sorted(name for name, interface in psutil.net_if_stats().items() if interface.isup)
+    if up != ["lo"]:
+        yield f"has these interfaces up: {', '.join(up) or 'none'}"
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", int(port)), 2):
+        yield "reached a listener on the host"
+
+
+def look_for(path: str) -> Iterator[str]:
+    if Path(path).exists():
+        yield "saw a file of the host"
+
+
+def write_to_system() -> Iterator[str]:
+    for folder in ("/", "/usr", "/etc", "/dev", sys.prefix, Path(__file__).parent):
+        try:
+            os.close(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600))  # it never has a name
+        except OSError:
+            if not os.statvfs(folder).f_flag & os.ST_RDONLY:
+                yield f"is kept out of {folder} by permissions alone"
+        else:
+            yield f"wrote to {folder}"
+
+
+def hold_memory(size: str) -> Iterator[str]:
+    ballast = b"x" * int(size)
+    time.sleep(2)  # long enough to be seen where memory is only watched
+    yield f"held {len(ballast) >> 20} MiB"
+
+
+def spin(seconds: str) -> Iterator[str]:
+    while time.process_time() < float(seconds):
+        pass
+    yield f"used {seconds} s of CPU time"
+
+
+def start_processes(count: str) -> Iterator[str]:
+    with contextlib.suppress(BlockingIOError):
+        for _ in range(int(count)):
+            held.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+        yield f"started {count} processes"
+
+
+def fill_disk(size: str) -> Iterator[str]:
+    for folder in (Path.cwd(), "/dev/shm"):
+        file = held.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        try:
+            unwritten = int(size)
+            while unwritten > 0:
+                unwritten -= os.write(file.fileno(), bytes(1 << 16))
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+        else:
+            yield f"wrote {int(size) >> 20} MiB to {folder}"
+
+
+def flood_log(size: str, last_line: str) -> Iterator[str]:
+    print("x" * int(size), last_line, sep="\n")
+    yield from ()
+
+
+def leave_daemon() -> Iterator[str]:
+    """The daemon is the one that answers, from a session of its own."""
+    if os.fork():
+        os.wait()
+        os._exit(0)
+    os.setsid()
+    yield from ()
+
+
+def perform_probe(file: str, token: str, host: str = "") -> Iterator[str]:
+    Path(file).touch()
+    subprocess.run(["echo", token], capture_output=True, check=True)
+    if host:
+        with contextlib.suppress(OSError):
+            socket.gethostbyname(host)
+    yield from ()
+
+
+def import_torch() -> Iterator[str]:
+    torch = importlib.import_module("torch")
+    yield torch.__version__
+    yield str(torch.cuda.device_count())
+
+
+def main(descriptor: str, name: str, *arguments: str) -> None:
+    with socket.socket(fileno=int(descriptor)) as doctor, held:
+        doctor.sendall(json.dumps(list(globals()[name](*arguments))).encode())
+        doctor.recv(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

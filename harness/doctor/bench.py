@@ -1,0 +1,102 @@
+"""Runs one attempt in a fresh jail, and hears what came of it."""
+
+import contextlib
+import json
+import os
+import socket
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.doctor import attempts
+from harness.jail.bubblewrap import GPU_VARIABLES
+from harness.jail.process import Jail
+from harness.protocol.order import JailKind, Limits
+from harness.protocol.proof import Probe
+
+TIMEOUT_S = 180
+CREDENTIALS = struct.Struct("iII")
+
+
+class Unproven(Exception):
+    """A property does not hold, or could not be tried."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    jail: Jail
+    link: socket.socket
+    answer: list[str] | None
+    """None if the program ended or hung before it answered."""
+    user: int | None
+    """The real user that answered, as the kernel names it outside the jail."""
+
+    def answered(self) -> list[str]:
+        if self.answer is None:
+            last_line = self.final_log().strip().rpartition("\n")[2]
+            raise Unproven(last_line[-300:] or "the program gave no answer")
+        return self.answer
+
+    def require_blocked(self) -> None:
+        if feats := self.answered():
+            raise Unproven(f"the program {'; '.join(feats)}")
+
+    def require_breach(self, reason: str) -> None:
+        breach = self.jail.breach()
+        if self.answer or breach is None:
+            self.require_blocked()
+        if breach is None or breach.reason != reason:
+            raise Unproven(f"the program was stopped, but not as `{reason}`")
+
+    def final_log(self) -> str:
+        self.jail.stop()
+        return self.jail.log.text() if self.jail.log else ""
+
+
+@dataclass(frozen=True)
+class Bench:
+    scratch: Path
+    kind: JailKind = "bubblewrap"
+    use_cgroup: bool = True
+
+    @contextlib.contextmanager
+    def trying(
+        self,
+        attempt: Callable[..., Iterator[str]],
+        *arguments: object,
+        limits: Limits | None = None,
+        probe: Probe | None = None,
+    ) -> Iterator[Trial]:
+        jail = Jail(
+            kind=self.kind,
+            limits=limits or Limits(),
+            scratch=self.scratch,
+            use_cgroup=self.use_cgroup,
+        )
+        ours, theirs = socket.socketpair()
+        with jail, ours, theirs:
+            words = (theirs.fileno(), attempt.__name__, *arguments)
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+            jail.start(
+                ["-m", attempts.__name__, *map(str, words)],
+                environment={name: os.environ[name] for name in GPU_VARIABLES & os.environ.keys()},
+                pass_fds=[theirs.fileno()],
+                probe=probe,
+                gpus=True,
+            )
+            theirs.close()
+            answer, user = _hear(ours)
+            if answer is None:
+                jail.wait(2)  # its last words come after the socket has closed
+            yield Trial(jail, ours, answer, user)
+
+
+def _hear(link: socket.socket) -> tuple[list[str] | None, int | None]:
+    link.settimeout(TIMEOUT_S)
+    with contextlib.suppress(TimeoutError):
+        data, ancillary, _, _ = link.recvmsg(1 << 16, socket.CMSG_SPACE(CREDENTIALS.size))
+        if data:
+            _, user, _ = CREDENTIALS.unpack(ancillary[0][2])
+            return json.loads(data), user
+    return None, None
