@@ -1,0 +1,71 @@
+"""Commands that get a host ready."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prism_cli.output import JsonFlag, print_json, print_table, progress, results
+from prism_core.errors import PrismError
+
+app = typer.Typer()
+
+
+@app.command()
+def doctor(json: JsonFlag = False) -> None:
+    """Prove each property of the jail on this host, and say how to mend any that fails."""
+    from harness.doctor.diagnosis import diagnose
+
+    with progress() as show:
+        diagnosis = diagnose(show)
+    findings = diagnosis.checks
+    if json:
+        print_json(diagnosis.model_dump())
+    else:
+        rows = [(each.name, each.status, each.detail) for each in findings]
+        print_table(("Check", "Result", "What was seen"), rows)
+        for remedy in dict.fromkeys(each.remedy for each in findings if each.remedy):
+            names = ", ".join(each.name for each in findings if each.remedy == remedy)
+            results.print(f"To mend {names}: {remedy}\n", soft_wrap=True)
+    if not diagnosis.ok:
+        failed = ", ".join(each.name for each in findings if each.status == "failed")
+        raise PrismError(f"this host is not fit to run miner code; failed: {failed}")
+
+
+@app.command()
+def pin(
+    source: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="URL|DIR|ARCHIVE",
+            help="A git repository, or a .tar.gz or .zip file. Default: the recipe's repository.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Default: PRISM_AUTOMODEL_PIN_DIR, or else a folder in the home."),
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Stage the live recipe's AutoModel tree, or verify one that is already staged."""
+    from prism_core.recipe import LIVE
+    from prism_resources.pin import stage_pin
+    from prism_resources.settings import load_settings
+
+    if out is None:
+        settings = load_settings()
+        out = settings.automodel_pin_dir
+        if out is None:
+            settings.home.expanduser().mkdir(mode=0o700, parents=True, exist_ok=True)
+            out = settings.home / "pins" / LIVE.automodel_pin_id
+    out = out.expanduser().resolve()
+    with progress() as show:
+        staged = stage_pin(LIVE, out, source=source, progress=show)
+    pin_id, digest = LIVE.automodel_pin_id, LIVE.automodel_content_sha256
+    if json:
+        print_json({"pin_id": pin_id, "content_sha256": digest, "path": out, "staged": staged})
+        return
+    results.print(f"{'Staged' if staged else 'Verified'} {pin_id}, with tree hash {digest}.")
+    results.print(f"export PRISM_AUTOMODEL_PIN_DIR={shlex.quote(str(out))}", soft_wrap=True)

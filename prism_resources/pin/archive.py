@@ -1,0 +1,143 @@
+"""Reads a source tree out of a .tar.gz or .zip file.
+
+Links are followed in memory and come out as copies, which is how the pin's hash sees them. So
+nothing but plain files under checked names ever reaches the disk.
+"""
+
+import gzip
+import io
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from prism_core.errors import PrismError
+from prism_resources.pin.tree import File
+
+MAX_BYTES = 256 << 20
+MAX_ENTRIES = 50_000
+MAX_DEPTH = 40
+"""For folders in a path, and for links behind a link."""
+
+Parts = tuple[str, ...]
+Link = PurePosixPath
+Folder = dict[str, "File | Link | Folder"]
+
+
+class BadArchive(PrismError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"The archive was refused: {problem}.")
+
+
+@dataclass
+class _Budget:
+    size: int = 0
+    entries: int = 0
+
+    def charge(self, size: int = 0) -> None:
+        self.size += size
+        self.entries += 1
+        if self.size > MAX_BYTES or self.entries > MAX_ENTRIES:
+            raise BadArchive(f"it unpacks to over {MAX_BYTES:,} bytes or {MAX_ENTRIES:,} entries")
+
+
+def read_archive(path: Path) -> dict[str, File]:
+    """The files that the pin's hash covers, without the one folder that may wrap them all."""
+    with path.open("rb") as file:
+        members = _zip_members if file.read(2) == b"PK" else _tar_members
+    try:
+        root = _nest(members(path))
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise BadArchive(f"it is not a whole .tar.gz or .zip file ({error})") from None
+    if len(root) == 1 and isinstance(wrapped := next(iter(root.values())), dict):
+        root = wrapped
+    return dict(_Tree(root).files((), shown=()))
+
+
+def _tar_members(path: Path) -> Iterator[tuple[str, File | Link]]:
+    budget = _Budget()
+    with gzip.open(path) as file:  # bounded first, because a header can be a bomb too
+        plain = file.read(MAX_BYTES + 1)
+    _Budget().charge(len(plain))
+    with tarfile.open(fileobj=io.BytesIO(plain), mode="r:") as archive:
+        for member in archive:
+            budget.charge(member.size)
+            if member.issym():
+                yield member.name, Link(member.linkname)
+            elif member.isfile() and (content := archive.extractfile(member)):
+                yield member.name, File(content.read(), bool(member.mode & stat.S_IXUSR))
+            elif not member.isdir():
+                raise BadArchive(f"{member.name!r} is not a file, a folder or a symbolic link")
+
+
+def _zip_members(path: Path) -> Iterator[tuple[str, File | Link]]:
+    budget = _Budget()
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            budget.charge(member.file_size)
+            name, mode = member.filename, member.external_attr >> 16
+            encrypted = member.flag_bits & 1
+            if encrypted or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise BadArchive(f"{name!r} is encrypted, or not compressed with deflate")
+            with archive.open(member) as file:
+                content = file.read(member.file_size)
+            if stat.S_ISLNK(mode):
+                yield name, Link(content.decode(errors="replace"))
+            elif not name.endswith("/"):
+                yield name, File(content, bool(mode & stat.S_IXUSR))
+
+
+def _nest(members: Iterable[tuple[str, File | Link]]) -> Folder:
+    root: Folder = {}
+    for name, member in members:
+        parts = PurePosixPath(name).parts
+        if name.startswith("/") or ".." in parts or "\0" in name or not 0 < len(parts) < MAX_DEPTH:
+            raise BadArchive(f"{name!r} is not a path inside the tree")
+        folder = root
+        for part in parts[:-1]:
+            if not isinstance(child := folder.setdefault(part, {}), dict):
+                raise BadArchive(f"{name!r} lies beneath a file or a link")
+            folder = child
+        if folder.setdefault(parts[-1], member) is not member:
+            raise BadArchive(f"it holds {name!r} twice")
+    return root
+
+
+class _Tree:
+    def __init__(self, root: Folder) -> None:
+        self._root = root
+        self._budget = _Budget()
+
+    def files(self, place: Parts, *, shown: Parts) -> Iterator[tuple[str, File]]:
+        """The files at or beneath `place`, named as if that were `shown`."""
+        if len(shown) > MAX_DEPTH:
+            raise BadArchive("its links form a loop")
+        found = self._at(place)
+        self._budget.charge(len(found.content) if isinstance(found, File) else 0)
+        if isinstance(found, File):
+            yield "/".join(shown), found
+        elif isinstance(found, dict):
+            for name in found:
+                if not name.startswith("."):
+                    yield from self.files(self._follow(place, Link(name)), shown=(*shown, name))
+
+    def _follow(self, place: Parts, path: Link, depth: int = 0) -> Parts:
+        if depth > MAX_DEPTH:
+            raise BadArchive("its links form a loop")
+        for part in path.parts:
+            if path.is_absolute() or (part == ".." and not place):
+                raise BadArchive(f"a link to {str(path)!r} leads out of the tree")
+            place = place[:-1] if part == ".." else (*place, part)
+            if isinstance(link := self._at(place), Link):
+                self._budget.charge()
+                place = self._follow(place[:-1], link, depth + 1)
+        return place
+
+    def _at(self, place: Parts) -> File | Link | Folder | None:
+        found: File | Link | Folder | None = self._root
+        for part in place:
+            found = found.get(part) if isinstance(found, dict) else None
+        return found
