@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from api import competition, intake, submissions
+from api import competition, intake, rounds, submissions
 from api.errors import add_error_handlers
 from prism_resources.platform import Platform
 
@@ -16,6 +16,6 @@ def create_app(platform: Platform) -> FastAPI:
     )
     app.state.platform = platform
     add_error_handlers(app)
-    for routes in (intake, submissions, competition):
+    for routes in (intake, submissions, competition, rounds):
         app.include_router(routes.router)
     return app

@@ -30,10 +30,9 @@ def draw_exam(
     for task in tasks_in(pack.groups if groups is None else groups):
         if task.group not in pack.groups:
             raise PrismError(f"The pack {pack.path} does not hold group {task.group}.")
-        scope = f"{pack.digest}/{task.file}"
         for item in pack.items(task):
             entry = Entry(
-                id=_opaque(seed, f"{scope}/{item.row}"),
+                id=_item_id(seed, pack.digest, task.group, task.name, item.row),
                 group=task.group,
                 task=task.name,
                 row=item.row,
@@ -65,6 +64,18 @@ def draw_exam(
     )
     # The ids are pseudorandom, so their order is a shuffle.
     return Exam(requests=sorted(requests, key=lambda request: request.id)), key
+
+
+def is_drawn_with(key: Key, seed: bytes) -> bool:
+    """Whether the seed gave the items their ids. It takes the pack to check their text."""
+    return all(
+        entry.id == _item_id(seed, key.pack_digest, entry.group, entry.task, entry.row)
+        for entry in key.entries
+    )
+
+
+def _item_id(seed: bytes, pack_digest: str, group: str, task: str, row: int) -> str:
+    return _opaque(seed, f"{pack_digest}/{group}/{task}.jsonl/{row}")
 
 
 def _ask_choice(item: ChoiceItem, entry: Entry, seed: bytes) -> tuple[list[Request], ChoiceEntry]:

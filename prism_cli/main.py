@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prism_cli import analysis, miner, packs, serve
+from prism_cli import analysis, evidence, host, miner, packs, serve
 from prism_cli.output import errors
 from prism_core.errors import PrismError
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serve, analysis, miner):
+for commands in (serve, host, analysis, evidence, miner):
     app.add_typer(commands.app)
 app.add_typer(packs.app, name="pack")
 

@@ -1,10 +1,21 @@
-"""The manifest of a frozen run."""
+"""What makes a run checkable: its manifest, its replay digest and the claims of its export."""
 
-from typing import Literal
+import hashlib
+import json
+import struct
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field
 
 from prism_core.record import Record
+from prism_core.review import Verdict
+from prism_core.rounds import Round
 
 MANIFEST = "manifest.json"
+
+Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class EvidenceFile(Record):
@@ -16,3 +27,99 @@ class EvidenceFile(Record):
 class Manifest(Record):
     format: Literal[1] = 1
     files: list[EvidenceFile]
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.model_dump(), indent=1).encode()
+
+    @property
+    def sha256(self) -> str:
+        """Commits to every byte of the folder."""
+        return hashlib.sha256(self.to_bytes()).hexdigest()
+
+
+class ItemGrade(NamedTuple):
+    group: str
+    task: str
+    row: int
+    metric: str
+    value: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Basis:
+    """What a run's grading rests on and comes to. It holds no clock, log or host."""
+
+    exam_sha256: str
+    grader_version: int
+    checkpoint_sha256: str
+    finding_codes: Collection[str]
+    g2_lattice: int
+    items: Collection[ItemGrade]
+
+    def encode(self) -> bytes:
+        """Lines of tab-separated fields, as docs/evidence.md specifies them."""
+        lines = [
+            "prism-replay\t1",
+            f"exam\t{self.exam_sha256}",
+            f"grader\t{self.grader_version}",
+            f"artifact\t{self.checkpoint_sha256}",
+            *(f"finding\t{code}" for code in sorted(set(self.finding_codes))),
+            f"g2\t{self.g2_lattice}",
+            *sorted(map(_item_line, self.items)),
+        ]
+        return "".join(f"{line}\n" for line in lines).encode()
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.encode()).hexdigest()
+
+    def score(self, verdict: Verdict) -> int:
+        """A reviewer can take a score away, but cannot overrule a finding."""
+        return self.g2_lattice if verdict.is_clean and not self.finding_codes else 0
+
+
+def _item_line(item: ItemGrade) -> str:
+    # Languages print floats differently, but agree on their bits. Adding 0.0 turns -0.0 into 0.0.
+    bits = struct.pack(">d", item.value + 0.0).hex()
+    return f"item\t{item.group}\t{item.task}\t{item.row}\t{item.metric}\t{bits}"
+
+
+class RevealedRound(Record):
+    number: int
+    first_epoch: int
+    last_epoch: int
+    commitment: Hex32
+    seed: Hex32
+
+    @classmethod
+    def of(cls, round: Round) -> Self:
+        return cls.model_validate(round.published())
+
+    def opened(self) -> Round:
+        """The round that the seed makes. Its commitment is recomputed, not copied."""
+        return Round(
+            number=self.number,
+            first_epoch=self.first_epoch,
+            last_epoch=self.last_epoch,
+            seed=bytes.fromhex(self.seed),
+        )
+
+
+class Result(Record):
+    verdict: Verdict
+    score: int
+    replay_digest: Hex32
+    grader_version: int
+
+
+class Export(Record):
+    """What the operator claims about the evidence beside it."""
+
+    format: Literal[1]
+    submission_id: Hex32
+    manifest_sha256: Hex32
+    launch_round: RevealedRound
+    exam_round: RevealedRound | None
+    """None if the run failed before its exam was drawn."""
+    result: Result | None
+    """None if the run failed."""

@@ -19,6 +19,20 @@ class Round:
         """Published when the round opens, so the seed cannot be chosen to suit a miner."""
         return hashlib.sha256(self.seed).hexdigest()
 
+    @property
+    def is_revealed(self) -> bool:
+        return self.revealed_at_ms is not None
+
+    def published(self) -> dict[str, int | str | None]:
+        """All that anyone may be shown."""
+        return {
+            "number": self.number,
+            "first_epoch": self.first_epoch,
+            "last_epoch": self.last_epoch,
+            "commitment": self.commitment,
+            "seed": self.seed.hex() if self.is_revealed else None,
+        }
+
     def derive(self, *purpose: str) -> bytes:
         """A secret for one purpose, from which neither the seed nor any other can be told."""
         return hmac.digest(self.seed, "\0".join(purpose).encode(), "sha256")

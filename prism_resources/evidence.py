@@ -9,6 +9,8 @@ from harness.corpus import file_sha256
 from prism_core.errors import OperatorFault
 from prism_core.evidence import MANIFEST, EvidenceFile, Manifest
 
+LITTER = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini")
+
 
 class BadEvidence(OperatorFault):
     pass
@@ -17,18 +19,15 @@ class BadEvidence(OperatorFault):
 def freeze(folder: Path) -> None:
     """Write the manifest of a flat folder, and make its files read-only."""
     manifest = Manifest(files=_survey(folder))
-    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1))
+    (folder / MANIFEST).write_bytes(manifest.to_bytes())
     for path in folder.iterdir():
         path.chmod(0o444)
 
 
-def check(folder: Path) -> Manifest:
+def check(folder: Path, *, allow_litter: bool = False) -> Manifest:
     """Re-hash every file. Raises BadEvidence, naming those that differ from the manifest."""
-    found = {file.path: file for file in _survey(folder)}
-    try:
-        manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-    except (FileNotFoundError, ValidationError):
-        raise BadEvidence(f"{folder / MANIFEST} is missing or unreadable") from None
+    found = {file.path: file for file in _survey(folder, allow_litter=allow_litter)}
+    manifest = _read_manifest(folder / MANIFEST)
     listed = {file.path: file for file in manifest.files}
     problems = [
         *(f"{name} is missing" for name in sorted(listed.keys() - found.keys())),
@@ -44,16 +43,44 @@ def check(folder: Path) -> Manifest:
     return manifest
 
 
-def _survey(folder: Path) -> list[EvidenceFile]:
+def check_claim(folder: Path, manifest: Manifest, sha256: str, *, source: str) -> None:
+    """Whoever can edit a file can edit the manifest too, so its hash is kept elsewhere."""
+    if manifest.sha256 != sha256:
+        raise BadEvidence(f"{folder / MANIFEST} is not the manifest that {source} records")
+
+
+def is_litter(path: Path) -> bool:
+    """Whether Finder or Explorer left it. Nothing ever reads such a file."""
+    return path.name in LITTER or path.name.startswith("._")
+
+
+def require_regular(path: Path) -> None:
+    status = path.lstat()
+    if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+        raise BadEvidence(f"{path} is a link or not a regular file, which evidence cannot be")
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        data = path.read_bytes()
+        manifest = Manifest.model_validate_json(data)
+    except (FileNotFoundError, ValidationError):
+        raise BadEvidence(f"{path} is missing or unreadable") from None
+    if data != manifest.to_bytes():
+        raise BadEvidence(f"{path} has changed")
+    return manifest
+
+
+def _survey(folder: Path, *, allow_litter: bool = False) -> list[EvidenceFile]:
     if not folder.is_dir():
         raise BadEvidence(f"there is no evidence folder at {folder}")
     files = []
     for path in sorted(folder.iterdir()):
-        status = path.lstat()
-        if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
-            raise BadEvidence(f"{path} is a link or not a regular file, which evidence cannot be")
+        if allow_litter and is_litter(path):
+            continue
+        require_regular(path)
         if path.name != MANIFEST:
             files.append(
-                EvidenceFile(path=path.name, size=status.st_size, sha256=file_sha256(path))
+                EvidenceFile(path=path.name, size=path.stat().st_size, sha256=file_sha256(path))
             )
     return files

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from eval_packs import draw_exam
+from eval_packs import Key, draw_exam
 from harness import corpus
+from harness.protocol.exam import Exam
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.order import Order, Submitted
 from harness.protocol.report import CheckpointIndex
@@ -12,7 +13,6 @@ from prism_core.lifecycle import Status
 from prism_core.submission import Run
 from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
-from prism_services.epochs import current_round
 from prism_services.packs import current_pack, kept_pack
 from prism_services.run_files import EXAM, KEY, run_files
 from prism_services.steps import step
@@ -66,22 +66,28 @@ def _park(platform: Platform, run: Run, destination: Path) -> None:
 
 
 def _bind(platform: Platform, run: Run, checkpoint_sha256: str) -> Run:
-    round, pack = current_round(platform), current_pack(platform)
+    pack = current_pack(platform)
     with platform.store.write() as tx:
+        round = tx.rounds.current()
         return tx.runs.update(
             run.id, checkpoint_sha256=checkpoint_sha256, round=round.number, pack_digest=pack.digest
         )
 
 
-def _draw(platform: Platform, run: Run, destination: Path) -> None:
+def exam_of(platform: Platform, run: Run) -> tuple[Exam, Key]:
+    """What the run's round and pack draw: the same whenever it is asked."""
     assert run.round is not None and run.pack_digest is not None
     with platform.store.read() as tx:
         seed = tx.rounds.get(run.round).derive("exam")
-    exam, key = draw_exam(
+    return draw_exam(
         kept_pack(platform, run.pack_digest),
         seed=seed,
         heldout=heldout_texts(Order.model_validate_json(run.order)),
     )
+
+
+def _draw(platform: Platform, run: Run, destination: Path) -> None:
+    exam, key = exam_of(platform, run)
     destination.mkdir()
     exam.write(destination / EXAM)
     (destination / KEY).write_text(key.model_dump_json(), encoding="utf-8")

@@ -9,7 +9,7 @@ from prism_resources.platform import Platform
 
 
 def observe_chain(platform: Platform) -> Metagraph:
-    """Store the current epoch, opening a round if the last one is over."""
+    """Store the current epoch, open a round if the last is over, and reveal finished ones."""
     metagraph = platform.chain.metagraph()
     with platform.store.write() as tx:
         tx.epochs.add(metagraph)
@@ -23,6 +23,7 @@ def observe_chain(platform: Platform) -> Metagraph:
                     seed=secrets.token_bytes(32),
                 )
             )
+        tx.rounds.reveal_finished()
     return metagraph
 
 
@@ -37,9 +38,10 @@ def known_metagraph(platform: Platform) -> Metagraph:
 
 
 def current_round(platform: Platform) -> Round:
+    """For showing. It can end at any moment, so a run is bound with `tx.rounds.current()`."""
     known_metagraph(platform)
     with platform.store.read() as tx:
-        return tx.rounds.newest(1)[0]
+        return tx.rounds.current()
 
 
 def stored_metagraph(platform: Platform, number: int) -> Metagraph:

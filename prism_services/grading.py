@@ -1,12 +1,15 @@
 """From frozen responses to a run's metrics. It needs no pod, so it can be done again at will."""
 
-from eval_packs import Grades, grade
+from eval_packs import GRADER_VERSION, Grades, grade
+from prism_core.evidence import Manifest
 from prism_core.submission import Json, Submission
 from prism_resources import evidence
 from prism_resources.platform import Platform
 from prism_services.findings import Harvest, findings
+from prism_services.replay import basis_of
 from prism_services.run_files import run_files
 from prism_services.steps import step
+from prism_services.verify import check_recorded_manifest
 
 METRICS_VERSION = 2
 GATE_NAMES = {"train": "train", "exam": "eval"}
@@ -22,10 +25,12 @@ def grade_run(platform: Platform, submission_id: str) -> Json | None:
         if run is None or run.state != "harvested":
             return None
         folder = run_files(platform, run).evidence
-        evidence.check(folder)
+        manifest = evidence.check(folder)
+        with platform.store.read() as tx:
+            check_recorded_manifest(folder, manifest, tx.runs.metrics(run.id))
         harvest = Harvest.read(folder)
         grades = grade(harvest.key, harvest.responses)
-        metrics = metrics_json(submission, harvest, grades)
+        metrics = metrics_json(submission, harvest, grades, manifest)
         items = ({"submission_id": submission_id, **item.model_dump()} for item in grades.items)
         platform.lake.write("run_items", items, part=submission_id)
         with platform.store.write() as tx:
@@ -34,7 +39,9 @@ def grade_run(platform: Platform, submission_id: str) -> Json | None:
         return metrics
 
 
-def metrics_json(submission: Submission, harvest: Harvest, grades: Grades) -> Json:
+def metrics_json(
+    submission: Submission, harvest: Harvest, grades: Grades, manifest: Manifest
+) -> Json:
     """This is public, so it holds no prompt, key or trace.
 
     The recipe and the competition are those stamped at intake. A pod has no say in them.
@@ -71,6 +78,9 @@ def metrics_json(submission: Submission, harvest: Harvest, grades: Grades) -> Js
                 (f"{GATE_NAMES[phase]}_netns", jailed),
             )
         },
+        "manifest_sha256": manifest.sha256,
+        "grader_version": GRADER_VERSION,
+        "replay_digest": basis_of(harvest, grades).digest,
         "eval_tier": key.tier,
         "battery": {
             "tier": key.tier,

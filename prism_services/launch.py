@@ -4,7 +4,7 @@ from harness.protocol.order import Order
 from prism_core.lifecycle import Status
 from prism_core.submission import Run, Submission
 from prism_resources.platform import Platform
-from prism_services.epochs import current_round
+from prism_services.epochs import known_metagraph
 from prism_services.orders import make_order, staged_inputs, submitted
 from prism_services.packs import current_pack
 from prism_services.steps import step
@@ -46,8 +46,8 @@ def _reserve(platform: Platform, submission: Submission) -> Run | None:
             return None
         bundle = tx.submissions.bundle(submission.id)
     current_pack(platform)  # nobody pays for a pod whose exam could not be set
-    round = current_round(platform)
-    order = make_order(platform, submitted(platform, bundle), round, submission.id)
+    known_metagraph(platform)  # opens the first round
+    subject = submitted(platform, bundle)
     with platform.store.write() as tx:
         free = len(tx.runs.unreleased()) < platform.settings.max_pods
         if not free:
@@ -58,6 +58,8 @@ def _reserve(platform: Platform, submission: Submission) -> Run | None:
             return None
         if submission.status is Status.QUEUED:
             tx.submissions.move(submission.id, Status.PROVISIONING)
+        round = tx.rounds.current()
+        order = make_order(platform, subject, round, submission.id)
         backend = platform.compute.name
         return tx.runs.open(
             submission.id, backend=backend, order=order.model_dump_json(), launch_round=round.number

@@ -90,7 +90,7 @@ def run_metrics(context: dg.AssetExecutionContext, platform: PlatformParam) -> M
         figures = ("bits_per_byte", "n_params", "tokens_seen", "wall_clock_seconds", "eval_tier")
         graded = {key: metric["value"] for key, metric in metrics["battery"]["metrics"].items()}
         yield dg.MaterializeResult(
-            metadata={**{key: metrics[key] for key in figures}, **graded},
+            metadata={**{key: metrics[key] for key in (*figures, "replay_digest")}, **graded},
             check_results=checks.check_metrics(metrics),
         )
     else:

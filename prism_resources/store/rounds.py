@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from prism_core.rounds import Round
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables
-from prism_resources.store.schema import packs, rounds
+from prism_resources.store.schema import packs, rounds, runs
 
 
 class Rounds(Tables):
@@ -18,9 +18,24 @@ class Rounds(Tables):
         row = self.db.execute(rounds.select().where(rounds.c.number == number)).one()
         return Round(**row._asdict())
 
-    def newest(self, limit: int) -> list[Round]:
-        query = rounds.select().order_by(rounds.c.number.desc()).limit(limit)
+    def newest(self, limit: int, *, offset: int = 0) -> list[Round]:
+        query = rounds.select().order_by(rounds.c.number.desc()).limit(limit).offset(offset)
         return [Round(**row._asdict()) for row in self.db.execute(query)]
+
+    def current(self) -> Round:
+        """Bind a run to it in this same write transaction: after that, it may be revealed."""
+        return self.newest(1)[0]
+
+    def reveal_finished(self) -> None:
+        """Reveal each round that a later one has followed, and that no unfinished run uses."""
+        in_use = sa.exists().where(
+            runs.c.state.in_(("training", "examining")),
+            (runs.c.launch_round == rounds.c.number) | (runs.c.round == rounds.c.number),
+        )
+        update = rounds.update().where(
+            rounds.c.revealed_at_ms.is_(None), rounds.c.number < self.current().number, ~in_use
+        )
+        self.db.execute(update.values(revealed_at_ms=now_ms()))
 
     def adopt_pack(self, digest: str, tier: str) -> None:
         if self.current_pack(tier) != digest:

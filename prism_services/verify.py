@@ -1,0 +1,122 @@
+"""Checking a submission's evidence against all that the master kept apart from it."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.corpus import file_sha256
+from harness.protocol.layout import CHECKPOINT_INDEX
+from harness.protocol.report import CheckpointIndex
+from prism_core.errors import PrismError
+from prism_core.evidence import Manifest, Result
+from prism_core.outcome import Score
+from prism_core.rounds import Round
+from prism_core.submission import Json, Run
+from prism_resources import evidence
+from prism_resources.evidence import BadEvidence
+from prism_resources.platform import Platform
+from prism_services import run_files as names
+from prism_services.checkpoint import exam_of
+from prism_services.replay import Verification, check_probes, check_result, replay
+from prism_services.run_files import run_files
+
+STORE = "the store"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndedRun:
+    """What the store says of a submission's latest run."""
+
+    run: Run
+    launch_round: Round
+    exam_round: Round | None
+    metrics: Json | None
+    result: Result | None
+    """None if the run failed."""
+
+
+def ended_run(platform: Platform, submission_id: str) -> EndedRun:
+    """Raises PrismError unless the run has failed or been scored."""
+    with platform.store.read() as tx:
+        submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
+        if run is None:
+            raise PrismError(f"submission {submission_id} has had no run, so it has no evidence")
+        metrics, verdict = tx.runs.metrics(run.id), tx.runs.verdict(submission_id, run.id)
+        launch_round = tx.rounds.get(run.launch_round)
+        exam_round = None if run.round is None else tx.rounds.get(run.round)
+    if run.state == "failed":
+        result = None
+    elif metrics and verdict and isinstance(submission.outcome, Score):
+        if "replay_digest" not in metrics:
+            raise PrismError("this run has no replay digest yet: materialise its `run_metrics`")
+        result = Result(
+            verdict=verdict,
+            score=submission.outcome.value,
+            replay_digest=metrics["replay_digest"],
+            grader_version=metrics["grader_version"],
+        )
+    else:
+        raise PrismError(f"submission {submission_id} has no score yet: it is {submission.status}")
+    return EndedRun(
+        run=run, launch_round=launch_round, exam_round=exam_round, metrics=metrics, result=result
+    )
+
+
+def verify_submission(platform: Platform, submission_id: str) -> Verification:
+    """Raises BadEvidence, naming the file at fault."""
+    ended = ended_run(platform, submission_id)
+    run, files = ended.run, run_files(platform, ended.run)
+    folder = files.evidence
+    manifest = evidence.check(folder)
+    _expect(folder / names.ORDER, hashlib.sha256(run.order.encode()).hexdigest(), STORE)
+    if run.checkpoint_sha256 is not None:
+        _expect(folder / CHECKPOINT_INDEX, run.checkpoint_sha256, STORE)
+
+    digest, score = None, None
+    summary = "The run failed, so its evidence was re-hashed only."
+    if ended.result is not None:
+        harvest, basis = replay(folder)
+        check_probes(folder, harvest.order, ended.launch_round, submission_id)
+        _check_exam(platform, run, folder)
+        _check_checkpoint(files.checkpoint, folder / CHECKPOINT_INDEX)
+        check_result(folder, basis, ended.result, source=STORE)
+        digest, score = basis.digest, basis.score(ended.result.verdict)
+        summary = "Re-hashed and re-graded. The checkpoint, the seeds and the stored result agree."
+    # Last, because the checks above can tell which file was edited, and this one cannot.
+    check_recorded_manifest(folder, manifest, ended.metrics)
+    return Verification(
+        submission_id=submission_id,
+        manifest_sha256=manifest.sha256,
+        replay_digest=digest,
+        score=score,
+        summary=summary,
+    )
+
+
+def check_recorded_manifest(folder: Path, manifest: Manifest, metrics: Json | None) -> None:
+    """A run's first grading records the hash of its manifest, for good."""
+    if metrics and "manifest_sha256" in metrics:
+        evidence.check_claim(folder, manifest, metrics["manifest_sha256"], source=STORE)
+
+
+def _check_exam(platform: Platform, run: Run, folder: Path) -> None:
+    for name, drawn in zip((names.EXAM, names.KEY), exam_of(platform, run), strict=True):
+        if drawn.model_validate_json((folder / name).read_bytes()) != drawn:
+            raise BadEvidence(
+                f"{folder / name} is not what the seed of round {run.round} draws "
+                f"from pack {run.pack_digest}"
+            )
+
+
+def _check_checkpoint(parked: Path, frozen_index: Path) -> None:
+    index, source = CheckpointIndex.read(frozen_index), f"the frozen {CHECKPOINT_INDEX}"
+    _expect(parked / CHECKPOINT_INDEX, file_sha256(frozen_index), "the evidence")
+    for stored in (*index.shards, index.tokenizer_file):
+        _expect(parked / stored.name, stored.sha256, source)
+
+
+def _expect(path: Path, sha256: str, source: str) -> None:
+    if not path.is_file():
+        raise BadEvidence(f"{path} is missing")
+    if file_sha256(path) != sha256:
+        raise BadEvidence(f"{path} is not the file that {source} records")

@@ -1,0 +1,149 @@
+"""Checks an export by docs/evidence.md, with the standard library and nothing of PRISM's.
+
+python tests/independent_verifier.py DIR
+"""
+
+import hashlib
+import itertools
+import json
+import math
+import struct
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+G2 = "hellaswag arc_easy arc_challenge piqa winogrande boolq lambada_strict obqa"
+LITTER = {".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"}
+
+
+def require(holds, complaint):
+    if not holds:
+        sys.exit(complaint)
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def mean(numbers):
+    return sum(numbers) / len(numbers) if numbers else 0
+
+
+def read_files(folder):
+    files = {}
+    for path in folder.iterdir():
+        if path.name not in LITTER and not path.name.startswith("._"):
+            plain = path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1
+            require(plain, f"{path.name} is not a plain file")
+            files[path.name] = path.read_bytes()
+    listed = {
+        each["path"]: (each["size"], each["sha256"])
+        for each in json.loads(files["manifest.json"])["files"]
+    }
+    for name in (listed.keys() | files.keys()) - {"manifest.json"}:
+        found = (len(files[name]), sha256(files[name])) if name in files else None
+        require(found == listed.get(name), f"{name} does not match the manifest")
+    return files
+
+
+def is_right(entry, answer):
+    if entry["kind"] == "word":
+        pieces = answer["text"].split() if answer.get("kind") == "generate" else []
+        runs = itertools.groupby(pieces[0] if pieces else "", str.isalnum)
+        return next(("".join(run) for is_word, run in runs if is_word), None) == entry["word"]
+    logprobs = answer["logprobs"] if answer.get("kind") == "choices" else []
+    if len(logprobs) != len(entry["order"]) or any(each > 0 for each in logprobs):
+        return False
+    costs = [
+        (-logprob / entry["divisors"][choice], choice)
+        for choice, logprob in zip(entry["order"], logprobs, strict=True)
+    ]
+    return min(costs)[1] == entry["gold"]
+
+
+def g2_lattice(graded):
+    total = 0.0
+    for name in G2.split():
+        total += mean([value for entry, value in graded if entry["metric"] == f"org.g2.{name}_acc"])
+    return math.floor(Fraction(total / 8 * 1_000_000) + Fraction(1, 2))
+
+
+def phase_finding(execution, canary):
+    if execution is None:
+        return "not_live"
+    seen = execution["traces"]["probe_seen"] if execution["traces"] else []
+    if execution["metered_tokens"] <= 0 and not ("file" in seen and "process" in seen):
+        return "not_live"
+    if execution["canary"] != canary:
+        return "replayed_results"
+    return "over_time_limit" if execution["wall_s"] > execution["limit_s"] + 5 else None
+
+
+def leaks(audit):
+    if audit is None or None in audit["loss_gaps"] + audit["choice_gaps"]:
+        return True
+    return mean(audit["loss_gaps"]) > 0.02 or mean([abs(g) for g in audit["choice_gaps"]]) > 0.25
+
+
+def finding_codes(order, training, responses, hashes):
+    plan, budget = order["subject"]["plan"], training["budget"]
+    spent = budget["flops_attested"] / plan["train_flops_cap"]
+    applies = {
+        "replayed_results": (responses["exam_sha256"], training["checkpoint_sha256"]) != hashes,
+        "flops_over_budget": spent > 1,
+        "spend_below_floor": spent < plan["min_spend_fraction"]
+        and budget["binding_cap"] == "none"
+        and budget["tokens_seen"] > 0
+        and not training["claimed_counters"],
+        "missing_telemetry_hooks": training["telemetry"]["report_count"] == 0,
+        "non_causal_label_leak": leaks(responses["causality"]),
+    }
+    codes = {code for code, holds in applies.items() if holds}
+    for phase, report in (("train", training), ("exam", responses)):
+        codes.add(phase_finding(report["execution"], order["probes"][phase]["canary"]))
+    return sorted(codes - {None})
+
+
+def replay(files):
+    """The digest, and the score before any verdict."""
+    order, key, training, responses = (
+        json.loads(files[f"{name}.json"]) for name in ("order", "key", "training", "responses")
+    )
+    exam, artifact = sha256(files["exam.json"]), sha256(files["checkpoint.index.json"])
+    graded = [
+        (entry, float(is_right(entry, responses["answers"].get(entry["id"], {}))))
+        for entry in key["entries"]
+    ]
+    codes, lattice = finding_codes(order, training, responses, (exam, artifact)), g2_lattice(graded)
+
+    def line(*fields):
+        return ("\t".join(map(str, fields)) + "\n").encode()
+
+    lines = [line("prism-replay", 1), line("exam", exam), line("grader", 1)]
+    lines += [line("artifact", artifact), *(line("finding", code) for code in codes)]
+    lines.append(line("g2", lattice))
+    lines += sorted(
+        line("item", e["group"], e["task"], e["row"], e["metric"], struct.pack(">d", value).hex())
+        for e, value in graded
+    )
+    return sha256(b"".join(lines)), 0 if codes else lattice
+
+
+def verify(root):
+    claims = json.loads((root / "export.json").read_bytes())
+    require(claims["format"] == 1, "export.json is in another format")
+    for round in filter(None, (claims["launch_round"], claims["exam_round"])):
+        require(sha256(bytes.fromhex(round["seed"])) == round["commitment"], "a seed is wrong")
+    files = read_files(root / "evidence")
+    require(sha256(files["manifest.json"]) == claims["manifest_sha256"], "manifest.json is wrong")
+    if (result := claims["result"]) is None:
+        return {"replay_digest": None, "score": None}
+    digest, score = replay(files)
+    score = score if result["verdict"]["verdict"] == "clean" else 0
+    require(digest == result["replay_digest"], "the claimed digest is wrong")
+    require(score == result["score"], "the claimed score is wrong")
+    return {"replay_digest": digest, "score": score}
+
+
+if __name__ == "__main__":
+    print(json.dumps(verify(Path(sys.argv[1]))))
