@@ -1,14 +1,14 @@
 """python -m benchmarks [NAME...] runs the named benchmarks, or all of them."""
 
+import importlib
 import sys
 
-from benchmarks import intake
 from prism_cli.output import print_table
 
-BENCHMARKS = {"intake": intake.measure}
+BENCHMARKS = ("intake", "corpus", "causality")
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         sys.exit(f"no benchmark {min(unknown)!r}; choose from {', '.join(BENCHMARKS)}")
     print_table(
         ["work", "ours", "baseline", "which is", "ours / baseline"],
@@ -21,6 +21,6 @@ if __name__ == "__main__":
                 f"{c.ratio:.2f}",
             ]
             for name in sys.argv[1:] or BENCHMARKS
-            for c in BENCHMARKS[name]()
+            for c in importlib.import_module(f"benchmarks.{name}").measure()
         ),
     )

@@ -47,8 +47,8 @@ def settle_failure(
         message = f"{summary}; what a model says during its exam is not shown"
     else:
         message = f"{summary}: {failure.message}".replace("\0", "")
-    # A model that fails to rebuild has seen no question yet.
-    name = EXAM_LOG if failure.stage == "rebuild" else TRAIN_LOG
+    # The exam's log is shown only for a failure that came before the first question.
+    name = EXAM_LOG if (evidence / EXAM_LOG).exists() else TRAIN_LOG
     if fault in (INSTALL_DEPS, TRAIN_SCRIPT) and (log := _log_tail(evidence / name)):
         message += f"\n\nThe end of the log:\n{log}"
     fail(tx, submission, fault, message)

@@ -24,7 +24,7 @@ def open_entry(link: Link, job: Header) -> tuple[ModuleType, Context]:
     os.environ["PRISM_DEFAULT_TOKENIZER"] = link.paths["default_tokenizer.json"]
     folders = [str(SHIMS), link.paths["tree"]]
     sys.path[:0] = folders
-    os.environ["PYTHONPATH"] = os.pathsep.join([os.environ["PYTHONPATH"], *folders])
+    os.environ["PYTHONPATH"] = os.pathsep.join([*folders, os.environ["PYTHONPATH"]])
 
     # Under its dotted name, so that a spawned worker can unpickle functions defined in it.
     relative = ctx["automodel"]["entry"]

@@ -129,3 +129,10 @@ def test_a_round_keeps_its_seed_and_the_next_opens_with_a_fresh_one(platform):
     assert (second.number, second.first_epoch, second.last_epoch) == (2, 3, 4)
     assert len(second.seed) == 32
     assert second.seed != first.seed
+
+
+@pytest.mark.parametrize(("allowed", "weights"), [(False, BOB_WINS), (True, ALICE_WINS)])
+def test_an_unattested_run_is_paid_only_if_allowed(platform, make_platform, allowed, weights):
+    add_scored(platform.store, ALICE, Score(9), attested=False)
+    add_scored(platform.store, BOB, Score(5))
+    assert emit(make_platform(pay_unattested=allowed))[1] == weights
