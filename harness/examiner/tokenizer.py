@@ -36,7 +36,7 @@ class Tokenizer:
 
     def __init__(self, data: bytes, *, source: TokenizerSource, eos_token_id: int | None) -> None:
         self.data = data
-        self._backend = _surviving(lambda: tokenizers.Tokenizer.from_buffer(data), None)
+        self._backend: Any = _surviving(lambda: tokenizers.Tokenizer.from_buffer(data), None)
         if self._backend is None:
             raise _unfit("it is not a tokenizer.json that the tokenizers library can read")
         self._backend.no_truncation()
