@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from statistics import mean
 
 from eval_packs.key import ChoiceEntry, HeldoutEntry, Key, WordEntry
+from eval_packs.metrics import Metric
 from eval_packs.words import first_word
 from harness.protocol.exam import Answer, ChoicesAnswer, GenerateAnswer, LossAnswer, Responses
 from prism_core.record import Record
@@ -20,11 +21,6 @@ GRADER_VERSION = 1
 UNANSWERED_BITS_PER_BYTE = 8.0
 UNANSWERED_BITS_PER_TOKEN = 4 * UNANSWERED_BITS_PER_BYTE
 """No answer, no token count. Four bytes a token costs more than guessing over any vocabulary."""
-
-
-class Metric(Record):
-    value: float
-    clusters: dict[str, float]
 
 
 class GradedItem(Record):

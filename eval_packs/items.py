@@ -40,4 +40,66 @@ class WordItem(Record):
     """The pair that lm-evaluation-harness scores. It shows the answer, so it is never graded."""
 
 
-Item = Annotated[ChoiceItem | WordItem, Field(discriminator="kind")]
+class LineItem(Record):
+    """Right if the first line of free decoding holds an answer, articles and punctuation aside."""
+
+    kind: Literal["line"] = "line"
+    row: NonNegativeInt
+    prompt: str
+    answers: list[str] = Field(min_length=1)
+
+
+class TextItem(Record):
+    """A G1 document, or a stretch of G5's filler."""
+
+    kind: Literal["text"] = "text"
+    row: NonNegativeInt
+    text: str = Field(min_length=1)
+
+
+class QaItem(Record):
+    """A question on one paragraph, for RULER."""
+
+    kind: Literal["qa"] = "qa"
+    row: NonNegativeInt
+    question: str
+    answers: list[str] = Field(min_length=1)
+    context: str
+
+
+class DocumentItem(Record):
+    """A multiple-choice question on one long document."""
+
+    kind: Literal["document"] = "document"
+    row: NonNegativeInt
+    question: str
+    choices: list[str] = Field(min_length=2)
+    gold: NonNegativeInt
+    context: str
+
+    @model_validator(mode="after")
+    def _gold_is_a_choice(self) -> Self:
+        if self.gold >= len(self.choices):
+            raise ValueError(f"the answer {self.gold} is not between 0 and {len(self.choices) - 1}")
+        return self
+
+
+class Passage(Record):
+    title: str
+    text: str
+
+
+class RagItem(Record):
+    """An open question, with the passages that were retrieved for it."""
+
+    kind: Literal["rag"] = "rag"
+    row: NonNegativeInt
+    corpus: str
+    question: str
+    answers: list[str] = Field(min_length=1)
+    passages: list[Passage]
+
+
+Item = Annotated[
+    ChoiceItem | WordItem | TextItem | QaItem | DocumentItem | RagItem, Field(discriminator="kind")
+]

@@ -1,7 +1,8 @@
 """The model under examination, as seen from outside its jail: token ids in, numbers out."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,10 +46,12 @@ class Candidate:
 
     def __init__(self, session: Session, tokenizer: Tokenizer, loaded: claims.Loaded) -> None:
         self.tokenizer = tokenizer
-        self.positions = 0
+        self.gpu_type, self.max_context = loaded.gpu_type, loaded.max_context
+        self.positions = self.head_positions = 0
+        self.deadline: float | None = None
+        """On the monotonic clock. Past it, no further batch is asked."""
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
         self._session = session
-        self._max_context = loaded.max_context
         self._claims: list[Claimed] = []
         self._batch_tokens = BATCH_TOKENS["cuda" if loaded.gpu_type else "cpu"]
 
@@ -84,6 +87,22 @@ class Candidate:
             logprob = float(logits[token] - np.log(np.exp(logits).sum()))
         return logprob if np.isfinite(logprob) else None
 
+    def call(
+        self, kind: str, fields: Mapping[str, object], payload: bytes = b""
+    ) -> bytearray | None:
+        """One round trip to a handler of the runner's. None if the handler raised."""
+        self._session.send(kind, fields, payload)
+        claim: Message
+        claim, reply = self._session.expect(claims.Answered, claims.Unanswered)
+        if not isinstance(claim, claims.Answered):
+            return None
+        self.head_positions += claim.head
+        return reply
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
+
     def finish(self) -> Execution:
         return self._session.finish(metered_tokens=self.positions)
 
@@ -100,7 +119,7 @@ class Candidate:
         """Cut context from the left to fit the model. A longer answer is scored in pieces."""
         if span.start >= len(span.ids):
             return []
-        width = self._max_context
+        width = self.max_context
         if width is None or len(span.ids) - 1 <= width:
             return [span]
         windows, start = [], span.start
@@ -145,11 +164,8 @@ class Candidate:
         for row, span in zip(ids, spans, strict=True):
             row[: len(span.ids)] = span.ids
         bounds = [(span.start, len(span.ids)) for span in spans]
-        self._session.send(kind, {"bounds": bounds}, ids.tobytes())
         self.positions += ids.size - len(spans)
-        claim: Message
-        claim, payload = self._session.expect(claims.Answered, claims.Unanswered)
-        return payload if isinstance(claim, claims.Answered) else None
+        return self.call(kind, {"bounds": bounds}, ids.tobytes())
 
 
 @contextlib.contextmanager

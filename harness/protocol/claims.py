@@ -134,6 +134,8 @@ class Answered(Message):
     """The payload holds the numbers that were asked for."""
 
     kind: Literal["answered"]
+    head: Count = 0
+    """Positions that went through the output layer."""
 
 
 class Unanswered(Message):

@@ -5,35 +5,35 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from harness.protocol.causality import Causality
-from harness.protocol.message import Message
+from harness.protocol.fit import Fit
+from harness.protocol.message import Ask, Message
 from harness.protocol.proof import Execution
 
 
-class Choices(Message):
+class Choices(Ask):
     """Asks for the log-probability of each continuation, given its context."""
 
     kind: Literal["choices"] = "choices"
-    id: str
     pairs: list[tuple[str, str]]
     """(context, continuation). A continuation brings its own leading space."""
+    fit: Fit | None = None
 
 
-class Generate(Message):
+class Generate(Ask):
     """Asks for a greedy continuation. These are answered before any other request is shown."""
 
     kind: Literal["generate"] = "generate"
-    id: str
     prompt: str
     max_tokens: int = 8
     until: Literal["word", "line"] = "word"
     """Decoding stops once a run of letters and digits, or a line holding text, has ended."""
+    fit: Fit | None = None
 
 
-class Loss(Message):
+class Loss(Ask):
     """Asks for the loss on every token of a text but the first."""
 
     kind: Literal["loss"] = "loss"
-    id: str
     text: str
 
 
@@ -43,6 +43,7 @@ Request = Annotated[Choices | Generate | Loss, Field(discriminator="kind")]
 class Exam(Message):
     format: Literal[1] = 1
     requests: list[Request]
+    fillers: dict[str, list[str]] = Field(default_factory=dict)
 
 
 class ChoicesAnswer(Message):

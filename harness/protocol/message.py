@@ -20,3 +20,11 @@ class Message(BaseModel):
         partial = path.with_name(f".{path.name}.partial")
         partial.write_text(self.model_dump_json(), encoding="utf-8")
         partial.replace(path)
+
+
+class Ask(Message):
+    """The base of every request in an exam."""
+
+    id: str
+    section: int = 0
+    """Whose time it is answered in: an index into the exam's `budgets_s`."""

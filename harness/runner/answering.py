@@ -1,7 +1,7 @@
-"""Loads a model and answers the examiner's batches until the jail is ended."""
+"""Loads a model and answers the examiner's requests until the jail is ended."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -9,8 +9,9 @@ import torch
 from harness.runner import tokenizer
 from harness.runner.devices import device, gpu_type
 from harness.runner.entry import build_model, open_entry
-from harness.runner.forward import Model, scored_logits
+from harness.runner.forward import Scorer
 from harness.runner.link import Header, Link
+from harness.runner.served import Handler, Served, read_ids, to_bytes
 from harness.runner.weights import load_weights
 
 
@@ -31,15 +32,40 @@ REDUCTIONS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
 }
 
 
+@torch.no_grad()
+def reduce_spans(served: Served, request: Header, payload: bytearray) -> bytes:
+    bounds, reduce = request["bounds"], REDUCTIONS[request["kind"]]
+    ids = read_ids(payload, len(bounds))
+    rows = zip(served.scorer.logits(ids, bounds), ids, bounds, strict=True)
+    return to_bytes(
+        torch.cat([reduce(logits, row[start:end]) for logits, row, (start, end) in rows])
+    )
+
+
+def swap_weights(served: Served, request: Header, payload: bytearray) -> bytes:
+    load_weights(served.model, Path(served.paths[request["folder"]]), request["index"])
+    return b""
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(REDUCTIONS, reduce_spans),
+    "swap_weights": swap_weights,
+}
+
+
 def serve_checkpoint(link: Link, job: Header) -> None:
     entry, ctx = open_entry(link, job)
     folder, index = Path(link.paths["checkpoint"]), job["index"]
     data = (folder / index["tokenizer_file"]["name"]).read_bytes()
     ctx["tokenizer"] = tokenizer.MinerTokenizer(data, index["tokenizer"]["eos_token_id"])
     ctx["vocab_size"] = index["tokenizer"]["vocab_size"]
-    model = build_model(entry, ctx)
+
+    def build(overrides: Mapping[str, object]) -> torch.nn.Module:
+        return build_model(entry, {**ctx, **overrides})
+
+    model = build({})
     load_weights(model, folder, index)
-    _serve(link, model.to(device()).eval(), max_context=None)
+    _serve(link, Served(model, Scorer(model), link.paths, build), max_context=None)
 
 
 def serve_pretrained(link: Link, job: Header) -> None:
@@ -53,30 +79,19 @@ def serve_pretrained(link: Link, job: Header) -> None:
     )
     model.config.use_cache = False
     max_context = getattr(model.config, "max_position_embeddings", None)
-    _serve(link, model.to(device()).eval(), max_context=max_context)
+    _serve(link, Served(model, Scorer(model), link.paths, None), max_context=max_context)
 
 
-def _serve(link: Link, model: Model, *, max_context: int | None) -> None:
+def _serve(link: Link, served: Served, *, max_context: int | None) -> None:
+    served.model.to(device()).eval()
+    served.scorer.look_for_head(device())
     request, payload = link.ask("loaded", gpu_type=gpu_type(), max_context=max_context)
     while True:
+        served.scorer.head_positions = 0
         try:
-            numbers = _answer(model, request, payload)
-        except Exception:  # noqa: BLE001  (whatever the model raises, the batch is unanswered)
+            numbers = HANDLERS[request["kind"]](served, request, payload)
+        except Exception:  # noqa: BLE001  (whatever the model raises, the request is unanswered)
             traceback.print_exc()
             request, payload = link.ask("unanswered")
         else:
-            request, payload = link.ask("answered", numbers)
-
-
-@torch.no_grad()
-def _answer(model: Model, request: Header, payload: bytearray) -> bytes:
-    bounds = request["bounds"]
-    ids = torch.frombuffer(payload, dtype=torch.int32).view(len(bounds), -1).to(device()).long()
-    reduce = REDUCTIONS[request["kind"]]
-    rows = [
-        reduce(logits, row[start:end])
-        for logits, row, (start, end) in zip(
-            scored_logits(model, ids, bounds), ids, bounds, strict=True
-        )
-    ]
-    return torch.cat(rows).cpu().numpy().astype("<f4").tobytes()
+            request, payload = link.ask("answered", numbers, head=served.scorer.head_positions)

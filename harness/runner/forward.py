@@ -1,48 +1,76 @@
 """Gets logits at the scored positions out of any model that keeps the miner contract."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from harness.runner.head import Identity, find_head, logits_at
+
 Model = Callable[[torch.Tensor], Any]
 
 
-def scored_logits(
-    model: Model, ids: torch.Tensor, bounds: Sequence[Sequence[int]]
-) -> list[torch.Tensor]:
-    """For each right-padded row of `ids`, the logits that predict its tokens `start:end`."""
-    logits = logits_of(model, ids[:, :-1])  # (batch, time, vocabulary)
-    if logits.shape[1] == ids.shape[1] - 1:
-        return [row[start - 1 : end - 1] for row, (start, end) in zip(logits, bounds, strict=True)]
-    return [
-        _from_the_tail(model, row, start, end)
-        for row, (start, end) in zip(ids, bounds, strict=True)
-    ]
+class Scorer:
+    def __init__(self, model: Model) -> None:
+        self.head_positions = 0
+        self._model = model
+        self._head: Identity | None = None
+
+    @torch.no_grad()
+    def look_for_head(self, device: str) -> None:
+        ids = torch.arange(1, 25, device=device).view(2, -1)
+        with contextlib.suppress(Exception):  # whatever the model raises, the plain path remains
+            self._head = find_head(self._forward, self._forward(ids), ids)
+
+    def logits(self, ids: torch.Tensor, bounds: Sequence[Sequence[int]]) -> list[torch.Tensor]:
+        """For each right-padded row of `ids`, the logits that predict its tokens `start:end`."""
+        inputs = ids[:, :-1].contiguous()
+        if self._head is not None:
+            wanted = torch.zeros_like(inputs, dtype=torch.bool)
+            for row, (start, end) in zip(wanted, bounds, strict=True):
+                row[start - 1 : end - 1] = True
+            with contextlib.suppress(Exception):  # as above
+                if (found := logits_at(self._forward, self._head, inputs, wanted)) is not None:
+                    self.head_positions += len(found)
+                    return list(found.split([end - start for start, end in bounds]))
+        logits = self._counted(inputs)  # (batch, time, vocabulary)
+        if logits.shape[1] == inputs.shape[1]:
+            return [
+                row[start - 1 : end - 1] for row, (start, end) in zip(logits, bounds, strict=True)
+            ]
+        return [self._from_the_tail(row, *bound) for row, bound in zip(ids, bounds, strict=True)]
+
+    def _from_the_tail(self, row: torch.Tensor, start: int, end: int) -> torch.Tensor:
+        """A model that truncates its input answers only for the last positions, so padding would
+        take their place. Ask for the row alone, then for shorter prefixes until all are scored.
+        """
+        pieces: list[torch.Tensor] = []
+        while end > start:
+            pieces.insert(0, self._counted(row[None, : end - 1])[0, -(end - start) :])
+            end -= len(pieces[0])
+        return torch.cat(pieces)
+
+    def _counted(self, ids: torch.Tensor) -> torch.Tensor:
+        logits = logits_of(self._model, ids)
+        self.head_positions += logits.shape[0] * logits.shape[1]
+        return logits
+
+    def _forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return unwrap(self._model(ids))
 
 
-def _from_the_tail(model: Model, row: torch.Tensor, start: int, end: int) -> torch.Tensor:
-    """A model that truncates its input answers only for the last positions, so padding would
-    take their place. Ask for the row alone, then for ever shorter prefixes until all are scored.
-    """
-    pieces: list[torch.Tensor] = []
-    while end > start:
-        pieces.insert(0, logits_of(model, row[None, : end - 1])[0, -(end - start) :])
-        end -= len(pieces[0])
-    return torch.cat(pieces)
-
-
-def logits_of(model: Model, ids: torch.Tensor) -> torch.Tensor:
-    output = model(ids.contiguous())
+def unwrap(output: Any) -> torch.Tensor:
     logits = output.logits if hasattr(output, "logits") else output
     if isinstance(logits, tuple | list):
         logits = logits[0]
-    if not (
-        isinstance(logits, torch.Tensor)
-        and logits.ndim == 3
-        and len(logits) == len(ids)
-        and 0 < logits.shape[1] <= ids.shape[1]
-    ):
-        found = getattr(logits, "shape", type(logits).__name__)
-        raise TypeError(f"for ids of {ids.shape} the model returned {found}, not [B, T, V] logits")
+    if not isinstance(logits, torch.Tensor):
+        raise TypeError(f"the model returned a {type(logits).__name__}, not [B, T, V] logits")
+    return logits
+
+
+def logits_of(model: Model, ids: torch.Tensor) -> torch.Tensor:
+    logits = unwrap(model(ids.contiguous()))
+    if logits.ndim != 3 or len(logits) != len(ids) or not 0 < logits.shape[1] <= ids.shape[1]:
+        raise TypeError(f"for {ids.shape} the model returned {logits.shape}, not [B, T, V] logits")
     return logits

@@ -25,17 +25,17 @@ def one_hot(ids):
 def test_every_scored_token_gets_the_logits_of_the_position_before_it(model):
     import torch
 
-    from harness.runner.forward import scored_logits
+    from harness.runner.forward import Scorer
 
     ids = torch.tensor([[1, 2, 3, 4, 5, 6, 7, 8], [9, 10, 11, 12, 0, 0, 0, 0]])
-    found = scored_logits(model, ids, [(1, 8), (2, 4)])
+    found = Scorer(model).logits(ids, [(1, 8), (2, 4)])
     assert [row.argmax(-1).tolist() for row in found] == [[1, 2, 3, 4, 5, 6, 7], [10, 11]]
 
 
 def test_an_output_of_another_shape_is_named():
     import torch
 
-    from harness.runner.forward import scored_logits
+    from harness.runner.forward import Scorer
 
     with pytest.raises(TypeError, match=r"not \[B, T, V\] logits"):
-        scored_logits(lambda ids: ids, torch.ones(1, 4, dtype=torch.long), [(1, 4)])
+        Scorer(lambda ids: ids).logits(torch.ones(1, 4, dtype=torch.long), [(1, 4)])

@@ -266,7 +266,11 @@ def test_the_operators_git_settings_do_not_reach_the_patch(pin, tmp_path, monkey
 
 @pytest.mark.parametrize(
     ("script", "timeout_s", "cause"),
-    [(None, 30, "Install git"), ("exec /bin/sleep 30", 0.05, "finish"), ("kill -9 $$", 30, "killed")],
+    [
+        (None, 30, "Install git"),
+        ("exec /bin/sleep 30", 0.05, "finish"),
+        ("kill -9 $$", 30, "killed"),
+    ],
 )
 def test_a_broken_git_is_the_operators_fault(pin, tmp_path, monkeypatch, script, timeout_s, cause):
     if script:
