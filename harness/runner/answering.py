@@ -7,11 +7,13 @@ from pathlib import Path
 import torch
 
 from harness.runner import tokenizer
+from harness.runner.decoding import Decoder
 from harness.runner.devices import device, gpu_type
 from harness.runner.entry import build_model, open_entry
 from harness.runner.forward import Scorer
 from harness.runner.link import Header, Link
 from harness.runner.served import Handler, Served, read_ids, to_bytes
+from harness.runner.sweep import train_build
 from harness.runner.weights import load_weights
 
 
@@ -43,13 +45,19 @@ def reduce_spans(served: Served, request: Header, payload: bytearray) -> bytes:
 
 
 def swap_weights(served: Served, request: Header, payload: bytearray) -> bytes:
-    load_weights(served.model, Path(served.paths[request["folder"]]), request["index"])
+    load_weights(served.model, Path(served.paths[request["shared"]], request["folder"]), request["index"])
     return b""
 
 
+DECODER = Decoder()
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(REDUCTIONS, reduce_spans),
     "swap_weights": swap_weights,
+    "offers_cache": DECODER.offers_cache,
+    "prefill": DECODER.prefill,
+    "step": DECODER.step,
+    "release": DECODER.release,
+    "train_build": train_build,
 }
 
 
