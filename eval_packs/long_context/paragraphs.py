@@ -31,18 +31,16 @@ def reading(
     offered = _with_distinct_answers(rng, rows)
     choices = [row.answers[0] for row in offered]
     evidence = [_answering_sentence(row) if brief else row.context for row in offered]
-
-    def unrelated(texts: Sequence[str]) -> list[str]:
-        avoided = [text.lower() for text in (*choices, *evidence)]
-        kept = (text for text in dict.fromkeys(texts) if not _mentions(text.lower(), avoided))
-        return [f"Document: {text}" for text in itertools.islice(kept, MAX_PARAGRAPHS)]
-
-    paragraphs = [] if brief else unrelated([row.context for row in rows])
+    avoided = [*evidence, *(answer for row in offered for answer in row.answers)]
+    others = [] if brief else [row.context for row in rows]
+    filler = _unrelated(others, avoided) or _unrelated(prose, avoided)
+    if not filler:
+        raise PrismError("All of G5's filler mentions an answer to its question rows.")
     asked = rng.choice(offered)
     return Puzzle(
         head=_HEAD,
         evidence=[f"Document: {text}" for text in dict.fromkeys(evidence)],
-        filler=paragraphs or unrelated(prose),
+        filler=[f"Document: {text}" for text in filler],
         separator="\n\n",
         slots=[Slot(f"\n\nQuestion: {asked.question}\nAnswer:", choices, asked.answers[0])],
     )
@@ -53,7 +51,7 @@ def _with_distinct_answers(rng: random.Random, rows: Sequence[QaItem]) -> list[Q
     drawn: list[QaItem] = []
     taken: list[str] = []
     for row in rng.sample(rows, len(rows)):
-        answers = [f" {normalise(answer)} " for answer in row.answers]
+        answers = [_words(answer) for answer in row.answers]
         if answers[0].strip() and not any(a in b or b in a for a in answers for b in taken):
             drawn.append(row)
             taken += answers
@@ -66,5 +64,13 @@ def _answering_sentence(row: QaItem) -> str:
     return next((each for each in sentences(row.context) if row.answers[0] in each), row.context)
 
 
-def _mentions(text: str, phrases: Sequence[str]) -> bool:
-    return any(phrase in text for phrase in phrases)
+def _unrelated(texts: Sequence[str], avoided: Sequence[str]) -> list[str]:
+    phrases = [_words(phrase) for phrase in avoided]
+    words = ((text, _words(text)) for text in dict.fromkeys(texts))
+    kept = (text for text, each in words if not any(phrase in each for phrase in phrases))
+    return list(itertools.islice(kept, MAX_PARAGRAPHS))
+
+
+def _words(text: str) -> str:
+    """Spaced so that one text is in another only as whole words."""
+    return f" {normalise(text)} "

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from eval_packs.long_context.puzzle import Puzzle, Slot, interleave
 
-PEOPLE = ("Ana", "Ben", "Ida", "Leo", "Nora", "Omar", "Rosa", "Theo")
+PEOPLE = ("Ana", "Ben", "Eli", "Ida", "Jon", "Leo", "Mia", "Nora", "Omar", "Rosa", "Sam", "Theo")
 ROOMS = ("attic", "barn", "cellar", "garden", "hall", "kitchen", "porch", "shed", "stable")
-THINGS = ("apple", "basket", "coin", "drum", "lamp", "rope")
+THINGS = ("basket", "coin", "drum", "kite", "lamp", "rope")
 CAST = 6
 """How many people, rooms or things a story chooses between."""
 
@@ -61,16 +61,18 @@ def where_is_thing(rng: random.Random) -> Story:
 
 
 def where_was_thing(rng: random.Random) -> Story:
-    """Two people each carry a thing round the same rooms, by their own route, and back."""
-    rooms, things = rng.sample(ROOMS, CAST), rng.sample(THINGS, 2)
-    routes = [_round_trip(rng, rooms) for _ in things]
+    """Two people each carry a thing to the same three rooms, always coming from a different one."""
+    rooms, things = rng.sample(ROOMS, len(ROOMS)), rng.sample(THINGS, 2)
+    origins, goals = rooms[:CAST], rooms[CAST:]
+    legs = [list(zip(origins[i::2], rng.sample(goals, len(goals)), strict=True)) for i in range(2)]
     walks = []
-    for person, thing, route in zip(rng.sample(PEOPLE, 2), things, routes, strict=True):
+    for person, thing, own in zip(rng.sample(PEOPLE, 2), things, legs, strict=True):
+        route = [*itertools.chain(*own), rng.choice(origins)]
         first, *rest = (_move(rng, person, room) for room in route)
         walks.append([first, _take(rng, person, thing), *rest])
-    before, after = rng.choice(list(itertools.pairwise(routes[0])))
-    question = f"Where was the {things[0]} just before the {after}?"
-    return Story(interleave(rng, walks), question, _without(rooms, after), before)
+    origin, goal = rng.choice(legs[0])
+    question = f"Where was the {things[0]} just before the {goal}?"
+    return Story(interleave(rng, walks), question, origins, origin)
 
 
 def which_way(rng: random.Random) -> Story:
@@ -89,21 +91,23 @@ def which_way(rng: random.Random) -> Story:
 
 
 def who_gave(rng: random.Random) -> Story:
-    """Two things each pass through everyone's hands, and back to the first."""
-    people, things = rng.sample(PEOPLE, CAST), rng.sample(THINGS, 2)
-    handovers = [list(itertools.pairwise(_round_trip(rng, people))) for _ in things]
-    threads = [
-        [f"{giver} {rng.choice(_GIVES)} the {thing} to {taker}." for giver, taker in pairs]
-        for thing, pairs in zip(things, handovers, strict=True)
+    """Half the people each give away two kinds of thing, and the others each get one of both."""
+    people, things = rng.sample(PEOPLE, 2 * CAST), rng.sample(THINGS, 2)
+    givers, takers = people[:CAST], people[CAST:]
+    gifts = [
+        (giver, thing, taker)
+        for thing in things
+        for giver, taker in zip(givers, rng.sample(takers, CAST), strict=True)
     ]
-    giver, taker = rng.choice(handovers[0])
-    question, named, answer = rng.choice(
+    rng.shuffle(gifts)
+    facts = [f"{giver} {rng.choice(_GIVES)} a {thing} to {taker}." for giver, thing, taker in gifts]
+    giver, thing, taker = rng.choice(gifts)
+    return rng.choice(
         [
-            (f"Who gave the {things[0]} to {taker}?", taker, giver),
-            (f"Who got the {things[0]} from {giver}?", giver, taker),
+            Story(facts, f"Who gave a {thing} to {taker}?", givers, giver),
+            Story(facts, f"Who got a {thing} from {giver}?", takers, taker),
         ]
     )
-    return Story(interleave(rng, threads), question, _without(people, named), answer)
 
 
 STORIES: dict[str, Callable[[random.Random], Story]] = {
@@ -121,11 +125,6 @@ def _move(rng: random.Random, person: str, room: str) -> str:
 
 def _take(rng: random.Random, person: str, thing: str) -> str:
     return f"{person} {rng.choice(_TAKES)} the {thing}."
-
-
-def _round_trip(rng: random.Random, stops: Sequence[str]) -> list[str]:
-    route = rng.sample(stops, len(stops))
-    return [*route, route[0]]
 
 
 def _without(words: Sequence[str], word: str) -> list[str]:

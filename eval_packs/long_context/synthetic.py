@@ -149,7 +149,7 @@ def _ask(
             head=("" if grid.brief else probe.examples(rng)) + puzzle.head,
             evidence=list(zip(depths, puzzle.evidence, strict=True)),
             filler=name_of(puzzle.filler),
-            first=rng.randrange(len(puzzle.filler) or 1),
+            first=rng.randrange(len(puzzle.filler)),
             separator=puzzle.separator,
         )
         for slot in puzzle.slots:
