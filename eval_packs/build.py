@@ -1,17 +1,17 @@
-"""Building a pack: read each task's source, render its rows, and write them all or none."""
+"""Building a pack: read each task's source, choose its rows, and write them all or none."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from eval_packs import sources
+from eval_packs.hub import Hub
 from eval_packs.items import Item
-from eval_packs.pack import MAX_ROWS, Pack, Source, Tier, check_replaceable, write_pack
-from eval_packs.rows import Row, explain
+from eval_packs.pack import MAX_ROWS, Contents, Pack, Tier, check_replaceable, write_pack
+from eval_packs.sampling import Sampler
+from eval_packs.sources import Folder, Supply, embedded
 from eval_packs.tasks import GROUPS, Task, tasks_in
 from prism_core.errors import PrismError
 
-Reader = Callable[[Task, int], tuple[Source, list[Row]]]
+_DEMOS, _RAG = "g5/helmet_demos.jsonl", "g5/helmet_rag.jsonl"
 
 
 def build_pack(
@@ -21,49 +21,87 @@ def build_pack(
     source_dir: Path | None = None,
     groups: Sequence[str] | None = None,
     rows: int | None = None,
+    seed: bytes | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Pack:
     """Write a pack at `out`, which must be new, empty, or a pack to replace.
 
-    Each source gives its first `rows` rows or all it has; by default, the task's own number.
+    A public file is its source's first `rows` rows or all it has; by default, the task's own
+    number. A private file is as many of the others, drawn by `seed`.
     Raises PrismError, and leaves `out` as it was, if any source is missing or any row is bad.
     """
-    read = _reader(tier, source_dir)
-    if rows is not None and not 1 <= rows <= MAX_ROWS:
-        raise PrismError(f"--rows must be between 1 and {MAX_ROWS}, not {rows}.")
-    tasks = tasks_in(GROUPS if groups is None else groups)
-    if not tasks:
-        raise PrismError(f"A pack needs at least one group. Choose from: {', '.join(GROUPS)}.")
-
+    _check_options(tier, source_dir, rows, seed)
+    say = progress or (lambda _: None)
     try:
         out = out.absolute()  # the swap may replace the working directory itself
+        folder = None if source_dir is None else Folder(source_dir)
+        groups = _groups_on_offer(folder, say) if groups is None else groups
+        if not groups:
+            raise PrismError(f"A pack needs at least one group. Choose from: {', '.join(GROUPS)}.")
+        tasks = tasks_in(groups)
         check_replaceable(out)  # before any download, and again before the swap
-        contents = {}
+        supply = embedded if tier == "public_dev" else (folder or Hub()).supply
+        files: dict[str, Contents] = {}
         for task in tasks:
-            source, found = read(task, rows or task.rows)
-            if not found:
-                raise PrismError(f"{source.name} has no rows for {task.name}.")
-            contents[task] = source, [_render(task, *numbered) for numbered in enumerate(found)]
-            if progress:
-                progress(f"{task.file}: {len(found)} rows from {source.name}")
-        write_pack(out, tier, contents)
+            say(f"reading the source of {task.file}")
+            shown = files[_DEMOS].items if task.file == _RAG else ()
+            taken = _take(task, supply(task), rows or task.rows, seed, excluded=shown)
+            for name, contents in taken.items():
+                say(f"{name}: {contents.describe()}")
+            files |= taken
+        write_pack(out, tier, groups, files)
     except OSError as error:
         raise PrismError(f"Cannot build a pack at {out}: {error}.") from error
     return Pack.open(out)
 
 
-def _reader(tier: Tier, source_dir: Path | None) -> Reader:
-    if tier == "public":
-        return sources.from_hub if source_dir is None else partial(sources.from_folder, source_dir)
-    if tier != "public_dev":
-        raise PrismError(f"This version cannot build a {tier!r} pack. Use public or public_dev.")
-    if source_dir is not None:
+def _check_options(
+    tier: Tier, source_dir: Path | None, rows: int | None, seed: bytes | None
+) -> None:
+    if tier == "public_dev" and source_dir is not None:
         raise PrismError("public_dev has its own rows. Use --tier public to build with --from.")
-    return sources.from_package
+    if tier == "private" and not seed:
+        raise PrismError("A private pack needs a seed to draw its rows by.")
+    if tier != "private" and seed is not None:
+        raise PrismError(f"A {tier} pack takes the first rows of each source, and so no seed.")
+    if rows is not None and not 1 <= rows <= MAX_ROWS:
+        raise PrismError(f"--rows must be between 1 and {MAX_ROWS}, not {rows}.")
 
 
-def _render(task: Task, number: int, row: Row) -> Item:
-    try:
-        return task.columns.model_validate(row.values).render(number)
-    except ValueError as error:
-        raise PrismError(f"{row.place}: not a valid {task.name} row: {explain(error)}.") from error
+def _groups_on_offer(folder: Folder | None, say: Callable[[str], None]) -> Sequence[str]:
+    if folder is None:
+        return GROUPS
+    groups = [group for group in GROUPS if not folder.lacks(group)]
+    if not tasks_in(groups):
+        raise PrismError(f"There is no source file, such as piqa.jsonl, under {folder.path}.")
+    if lacking := [group for group in GROUPS if group not in groups]:
+        say(f"leaving out {' and '.join(lacking)}: no source file under {folder.path}")
+    return groups
+
+
+def _take(
+    task: Task, supply: Supply, rows: int, seed: bytes | None, *, excluded: Iterable[Item]
+) -> dict[str, Contents]:
+    source, sampler = supply.source, Sampler(task, supply, excluded=excluded)
+    public = sampler.first(rows)
+    if not public:
+        raise PrismError(f"{source.name} has no rows for {task.name}.")
+    if seed is None:
+        return {task.file: Contents(source, public)}
+    if task.privacy == "public":
+        return {task.file: Contents(source, public, "keeps the public rows, which are not scored")}
+
+    drawn = sampler.draw(rows, seed)
+    if task.privacy == "drawn_if_spare" and len(drawn) < len(public):
+        return {task.file: Contents(source, public, "keeps the public rows, having too few others")}
+    if not drawn:
+        raise PrismError(
+            f"{source.name} has no labelled row beyond the {len(public)} public ones to draw a "
+            f"private {task.name} from. Lower --rows, or add a split such as "
+            f"{Path(source.name).stem if source.origin == 'local' else task.local}.train.jsonl."
+        )
+    pool = source.model_copy(update={"further": list(supply.further) or None})
+    unusable = sampler.passed_over
+    note = f"passed over {unusable} unlabelled or bad rows" if unusable else None
+    twin = {task.mirror_file: Contents(source, public)} if task.privacy == "mirrored" else {}
+    return {task.file: Contents(pool, drawn, note), **twin}

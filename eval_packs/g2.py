@@ -1,31 +1,13 @@
 """The G2 benchmarks' upstream columns, and lm-evaluation-harness's zero-shot prompts for them."""
 
 import re
-from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 
-from eval_packs.items import ChoiceItem, Item, WordItem
+from eval_packs.columns import Columns, Text
+from eval_packs.items import ChoiceItem, WordItem
 from eval_packs.words import split_last_word
-
-
-def _not_blank(text: str) -> str:
-    if not text.strip():
-        raise ValueError("must not be blank")
-    return text
-
-
-Text = Annotated[str, AfterValidator(_not_blank)]
-
-
-class Columns(BaseModel):
-    """One row as its publisher lays it out. Columns that no prompt uses are ignored."""
-
-    @abstractmethod
-    def render(self, row: int) -> Item:
-        """The question in this row. Raises ValueError if it holds none that can be graded."""
 
 
 class Lambada(Columns):

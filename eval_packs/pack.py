@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from eval_packs.items import Item
 from eval_packs.rows import explain
-from eval_packs.tasks import PROTOCOL, TASKS, Task, tasks_in
+from eval_packs.tasks import GROUPS, PROTOCOL, Task, tasks_in
 from prism_core.errors import PrismError
 from prism_core.record import Record
 
@@ -21,7 +21,7 @@ MAX_ROWS = 400
 """In any one file, whatever the tier."""
 
 _MANIFEST = "manifest.json"
-_ITEM: TypeAdapter[Item] = TypeAdapter(Item)
+ITEM: TypeAdapter[Item] = TypeAdapter(Item)
 
 
 class Source(Record):
@@ -33,12 +33,32 @@ class Source(Record):
     revision: str | None = None
     """The Hub commit that was read."""
     labels: Literal["upstream", "as supplied", "model-labelled"]
+    further: list[str] | None = None
+    """The other splits that a private draw took in. Its row numbers run on through them."""
+    stands_in_for: str | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A file that is yet to be written."""
+
+    source: Source
+    items: Sequence[Item]
+    note: str | None = None
+
+    def describe(self) -> str:
+        replaced = self.source.stands_in_for
+        taken = f"{len(self.items)} rows from {self.source.name}"
+        return "; ".join(
+            filter(None, [taken, replaced and f"a stand-in for {replaced}", self.note])
+        )
 
 
 class PackFile(Record):
     source: Source
     rows: int
     sha256: str
+    note: str | None = None
 
 
 class Manifest(Record):
@@ -47,6 +67,7 @@ class Manifest(Record):
     format: Literal[1] = 1
     tier: Tier
     protocol: str
+    groups: tuple[str, ...]
     files: dict[str, PackFile]
 
     def to_bytes(self) -> bytes:
@@ -67,16 +88,17 @@ class Pack:
                 f"The pack {path} was built for protocol {pack.manifest.protocol!r}, and this "
                 f"version of PRISM grades {PROTOCOL!r}. Build it again."
             )
+        if not pack.groups:
+            raise PrismError(f"The manifest of {path} lists no group. Build it again.")
         tasks = tasks_in(pack.groups)
-        if not tasks:
-            raise PrismError(f"The manifest of {path} lists no task. Build it again.")
-        if odd := {task.file for task in tasks} ^ pack.manifest.files.keys():
+        files = [task.file for task in tasks] + [t.mirror_file for t in tasks if pack._mirrors(t)]
+        if odd := set(files) ^ pack.manifest.files.keys():
             raise PrismError(
                 f"The manifest of {path} must list each task of its groups and nothing else; "
                 f"it differs in {', '.join(sorted(odd))}. Build it again."
             )
-        for task in tasks:
-            pack.items(task)
+        for file in files:
+            pack._read(file)
         return pack
 
     @property
@@ -90,7 +112,22 @@ class Pack:
 
     @property
     def groups(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(t.group for t in TASKS if t.file in self.manifest.files))
+        """Those it was built for. A group that generates its items has no files."""
+        return self.manifest.groups
+
+    @property
+    def stand_ins(self) -> list[str]:
+        """A line for each file whose rows are not from the kind of source that it is named for."""
+        return [
+            f"{name}: {file.source.name} stands in for {file.source.stands_in_for}"
+            for name, file in self.manifest.files.items()
+            if file.source.stands_in_for and not name.startswith("mirror/")
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        """Where a private pack kept public rows, or could not use some of a source's."""
+        return [f"{name}: {file.note}" for name, file in self.manifest.files.items() if file.note]
 
     @property
     def row_counts(self) -> dict[str, int]:
@@ -98,8 +135,20 @@ class Pack:
         return {name: file.rows for name, file in self.manifest.files.items()}
 
     def items(self, task: Task) -> list[Item]:
+        return self._read(task.file)
+
+    def public_twin(self, task: Task) -> list[Item]:
+        """The public rows that a private file is mirrored against. Empty if it has none."""
+        return self._read(task.mirror_file) if self._mirrors(task) else []
+
+    def _mirrors(self, task: Task) -> bool:
+        return self.tier == "private" and task.privacy == "mirrored" and task.group in self.groups
+
+    def _read(self, name: str) -> list[Item]:
         """Checked on every read, so that nothing asked can differ from what the digest names."""
-        path, listed = self.path / task.file, self.manifest.files[task.file]
+        path, listed = self.path / name, self.manifest.files.get(name)
+        if listed is None:
+            raise PrismError(f"The pack {self.path} was built without {name}.")
         try:
             data = path.read_bytes()
         except OSError as error:
@@ -133,24 +182,26 @@ def check_replaceable(out: Path) -> None:
     if not is_pack(out):
         raise PrismError(f"{out} exists and is neither empty nor a pack. Choose another --out.")
     ours = {out / name for name in (_MANIFEST, *_read_manifest(out).files)}
-    ours |= {path.parent for path in ours}
+    ours |= {parent for path in ours for parent in path.parents}
     if strays := sorted(set(out.rglob("*")) - ours):
         raise PrismError(f"{strays[0]} is no part of the pack there. Move it, or change --out.")
 
 
 def write_pack(
-    out: Path, tier: Tier, contents: Mapping[Task, tuple[Source, Sequence[Item]]]
+    out: Path, tier: Tier, groups: Sequence[str], contents: Mapping[str, Contents]
 ) -> None:
     """Assemble the pack beside `out` and rename it in, so no reader meets half of one."""
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
-        files = {
-            task.file: _write_file(new / task.file, source, items)
-            for task, (source, items) in contents.items()
-        }
-        manifest = Manifest(tier=tier, protocol=PROTOCOL, files=files)
+        new.mkdir()
+        manifest = Manifest(
+            tier=tier,
+            protocol=PROTOCOL,
+            groups=tuple(group for group in GROUPS if group in groups),
+            files={name: _write_file(new / name, file) for name, file in contents.items()},
+        )
         (new / _MANIFEST).write_bytes(manifest.to_bytes())
         check_replaceable(out)
         try:
@@ -162,11 +213,14 @@ def write_pack(
                 old.rename(out)
 
 
-def _write_file(path: Path, source: Source, items: Sequence[Item]) -> PackFile:
-    data = "".join(f"{item.model_dump_json()}\n" for item in items).encode()
+def _write_file(path: Path, contents: Contents) -> PackFile:
+    data = "".join(f"{item.model_dump_json()}\n" for item in contents.items).encode()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
-    return PackFile(source=source, rows=len(items), sha256=hashlib.sha256(data).hexdigest())
+    sha256 = hashlib.sha256(data).hexdigest()
+    return PackFile(
+        source=contents.source, rows=len(contents.items), sha256=sha256, note=contents.note
+    )
 
 
 def _read_manifest(folder: Path) -> Manifest:
@@ -184,6 +238,6 @@ def _read_manifest(folder: Path) -> Manifest:
 
 def _parse(line: bytes, place: str) -> Item:
     try:
-        return _ITEM.validate_json(line)
+        return ITEM.validate_json(line)
     except ValidationError as error:
         raise PrismError(f"{place}: {explain(error)}.") from None  # the cause quotes the answer

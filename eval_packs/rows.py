@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,13 +19,23 @@ class Row(NamedTuple):
     values: dict[str, object]
 
 
-def read_rows(path: Path, limit: int) -> list[Row]:
-    """The first rows of a `.jsonl` or `.parquet` file. Raises PrismError, naming the cause."""
+def read_rows(path: Path) -> Iterator[Row]:
+    """The rows of a `.jsonl` or `.parquet` file. Raises PrismError, naming the cause."""
     try:
-        rows = _parquet_rows(path) if path.suffix == ".parquet" else _jsonl_rows(path)
-        return list(islice(rows, limit))
+        yield from _parquet_rows(path) if path.suffix == ".parquet" else _jsonl_rows(path)
     except OSError as error:
         raise PrismError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def parse_line(line: str, place: str) -> Row:
+    try:
+        values = from_json(line)
+    except ValueError as error:
+        cause = str(error).replace("line 1 column", "column")
+        raise PrismError(f"{place}: not one JSON object on one line ({cause}).") from error
+    if not isinstance(values, dict):
+        raise PrismError(f"{place}: expected a JSON object, one to a line.")
+    return Row(place, values)
 
 
 def explain(error: ValueError) -> str:
@@ -42,17 +51,8 @@ def explain(error: ValueError) -> str:
 def _jsonl_rows(path: Path) -> Iterator[Row]:
     for number, raw in enumerate(_LINE_END.split(_decode(path)), start=1):
         line = raw.lstrip("\ufeff")  # files joined with `cat` keep a byte-order mark each
-        if not line.strip():
-            continue
-        place = f"{path}, line {number}"
-        try:
-            values = from_json(line)
-        except ValueError as error:
-            cause = str(error).replace("line 1 column", "column")
-            raise PrismError(f"{place}: not one JSON object on one line ({cause}).") from error
-        if not isinstance(values, dict):
-            raise PrismError(f"{place}: expected a JSON object, one to a line.")
-        yield Row(place, values)
+        if line.strip():
+            yield parse_line(line, f"{path}, line {number}")
 
 
 def _decode(path: Path) -> str:

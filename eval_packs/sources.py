@@ -1,79 +1,97 @@
-"""Where a task's rows come from: the Hub, a local folder, or this package. None backs another."""
+"""Rows from a local folder or from this package. Neither backs the other, nor the Hub."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import cast
 
 from eval_packs.pack import Source, is_pack
 from eval_packs.rows import Row, read_rows
-from eval_packs.tasks import Task
+from eval_packs.tasks import TASKS, StandIn, Task, tasks_in
 from prism_core.errors import PrismError
 
 _EMBEDDED = Path(__file__).with_name("public_dev")
-_HUB_TIMEOUT_SECONDS = 10
-_USE_LOCAL_FILES = "To build from local <task>.jsonl or .parquet files, pass --from DIR."
+_SUFFIXES = (".jsonl", ".parquet")
+
+
+@dataclass(frozen=True)
+class Supply:
+    """A source's rows, read only as they are asked for."""
+
+    source: Source
+    rows: Iterator[Row]
+    further: dict[str, Iterator[Row]] = field(default_factory=dict)
+    """Its other splits, by name."""
+
+
+def embedded(task: Task) -> Supply:
+    path = _EMBEDDED / f"{task.local}.jsonl"
+    source = Source(origin="embedded", name=path.name, labels="model-labelled")
+    return Supply(source, read_rows(path))
 
 
 def from_package(task: Task, limit: int) -> tuple[Source, list[Row]]:
-    path = _EMBEDDED / f"{task.name}.jsonl"
-    source = Source(origin="embedded", name=path.name, labels="model-labelled")
-    return source, read_rows(path, limit)
+    """The first embedded rows, for a caller that needs some text and has no pack."""
+    supply = embedded(task)
+    return supply.source, list(islice(supply.rows, limit))
 
 
-def from_folder(folder: Path, task: Task, limit: int) -> tuple[Source, list[Row]]:
-    if not folder.is_dir():
-        raise PrismError(f"{folder} is not a folder. --from takes a folder of benchmark files.")
-    names = [f"{task.name}.jsonl", f"{task.name}.parquet"]
-    found = sorted(
-        path
-        for name in names
-        for path in folder.rglob(name)
-        if not is_pack(path.parent.parent)  # an earlier build's files have the same names
-    )
-    if not found:
-        raise PrismError(f"There is no {' or '.join(names)} under {folder}.")
-    if len(found) > 1:
-        raise PrismError(
-            f"More than one file could be {task.name}: {' and '.join(map(str, found))}. "
-            "Keep one, or point --from at a narrower folder."
+class Folder:
+    """Files in upstream columns, found by name at any depth."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_dir():
+            raise PrismError(f"{path} is not a folder. --from takes a folder of benchmark files.")
+        self.path = path
+        self._files = sorted(file for file in path.rglob("*") if file.suffix in _SUFFIXES)
+
+    def lacks(self, group: str) -> bool:
+        """Whether the group is read from files, and not one of them is here."""
+        tasks = tasks_in([group])
+        names = [task.local for task in tasks] + [t.stand_in.local for t in tasks if t.stand_in]
+        return bool(names) and not any(map(self._splits, names))
+
+    def supply(self, task: Task) -> Supply:
+        stand_in = self._stand_in(task)
+        name = stand_in.local if stand_in else task.local
+        splits = self._splits(name)
+        path = self._only(name, [file for file in splits if file.stem == name])
+        source = Source(
+            origin="local",
+            name=path.name,
+            labels="as supplied",
+            stands_in_for=stand_in.replaces if stand_in else None,
         )
-    source = Source(origin="local", name=found[0].name, labels="as supplied")
-    return source, read_rows(found[0], limit)
-
-
-def from_hub(task: Task, limit: int) -> tuple[Source, list[Row]]:
-    """Streams the head of the split, at a commit fixed beforehand so that it can be recorded."""
-    try:
-        import datasets
-        from huggingface_hub import HfApi
-        from huggingface_hub.errors import HfHubHTTPError
-        from pyarrow import ArrowException
-    except ImportError as error:
-        raise PrismError(f"Reading the Hub needs the [server] extra. {_USE_LOCAL_FILES}") from error
-
-    # huggingface_hub lets its HTTP library's errors through. That library differs between
-    # releases, but its error class is always the first base of the Hub's own.
-    http_error = cast(type[Exception], HfHubHTTPError.__bases__[0])
-    hub = task.hub
-    try:
-        # One attempt with a short timeout: `datasets` itself would retry a dead host at length.
-        revision = HfApi().dataset_info(hub.repo, timeout=_HUB_TIMEOUT_SECONDS).sha
-        stream = datasets.load_dataset(
-            hub.repo, hub.config, split=hub.split, revision=revision, streaming=True
+        recast = stand_in.recast if stand_in else iter
+        further = {
+            stem: self._only(stem, [file for file in splits if file.stem == stem])
+            for stem in sorted({file.stem for file in splits} - {name})
+        }
+        return Supply(
+            source,
+            recast(read_rows(path)),
+            {file.name: recast(read_rows(file)) for file in further.values()},
         )
-        head = list(islice(stream, limit))
-    except (http_error, ArrowException, OSError, RuntimeError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise PrismError(
-            f"Cannot read {hub.repo} from the Hugging Face Hub ({cause}). {_USE_LOCAL_FILES}"
-        ) from error
-    source = Source(
-        origin="hub",
-        name=hub.repo,
-        config=hub.config,
-        split=hub.split,
-        revision=revision,
-        labels="upstream",
-    )
-    place = f"{hub.repo} ({hub.config}, {hub.split})"
-    return source, [Row(f"{place}, row {number}", values) for number, values in enumerate(head)]
+
+    def _stand_in(self, task: Task) -> StandIn | None:
+        """A source of several files is replaced whole or not at all."""
+        stand_in = task.stand_in
+        if stand_in is None or not self._splits(stand_in.local):
+            return None
+        replaced = (t for t in TASKS if t.stand_in and t.stand_in.replaces == stand_in.replaces)
+        return None if any(self._splits(each.local) for each in replaced) else stand_in
+
+    def _splits(self, name: str) -> list[Path]:
+        """`<name>.<suffix>` and `<name>.<anything>.<suffix>`, less an earlier build's files."""
+        named = (file for file in self._files if file.name.startswith(f"{name}."))
+        return [file for file in named if not any(map(is_pack, file.parents[1:3]))]
+
+    def _only(self, name: str, found: Sequence[Path]) -> Path:
+        if not found:
+            raise PrismError(f"There is no {name}.jsonl or {name}.parquet under {self.path}.")
+        if len(found) > 1:
+            raise PrismError(
+                f"More than one file could be {name}: {' and '.join(map(str, found))}. "
+                "Keep one, or point --from at a narrower folder."
+            )
+        return found[0]

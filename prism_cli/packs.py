@@ -1,11 +1,14 @@
 """`prism pack`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from prism_cli.output import JsonFlag, print_json, print_table, progress
+from prism_core.errors import PrismError
+from prism_core.rounds import Round
 
 app = typer.Typer(help="Eval packs.", no_args_is_help=True)
 Groups = Annotated[str | None, typer.Option(help="Comma-separated, such as g2. Unset: all.")]
@@ -24,12 +27,21 @@ def build(
         typer.Option("--from", help="Read <task>.jsonl or .parquet files here, not from the Hub."),
     ] = None,
     groups: Groups = None,
-    rows: Annotated[int | None, typer.Option(help="The first N rows of each source.")] = None,
+    rows: Annotated[
+        int | None, typer.Option(help="Rows a file: the first N, or N of the rest.")
+    ] = None,
+    seed: Annotated[
+        str | None,
+        typer.Option(metavar="HEX", help="A round's seed, for private. Unset: the open round's."),
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
     """Build a pack: at most 400 rows a file, under a manifest of hashes."""
     from eval_packs import build_pack
+    from eval_packs.tasks import GROUPS
 
+    if seed is not None and tier != "private":
+        raise PrismError(f"--seed is for --tier private. A {tier} pack takes the first rows.")
     with progress() as show:
         pack = build_pack(
             out,
@@ -37,10 +49,37 @@ def build(
             source_dir=source_dir,
             groups=split_groups(groups),
             rows=rows,
+            seed=_round(seed).derive("pack") if tier == "private" else None,
             progress=show,
         )
+    left_out = [] if groups else [group for group in GROUPS if group not in pack.groups]
     if json:
-        print_json({"tier": pack.tier, "digest": pack.digest, "rows": pack.row_counts})
-    else:
-        print_table(["file", "rows"], pack.row_counts.items())
-        print(f"Built the {pack.tier} pack {pack.digest} in {out}.")
+        print_json(
+            {
+                "tier": pack.tier,
+                "digest": pack.digest,
+                "groups": pack.groups,
+                "left_out": left_out,
+                "rows": pack.row_counts,
+                "stand_ins": pack.stand_ins,
+                "notes": pack.notes,
+            }
+        )
+        return
+    print_table(["file", "rows"], pack.row_counts.items())
+    absent = [f"{group} is left out: {source_dir} has none of its files" for group in left_out]
+    for remark in (*pack.stand_ins, *pack.notes, *absent):
+        print(f"{remark}.")
+    print(f"Built the {pack.tier} pack {pack.digest} in {out}.")
+
+
+def _round(seed: str | None) -> Round:
+    if seed is None:
+        from prism_resources.platform import Platform
+        from prism_resources.settings import load_settings
+        from prism_services.epochs import current_round
+
+        return current_round(Platform(load_settings()))
+    if not re.fullmatch("([0-9a-fA-F]{2})+", digits := seed.strip().removeprefix("0x")):
+        raise PrismError("--seed takes pairs of hex digits, as /v1/rounds shows a revealed seed.")
+    return Round(number=0, first_epoch=0, last_epoch=0, seed=bytes.fromhex(digits))

@@ -6,10 +6,12 @@ from typing import cast
 import dagster as dg
 
 from eval_packs import Tier
+from harness.corpus import training_texts
+from prism_assets.foundations import checks
 from prism_assets.partitions import tiers
 from prism_assets.shared import PlatformParam, Result
 from prism_services.epochs import current_round, observe_chain
-from prism_services.packs import build_and_adopt
+from prism_services.packs import build_and_adopt, round_pack
 
 
 @dg.asset(group_name="foundations", kinds={"git"})
@@ -40,24 +42,38 @@ def open_round(platform: PlatformParam) -> Result:
 
 class PackSource(dg.Config):
     source_dir: str | None = None
-    """A folder of `<task>.jsonl` or `.parquet` files. Unset, rows come from the Hub."""
+    """A folder of `<task>.jsonl` or `.parquet` files. Unset: PRISM_EVAL_SOURCE_DIR, or the Hub."""
     rows: int | None = None
-    """Rows a task. Unset, each task's own cap."""
+    """Rows a file. Unset: PRISM_EVAL_PACK_ROWS, or each task's own number."""
 
 
-@dg.asset(group_name="foundations", partitions_def=tiers, deps=[open_round])
+@dg.asset(
+    group_name="foundations", partitions_def=tiers, deps=[open_round], check_specs=checks.EVAL_PACK
+)
 def eval_pack(
     context: dg.AssetExecutionContext, config: PackSource, platform: PlatformParam
 ) -> Result:
     """The questions and answers of one tier. Exams staged from now on are drawn from it."""
-    pack = build_and_adopt(
-        platform,
-        cast(Tier, context.partition_key),
-        source_dir=Path(config.source_dir) if config.source_dir else None,
-        rows=config.rows,
-        progress=context.log.info,
-    )
+    tier = cast(Tier, context.partition_key)
+    if tier == "private" and config == PackSource():
+        pack = round_pack(platform, progress=context.log.info)
+    else:
+        pack = build_and_adopt(
+            platform,
+            tier,
+            source_dir=Path(config.source_dir) if config.source_dir else None,
+            rows=config.rows,
+            progress=context.log.info,
+        )
+    context.log.info("checking the pack, and searching the training corpus for its rows")
     return dg.MaterializeResult(
         data_version=dg.DataVersion(pack.digest),
-        metadata={"digest": pack.digest, "rows": pack.row_counts},
+        metadata={
+            "digest": pack.digest,
+            "groups": ", ".join(pack.groups),
+            "rows": pack.row_counts,
+            "stand_ins": pack.stand_ins,
+            "notes": pack.notes,
+        },
+        check_results=checks.check_pack(pack, training_texts(platform.corpus)),
     )

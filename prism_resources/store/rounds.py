@@ -37,11 +37,17 @@ class Rounds(Tables):
         )
         self.db.execute(update.values(revealed_at_ms=now_ms()))
 
-    def adopt_pack(self, digest: str, tier: str) -> None:
-        if self.current_pack(tier) != digest:
-            self.db.execute(packs.insert().values(digest=digest, tier=tier, adopted_at_ms=now_ms()))
+    def adopt_pack(self, digest: str, tier: str, round: int | None = None) -> None:
+        """`round` is the one whose seed drew the pack. Without it, the pack serves any round."""
+        if self.current_pack(tier, round) != digest:
+            adoption = {"digest": digest, "tier": tier, "round": round, "adopted_at_ms": now_ms()}
+            self.db.execute(packs.insert().values(adoption))
 
-    def current_pack(self, tier: str) -> str | None:
-        query = sa.select(packs.c.digest).where(packs.c.tier == tier).order_by(packs.c.id.desc())
-        digest: str | None = self.db.scalar(query.limit(1))
+    def current_pack(self, tier: str, round: int | None = None) -> str | None:
+        query = sa.select(packs.c.digest).where(packs.c.tier == tier, packs.c.round == round)
+        digest: str | None = self.db.scalar(query.order_by(packs.c.id.desc()).limit(1))
         return digest
+
+    def pack_serves(self, digest: str, round: int) -> bool:
+        serves = packs.c.round.is_(None) | (packs.c.round == round)
+        return bool(self.db.scalar(sa.select(sa.exists().where(packs.c.digest == digest, serves))))

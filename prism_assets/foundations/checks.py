@@ -1,0 +1,46 @@
+"""The checks on `eval_pack`. They show counts by file, since a row may be private."""
+
+from collections.abc import Iterable
+
+import dagster as dg
+
+from eval_packs import Pack
+from eval_packs.checks import Inspection
+from eval_packs.overlap import RUN_WORDS
+from eval_packs.pack import MAX_ROWS
+
+_WARNING = "no_corpus_overlap"
+
+EVAL_PACK = [
+    dg.AssetCheckSpec(name, asset="eval_pack", description=description)
+    for name, description in {
+        "row_cap": f"No file has more than {MAX_ROWS} rows.",
+        "schema": "Every line is a well-formed item.",
+        "gold_in_range": "Every answer is one of its question's choices.",
+        "no_duplicates": "No file has the same content twice.",
+        "private_disjoint": "No private row has the content of a public one.",
+        _WARNING: f"No row shares a run of {RUN_WORDS} words with the training corpus.",
+    }.items()
+]
+
+
+def check_pack(pack: Pack, corpus: Iterable[str]) -> list[dg.AssetCheckResult]:
+    inspection = Inspection(pack)
+    faults = {
+        "row_cap": inspection.excess,
+        "schema": inspection.malformed,
+        "gold_in_range": inspection.gold_out_of_range,
+        "no_duplicates": inspection.duplicates(),
+        "private_disjoint": inspection.public_in_private(),
+        _WARNING: inspection.in_corpus(corpus),
+    }
+    severity = dg.AssetCheckSeverity
+    return [
+        dg.AssetCheckResult(
+            check_name=name,
+            passed=not rows,
+            severity=severity.WARN if name == _WARNING else severity.ERROR,
+            metadata={"rows_at_fault": dict(rows)},
+        )
+        for name, rows in faults.items()
+    ]
