@@ -9,7 +9,7 @@ from eval_packs import Tier
 from harness.corpus import training_texts
 from prism_assets.foundations import checks
 from prism_assets.partitions import tiers
-from prism_assets.shared import PlatformParam, Result
+from prism_assets.shared import MaybeResult, PlatformParam, Result
 from prism_services.epochs import current_round, observe_chain
 from prism_services.packs import build_and_adopt, round_pack
 
@@ -52,7 +52,7 @@ class PackSource(dg.Config):
 )
 def eval_pack(
     context: dg.AssetExecutionContext, config: PackSource, platform: PlatformParam
-) -> Result:
+) -> MaybeResult:
     """The questions and answers of one tier. Exams staged from now on are drawn from it."""
     tier = cast(Tier, context.partition_key)
     if tier == "private" and config == PackSource():
@@ -66,7 +66,7 @@ def eval_pack(
             progress=context.log.info,
         )
     context.log.info("checking the pack, and searching the training corpus for its rows")
-    return dg.MaterializeResult(
+    yield dg.MaterializeResult(
         data_version=dg.DataVersion(pack.digest),
         metadata={
             "digest": pack.digest,

@@ -98,6 +98,7 @@ packs = Table(
     Column("id", Integer, primary_key=True),
     Column("digest", Hex, nullable=False),
     Column("tier", Text, nullable=False),
+    Column("round", ForeignKey("rounds.number")),  # set if that round's seed drew its rows
     Column("adopted_at_ms", BigInteger, nullable=False),
 )
 
@@ -113,6 +114,7 @@ runs = Table(
     Column("checkpoint_sha256", Hex),
     Column("round", ForeignKey("rounds.number")),
     Column("pack_digest", Hex),
+    Column("battery", Document),
     Column("started_at_ms", BigInteger, nullable=False),
     Column("released_at_ms", BigInteger, index=True),
 )
