@@ -9,6 +9,7 @@ import json
 import socket
 import subprocess
 import sys
+import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -18,7 +19,10 @@ import pytest
 from pyarrow import parquet
 
 from eval_packs import Pack, build_pack
-from eval_packs.tasks import TASKS
+from eval_packs.content import fingerprint
+from eval_packs.helmet import CORPORA, read_archive
+from eval_packs.tasks import TASKS, HelmetFiles, HubSplit, task
+from prism_core.errors import PrismError
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
@@ -36,7 +40,7 @@ def loopback_only(event, args):
 
 sys.addaudithook(loopback_only)
 try:
-    build_pack(Path(sys.argv[1]), tier="public", rows=5)
+    build_pack(Path(sys.argv[1]), tier="private", seed=b"seed", rows=4, groups=sys.argv[2:])
 except PrismError as error:
     sys.exit(str(error))
 """
@@ -48,10 +52,12 @@ class Hub(BaseHTTPRequestHandler):
     def answer(self):
         form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
         match unquote(urlsplit(self.path).path).strip("/").split("/"):
+            case ["api", "datasets", owner, name, "auth-check"] if owner in self.server.gated:
+                self.send(403, b"", {"X-Error-Code": "GatedRepo"})
             case ["api", "datasets", owner, name, *rest] if f"{owner}/{name}" in self.server.repos:
                 self.describe(f"{owner}/{name}", rest, form.get("paths"))
-            case ["datasets", owner, name, "resolve", revision, file] if revision == COMMIT:
-                self.serve(self.server.repos[f"{owner}/{name}"].get(file))
+            case ["datasets", owner, name, "resolve", revision, *file] if revision == COMMIT:
+                self.serve(self.server.repos[f"{owner}/{name}"].get("/".join(file)))
             case _:
                 self.send(404, b"", {"X-Error-Code": "RepoNotFound"})
 
@@ -63,8 +69,10 @@ class Hub(BaseHTTPRequestHandler):
             body = [
                 {"type": "file", "path": name, "size": len(data), "oid": COMMIT}
                 for name, data in self.server.repos[repo].items()
-                if paths is None or name in paths
+                if (name in paths if paths else name.startswith("/".join(rest[2:])))
             ]
+            folders = {each["path"].rpartition("/")[0] for each in body} - {"", "/".join(rest[2:])}
+            body += [{"type": "directory", "path": name, "oid": COMMIT} for name in folders]
         self.send(200, json.dumps(body).encode(), {})
 
     def serve(self, data):
@@ -88,49 +96,101 @@ class Hub(BaseHTTPRequestHandler):
         """Keep requests out of the test's output."""
 
 
+def dev_source(dev_rows, name):
+    return [json.loads(line) for line in (dev_rows / f"{name}.jsonl").read_text().splitlines()]
+
+
+def helmet_archive(dev_rows, corpora=CORPORA):
+    """Each question four times over: at two depths, in the files of 50 and of 105 passages."""
+    scored, demos = dev_source(dev_rows, "helmet_rag"), dev_source(dev_rows, "helmet_demos")
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as tar:
+        for n, corpus in enumerate(corpora):
+            for k, rows in {1000: demos, 3: demos, 50: scored, 105: scored}.items():
+                versions = [
+                    {"question": row["question"], "answers": row["answers"], "ctxs": passages}
+                    for row in rows[n::4]
+                    for passages in (row["ctxs"], row["ctxs"][::-1])
+                ]
+                lines = "\n".join(map(json.dumps, versions)).encode()
+                member = tarfile.TarInfo(f"data/kilt/{corpus}-dev-multikilt_1000_k{k}_dep6.jsonl")
+                member.size = len(lines)
+                tar.addfile(member, io.BytesIO(lines))
+    return data.getvalue()
+
+
+def publish(repos, configs, hub, rows):
+    """A source with further splits has only four rows in its first, and the rest in its last."""
+    splits = dict.fromkeys([hub.split, *hub.further], rows[:4]) | {
+        (hub.split, *hub.further)[-1]: rows[4:] if hub.further else rows
+    }
+    files, listed = repos.setdefault(hub.repo, {}), []
+    for split, held in splits.items():
+        file, data = f"{hub.data_dir or hub.config}/{split}.parquet", io.BytesIO()
+        parquet.write_table(pyarrow.Table.from_pylist(held), data)
+        files[file] = data.getvalue()
+        listed.append({"split": split, "path": file})
+    if hub.config:
+        configs.setdefault(hub.repo, []).append({"config_name": hub.config, "data_files": listed})
+        files["README.md"] = f"---\nconfigs: {json.dumps(configs[hub.repo])}\n---\n".encode()
+
+
 @pytest.fixture
 def hub(dev_rows):
-    repos, configs = {}, {}
-    for task in TASKS:
-        lines = (dev_rows / f"{task.name}.jsonl").read_text().splitlines()
-        file, data = f"{task.name}.parquet", io.BytesIO()
-        parquet.write_table(pyarrow.Table.from_pylist([json.loads(line) for line in lines]), data)
-        listed = configs.setdefault(task.hub.repo, [])
-        splits = [{"split": task.hub.split, "path": file}]
-        listed.append({"config_name": task.hub.config, "data_files": splits})
-        card = f"---\nconfigs: {json.dumps(listed)}\n---\n".encode()
-        repos.setdefault(task.hub.repo, {}).update({file: data.getvalue(), "README.md": card})
+    repos, configs = {"princeton-nlp/HELMET": {"data.tar.gz": helmet_archive(dev_rows)}}, {}
+    for each in TASKS:
+        if isinstance(each.hub, HubSplit):
+            for split in filter(None, [each.hub, each.hub.if_denied]):
+                publish(repos, configs, split, dev_source(dev_rows, each.local))
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.repos = repos
+        server.repos, server.gated = repos, set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
 
 
-def build_from(port, folder):
+def build_from(port, folder, *groups):
     env = {
         "HF_ENDPOINT": f"http://127.0.0.1:{port}",
         "HF_HOME": str(folder / "cache"),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     }
-    command = [sys.executable, "-c", BUILD, folder / "pack"]
+    command = [sys.executable, "-c", BUILD, folder / "pack", *groups]
     return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=120)
 
 
-def test_the_first_rows_are_streamed_and_the_commit_recorded(hub, tmp_path):
-    result = build_from(hub.server_port, tmp_path)
+def test_every_source_is_streamed_and_its_commit_recorded(hub, tmp_path, dev_rows):
+    result = build_from(hub.server_port, tmp_path, "g1", "g2", "g5")
     assert result.returncode == 0, result.stderr
-    pack, local = Pack.open(tmp_path / "pack"), build_pack(tmp_path / "dev", tier="public_dev")
-    for task in TASKS:
-        source = pack.manifest.files[task.file].source
-        assert (source.origin, source.name, source.revision) == ("hub", task.hub.repo, COMMIT)
-        assert pack.items(task) == local.items(task)[:5]
+    pack = Pack.open(tmp_path / "pack")
+    local = build_pack(tmp_path / "l", tier="private", seed=b"seed", rows=4, source_dir=dev_rows)
+    for each in TASKS:
+        source = pack.manifest.files[each.file].source
+        assert (source.origin, source.name, source.revision) == ("hub", each.hub.repo, COMMIT)
+        assert list(map(fingerprint, pack.items(each))) == list(map(fingerprint, local.items(each)))
+        if isinstance(each.hub, HubSplit):
+            assert pack.public_twin(each) == local.public_twin(each)
+    assert pack.manifest.files["g2/arc_easy.jsonl"].source.further == ["test", "train"]
+    assert tuple(item.corpus for item in pack.public_twin(task("g5", "helmet_rag"))) == CORPORA
+
+
+def test_prose_is_wikitext_where_paloma_is_denied(hub, tmp_path):
+    hub.gated.add("allenai")
+    result = build_from(hub.server_port, tmp_path, "g1")
+    assert result.returncode == 0, result.stderr
+    source = Pack.open(tmp_path / "pack").manifest.files["g1/prose.jsonl"].source
+    assert source.name == "Salesforce/wikitext"
+
+
+def test_a_helmet_archive_that_lacks_a_corpus_is_refused(dev_rows):
+    with pytest.raises(PrismError, match="no popqa file with 50 passages"):
+        read_archive(io.BytesIO(helmet_archive(dev_rows, CORPORA[:3])), [HelmetFiles((50,))])
 
 
 def test_a_repository_that_is_gone_fails_the_whole_build(hub, tmp_path):
     del hub.repos["Rowan/hellaswag"]
-    result = build_from(hub.server_port, tmp_path)
+    result = build_from(hub.server_port, tmp_path, "g2")
     assert result.stderr.splitlines()[-1].startswith("Cannot read Rowan/hellaswag")
     assert not (tmp_path / "pack").exists()
 
@@ -138,7 +198,7 @@ def test_a_repository_that_is_gone_fails_the_whole_build(hub, tmp_path):
 def test_an_unreachable_hub_is_one_message_that_suggests_local_files(tmp_path):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        result = build_from(deaf.getsockname()[1], tmp_path)
+        result = build_from(deaf.getsockname()[1], tmp_path, "g2")
     (message,) = result.stderr.splitlines()
     assert message.startswith("Cannot read EleutherAI/lambada_openai")
     assert "--from DIR" in message

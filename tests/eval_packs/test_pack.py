@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from eval_packs import Pack, draw_exam
+from eval_packs import Pack
+from eval_packs.tasks import GROUPS, task
 from prism_core.errors import PrismError
 
 PIQA = "g2/piqa.jsonl"
@@ -23,7 +24,7 @@ def edit_manifest(folder, change):
 
 def test_the_digest_is_the_manifests_hash_wherever_the_pack_lies(folder, dev_pack):
     pack = Pack.open(folder)
-    assert (pack.tier, pack.groups) == ("public_dev", ("g2",))
+    assert (pack.tier, pack.groups) == ("public_dev", GROUPS)
     assert pack.digest == dev_pack.digest
     assert pack.digest == hashlib.sha256((folder / "manifest.json").read_bytes()).hexdigest()
 
@@ -45,7 +46,7 @@ def test_an_edit_is_caught_even_after_opening(folder):
     with pytest.raises(PrismError, match="SHA-256"):
         Pack.open(folder)
     with pytest.raises(PrismError, match="SHA-256"):
-        draw_exam(pack, seed=b"seed")
+        pack.items(task("g2", "piqa"))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,9 @@ def test_an_edit_is_caught_even_after_opening(folder):
     [
         (lambda m: m.update(format=2), "not a format 1 pack manifest"),
         (lambda m: m.update(protocol="older"), "built for protocol 'older'"),
-        (lambda m: m["files"].clear(), "lists no task"),
+        (lambda m: m["groups"].clear(), "lists no group"),
+        (lambda m: m["files"].clear(), "differs in g1/code"),
+        (lambda m: m.update(tier="private"), "differs in mirror/g2/arc_challenge"),
         (lambda m: m["files"].pop(PIQA), f"differs in {PIQA}"),
         (lambda m: m["files"].update({"../x": m["files"][PIQA]}), r"differs in \.\./x"),
         (lambda m: m["files"][PIQA].update(rows=3), "16 rows, but its manifest says 3"),

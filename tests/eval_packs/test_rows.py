@@ -27,7 +27,7 @@ def path(tmp_path_factory):
 def test_how_a_file_was_saved_does_not_change_its_rows(path, rows, encoding, mark, between, end):
     text = mark + between.join(json.dumps(row, ensure_ascii=False) for row in rows) + end
     path.write_bytes(text.encode(encoding))
-    assert [row.values for row in read_rows(path, 10)] == rows
+    assert [row.values for row in read_rows(path)] == rows
 
 
 @settings(max_examples=50)
@@ -35,7 +35,7 @@ def test_how_a_file_was_saved_does_not_change_its_rows(path, rows, encoding, mar
 def test_any_bytes_give_rows_or_an_error_that_names_the_file(path, junk, mark):
     path.write_bytes(mark + junk)
     try:
-        rows = read_rows(path, 10)
+        rows = list(read_rows(path))
     except PrismError as error:
         assert str(path) in str(error)
     else:
@@ -56,11 +56,11 @@ def test_any_bytes_give_rows_or_an_error_that_names_the_file(path, junk, mark):
 def test_an_unreadable_file_is_refused_with_the_cause(path, data, message):
     path.write_bytes(data)
     with pytest.raises(PrismError, match=message):
-        read_rows(path, 10)
+        list(read_rows(path))
 
 
 def test_a_damaged_parquet_file_is_refused(tmp_path):
     path = tmp_path / "piqa.parquet"
     path.write_text("a pointer to a file that was never fetched")
     with pytest.raises(PrismError, match="not a readable Parquet file"):
-        read_rows(path, 10)
+        list(read_rows(path))
