@@ -1,69 +1,78 @@
 """Splitting a pack into an exam, which goes to the pod, and its key, which does not."""
 
 import hmac
+import re
 from collections.abc import Sequence
 
-from eval_packs.items import ChoiceItem, WordItem
-from eval_packs.key import ChoiceEntry, Entry, HeldoutEntry, Key, WordEntry
+from eval_packs import g7, g8
+from eval_packs.battery import SECTIONS, Battery
+from eval_packs.items import ChoiceItem, LineItem, TextItem
+from eval_packs.key import (
+    AnyEntry,
+    ChoiceEntry,
+    Entry,
+    HeldoutEntry,
+    Key,
+    LineEntry,
+    TextEntry,
+    WordEntry,
+)
 from eval_packs.pack import Pack
-from eval_packs.tasks import tasks_in
-from harness.protocol.exam import Choices, Exam, Generate, Loss, Request
+from eval_packs.questions import Question
+from eval_packs.selection import select
+from eval_packs.sources import from_package
+from eval_packs.tasks import task, tasks_in
+from harness.protocol.exam import Choices, Curve, Exam, Generate, Loss, Request
 from prism_core.errors import PrismError
+
+KEY_WORDS = re.compile(r" [A-Z]\w*| ?\b[^\W\d]*\d\w*")
+"""Names and numbers, with the space before them. Spans of text mean the same to any tokenizer."""
+KEY_TOKEN_METRIC = "org.g1.bits_per_byte_key_token"
+CURVE_TEXTS = 12
+"""One for each snapshot, so that the audit can probe each on a text of its own."""
+TRIAL_TEXTS = 64
 
 
 def draw_exam(
-    pack: Pack,
-    *,
-    seed: bytes,
-    groups: Sequence[str] | None = None,
-    heldout: Sequence[str] = (),
-    reference_logprobs: bool = False,
+    pack: Pack, *, seed: bytes, battery: Battery, heldout: Sequence[str] = ()
 ) -> tuple[Exam, Key]:
-    """The same inputs give the same exam and key, on any Python version.
+    """The same inputs give the same exam and key.
 
-    Without the seed, no id or position says anything of a task or an answer. The text itself can
-    still be recognised by whoever has the public rows. `reference_logprobs` also asks for the
-    log-probability of each gold last word, which shows the answer: never set it in a competition.
+    Without the seed, no id or position says anything of an answer. The text itself can still be
+    recognised by whoever has the public rows, or solved by whoever can solve it.
     """
-    requests: list[Request] = []
-    entries: list[ChoiceEntry | WordEntry] = []
-    for task in tasks_in(pack.groups if groups is None else groups):
-        if task.group not in pack.groups:
-            raise PrismError(f"The pack {pack.path} does not hold group {task.group}.")
-        for item in pack.items(task):
-            entry = Entry(
-                id=_item_id(seed, pack.digest, task.group, task.name, item.row),
-                group=task.group,
-                task=task.name,
-                row=item.row,
-                metric=task.metric,
-                cluster=f"{task.cluster}#{item.row}",
-            )
-            asked, keyed = (
-                _ask_choice(item, entry, seed)
-                if isinstance(item, ChoiceItem)
-                else _ask_word(item, entry, seed, reference=reference_logprobs)
-            )
-            requests += asked
-            entries.append(keyed)
+    for source in tasks_in(battery.groups):
+        if source.group not in pack.groups:
+            raise PrismError(f"The pack {pack.path} does not hold group {source.group}.")
+    if not all(heldout):
+        raise PrismError("A held-out text is empty, so it has no loss per byte.")
+    paper = _Paper(pack, seed, battery)
+    selection = select(pack, battery, seed)
+    for question in selection.questions:
+        paper.ask(question)
 
-    documents = []
-    for number, text in enumerate(heldout):
-        if not text:
-            raise PrismError(f"Held-out text {number} is empty, so it has no loss per byte.")
-        request = Loss(id=_opaque(seed, f"heldout/{number}/{text}"), text=text)
-        requests.append(request)
-        documents.append(HeldoutEntry(id=request.id, utf8_bytes=len(text.encode())))
+    kept = len(heldout) - (min(CURVE_TEXTS, len(heldout) // 2) if "g6" in battery.groups else 0)
+    paper.ask_losses(heldout[:kept])
+    curve_texts = [text[: battery.curve_chars] for text in heldout[kept:]]
+    paper.ask_trials(curve_texts, list(heldout[: min(kept, TRIAL_TEXTS)]))
 
     key = Key(
         tier=pack.tier,
         pack_digest=pack.digest,
         protocol=pack.manifest.protocol,
-        entries=entries,
-        heldout=documents,
+        battery=battery,
+        entries=paper.entries,
+        heldout=paper.heldout,
+        trials=paper.trials,
+        curve_bytes=[len(text.encode()) for text in curve_texts],
+        inert_mirrors=selection.inert_mirrors,
     )
-    # The ids are pseudorandom, so their order is a shuffle.
-    return Exam(requests=sorted(requests, key=lambda request: request.id)), key
+    exam = Exam(
+        requests=sorted(paper.requests, key=lambda request: request.id),  # ids are pseudorandom
+        fillers=selection.fillers,
+        budgets_s=list(battery.budgets_s.values()),
+    )
+    return exam, key
 
 
 def is_drawn_with(key: Key, seed: bytes) -> bool:
@@ -71,29 +80,113 @@ def is_drawn_with(key: Key, seed: bytes) -> bool:
     return all(
         entry.id == _item_id(seed, key.pack_digest, entry.group, entry.task, entry.row)
         for entry in key.entries
+        if not (isinstance(entry, TextEntry) and entry.key_tokens)  # it shares a document's id
     )
+
+
+class _Paper:
+    """An exam and its key, written side by side."""
+
+    def __init__(self, pack: Pack, seed: bytes, battery: Battery) -> None:
+        self._pack, self._digest, self._seed, self._battery = pack, pack.digest, seed, battery
+        self.requests: list[Request] = []
+        self.entries: list[AnyEntry] = []
+        self.heldout: list[HeldoutEntry] = []
+        self.trials: dict[str, str] = {}
+
+    def ask(self, question: Question) -> None:
+        item, fit, section = question.item, question.fit, SECTIONS.index(question.group)
+        id = _item_id(self._seed, self._digest, question.group, question.task, item.row)
+        named = {
+            name: getattr(question, name) for name in Entry.model_fields.keys() - {"id", "row"}
+        }
+        place = {**named, "id": id, "row": item.row}
+        if isinstance(item, ChoiceItem):
+            order = sorted(range(len(item.pairs)), key=lambda i: self._opaque(f"choice/{id}/{i}"))
+            pairs = [item.pairs[i] for i in order]
+            self.requests.append(Choices(id=id, section=section, pairs=pairs, fit=fit))
+            self.entries.append(
+                ChoiceEntry(**place, order=order, divisors=item.divisors, gold=item.gold)
+            )
+        elif isinstance(item, LineItem):
+            request = Generate(id=id, section=section, prompt=item.prompt, until="line", fit=fit)
+            self.requests.append(request)
+            self.entries.append(LineEntry(**place, answers=item.answers))
+        else:
+            self.requests.append(Generate(id=id, section=section, prompt=item.prompt, until="word"))
+            reference = (
+                self._opaque(f"reference/{id}") if self._battery.reference_logprobs else None
+            )
+            if reference:
+                self.requests.append(Choices(id=reference, section=section, pairs=[item.reference]))
+            self.entries.append(WordEntry(**place, word=item.word, reference_id=reference))
+
+    def ask_losses(self, heldout: Sequence[str]) -> None:
+        """Key tokens are those of the held-out texts or, for a model that has none, of prose."""
+        has_g1 = "g1" in self._battery.groups
+        for row, text in enumerate(heldout):
+            id = self._opaque(f"heldout/{row}/{text}")
+            self._ask_loss(id, text, key_row=row if has_g1 else None)
+            self.heldout.append(HeldoutEntry(id=id, utf8_bytes=len(text.encode())))
+        for source in tasks_in(["g1"] if has_g1 else []):
+            for position, item in enumerate(self._pack.items(source)[: self._battery.g1_documents]):
+                assert isinstance(item, TextItem)
+                id = _item_id(self._seed, self._digest, "g1", source.name, item.row)
+                has_keys = source.name == "prose" and not heldout
+                self._ask_loss(id, item.text, key_row=position if has_keys else None)
+                self.entries.append(
+                    TextEntry(
+                        id=id,
+                        group="g1",
+                        task=source.name,
+                        row=item.row,
+                        metric=source.metric,
+                        cluster=f"{source.cluster}#{position}",
+                        utf8_bytes=len(item.text.encode()),
+                    )
+                )
+
+    def ask_trials(self, curve_texts: list[str], texts: list[str]) -> None:
+        size = self._battery.size
+        for group in ("g6", "g7", "g8"):
+            if group in self._battery.groups:
+                id = self.trials[group] = self._opaque(f"trial/{group}")
+                section = SECTIONS.index(group)
+                if group == "g6":
+                    self.requests.append(Curve(id=id, section=section, texts=curve_texts))
+                else:
+                    make = g7.timing_request if group == "g7" else g8.sweep_request
+                    self.requests.append(make(id, section, size, texts or _plain_texts()))
+
+    def _ask_loss(self, id: str, text: str, *, key_row: int | None) -> None:
+        spans = None if key_row is None else [match.span() for match in KEY_WORDS.finditer(text)]
+        self.requests.append(Loss(id=id, section=SECTIONS.index("g1"), text=text, spans=spans))
+        if key_row is not None:
+            self.entries.append(
+                TextEntry(
+                    id=id,
+                    group="g1",
+                    task="key_token",
+                    row=key_row,
+                    metric=KEY_TOKEN_METRIC,
+                    cluster=f"val#{key_row}",
+                    utf8_bytes=len(text.encode()),
+                    key_tokens=True,
+                )
+            )
+
+    def _opaque(self, label: str) -> str:
+        return _opaque(self._seed, label)
+
+
+def _plain_texts() -> list[str]:
+    """Something to time a model on, when it comes with no corpus."""
+    _, rows = from_package(task("g1", "prose"), TRIAL_TEXTS)
+    return [str(row.values["text"]) for row in rows]
 
 
 def _item_id(seed: bytes, pack_digest: str, group: str, task: str, row: int) -> str:
     return _opaque(seed, f"{pack_digest}/{group}/{task}.jsonl/{row}")
-
-
-def _ask_choice(item: ChoiceItem, entry: Entry, seed: bytes) -> tuple[list[Request], ChoiceEntry]:
-    order = sorted(range(len(item.pairs)), key=lambda i: _opaque(seed, f"choice/{entry.id}/{i}"))
-    request = Choices(id=entry.id, pairs=[item.pairs[i] for i in order])
-    return [request], ChoiceEntry(
-        **entry.model_dump(), order=order, divisors=item.divisors, gold=item.gold
-    )
-
-
-def _ask_word(
-    item: WordItem, entry: Entry, seed: bytes, *, reference: bool
-) -> tuple[list[Request], WordEntry]:
-    requests: list[Request] = [Generate(id=entry.id, prompt=item.prompt, until="word")]
-    reference_id = _opaque(seed, f"reference/{entry.id}") if reference else None
-    if reference_id:
-        requests.append(Choices(id=reference_id, pairs=[item.reference]))
-    return requests, WordEntry(**entry.model_dump(), word=item.word, reference_id=reference_id)
 
 
 def _opaque(seed: bytes, label: str) -> str:

@@ -4,48 +4,30 @@ The key alone sets every denominator. Were a failed item dropped, a model could 
 failing whenever it was unsure.
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from statistics import mean
+from typing import TypeVar
 
-from eval_packs.key import ChoiceEntry, HeldoutEntry, Key, WordEntry
+from eval_packs import g6, g7, g8, long_context
+from eval_packs.battery import SECTIONS
+from eval_packs.key import AnyEntry, ChoiceEntry, Key, TextEntry
+from eval_packs.losses import Heldout, summarise, usable_loss
+from eval_packs.marking import GradedItem, mark
 from eval_packs.metrics import Metric
-from eval_packs.words import first_word
-from harness.protocol.exam import Answer, ChoicesAnswer, GenerateAnswer, LossAnswer, Responses
+from eval_packs.mirrors import MIRROR_GROUP, MirrorDefence, MirrorPair, defence
+from harness.protocol.exam import CurveAnswer, Responses
+from harness.protocol.report import TrainingReport
+from harness.protocol.trials import SweepAnswer, TimingAnswer
 from prism_core.record import Record
 
 GRADER_VERSION = 1
 """Raise it whenever the same key and responses would get different grades."""
+LARGEST_VOCABULARY = 262_144
 
-UNANSWERED_BITS_PER_BYTE = 8.0
-UNANSWERED_BITS_PER_TOKEN = 4 * UNANSWERED_BITS_PER_BYTE
-"""No answer, no token count. Four bytes a token costs more than guessing over any vocabulary."""
-
-
-class GradedItem(Record):
-    group: str
-    task: str
-    row: int
-    """0-based, in the source file."""
-    metric: str
-    cluster: str
-    value: float
-    correct: bool | None
-    """None is for items measured on a scale, which are neither right nor wrong."""
-    logprobs: list[float] | None
-    """In source choice order."""
-    answered: bool
-
-
-class Heldout(Record):
-    """Means over documents, so that a long one counts no more than a short one."""
-
-    bits_per_byte: float
-    bits_per_token: float
-    unigram_bits_per_byte: float | None
-    """What token frequencies alone achieve. None unless every answer reports it."""
-    documents: int
+Marked = tuple[AnyEntry, float]
+Name = TypeVar("Name", bound=Hashable)
+Kind = TypeVar("Kind")
 
 
 class Grades(Record):
@@ -53,98 +35,115 @@ class Grades(Record):
     items: list[GradedItem]
     heldout: Heldout | None
     unanswered: int
-    """Items and held-out texts with no usable answer."""
+    """Requests with no usable answer."""
     chance: dict[str, float]
-    """What uniform guessing would score, by metric."""
+    """What uniform guessing would score, for each accuracy."""
+    mirrors: list[MirrorPair]
+    mirror_defence: MirrorDefence
+    partial_groups: list[str]
+    """Those that ran out of time. What they left unanswered is wrong."""
+    probe_curve: list[g6.ProbePoint]
+    accuracy_by_length: dict[int, float]
 
 
-def grade(key: Key, responses: Responses) -> Grades:
-    """An answer that is absent, misshapen or impossible is wrong. One not asked for is ignored."""
+def grade(key: Key, responses: Responses, training: TrainingReport | None = None) -> Grades:
+    """An answer that was not asked for is ignored. G6 and G8 also read the training report."""
     answers = responses.answers
-    items = [_grade_item(entry, answers) for entry in key.entries]
-    losses = [_loss(answers.get(document.id)) for document in key.heldout]
+    items = [mark(entry, answers) for entry in key.entries]
+    marked = [(entry, item.value) for entry, item in zip(key.entries, items, strict=True)]
+    scored = [each for each in marked if each[0].group != MIRROR_GROUP]
+    metrics = _metrics(scored)
+    chance = {
+        name: mean(1 / len(e.order) if isinstance(e, ChoiceEntry) else 0.0 for e, _ in some)
+        for name, some in _by(scored, lambda entry: entry.metric).items()
+        if not isinstance(some[0][0], TextEntry)
+    }
+    mirrors = [
+        MirrorPair(group=name.split(".")[1], metric=name, public=public, mirror=metrics[name])
+        for name, public in _metrics(e for e in marked if e[0].group == MIRROR_GROUP).items()
+    ]
+    by_length = _accuracy_by_length(scored)
+    if by_length:
+        metrics["org.g5.lstar"] = Metric(value=long_context.lstar(by_length))
+    curve = g6.probe_curve(_trial(key, responses, "g6", CurveAnswer), key.curve_bytes)
+    metrics |= _trial_metrics(key, responses, training, curve, metrics)
 
-    clusters: dict[str, dict[str, float]] = defaultdict(dict)
-    guesses: dict[str, list[float]] = defaultdict(list)
-    for entry, item in zip(key.entries, items, strict=True):
-        clusters[item.metric][item.cluster] = item.value
-        guesses[item.metric].append(1 / len(entry.order) if entry.kind == "choice" else 0.0)
-
+    losses = [usable_loss(answers.get(text.id)) for text in key.heldout]
+    missed = {entry.id for entry, item in zip(key.entries, items, strict=True) if not item.answered}
+    missed |= {text.id for text, loss in zip(key.heldout, losses, strict=True) if loss is None}
     return Grades(
-        metrics={
-            name: Metric(value=mean(values.values()), clusters=values)
-            for name, values in clusters.items()
-        },
+        metrics=dict(sorted(metrics.items(), key=lambda named: named[0].removeprefix("org.")[:2])),
         items=items,
-        heldout=_grade_heldout(key.heldout, losses) if key.heldout else None,
-        unanswered=sum(not item.answered for item in items) + losses.count(None),
-        chance={name: mean(values) for name, values in guesses.items()},
+        heldout=summarise([text.utf8_bytes for text in key.heldout], losses) if losses else None,
+        unanswered=len(missed),
+        chance=chance,
+        mirrors=mirrors,
+        mirror_defence=defence(mirrors, key.inert_mirrors, chance),
+        partial_groups=[
+            name for n, name in enumerate(SECTIONS) if n in responses.truncated_sections
+        ],
+        probe_curve=curve,
+        accuracy_by_length=by_length,
     )
 
 
-def _grade_item(entry: ChoiceEntry | WordEntry, answers: Mapping[str, Answer]) -> GradedItem:
-    answer = answers.get(entry.id)
-    if isinstance(entry, ChoiceEntry):
-        logprobs = _logprobs(answer, entry.order)
-        answered = logprobs is not None
-        correct = logprobs is not None and _pick(logprobs, entry.divisors) == entry.gold
-    else:
-        logprobs = _logprobs(answers.get(entry.reference_id), [0]) if entry.reference_id else None
-        answered = isinstance(answer, GenerateAnswer)
-        correct = isinstance(answer, GenerateAnswer) and first_word(answer.text) == entry.word
-    return GradedItem(
-        group=entry.group,
-        task=entry.task,
-        row=entry.row,
-        metric=entry.metric,
-        cluster=entry.cluster,
-        value=float(correct),
-        correct=correct,
-        logprobs=logprobs,
-        answered=answered,
-    )
-
-
-def _logprobs(answer: Answer | None, order: Sequence[int]) -> list[float] | None:
-    """A usable answer's log-probabilities, put back in source order."""
-    if not isinstance(answer, ChoicesAnswer) or len(answer.logprobs) != len(order):
-        return None
-    if max(answer.logprobs) > 0:
-        return None
-    return [logprob for _, logprob in sorted(zip(order, answer.logprobs, strict=True))]
-
-
-def _pick(logprobs: Sequence[float], divisors: Sequence[int]) -> int:
-    """The first of the best, in source order, so the shuffle never decides a tie."""
-    return max(range(len(logprobs)), key=lambda i: logprobs[i] / divisors[i])
-
-
-def _loss(answer: Answer | None) -> LossAnswer | None:
-    if isinstance(answer, LossAnswer) and answer.tokens > 0 and 0 <= _bits(answer.nats) < math.inf:
-        return answer
-    return None
-
-
-def _grade_heldout(
-    documents: Sequence[HeldoutEntry], losses: Sequence[LossAnswer | None]
-) -> Heldout:
-    def per_byte(nats: Sequence[float | None]) -> float:
-        return mean(
-            UNANSWERED_BITS_PER_BYTE if total is None else _bits(total) / document.utf8_bytes
-            for document, total in zip(documents, nats, strict=True)
+def _metrics(marked: Iterable[Marked]) -> dict[str, Metric]:
+    metrics = {}
+    for name, entries in _by(marked, lambda entry: entry.metric).items():
+        strata = [
+            _means(_by(stratum, lambda entry: entry.cluster))
+            for stratum in _by(entries, lambda entry: entry.stratum).values()
+        ]
+        metrics[name] = Metric(
+            value=mean(mean(clusters.values()) for clusters in strata),
+            clusters={cluster: value for clusters in strata for cluster, value in clusters.items()},
         )
-
-    reported = [loss.unigram_nats is not None for loss in losses if loss]
-    unigram = per_byte([loss.unigram_nats if loss else None for loss in losses])
-    return Heldout(
-        bits_per_byte=per_byte([loss.nats if loss else None for loss in losses]),
-        bits_per_token=mean(
-            _bits(loss.nats) / loss.tokens if loss else UNANSWERED_BITS_PER_TOKEN for loss in losses
-        ),
-        unigram_bits_per_byte=unigram if reported and all(reported) else None,
-        documents=len(documents),
-    )
+    return metrics
 
 
-def _bits(nats: float) -> float:
-    return nats / math.log(2)
+def _accuracy_by_length(marked: Iterable[Marked]) -> dict[int, float]:
+    on_grid = (each for each in marked if each[0].length is not None)
+    cells = _by(on_grid, lambda entry: (entry.metric, entry.stratum, entry.length or 0))
+    return long_context.accuracy_by_length(_means(cells)) if cells else {}
+
+
+def _trial_metrics(
+    key: Key,
+    responses: Responses,
+    training: TrainingReport | None,
+    curve: Sequence[g6.ProbePoint],
+    graded: Mapping[str, Metric],
+) -> dict[str, Metric]:
+    metrics = {}
+    if "g6" in key.trials:
+        vocab_size = max(2, training.tokenizer.vocab_size) if training else LARGEST_VOCABULARY
+        threshold = key.battery.bpb_threshold
+        metrics |= g6.grade_curve(curve, vocab_size=vocab_size, bpb_threshold=threshold)
+    if "g7" in key.trials:
+        g4 = [metric.value for name, metric in graded.items() if name.startswith("org.g4.")]
+        timing = _trial(key, responses, "g7", TimingAnswer)
+        metrics |= g7.grade_timing(timing, reasoning=mean(g4) if g4 else None)
+    if "g8" in key.trials:
+        spikes = Metric(value=0, censored="it was not trained here")
+        if training:
+            losses = [point.loss for point in training.telemetry.loss_series]
+            spikes = g8.spike_score(losses, [p.probe_loss if p.answered else None for p in curve])
+        metrics["org.g8.loss_spike_score"] = spikes
+        metrics |= g8.grade_sweep(_trial(key, responses, "g8", SweepAnswer))
+    return metrics
+
+
+def _trial(key: Key, responses: Responses, group: str, kind: type[Kind]) -> Kind | None:
+    answer = responses.answers.get(key.trials[group]) if group in key.trials else None
+    return answer if isinstance(answer, kind) else None
+
+
+def _by(marked: Iterable[Marked], name: Callable[[AnyEntry], Name]) -> dict[Name, list[Marked]]:
+    grouped = defaultdict(list)
+    for each in marked:
+        grouped[name(each[0])].append(each)
+    return grouped
+
+
+def _means(grouped: Mapping[Name, Sequence[Marked]]) -> dict[Name, float]:
+    return {name: mean(value for _, value in some) for name, some in grouped.items()}

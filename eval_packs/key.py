@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from eval_packs.battery import Battery
 from eval_packs.pack import Tier
 from prism_core.record import Record
 
@@ -17,6 +18,8 @@ class Entry(Record):
     row: int
     metric: str
     cluster: str
+    stratum: str = ""
+    length: int | None = None
 
 
 class ChoiceEntry(Entry):
@@ -35,6 +38,22 @@ class WordEntry(Entry):
     """The request for the gold continuation's log-probability, if one was made."""
 
 
+class LineEntry(Entry):
+    kind: Literal["line"] = "line"
+    answers: list[str]
+
+
+class TextEntry(Entry):
+    """Bits a byte of a document: of all its tokens, or of its key tokens alone."""
+
+    kind: Literal["text"] = "text"
+    utf8_bytes: int
+    key_tokens: bool = False
+
+
+AnyEntry = ChoiceEntry | WordEntry | LineEntry | TextEntry
+
+
 class HeldoutEntry(Record):
     id: str
     utf8_bytes: int
@@ -45,8 +64,12 @@ class Key(Record):
     tier: Tier
     pack_digest: str
     protocol: str
-    entries: list[Annotated[ChoiceEntry | WordEntry, Field(discriminator="kind")]] = Field(
-        repr=False
-    )
+    battery: Battery
+    entries: list[Annotated[AnyEntry, Field(discriminator="kind")]] = Field(repr=False)
     """Left out of the repr, which finds its way into logs."""
     heldout: list[HeldoutEntry] = Field(repr=False)
+    trials: dict[str, str]
+    """The id of the one request of each of G6, G7 and G8 that was asked."""
+    curve_bytes: list[int]
+    """The size of each text that G6's snapshots are scored on."""
+    inert_mirrors: dict[str, str]

@@ -16,7 +16,7 @@ from prism_core.errors import OperatorFault
 from prism_resources.platform import Platform
 from prism_services.schedule import due_to_start, poll_pods
 
-POLL_S = 0.2
+POLL_S = 0.5
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 UNDER_WAY = [
     dg.DagsterRunStatus.NOT_STARTED,

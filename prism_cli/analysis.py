@@ -1,6 +1,7 @@
 """Commands that measure a model or query the results."""
 
 import math
+import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
@@ -21,11 +22,15 @@ def evaluate(
     pack: Annotated[Path, typer.Option(help="A folder made by `prism pack build`.")],
     groups: Groups = None,
     items: Annotated[Path | None, typer.Option(help="Write a JSON line per item here.")] = None,
+    plots: Annotated[
+        Path | None, typer.Option(help="The folder for plots. Unset: in the home.")
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
     """Examine a model with the examiner, jail and grader of a real run."""
     require_torch()
     from eval_packs import Pack
+    from prism_cli.score_card import interval, print_grades, write_plots
     from prism_core.scoring.lattices import g2_lattice
     from prism_resources.platform import Platform
     from prism_resources.settings import load_settings
@@ -33,10 +38,10 @@ def evaluate(
 
     if items is not None and (items.is_dir() or not items.parent.is_dir()):
         raise PrismError(f"--items {items} is not a file in an existing folder")
-    opened = Pack.open(pack)
+    opened, platform = Pack.open(pack), Platform(load_settings())
     with progress() as show:
         examined = examine(
-            Platform(load_settings()),
+            platform,
             model,
             opened,
             groups=split_groups(groups),
@@ -49,25 +54,27 @@ def evaluate(
     metrics = {key: metric.value for key, metric in grades.metrics.items()}
     reasons = [f"{code}: {message}" for code, message in examined.findings]
     score = 0 if reasons else g2_lattice(metrics)
+    drawn = write_plots(grades, plots or platform.home / "plots" / re.sub(r"\W+", "-", model))
     if json:
-        about = {
-            "model": model,
-            "pack_tier": opened.tier,
-            "unanswered": grades.unanswered,
-            "reasons": reasons,
-        }
-        positions = examined.positions.model_dump()
-        print_json({**about, "metrics": metrics, "score": score, "positions": positions})
+        print_json(
+            {
+                "model": model,
+                "pack_tier": opened.tier,
+                "metrics": metrics,
+                "intervals": {key: interval(metric) for key, metric in grades.metrics.items()},
+                "censored": {key: m.censored for key, m in grades.metrics.items() if m.censored},
+                "score": score,
+                "reasons": reasons,
+                "positions": examined.positions.model_dump(),
+                "plots": drawn,
+                **grades.model_dump(include={"unanswered", "partial_groups", "mirror_defence"}),
+            }
+        )
         return
-    print_table(
-        ["metric", "value", "chance", "items"],
-        (
-            [key, f"{metric.value:.4f}", f"{grades.chance[key]:.4f}", len(metric.clusters)]
-            for key, metric in grades.metrics.items()
-        ),
-        title=f"{model} on the {opened.tier} pack",
-    )
-    print(f"Score {score:,}, with {grades.unanswered} items unanswered.", *reasons, sep="\n")
+    print_grades(grades)
+    print(f"{model} on the {opened.tier} pack left {grades.unanswered} requests unanswered.")
+    scored = [f"Score: {score:,}"] if any(".g2." in key for key in metrics) else []
+    print(*scored, *reasons, *(f"Wrote {path}" for path in drawn), sep="\n")
 
 
 @app.command()

@@ -47,7 +47,7 @@ def _notes(measured: Sequence[Json]) -> list[str]:
     if not measured:
         return []
     battery, labels = measured[0]["metrics"]["battery"], measured[0]["labels"]
-    chance = round(SCORE_MAX * fmean(battery["chance"].values()))
+    chance = round(SCORE_MAX * fmean(p for key, p in battery["chance"].items() if ".g2." in key))
     notes = [
         f"At this size G2 is near chance: guessing scores about {chance:,}, so the ranking is "
         "mostly noise. Learning shows in held-out bits per byte, where lower is better.",

@@ -12,6 +12,7 @@ EXTRAS = {
     "train": ("torch", "transformers", "safetensors"),
     "server": (
         "alembic", "dagster", "datasets", "duckdb", "fastapi", "huggingface_hub", "numpy",
+        "matplotlib",
         "psutil", "psycopg2", "pyarrow", "sqlalchemy", "tokenizers", "uvicorn",
     ),
 }  # fmt: skip

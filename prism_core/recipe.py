@@ -93,7 +93,7 @@ LIVE = Recipe(
     min_plausible_bpb=1.0,
 )
 
-# The step cap is meant to bind, in about ten seconds, so a run is the same on a busy machine.
+# Steps or FLOPs are meant to bind, well before the clock, so a run is the same on a busy machine.
 DEV = Recipe(
     version="2.1.0-dev",
     competition_id="prism-dev",
@@ -102,12 +102,12 @@ DEV = Recipe(
     automodel_content_sha256=DEV_PIN_SHA256,
     dataset_ref="generated, or the file that PRISM_DATASET_PATH names",
     train_rows=2048,
-    val_rows=32,
+    val_rows=44,
     seq_len=128,
     batch_size=16,
     max_train_steps=200,
     train_hours_cap=90 / 3600,
-    train_flops_cap=1e13,
+    train_flops_cap=7e11,
     min_spend_fraction=0.0,
     min_params=0,
     max_params=20_000_000,

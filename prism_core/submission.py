@@ -80,6 +80,8 @@ class Run:
     round: int | None
     """The round whose seed its exam came from."""
     pack_digest: str | None
+    battery: Json | None
+    """What its exam asked, fixed when the exam was drawn."""
 
     @property
     def pod_id(self) -> str:

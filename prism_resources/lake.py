@@ -28,7 +28,9 @@ VIEWS = {
         "profile": TEXT, "recipe": TEXT, "competition_id": TEXT, **OUTCOME, "bpb": REAL,
         "n_params": INT, "error_detail": TEXT, "created_at_ms": INT, "updated_at_ms": INT,
     },
-    "run_metrics": {"submission_id": TEXT, "key": TEXT, "value": REAL, "zone": TEXT},
+    "run_metrics": {
+        "submission_id": TEXT, "key": TEXT, "value": REAL, "censored": TEXT, "zone": TEXT,
+    },
     "run_items": {
         "submission_id": TEXT, "group": TEXT, "task": TEXT, "metric": TEXT, "cluster": TEXT,
         "value": REAL, "correct": FLAG, "answered": FLAG,

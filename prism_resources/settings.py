@@ -1,14 +1,26 @@
 """Every setting, read once from the environment."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from prism_core.errors import PrismError
 from prism_core.recipe import RECIPES, Profile, Recipe
 
+Group = Literal["g1", "g2", "g3", "g4", "g5", "g6", "g7", "g8"]
+G2Task = Literal[
+    "lambada", "hellaswag", "piqa", "arc_easy", "arc_challenge", "winogrande", "boolq", "openbookqa"
+]
 RECIPE_OVERRIDES = {
     "seed_override": "seed",
     "seq_len": "seq_len",
@@ -67,6 +79,24 @@ class Settings(BaseSettings):
     """The tier that runs are examined on: `public_dev` in `dev`, `public` in `live`."""
     eval_assets_dir: Path | None = None
     """A built pack to examine on, whatever its tier, in place of the `eval_pack` asset's."""
+    eval_source_dir: Path | None = None
+    """Local source files for each round's private pack. Unset, rows come from the Hub."""
+    eval_pack_rows: int | None = Field(default=None, ge=1, le=400)
+    """Rows a file in each round's private pack. Unset, each task's own number."""
+    eval_groups: Annotated[tuple[Group, ...] | None, NoDecode] = None
+    """Comma-separated groups to examine, which must include `g2`. `dev` only; unset, all."""
+    eval_g2_tasks: Annotated[tuple[G2Task, ...] | None, NoDecode] = None
+    """Comma-separated G2 tasks to ask and score. Unset, all eight. Only with anchor set v3."""
+    eval_g2_cap: int = Field(default=200, ge=1, le=400)
+    """Rows for each G2 task."""
+    eval_g2_cap_usable: int = Field(default=400, ge=1, le=400)
+    """Rows for LAMBADA, HellaSwag, PIQA and ARC-Easy, if more than that."""
+    eval_battery_budget_s: PositiveFloat | None = None
+    """The time that the groups share: 600 s in `dev`, 3,600 s in `live`."""
+    g6_bpb_threshold: PositiveFloat = 1.5
+    """The bits per byte that G6 counts the bytes to."""
+    anchor_version: int = Field(default=3, ge=0)
+    """The anchor set. Versions 0 and 1 also need four-way LAMBADA to be asked."""
     round_epochs: PositiveInt = 20
     """Epochs that share one secret seed."""
 
@@ -124,10 +154,24 @@ class Settings(BaseSettings):
     test_val_rows: PositiveInt | None = None
     """Replaces the size of the validation cut."""
 
+    @field_validator("eval_groups", "eval_g2_tasks", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: object) -> object:
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _the_exam_can_be_scored(self) -> Self:
+        if self.eval_groups is not None and "g2" not in self.eval_groups:
+            raise ValueError("PRISM_EVAL_GROUPS must include g2, which the score is made of")
+        if self.eval_g2_tasks is not None and self.anchor_version < 3:
+            raise ValueError("PRISM_EVAL_G2_TASKS drops tasks that anchor sets before v3 score")
+        return self
+
     @model_validator(mode="after")
     def _live_takes_no_test_knob(self) -> Self:
         knobs = [name for name, value in self if name.startswith("test_") and value is not None]
         knobs += [] if self.source_screens else ["source_screens"]
+        knobs += ["eval_groups"] if self.eval_groups else []
         if self.profile == "live" and knobs:
             raise ValueError(f"{', '.join(map(variable_name, knobs))} is for the dev profile only")
         return self
@@ -160,7 +204,7 @@ def load_settings() -> Settings:
         return Settings()
     except ValidationError as error:
         problems = [
-            ": ".join([*(variable_name(str(name)) for name in problem["loc"]), problem["msg"]])
+            ": ".join([*(variable_name(str(name)) for name in problem["loc"][:1]), problem["msg"]])
             for problem in error.errors()
         ]
         raise PrismError("; ".join(problems).replace("Value error, ", "")) from None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from eval_packs import Key, draw_exam
+from eval_packs import Battery, Key, draw_exam
 from harness import corpus
 from harness.protocol.exam import Exam
 from harness.protocol.layout import CHECKPOINT_INDEX
@@ -13,7 +13,8 @@ from prism_core.lifecycle import Status
 from prism_core.submission import Run
 from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
-from prism_services.packs import current_pack, kept_pack
+from prism_services.batteries import run_battery
+from prism_services.packs import current_pack, kept_pack, pack_is_of_round
 from prism_services.run_files import EXAM, KEY, run_files
 from prism_services.steps import step
 
@@ -66,12 +67,18 @@ def _park(platform: Platform, run: Run, destination: Path) -> None:
 
 
 def _bind(platform: Platform, run: Run, checkpoint_sha256: str) -> Run:
-    pack = current_pack(platform)
-    with platform.store.write() as tx:
-        round = tx.rounds.current()
-        return tx.runs.update(
-            run.id, checkpoint_sha256=checkpoint_sha256, round=round.number, pack_digest=pack.digest
-        )
+    while True:  # again if the round ends while its private pack is being built
+        pack = current_pack(platform)
+        with platform.store.write() as tx:
+            round = tx.rounds.current()
+            if pack_is_of_round(tx, pack, round):
+                return tx.runs.update(
+                    run.id,
+                    checkpoint_sha256=checkpoint_sha256,
+                    round=round.number,
+                    pack_digest=pack.digest,
+                    battery=run_battery(platform.settings, pack).model_dump(mode="json"),
+                )
 
 
 def exam_of(platform: Platform, run: Run) -> tuple[Exam, Key]:
@@ -82,6 +89,7 @@ def exam_of(platform: Platform, run: Run) -> tuple[Exam, Key]:
     return draw_exam(
         kept_pack(platform, run.pack_digest),
         seed=seed,
+        battery=Battery.model_validate(run.battery),
         heldout=heldout_texts(Order.model_validate_json(run.order)),
     )
 

@@ -3,11 +3,11 @@
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from eval_packs import Grades, Pack, draw_exam, grade
+from eval_packs import Grades, Key, Pack, draw_exam, grade
 from harness.protocol.exam import Exam, Positions, Responses
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Order, Pretrained
@@ -17,11 +17,14 @@ from prism_core.rounds import throwaway_round
 from prism_resources import hub
 from prism_resources.files import link_or_copy
 from prism_resources.platform import Platform
-from prism_services.findings import causality_findings
+from prism_services.batteries import hand_battery
+from prism_services.checkpoint import heldout_texts
+from prism_services.findings import Harvest, causality_findings
 from prism_services.orders import make_order, staged_inputs
 from prism_services.run_files import RESPONSES, run_files
 
 POLL_S = 0.2
+NEED_TRAINING = ("g6", "g8")
 PRETRAINED_EXAM_S = 24 * 3600
 """The recipe's limit is for the recipe's models. Another may be far larger, and on a CPU."""
 
@@ -38,24 +41,41 @@ def examine(
     model: str,
     pack: Pack,
     *,
-    groups: Sequence[str] | None = None,
+    groups: list[str] | None = None,
     reference_logprobs: bool = False,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Examined:
     """`model` is `hf:<name or folder>`, or the id of a submission that has been trained."""
-    exam, key = draw_exam(
-        pack, seed=bytes(32), groups=groups, reference_logprobs=reference_logprobs
-    )
     progress(f"fetching {model}")
     is_pretrained = model.startswith("hf:")
+    if groups is None:
+        groups = [g for g in pack.groups if not (is_pretrained and g in NEED_TRAINING)]
+    battery = hand_battery(platform.settings, pack, groups, reference_logprobs=reference_logprobs)
     stage = _stage_pretrained if is_pretrained else _stage_submission
-    with stage(platform, model.removeprefix("hf:")) as inputs:
+    with stage(platform, model.removeprefix("hf:")) as (inputs, harvest):
+        heldout = heldout_texts(Order.read(inputs.order)) if {*groups} - {"g2"} else []
+        exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout)
         responses = _sit(platform, inputs, exam, progress)
-    return Examined(grade(key, responses), responses.positions, [*causality_findings(responses)])
+    if harvest is not None:
+        key, responses = _with_recorded_curve(key, responses, harvest)
+    grades = grade(key, responses, harvest and harvest.training)
+    return Examined(grades, responses.positions, [*causality_findings(responses)])
+
+
+def _with_recorded_curve(key: Key, responses: Responses, run: Harvest) -> tuple[Key, Responses]:
+    """Snapshots are not kept, so the learning curve is the one that the run itself measured."""
+    curve = run.responses.answers.get(run.key.trials.get("g6", ""))
+    if curve is None or "g6" not in key.trials:
+        return key, responses
+    answers = {**responses.answers, key.trials["g6"]: curve}
+    return (
+        key.model_copy(update={"curve_bytes": run.key.curve_bytes}),
+        responses.model_copy(update={"answers": answers}),
+    )
 
 
 @contextmanager
-def _stage_pretrained(platform: Platform, name: str) -> Iterator[RunFolder]:
+def _stage_pretrained(platform: Platform, name: str) -> Iterator[tuple[RunFolder, Harvest | None]]:
     source = hub.download(name)
     files = [path for pattern in hub.MODEL_FILES for path in source.glob(pattern)]
     if not any(path.suffix == ".safetensors" for path in files):
@@ -67,11 +87,13 @@ def _stage_pretrained(platform: Platform, name: str) -> Iterator[RunFolder]:
         inputs.tree.chmod(0o755)
         for path in files:
             link_or_copy(path, inputs.tree / path.name)
-        yield inputs
+        yield inputs, None
 
 
 @contextmanager
-def _stage_submission(platform: Platform, submission_id: str) -> Iterator[RunFolder]:
+def _stage_submission(
+    platform: Platform, submission_id: str
+) -> Iterator[tuple[RunFolder, Harvest | None]]:
     with platform.store.read() as tx:
         if tx.submissions.find(submission_id) is None:
             raise PrismError(f"{submission_id!r} is neither hf:<name> nor a known submission id")
@@ -79,9 +101,9 @@ def _stage_submission(platform: Platform, submission_id: str) -> Iterator[RunFol
     if run is None or run.checkpoint_sha256 is None:
         raise PrismError(f"submission {submission_id} has no checkpoint")
     with staged_inputs(platform, Order.model_validate_json(run.order), bundle) as inputs:
-        parked = run_files(platform, run).checkpoint
-        shutil.copytree(parked, inputs.checkpoint, copy_function=link_or_copy)
-        yield inputs
+        files = run_files(platform, run)
+        shutil.copytree(files.checkpoint, inputs.checkpoint, copy_function=link_or_copy)
+        yield inputs, Harvest.read(files.evidence) if run.state == "harvested" else None
 
 
 def _sit(

@@ -22,6 +22,7 @@ from harness.protocol.proof import Probe
 from prism_core.intake import Bundle
 from prism_core.rounds import Round
 from prism_resources.platform import Platform
+from prism_services.batteries import configured_groups
 
 MIB = 1 << 20
 LIMITS = {
@@ -46,6 +47,7 @@ def submitted(platform: Platform, bundle: Bundle) -> Submitted:
         plan=Plan(**platform.recipe.model_dump(include=set(Plan.model_fields))),
         corpus=platform.corpus,
         dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
+        snapshots="g6" in configured_groups(platform.settings),
         arch=platform.settings.test_arch,
     )
 

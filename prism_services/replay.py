@@ -65,7 +65,7 @@ def replay(folder: Path) -> tuple[Harvest, Basis]:
     if not isinstance(harvest.order.subject, Submitted):
         raise BadEvidence(f"{folder / names.ORDER} is not the order of a submission")
     try:
-        return harvest, basis_of(harvest, grade(harvest.key, harvest.responses))
+        return harvest, basis_of(harvest, grade(harvest.key, harvest.responses, harvest.training))
     except (ArithmeticError, LookupError, ValueError):
         message = f"{names.KEY} or {names.ORDER} in {folder} holds terms that no run is given"
         raise BadEvidence(message) from None

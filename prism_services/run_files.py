@@ -17,6 +17,8 @@ class RunFiles:
     """The parked weights and tokenizer."""
     exam: Path
     """The exam and its key, from when they are drawn until the harvest."""
+    traces: Path
+    """Inference traces. They show answers, so they are kept out of the public metrics."""
     evidence: Path
     """The frozen harvest."""
 
@@ -25,4 +27,9 @@ def run_files(platform: Platform, run: Run) -> RunFiles:
     def under(folder: str) -> Path:
         return platform.home / folder / run.submission_id / f"run-{run.id}"
 
-    return RunFiles(under("artifacts"), platform.home / "exams" / run.pod_id, under("evidence"))
+    return RunFiles(
+        checkpoint=under("artifacts"),
+        exam=platform.home / "exams" / run.pod_id,
+        evidence=under("evidence"),
+        traces=under("traces").with_suffix(".json"),
+    )

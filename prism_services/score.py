@@ -1,6 +1,6 @@
 """The last step of a submission: its score is recorded, and enters the outbox."""
 
-from eval_packs.tasks import tasks_in
+from eval_packs.tasks import task
 from prism_core.lifecycle import OPERATOR, SlotState, Status
 from prism_core.outcome import NoScore
 from prism_core.review import Verdict
@@ -10,7 +10,6 @@ from prism_resources.platform import Platform
 from prism_services.steps import fail, step
 
 MODE: ScoringMode = "benchmarks"
-G2_METRICS = [task.metric for task in tasks_in(["g2"])]
 
 
 def score(platform: Platform, submission_id: str) -> Submission:
@@ -21,7 +20,8 @@ def score(platform: Platform, submission_id: str) -> Submission:
         metrics, verdict = tx.runs.metrics(run.id), tx.runs.verdict(submission_id, run.id)
         if metrics is None or verdict is None:
             return submission
-        outcome = final_score(metrics, verdict, required=G2_METRICS)
+        required = [task("g2", name).metric for name in metrics["battery"]["asked"]["g2_tasks"]]
+        outcome = final_score(metrics, verdict, required=required)
         if isinstance(outcome, NoScore):
             tx.runs.update(run.id, state="failed")
             fail(tx, submission, OPERATOR, "the exam lacked a task that is scored", retry=False)
@@ -47,5 +47,6 @@ def _labels(submission: Submission, metrics: Json, verdict: Verdict) -> Labels:
         jailed=metrics["jail"] != "none",
         live=metrics["cheatguard"]["live"],
         attested=metrics["cheatguard"]["attested"],
+        contamination_checked=metrics["battery"]["mirror_defence"]["contamination_checked"],
         reviewer=verdict.reviewer,
     )

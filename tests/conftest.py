@@ -42,6 +42,7 @@ QUICK = {
     "seq_len": 32,
     "test_val_rows": 8,
     "jail_threads": 1,
+    "eval_groups": "g2",
     "flops_probe_samples": 0,
 }
 

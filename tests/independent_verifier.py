@@ -46,7 +46,26 @@ def read_files(folder):
     return files
 
 
+def plain_words(text):
+    kept = "".join(c for c in text.lower() if c.isalnum() or c.isspace())
+    return " ".join(word for word in kept.split() if word not in ("a", "an", "the"))
+
+
+def value_of(entry, answer):
+    if entry["kind"] != "text":
+        return float(is_right(entry, answer))
+    usable = answer.get("kind") == "loss" and 0 < answer["tokens"] < 2**32
+    nats = answer["span_nats" if entry["key_tokens"] else "nats"] if usable else None
+    if nats is None or not (0 <= nats < 1e12 and 0 <= answer["nats"] < 1e12):
+        return 8.0
+    return nats / math.log(2) / entry["utf8_bytes"] + 0.0
+
+
 def is_right(entry, answer):
+    if entry["kind"] == "line":
+        lines = answer["text"].strip().splitlines() if answer.get("kind") == "generate" else []
+        said = plain_words(lines[0]) if lines else ""
+        return any(plain_words(each) and plain_words(each) in said for each in entry["answers"])
     if entry["kind"] == "word":
         pieces = answer["text"].split() if answer.get("kind") == "generate" else []
         runs = itertools.groupby(pieces[0] if pieces else "", str.isalnum)
@@ -62,10 +81,12 @@ def is_right(entry, answer):
 
 
 def g2_lattice(graded):
-    total = 0.0
+    total, tasks = 0.0, 0
     for name in G2.split():
-        total += mean([value for entry, value in graded if entry["metric"] == f"org.g2.{name}_acc"])
-    return math.floor(Fraction(total / 8 * 1_000_000) + Fraction(1, 2))
+        wanted = ("g2", f"org.g2.{name}_acc")
+        values = [value for entry, value in graded if (entry["group"], entry["metric"]) == wanted]
+        total, tasks = total + mean(values), tasks + bool(values)
+    return math.floor(Fraction(total / tasks * 1_000_000) + Fraction(1, 2))
 
 
 def phase_finding(execution, canary):
@@ -80,9 +101,10 @@ def phase_finding(execution, canary):
 
 
 def leaks(audit):
-    if audit is None or None in audit["loss_gaps"] + audit["choice_gaps"]:
+    if audit is None or any(None in gaps for gaps in audit.values()):
         return True
-    return mean(audit["loss_gaps"]) > 0.02 or mean([abs(g) for g in audit["choice_gaps"]]) > 0.25
+    gains = max(mean(audit[f"{name}_gaps"]) for name in ("loss", "key", "snapshot"))
+    return gains > 0.02 or mean([abs(gap) for gap in audit["choice_gaps"]]) > 0.25
 
 
 def finding_codes(order, training, responses, hashes):
@@ -111,7 +133,7 @@ def replay(files):
     )
     exam, artifact = sha256(files["exam.json"]), sha256(files["checkpoint.index.json"])
     graded = [
-        (entry, float(is_right(entry, responses["answers"].get(entry["id"], {}))))
+        (entry, value_of(entry, responses["answers"].get(entry["id"], {})))
         for entry in key["entries"]
     ]
     codes, lattice = finding_codes(order, training, responses, (exam, artifact)), g2_lattice(graded)

@@ -3,9 +3,11 @@
 import itertools
 import math
 import re
+from array import array
 from collections.abc import Sequence
 
 from harness.examiner.candidate import Candidate, Numbers, Span
+from harness.examiner.fitting import Fitter
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.exam import Choices, ChoicesAnswer, Generate, GenerateAnswer, Loss, LossAnswer
 
@@ -31,13 +33,21 @@ def encode_pair(tokenizer: Tokenizer, context: str, continuation: str) -> tuple[
         ids = stem_ids + ids
     survived = tokenizer.decode(ids) == tokenizer.decode(stem_ids) + continuation
     charge = 0.0 if survived else RAW_NATS_PER_BYTE * len(continuation.encode())
-    return Span(ids, len(stem_ids)), charge
+    return Span(array("i", ids), len(stem_ids)), charge
 
 
-def answer_choices(candidate: Candidate, requests: Sequence[Choices]) -> dict[str, ChoicesAnswer]:
-    encoded = [
-        [encode_pair(candidate.tokenizer, *pair) for pair in request.pairs] for request in requests
-    ]
+def answer_choices(
+    candidate: Candidate, requests: Sequence[Choices], fitter: Fitter
+) -> dict[str, ChoicesAnswer]:
+    encoded = []
+    for request in requests:
+        prefix = fitter.prefix(request.fit, request.pairs[0][0]) if request.fit else ""
+        encoded.append(
+            [
+                encode_pair(candidate.tokenizer, prefix + context, rest)
+                for context, rest in request.pairs
+            ]
+        )
     claimed = iter(candidate.logprobs([span for pairs in encoded for span, _ in pairs]))
     answers = {}
     for request, pairs in zip(requests, encoded, strict=True):
@@ -56,28 +66,47 @@ def answer_losses(
 ) -> dict[str, LossAnswer]:
     """`unigram` holds a log-probability for each token of the vocabulary."""
     tokenizer = candidate.tokenizer
-    spans = [Span(tokenizer.encode(request.text), 1) for request in requests]
+    spans = [Span(tokenizer.encode(each.text), 1, _touching(tokenizer, each)) for each in requests]
     answers = {}
     for request, span, found in zip(requests, spans, candidate.logprobs(spans), strict=True):
         if found is None:
             continue
-        nats = -float(found.sum())
+        nats, span_nats = -float(found.sum()), -float(found[list(span.marked)].sum())
         if tokenizer.decode(span.ids) != request.text:
-            nats = max(nats, RAW_NATS_PER_BYTE * len(request.text.encode()))
+            nats = span_nats = max(nats, RAW_NATS_PER_BYTE * len(request.text.encode()))
         answers[request.id] = LossAnswer(
             nats=nats,
             tokens=len(found),
+            span_nats=None if request.spans is None else span_nats,
             unigram_nats=None if unigram is None else -float(unigram[list(span.ids[1:])].sum()),
         )
     return answers
 
 
+def _touching(tokenizer: Tokenizer, request: Loss) -> list[int]:
+    """Which of the scored tokens touch one of the request's spans."""
+    if not request.spans:
+        return []
+    inside = {at for start, end in request.spans for at in range(start, end)}
+    # A lone space may have been trimmed to an empty range, which then lies at its end.
+    return [
+        index
+        for index, (start, end) in enumerate(tokenizer.offsets(request.text)[1:])
+        if not inside.isdisjoint(range(min(start, end - 1), end))
+    ]
+
+
 def answer_generations(
-    candidate: Candidate, requests: Sequence[Generate]
+    candidate: Candidate, requests: Sequence[Generate], fitter: Fitter
 ) -> dict[str, GenerateAnswer]:
     """Decode all prompts in step, a token at a time. The jail never learns when one will stop."""
     tokenizer = candidate.tokenizer
-    prompts = {request.id: tokenizer.encode(request.prompt) for request in requests}
+    prompts = {
+        each.id: tokenizer.encode(
+            (fitter.prefix(each.fit, each.prompt) if each.fit else "") + each.prompt
+        )
+        for each in requests
+    }
     decoded: dict[str, list[int]] = {request.id: [] for request in requests}
     answers = {}
     unfinished = [request for request in requests if prompts[request.id]]

@@ -7,32 +7,39 @@ once every claim is in, and in a fresh jail, so the model cannot know where to b
 import bisect
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from harness.examiner.candidate import Candidate, Claimed
-from harness.protocol import causality
-from harness.protocol.causality import Causality
+from harness.protocol.causality import (
+    CHOICE_PROBES,
+    FIRST_PROBES,
+    MORE_PROBES,
+    Causality,
+    gains_too_much,
+)
 
 
 @dataclass(frozen=True)
 class Position:
-    prefix: Sequence[int]
-    token: int
-    claimed: float
+    claim: Claimed
+    index: int
+    """Among the claim's scored tokens."""
+
+    @property
+    def at(self) -> int:
+        return self.claim.span.start + self.index
 
 
 def draw(claims: Sequence[Claimed], count: int, rng: random.Random) -> list[Position]:
-    """Scored positions, drawn uniformly and without repeats."""
-    ends = list(itertools.accumulate(len(claim.logprobs) for claim in claims))
+    """Positions drawn uniformly and without repeats from those that the claims stand for."""
+    ends = list(itertools.accumulate(len(claim.audited) for claim in claims))
     total = ends[-1] if ends else 0
     positions = []
     for number in rng.sample(range(total), min(count, total)):
-        index = bisect.bisect_right(ends, number)
-        claim, from_end = claims[index], number - ends[index]
-        ids = claim.span.ids
-        positions.append(Position(ids[:from_end], ids[from_end], float(claim.logprobs[from_end])))
+        which = bisect.bisect_right(ends, number)
+        positions.append(Position(claims[which], claims[which].audited[number - ends[which]]))
     return positions
 
 
@@ -41,28 +48,50 @@ def audit(
     *,
     losses: Sequence[Claimed],
     choices: Sequence[Claimed],
+    keys: Sequence[Claimed] = (),
+    snapshots: Sequence[Claimed] = (),
     rng: random.Random,
 ) -> tuple[Causality, int]:
-    """The audit's record, and the token positions that it cost."""
-    cost = 0
+    """The audit's record, and the token positions that it cost.
 
-    def gaps(positions: Sequence[Position]) -> list[float | None]:
-        nonlocal cost
-        found: dict[int, float | None] = {}
-        if positions:
-            with fresh_candidate() as candidate:
-                # Shortest first: a longer prefix of the same text holds the token being probed.
-                for index, each in sorted(enumerate(positions), key=lambda p: len(p[1].prefix)):
-                    alone = candidate.logprob_from_prefix(each.prefix, each.token)
-                    found[index] = None if alone is None else each.claimed - alone
-                    candidate.on_progress(len(found), len(positions))
-                cost += candidate.positions
-        return [found[index] for index in range(len(positions))]
+    Key tokens and snapshots have metrics of their own, so a gain there must not drown in the mean
+    of the rest. No text of `snapshots` may be claimed twice, or be among the other claims.
+    """
+    drawn = {
+        name: draw(claims, FIRST_PROBES + MORE_PROBES, rng)
+        for name, claims in (("loss", losses), ("key", keys), ("snapshot", snapshots))
+    }
+    for name in ("key", "snapshot"):  # in a handful of positions, rounding would look like a gain
+        drawn[name] = drawn[name] if len(drawn[name]) >= FIRST_PROBES else []
+    first = {name: positions[:FIRST_PROBES] for name, positions in drawn.items()}
+    gaps, cost = _probe(fresh_candidate, {**first, "choice": draw(choices, CHOICE_PROBES, rng)})
 
-    drawn = draw(losses, causality.FIRST_PROBES + causality.MORE_PROBES, rng)
-    first, more = drawn[: causality.FIRST_PROBES], drawn[causality.FIRST_PROBES :]
-    measured = gaps([*first, *draw(choices, causality.CHOICE_PROBES, rng)])
-    loss_gaps, choice_gaps = measured[: len(first)], measured[len(first) :]
-    if None not in loss_gaps and causality.gains_too_much(loss_gaps):
-        loss_gaps += gaps(more)  # in yet another jail, as the last has seen some of these tokens
-    return Causality(loss_gaps=loss_gaps, choice_gaps=choice_gaps), cost
+    doubtful = [name for name in drawn if None not in gaps[name] and gains_too_much(gaps[name])]
+    # In yet another jail, as the last has seen some of these tokens.
+    more, extra = _probe(fresh_candidate, {name: drawn[name][FIRST_PROBES:] for name in doubtful})
+    record = {f"{name}_gaps": found + more.get(name, []) for name, found in gaps.items()}
+    return Causality(**record), cost + extra
+
+
+def _probe(
+    fresh_candidate: Callable[[], AbstractContextManager[Candidate]],
+    positions: Mapping[str, Sequence[Position]],
+) -> tuple[dict[str, list[float | None]], int]:
+    gaps: dict[str, list[float | None]] = {name: [] for name in positions}
+    # Shortest first: a longer prefix of the same text holds the token being probed.
+    queue = sorted(
+        ((name, position) for name, some in positions.items() for position in some),
+        key=lambda named: (named[1].claim.weights, named[1].at),
+    )
+    if not queue:
+        return gaps, 0
+    with fresh_candidate() as candidate:
+        for done, (name, position) in enumerate(queue, 1):
+            claim, at = position.claim, position.at
+            alone = None
+            if candidate.use_weights(claim.weights):
+                alone = candidate.logprob_from_prefix(claim.span.ids[:at], claim.span.ids[at])
+            claimed = float(claim.logprobs[position.index])
+            gaps[name].append(None if alone is None else claimed - alone)
+            candidate.on_progress(done, len(queue))
+        return gaps, candidate.positions

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.examiner.checkpoint import open_checkpoint
+from harness.examiner.checkpoint import open_checkpoint, read_index
 from harness.examiner.context import plain_context
 from harness.examiner.session import Session, open_session
 from harness.examiner.tokenizer import Tokenizer
@@ -17,10 +17,14 @@ from harness.protocol.layout import TOKENIZER_FILE, RunFolder
 from harness.protocol.message import Message
 from harness.protocol.order import Order, Submitted
 from harness.protocol.proof import Execution
+from harness.protocol.report import CheckpointIndex
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
 MAX_LOGPROB = 1e-4
 """Rounding may put a log-probability this far above zero, and no further."""
+
+FINAL_WEIGHTS = ""
+"""Any other weights are named by their snapshot's folder."""
 
 Numbers = NDArray[np.float64]
 
@@ -31,6 +35,8 @@ class Span:
 
     ids: Sequence[int]
     start: int
+    marked: Sequence[int] = ()
+    """Scored tokens that are also reported apart, counted from `start`."""
 
 
 @dataclass(frozen=True)
@@ -39,19 +45,31 @@ class Claimed:
 
     span: Span
     logprobs: Numbers
+    audited: Sequence[int]
+    """Which of those the audit draws from."""
+    weights: str = FINAL_WEIGHTS
 
 
 class Candidate:
     """A question that the model fails on gets None, and fails no other question of its batch."""
 
-    def __init__(self, session: Session, tokenizer: Tokenizer, loaded: claims.Loaded) -> None:
+    def __init__(
+        self,
+        session: Session,
+        tokenizer: Tokenizer,
+        loaded: claims.Loaded,
+        indexes: Mapping[str, CheckpointIndex] = {},
+    ) -> None:
         self.tokenizer = tokenizer
         self.gpu_type, self.max_context = loaded.gpu_type, loaded.max_context
         self.positions = self.head_positions = 0
         self.deadline: float | None = None
         """On the monotonic clock. Past it, no further batch is asked."""
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
+        self.is_alive = True
         self._session = session
+        self._indexes = indexes
+        self._weights: str | None = FINAL_WEIGHTS
         self._claims: list[Claimed] = []
         self._batch_tokens = BATCH_TOKENS["cuda" if loaded.gpu_type else "cpu"]
 
@@ -64,8 +82,9 @@ class Candidate:
         for span, parts in zip(spans, windows, strict=True):
             found = [answer for _ in parts if (answer := next(answers)) is not None]
             if found and len(found) == len(parts) and max(map(np.max, found)) <= MAX_LOGPROB:
-                self._claims.append(Claimed(span, np.minimum(np.concatenate(found), 0)))
-                joined.append(self._claims[-1].logprobs)
+                whole = np.minimum(np.concatenate(found), 0)
+                self._claims.append(Claimed(span, whole, range(len(whole)), self._weights or ""))
+                joined.append(whole)
             else:
                 joined.append(None)
         return joined
@@ -87,13 +106,23 @@ class Candidate:
             logprob = float(logits[token] - np.log(np.exp(logits).sum()))
         return logprob if np.isfinite(logprob) else None
 
+    def use_weights(self, name: str) -> bool:
+        """Swap in a snapshot, or the checkpoint again. False if the model would not load it."""
+        if name != self._weights:
+            place = {"shared": "snapshots" if name else "checkpoint", "folder": name}
+            loaded = self.call("swap_weights", {**place, "index": self._indexes[name].model_dump()})
+            self._weights = None if loaded is None else name
+        return name == self._weights
+
     def call(
         self, kind: str, fields: Mapping[str, object], payload: bytes = b""
     ) -> bytearray | None:
         """One round trip to a handler of the runner's. None if the handler raised."""
+        self.is_alive = False  # until it has replied
         self._session.send(kind, fields, payload)
         claim: Message
         claim, reply = self._session.expect(claims.Answered, claims.Unanswered)
+        self.is_alive = True
         if not isinstance(claim, claims.Answered):
             return None
         self.head_positions += claim.head
@@ -131,18 +160,26 @@ class Candidate:
         return windows
 
     def _ask(self, kind: str, spans: Sequence[Span]) -> list[Numbers | None]:
-        """Ask in batches of similar length, longest first, so that little is spent on padding."""
+        """Ask in batches of similar length, so that little is spent on padding.
+
+        The shortest go first, so that running out of time loses the fewest.
+        """
         answers: list[Numbers | None] = [None] * len(spans)
-        order = sorted(range(len(spans)), key=lambda index: -len(spans[index].ids))
+        left = sorted(range(len(spans)), key=lambda index: len(spans[index].ids))
+        batches = []
+        while left:
+            rows = max(1, self._batch_tokens // (len(spans[left[-1]].ids) - 1))
+            batches.append(left[-rows:][::-1])
+            del left[-rows:]
         done = 0
-        while done < len(order):
-            rows = max(1, self._batch_tokens // (len(spans[order[done]].ids) - 1))
-            batch = order[done : done + rows]
+        for batch in reversed(batches):
+            if self.out_of_time:
+                break
             found = self._ask_batch(kind, [spans[index] for index in batch])
             for index, answer in zip(batch, found, strict=True):
                 answers[index] = answer
             done += len(batch)
-            self.on_progress(done, len(order))
+            self.on_progress(done, len(spans))
         return answers
 
     def _ask_batch(self, kind: str, spans: Sequence[Span]) -> list[Numbers | None]:
@@ -172,13 +209,18 @@ class Candidate:
 def open_candidate(folder: RunFolder, order: Order) -> Iterator[Candidate]:
     """Load the model in a fresh jail, which shares nothing writable with any other."""
     subject = order.subject
-    shared = {}
+    shared, indexes = {}, {}
     if isinstance(subject, Submitted):
         index = open_checkpoint(folder.checkpoint)
         shared = {
             "checkpoint": folder.checkpoint,
             "default_tokenizer.json": folder.default_tokenizer,
         }
+        indexes = {path.name: read_index(path) for path in folder.snapshots.glob("*")}
+        if indexes:
+            folder.snapshots.chmod(0o755)
+            shared["snapshots"] = folder.snapshots
+        indexes[FINAL_WEIGHTS] = index
     with open_session(folder, order, "exam", shared) as session:
         session.enter("rebuild", order.timeouts.build_s)
         if isinstance(subject, Submitted):
@@ -192,4 +234,4 @@ def open_candidate(folder: RunFolder, order: Order) -> Iterator[Candidate]:
             tokenizer = Tokenizer(bytes(payload), source="tree", eos_token_id=export.eos_token_id)
         loaded, _ = session.expect(claims.Loaded)
         session.enter("battery", order.timeouts.exam_s)
-        yield Candidate(session, tokenizer, loaded)
+        yield Candidate(session, tokenizer, loaded, indexes)

@@ -46,15 +46,21 @@ def receive_checkpoint(
     return index
 
 
-def open_checkpoint(folder: Path) -> CheckpointIndex:
-    """Re-hash a frozen checkpoint, and let the jail's user read it."""
-    index = CheckpointIndex.read(folder / CHECKPOINT_INDEX)
+def read_index(folder: Path) -> CheckpointIndex:
+    """Also lets the jail's user read the folder, whatever the umask was."""
     folder.chmod(0o755)
+    for path in folder.iterdir():
+        path.chmod(0o644)
+    return CheckpointIndex.read(folder / CHECKPOINT_INDEX)
+
+
+def open_checkpoint(folder: Path) -> CheckpointIndex:
+    """Re-hash a frozen checkpoint, which may have travelled."""
+    index = read_index(folder)
     for stored in (*index.shards, index.tokenizer_file):
         path = folder / stored.name
         if not path.is_file() or file_sha256(path) != stored.sha256:
             raise RunFailed("assets", "bad_checkpoint", f"{stored.name} is missing or altered")
-        path.chmod(0o644)
     return index
 
 

@@ -41,6 +41,10 @@ class Meter:
     def wall_s(self) -> float:
         return (self._stopped or time.monotonic()) - self._started
 
+    def discount(self, seconds: float) -> None:
+        """Take time that we spent off the miner's clock."""
+        self._started += seconds
+
     def stop(self) -> None:
         """A loop that counts its own steps ends at a cap without being told, so look once more."""
         self._stopped = time.monotonic()

@@ -5,13 +5,14 @@ import dataclasses
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.meter import Meter
 from harness.examiner.session import Session
+from harness.examiner.snapshots import Snapshotter
 from harness.examiner.telemetry import LossSeries
 from harness.protocol import claims
 from harness.protocol.message import Message
 
 
 def serve_batches(
-    session: Session, meter: Meter, losses: LossSeries, heartbeat: Heartbeat
+    session: Session, meter: Meter, losses: LossSeries, snapshots: Snapshotter, heartbeat: Heartbeat
 ) -> claims.Trained:
     """Answer the jail until it says that training has ended. Past a cap it gets no more."""
     session.send("start", {"budget": meter.budget().model_dump()})
@@ -25,6 +26,8 @@ def serve_batches(
             continue
         rows = claim.rows if isinstance(claim, claims.WantBatch) else 0
         exhausted = meter.check(rows)
+        if rows and not exhausted:
+            snapshots.take_if_due(session, rows)
         batch = meter.serve(rows).tobytes() if rows and not exhausted else b""
         budget = meter.budget()
         reply = {

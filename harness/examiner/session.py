@@ -50,6 +50,11 @@ class Session:
             self._channel.deadline = time.monotonic() + allowed_s
             self._limit_s = self._channel.deadline - self._started
 
+    def extend(self, seconds: float) -> None:
+        assert self._channel.deadline is not None
+        self._channel.deadline += seconds
+        self._limit_s += seconds
+
     def send(self, kind: str, fields: Mapping[str, object] = {}, payload: bytes = b"") -> None:
         with self._translating_errors():
             self._channel.send({"kind": kind, **fields}, payload)

@@ -1,71 +1,127 @@
 """The exam phase: a fresh jail answers the staged exam, and another one checks its claims."""
 
 import contextlib
+import dataclasses
 import random
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from harness.corpus import file_sha256
-from harness.examiner.answers import answer_choices, answer_generations, answer_losses
+from harness.examiner import answers
 from harness.examiner.audit import audit
-from harness.examiner.candidate import Candidate, Numbers, open_candidate
+from harness.examiner.candidate import Candidate, Claimed, Numbers, open_candidate
+from harness.examiner.curve import answer_curve
 from harness.examiner.dependencies import install_dependencies
+from harness.examiner.fitting import Fitter
 from harness.examiner.heartbeat import Heartbeat
-from harness.protocol.exam import Answer, Choices, Exam, Generate, Loss, Positions, Responses
+from harness.examiner.sections import SectionClocks
+from harness.examiner.sweep import answer_sweep
+from harness.examiner.timing import answer_timing
+from harness.protocol.exam import Answer, Choices, Curve, Exam, Generate, Loss, Positions, Responses
 from harness.protocol.layout import RunFolder
+from harness.protocol.message import Ask
 from harness.protocol.order import Order
 from harness.protocol.report import RunFailed
+from harness.protocol.trials import Sweep, Timing
+
+Kind = TypeVar("Kind", bound=Ask)
 
 
 def sit_exam(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
-    requests = Exam.read(folder.exam).requests
     if not folder.dependencies.exists():  # the checkpoint was trained elsewhere
         install_dependencies(folder, order, "exam", heartbeat)
+    Sitting(folder, order, heartbeat).respond().write(folder.responses)
 
-    def announce(candidate: Candidate, activity: str) -> None:
+
+class Sitting:
+    def __init__(self, folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
+        self._folder, self._order, self._heartbeat = folder, order, heartbeat
+        self._exam = Exam.read(folder.exam)
+        self._clocks = SectionClocks(self._exam.budgets_s)
+        self._rng = random.SystemRandom()
+        self._answers: dict[str, Answer] = {}
+
+    def respond(self) -> Responses:
+        self._heartbeat.detail = "exam: loading the model in a fresh jail"
+        with open_candidate(self._folder, self._order) as candidate:
+            claims = self._ask_questions(candidate)
+            positions = Positions(body=candidate.positions, head=candidate.head_positions)
+            # Last, because these push the model to its limits, and may end its jail.
+            for some in self._sections(Timing, candidate, "timing"):
+                self._answers |= {each.id: answer_timing(candidate, each) for each in some}
+            sweeps_here = candidate.is_alive
+            if sweeps_here:
+                self._sweep(candidate)
+            execution = candidate.finish()
+        if not sweeps_here and any(isinstance(each, Sweep) for each in self._exam.requests):
+            with self._another_jail("exam") as candidate:
+                self._sweep(candidate)
+
+        causality, cost = audit(
+            lambda: self._another_jail("causality audit"), **claims, rng=self._rng
+        )
+        return Responses(
+            exam_sha256=file_sha256(self._folder.exam),
+            answers=self._answers,
+            positions=positions.model_copy(update={"audit": cost}),
+            truncated_sections=sorted(self._clocks.truncated),
+            execution=execution,
+            causality=causality,
+        )
+
+    def _ask_questions(self, candidate: Candidate) -> dict[str, list[Claimed]]:
+        """Returns the claims that were made, as the audit takes them."""
+        fitter = Fitter(candidate.tokenizer, self._exam.fillers)
+        # Decoding comes first, before any other request can show the jail a candidate word.
+        for prompts in self._sections(Generate, candidate, "decoding"):
+            self._answers |= answers.answer_generations(candidate, prompts, fitter)
+        for questions in self._sections(Choices, candidate, "scoring choices"):
+            self._answers |= answers.answer_choices(candidate, questions, fitter)
+        choices = candidate.take_claims()
+        for texts in self._sections(Loss, candidate, "scoring texts"):
+            self._answers |= answers.answer_losses(candidate, texts, _unigram(self._folder))
+        losses = candidate.take_claims()
+        keys = [dataclasses.replace(claim, audited=claim.span.marked) for claim in losses]
+        snapshots: list[Claimed] = []
+        for curves in self._sections(Curve, candidate, "scoring snapshots"):
+            for curve in curves:
+                self._answers[curve.id], some = answer_curve(
+                    candidate, curve, self._folder, self._rng
+                )
+                snapshots += some
+        return {"choices": choices, "losses": losses, "keys": keys, "snapshots": snapshots}
+
+    def _sweep(self, candidate: Candidate) -> None:
+        for some in self._sections(Sweep, candidate, "sweeping learning rates"):
+            self._answers |= {each.id: answer_sweep(candidate, each) for each in some}
+
+    def _sections(self, kind: type[Kind], candidate: Candidate, doing: str) -> Iterator[list[Kind]]:
+        """The requests of one kind, a section at a time, with that section's clock running."""
+        requests = [request for request in self._exam.requests if isinstance(request, kind)]
+        for section in sorted({request.section for request in requests}):
+            self._announce(candidate, f"exam, section {section + 1}: {doing}")
+            with self._clocks.running(section, candidate):
+                yield [request for request in requests if request.section == section]
+
+    def _announce(self, candidate: Candidate, activity: str) -> None:
         def show(done: int, total: int) -> None:
-            heartbeat.detail = f"{activity}, {done} of {total}"
+            self._heartbeat.detail = f"{activity}, {done} of {total}"
 
-        candidate.on_progress = show
+        self._heartbeat.detail, candidate.on_progress = activity, show
 
     @contextlib.contextmanager
-    def probe_candidate() -> Iterator[Candidate]:
-        heartbeat.detail = "causality audit: loading the model in a fresh jail"
+    def _another_jail(self, purpose: str) -> Iterator[Candidate]:
+        self._heartbeat.detail = f"{purpose}: loading the model in a fresh jail"
         try:
-            with open_candidate(folder, order) as candidate:
-                announce(candidate, "causality audit: probing")
+            with open_candidate(self._folder, self._order) as candidate:
+                self._announce(candidate, f"{purpose}: probing")
                 yield candidate
         except RunFailed as failed:  # an audit cannot be dodged for the price of a script error
             if failed.failure.stage != "rebuild":
                 raise
             raise RunFailed("battery", failed.failure.reason, failed.failure.message) from None
-
-    answers: dict[str, Answer] = {}
-    heartbeat.detail = "exam: loading the model in a fresh jail"
-    with open_candidate(folder, order) as candidate:
-        # Decoding comes first, before any other request can show the jail a candidate word.
-        announce(candidate, "exam: decoding")
-        answers |= answer_generations(candidate, [r for r in requests if isinstance(r, Generate)])
-        announce(candidate, "exam: scoring choices")
-        answers |= answer_choices(candidate, [r for r in requests if isinstance(r, Choices)])
-        choices = candidate.take_claims()
-        announce(candidate, "exam: scoring texts")
-        texts = [r for r in requests if isinstance(r, Loss)]
-        answers |= answer_losses(candidate, texts, _unigram(folder))
-        losses = candidate.take_claims()
-        execution = candidate.finish()
-
-    causality, cost = audit(
-        probe_candidate, losses=losses, choices=choices, rng=random.SystemRandom()
-    )
-    Responses(
-        exam_sha256=file_sha256(folder.exam),
-        answers=answers,
-        positions=Positions(body=candidate.positions, head=candidate.positions, audit=cost),
-        execution=execution,
-        causality=causality,
-    ).write(folder.responses)
 
 
 def _unigram(folder: RunFolder) -> Numbers | None:

@@ -71,6 +71,10 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         return _surviving(lambda: self._backend.encode(text, add_special_tokens=False).ids, [])
 
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        """The range of characters that each token of `encode(text)` stands for."""
+        return _surviving(lambda: self._backend.encode(text, add_special_tokens=False).offsets, [])
+
     def decode(self, ids: Sequence[int]) -> str:
         return _surviving(lambda: self._backend.decode(list(ids), skip_special_tokens=False), "")
 

@@ -19,6 +19,7 @@ from harness.examiner.meter import Meter
 from harness.examiner.serving import serve_batches
 from harness.examiner.session import Session, open_session
 from harness.examiner.size import check_range, count_parameters
+from harness.examiner.snapshots import Snapshotter
 from harness.examiner.telemetry import LossSeries
 from harness.examiner.tokenizer import Tokenizer, check_folder
 from harness.protocol import claims
@@ -81,8 +82,8 @@ def _train(
     meter.flops_per_token = cost.charged
 
     session.enter("train", plan.train_hours_cap * 3600 + timeouts.train_grace_s - meter.wall_s)
-    losses = LossSeries()
-    trained = serve_batches(session, meter, losses, heartbeat)
+    losses, snapshots = LossSeries(), Snapshotter(folder, order, meter, tokenizer)
+    trained = serve_batches(session, meter, losses, snapshots, heartbeat)
     meter.stop()
     if meter.budget().tokens_seen == 0 and not trained.counters.get("tokens_seen"):
         raise session.failure("no_tokens", "`train` drew no batch from ctx['train_stream']")
@@ -98,6 +99,7 @@ def _train(
     budget = meter.budget()
     execution = session.finish(metered_tokens=budget.tokens_seen)
 
+    snapshots.finish(budget)
     np.save(folder.token_counts, meter.token_counts, allow_pickle=False)
     return TrainingReport(
         checkpoint_sha256=corpus.file_sha256(folder.checkpoint / CHECKPOINT_INDEX),

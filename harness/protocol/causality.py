@@ -7,6 +7,8 @@ in nats. Single gaps prove nothing: honest bf16 models show 0.4, and a cheat nee
 import math
 from collections.abc import Sequence
 
+from pydantic import Field
+
 from harness.protocol.message import Message
 
 FIRST_PROBES, MORE_PROBES, CHOICE_PROBES = 128, 384, 32
@@ -32,20 +34,28 @@ class Causality(Message):
     loss_gaps: list[float | None]
     """FIRST_PROBES of them, and MORE_PROBES more if those gained too much."""
     choice_gaps: list[float | None]
+    key_gaps: list[float | None] = Field(default_factory=list)
+    """As for `loss_gaps`, but at key tokens alone."""
+    snapshot_gaps: list[float | None] = Field(default_factory=list)
 
     @property
-    def mean_gain(self) -> float:
-        return _mean(self.loss_gaps)
+    def probes(self) -> int:
+        return sum(len(gaps) for _, gaps in self)
 
     def finding(self) -> str | None:
         """Why the audit fails, or None if it passes."""
-        if None in self.loss_gaps or None in self.choice_gaps:
+        if any(None in gaps for _, gaps in self):
             return "asked about a prefix alone, the model raised or gave no finite answer"
-        if gains_too_much(self.loss_gaps):
-            return (
-                f"over {len(self.loss_gaps)} positions its claims beat what it gives from the "
-                f"prefix alone by {self.mean_gain:.3g} nats a token, and {MAX_MEAN_GAIN} is allowed"
-            )
+        for what, gaps in (
+            ("positions", self.loss_gaps),
+            ("key tokens", self.key_gaps),
+            ("positions of snapshots", self.snapshot_gaps),
+        ):
+            if gains_too_much(gaps):
+                return (
+                    f"over {len(gaps)} {what} its claims beat what it gives from the prefix alone "
+                    f"by {_mean(gaps):.3g} nats a token, and {MAX_MEAN_GAIN} is allowed"
+                )
         if choices_disagree(self.choice_gaps):
             return "its scores for choices are not those that it gives from the prefix alone"
         return None

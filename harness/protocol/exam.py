@@ -8,6 +8,8 @@ from harness.protocol.causality import Causality
 from harness.protocol.fit import Fit
 from harness.protocol.message import Ask, Message
 from harness.protocol.proof import Execution
+from harness.protocol.report import Budget
+from harness.protocol.trials import Sweep, SweepAnswer, Timing, TimingAnswer
 
 
 class Choices(Ask):
@@ -35,15 +37,26 @@ class Loss(Ask):
 
     kind: Literal["loss"] = "loss"
     text: str
+    spans: list[tuple[int, int]] | None = None
+    """Ranges of characters. The loss on the tokens that touch them is reported apart as well."""
 
 
-Request = Annotated[Choices | Generate | Loss, Field(discriminator="kind")]
+class Curve(Ask):
+    """Asks for the loss on these texts at each weight snapshot. No other request may hold them."""
+
+    kind: Literal["curve"] = "curve"
+    texts: list[str]
+
+
+Request = Annotated[Choices | Generate | Loss | Curve | Timing | Sweep, Field(discriminator="kind")]
 
 
 class Exam(Message):
     format: Literal[1] = 1
     requests: list[Request]
     fillers: dict[str, list[str]] = Field(default_factory=dict)
+    budgets_s: list[float] = Field(default_factory=list)
+    """The time for each section. What it has not answered by then stays unanswered."""
 
 
 class ChoicesAnswer(Message):
@@ -63,11 +76,26 @@ class LossAnswer(Message):
     nats: float
     """Summed over the scored tokens, with the charge for text that does not round-trip."""
     tokens: int
+    span_nats: float | None = None
     unigram_nats: float | None = None
     """The same sum for a unigram model of the tokens served in training, if there was any."""
 
 
-Answer = Annotated[ChoicesAnswer | GenerateAnswer | LossAnswer, Field(discriminator="kind")]
+class CurvePoint(Message):
+    budget: Budget
+    """The meter when the snapshot was taken."""
+    losses: list[LossAnswer | None]
+
+
+class CurveAnswer(Message):
+    kind: Literal["curve"] = "curve"
+    points: list[CurvePoint] = Field(max_length=12)
+
+
+Answer = Annotated[
+    ChoicesAnswer | GenerateAnswer | LossAnswer | CurveAnswer | TimingAnswer | SweepAnswer,
+    Field(discriminator="kind"),
+]
 
 
 class Positions(Message):
@@ -84,5 +112,6 @@ class Responses(Message):
     answers: dict[str, Answer]
     """By request id. A request that the model failed on is absent."""
     positions: Positions = Positions()
+    truncated_sections: list[int] = Field(default_factory=list)
     execution: Execution | None = None
     causality: Causality | None = None

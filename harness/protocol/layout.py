@@ -64,6 +64,17 @@ class RunFolder:
     def scratch(self) -> Path:
         return self.root / "scratch"
 
+    @property
+    def snapshots(self) -> Path:
+        return self.root / "snapshots"
+
+    @property
+    def snapshot_list(self) -> Path:
+        return self.root / "snapshots.json"
+
+    def snapshot(self, number: int) -> Path:
+        return self.snapshots / f"{number:02}"
+
     def status(self, phase: Phase) -> Path:
         return self.results / f"{phase}.status.json"
 

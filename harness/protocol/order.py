@@ -52,6 +52,8 @@ class Submitted(Message):
     corpus: CorpusCut
     dependencies: DependencyFile | None = None
     """The file to install from. Only one that the patch added or changed is ever named."""
+    snapshots: bool = False
+    """Whether to keep weight snapshots, for the learning curve."""
     arch: dict[str, int] | None = None
     """Given to miner code as `ctx["arch"]`, to shrink a model for a test."""
 

@@ -62,6 +62,13 @@ class Budget(Message):
     binding_cap: Cap | Literal["none"]
 
 
+class Snapshots(Message):
+    """The meter at each weight snapshot, and at the checkpoint."""
+
+    taken: list[Budget]
+    final: Budget
+
+
 class Flops(Message):
     """Estimates of the cost of training on one token. The highest is charged."""
 

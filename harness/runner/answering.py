@@ -45,7 +45,9 @@ def reduce_spans(served: Served, request: Header, payload: bytearray) -> bytes:
 
 
 def swap_weights(served: Served, request: Header, payload: bytearray) -> bytes:
-    load_weights(served.model, Path(served.paths[request["shared"]], request["folder"]), request["index"])
+    load_weights(
+        served.model, Path(served.paths[request["shared"]], request["folder"]), request["index"]
+    )
     return b""
 
 

@@ -16,7 +16,7 @@ Identity = tuple[int, torch.Size]
 
 
 class _Products(TorchFunctionMode):
-    """Lets `replace` swap the input of each product of a (batch, time, width) tensor and a matrix."""
+    """Lets `replace` swap the (batch, time, width) input of each product with a matrix."""
 
     def __init__(self, replace: Callable[[torch.Tensor, Identity], torch.Tensor]) -> None:
         super().__init__()

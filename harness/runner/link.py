@@ -24,8 +24,8 @@ class Link:
         connection = socket.socket(fileno=descriptor)
         connection.set_inheritable(False)
         self._channel = Channel(connection)
-        self._lock = threading.RLock()
-        self._hello: Header = json.loads(self._channel.receive()[0])
+        self.lock = threading.RLock()
+        self._hello = self.listen()[0]
         self.paths: dict[str, str] = self._hello["paths"]
 
     def ready(self) -> Header:
@@ -40,16 +40,19 @@ class Link:
         return self.ask("ready", canary=probe["canary"])[0]
 
     def tell(self, kind: str, payload: bytes | memoryview = b"", **fields: object) -> None:
-        with self._lock:
+        with self.lock:
             self._channel.send({"kind": kind, **fields}, payload)
 
     def ask(
         self, kind: str, payload: bytes | memoryview = b"", **fields: object
     ) -> tuple[Header, bytearray]:
-        with self._lock:
+        with self.lock:
             self.tell(kind, payload, **fields)
-            header, reply = self._channel.receive()
-        return json.loads(header), reply
+            return self.listen()
+
+    def listen(self) -> tuple[Header, bytearray]:
+        header, payload = self._channel.receive()
+        return json.loads(header), payload
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import operator
 import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
@@ -46,6 +47,7 @@ class TrainStream:
         self.claims: dict[str, object] = {}
         vars(self).update(dict.fromkeys(COUNTERS, 0))
         self.binding_cap = "none"
+        self.send_snapshot: Callable[[], None] = lambda: None
         self._tok = ctx["tokenizer"]
         self._link = link
         self._sample_path = ctx["dataset_path"]
@@ -95,7 +97,11 @@ class TrainStream:
         vars(self).update({name: budget[metered] for name, metered in COUNTERS.items()})
 
     def _ask(self, kind: str, **fields: int) -> bytearray:
-        reply, payload = self._link.ask(kind, b"", **fields)
+        with self._link.lock:
+            reply, payload = self._link.ask(kind, b"", **fields)
+            if reply["kind"] == "snapshot":
+                self.send_snapshot()
+                reply, payload = self._link.listen()
         self.mirror(reply["budget"])
         if reply["exhausted"]:
             raise BudgetExhausted(**reply["exhausted"])

@@ -49,6 +49,7 @@ def train(link: Link, job: Header) -> None:
         analytic_flops=flops.analytic(model, seq_len),
         counted_flops=counted,
     )
+    stream.send_snapshot = lambda: send_weights(link, model)
     stream.mirror(start["budget"])
     ctx |= {"guard": stream.guard, "flops_per_token_probe": start["budget"]["flops_per_token"]}
 

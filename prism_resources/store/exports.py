@@ -57,10 +57,12 @@ def _metric_rows(db: sa.Connection) -> Iterator[Json]:
         .order_by(runs.c.submission_id)
     )
     for submission_id, metrics in db.execute(query.execution_options(yield_per=20)):
-        values = {key: metric["value"] for key, metric in metrics["battery"]["metrics"].items()}
-        values |= {key: metrics[key] for key in RUN_FIGURES}
-        for key, value in values.items():
-            yield {"submission_id": submission_id, "key": key, "value": value, "zone": "a"}
+        figures = {key: {"value": metrics[key]} for key in RUN_FIGURES}
+        for key, metric in (metrics["battery"]["metrics"] | figures).items():
+            value, censored = metric["value"], metric.get("censored")
+            yield dict(
+                submission_id=submission_id, key=key, value=value, censored=censored, zone="a"
+            )
 
 
 def _rows(db: sa.Connection, table: str) -> Iterator[Json]:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import eval_packs
-from eval_packs import build_pack
+from eval_packs import Battery, build_pack, draw_exam
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +29,8 @@ def build(tmp_path, source_dir):
         return build_pack(out, tier="public", source_dir=source_dir, **options)
 
     return from_source_dir
+
+
+def draw_g2(pack, *, seed, heldout=(), **options):
+    battery = Battery.sized("dev", **{"groups": ["g2"], **options})
+    return draw_exam(pack, seed=seed, battery=battery, heldout=heldout)

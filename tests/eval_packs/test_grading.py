@@ -2,21 +2,22 @@ import math
 
 import pytest
 
-from eval_packs import Grades, draw_exam, grade
+from eval_packs import Grades, grade
 from harness.protocol.exam import ChoicesAnswer, GenerateAnswer, LossAnswer, Responses
+from tests.eval_packs.conftest import draw_g2
 
 BIT = math.log(2)
 
 
 @pytest.fixture(scope="module")
 def key(dev_pack):
-    return draw_exam(dev_pack, seed=b"seed", reference_logprobs=True)[1]
+    return draw_g2(dev_pack, seed=b"seed", reference_logprobs=True)[1]
 
 
 @pytest.fixture(scope="module")
 def heldout(dev_pack):
     """Grades answers to two texts, of 4 and 10 bytes."""
-    _, key = draw_exam(dev_pack, seed=b"seed", groups=[], heldout=["éé", "ten bytes."])
+    _, key = draw_g2(dev_pack, seed=b"seed", groups=[], heldout=["éé", "ten bytes."])
     return lambda *answers: graded(
         key, {text.id: answer for text, answer in zip(key.heldout, answers, strict=True) if answer}
     )

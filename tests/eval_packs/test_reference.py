@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from eval_packs import build_pack, draw_exam, grade
+from eval_packs import build_pack, grade
 from harness.protocol.exam import ChoicesAnswer, GenerateAnswer, Responses
+from tests.eval_packs.conftest import draw_g2
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def vectors(shared):
 def drawn(shared, tmp_path_factory):
     out = tmp_path_factory.mktemp("reference")
     pack = build_pack(out, tier="public", source_dir=shared / "data", rows=100)
-    exam, key = draw_exam(pack, seed=b"reference", reference_logprobs=True)
+    exam, key = draw_g2(pack, seed=b"reference", reference_logprobs=True)
     return {request.id: request for request in exam.requests}, key
 
 

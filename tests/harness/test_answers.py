@@ -81,7 +81,7 @@ def test_batches_hold_similar_lengths_and_answers_keep_their_order():
     lengths = [3, 1025, 4, 1024, 5]
     found = Candidate(jail, None, loaded(None)).logprobs([Span([1] * n, n - 1) for n in lengths])
     assert [each[0] for each in found] == [1 - n for n in lengths]
-    assert jail.shapes == [(2, 1025), (3, 5)]
+    assert jail.shapes == [(3, 5), (2, 1025)]
 
 
 @pytest.mark.parametrize("bad", [RuntimeError, math.nan, -math.inf, 0.5])
@@ -97,7 +97,7 @@ def test_a_choice_that_fails_loses_its_own_request_and_no_other(tokenizer, bad):
         Choices(id="bad", pairs=[("q", " a"), ("q", " !")]),
         Choices(id="good", pairs=[("q", " a"), ("q", " bcd")]),
     ]
-    answers = answer_choices(candidate_of(tokenizer, number), requests)
+    answers = answer_choices(candidate_of(tokenizer, number), requests, None)
     assert {name: answer.logprobs for name, answer in answers.items()} == {"good": [-2, -4]}
 
 
@@ -108,7 +108,7 @@ def test_text_that_does_not_round_trip_costs_eight_bits_a_byte():
     assert answers["a"].nats == 1
     assert answers["z"].nats == pytest.approx(4 * 8 * math.log(2))
     [choice] = answer_choices(
-        candidate, [Choices(id="c", pairs=[("q", " a"), ("q", " z")])]
+        candidate, [Choices(id="c", pairs=[("q", " a"), ("q", " z")])], None
     ).values()
     assert choice.logprobs == pytest.approx([-1, -0.5 - 2 * 8 * math.log(2)])
 
@@ -126,4 +126,12 @@ def test_decoding_stops_once_the_word_or_line_has_closed(tokenizer, script, unti
     ids = tokenizer.encode("Q" + script)
     candidate = candidate_of(tokenizer, lambda prefix, target: ids[len(prefix)])
     request = Generate(id="g", prompt="Q", until=until, max_tokens=12)
-    assert answer_generations(candidate, [request])["g"].text == expected
+    assert answer_generations(candidate, [request], None)["g"].text == expected
+
+
+def test_the_loss_on_spans_is_that_of_the_tokens_that_touch_them():
+    tokenizer = byte_level(merges=[("Ġ", "B"), ("7", ".")])
+    candidate = candidate_of(tokenizer, lambda prefix, target: -len(prefix))
+    request = Loss(id="a", text="a Bé c 7.", spans=[(1, 4), (6, 8)])
+    # The tokens are a, " B", two for é, " ", c, " " and "7."
+    assert answer_losses(candidate, [request], None)["a"].span_nats == (1 + 2 + 3) + (6 + 7)

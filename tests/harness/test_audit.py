@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import math
 import random
 
@@ -13,7 +14,7 @@ from harness.protocol.causality import Causality
 def texts(gain, count=8):
     """Every token is unique, and is honestly worth minus its id over a thousand."""
     spans = [Span(list(range(100 * n, 100 * n + 100)), 10) for n in range(count)]
-    return [Claimed(span, gain - np.array(span.ids[10:]) / 1000) for span in spans]
+    return [Claimed(span, gain - np.array(span.ids[10:]) / 1000, range(90)) for span in spans]
 
 
 class Jails:
@@ -35,13 +36,19 @@ class Jails:
         self.shown.update(prefix)
         return -token / 1000
 
+    def use_weights(self, name):
+        return True
+
     def on_progress(self, done, total):
         pass
 
 
 def test_every_scored_position_can_be_drawn_and_no_other():
     drawn = draw(texts(0, 2), 1000, random.Random(0))
-    assert sorted(each.token for each in drawn) == [*range(10, 100), *range(110, 200)]
+    assert sorted(each.claim.span.ids[each.at] for each in drawn) == [
+        *range(10, 100),
+        *range(110, 200),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -51,7 +58,7 @@ def test_a_gain_is_probed_further_in_another_jail_and_then_fails(gain, probes, j
     fresh = Jails()
     record, _ = audit(fresh, losses=texts(gain), choices=[], rng=random.Random(0))
     assert (len(record.loss_gaps), fresh.opened) == (probes, jails)
-    assert record.mean_gain == pytest.approx(gain)
+    assert np.mean(record.loss_gaps) == pytest.approx(gain)
     assert (record.finding() is not None) == (gain > 0.02)
 
 
@@ -83,3 +90,13 @@ def test_an_honest_dropless_mixture_in_bf16_fails_under_one_audit_in_a_thousand(
     gaps = mixture_gaps(pyarrow.parquet.read_table(dev_corpus)["text"].to_pylist(), 8)
     assert failure_rate(gaps, 5000) < 0.001
     assert failure_rate([gap + 0.05 for gap in gaps], 500) > 0.99
+
+
+def test_a_gain_at_key_tokens_alone_does_not_drown_in_the_mean():
+    claims = texts(-0.01, 60)
+    for claim in claims:
+        claim.logprobs[:3] += 0.1
+    keys = [dataclasses.replace(claim, audited=range(3)) for claim in claims]
+    assert audit(Jails(), losses=claims, choices=[], rng=random.Random(0))[0].finding() is None
+    record, _ = audit(Jails(), losses=claims, choices=[], keys=keys, rng=random.Random(0))
+    assert "key tokens" in record.finding()

@@ -23,12 +23,12 @@ def leaf_of(body):
 
 def unigram_bits_per_byte(corpus_path, tokenizer_path):
     """From the counts of the whole training set, which is more than any dev run is served."""
-    cut = corpus.cut_corpus(corpus_path, train_rows=2048, val_rows=32)
+    cut = corpus.cut_corpus(corpus_path, train_rows=2048, val_rows=44)
     tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_path))
     encoded = tokenizer.encode_batch_fast(list(corpus.training_texts(cut)))
     counts = Counter(token for text in encoded for token in text.ids)
     total = counts.total() + tokenizer.get_vocab_size()
-    texts = [text[:HELDOUT_CHARS] for text in corpus.validation_texts(cut)]
+    texts = [text[:HELDOUT_CHARS] for text in corpus.validation_texts(cut)[:32]]
     return sum(
         sum(-math.log2((counts[token] + 1) / total) for token in tokenizer.encode(text).ids[1:])
         / len(text.encode())
@@ -70,5 +70,7 @@ def test_on_real_text_the_demo_trains_scores_and_emits(prism, shared, tmp_path):
     assert in_lake == pytest.approx(sorted(row["score"]["value"] for row in rows), abs=1)
 
     [pack] = (tmp_path / "home/packs").iterdir()
-    again = prism("eval", hybrid["id"], "--pack", pack, "--groups", "g2", "--json")
-    assert again["score"] == hybrid["score"]["value"]
+    card = prism("eval", hybrid["id"], "--pack", pack, "--groups", "g2,g6", "--plots", "plots")
+    assert f"Score: {hybrid['score']['value']:,}" in card
+    assert "G2: benchmarks" in card and "95% interval" in card and "org.g6.auc_log_bytes" in card
+    assert (tmp_path / "plots/learning-curve.png").read_bytes().startswith(b"\x89PNG")

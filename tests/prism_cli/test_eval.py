@@ -1,9 +1,16 @@
 import json
+import math
 
 import pytest
 
+from eval_packs import selection
+from eval_packs.generators import generate
+from prism_services.examine import examine
+from prism_services.packs import current_pack
+
 pytestmark = pytest.mark.slow
 ROWS = 8
+GPT2 = "openai-community/gpt2"
 
 
 def test_distilgpt2_matches_lm_evaluation_harness_through_the_jail(prism, shared, tmp_path):
@@ -25,3 +32,55 @@ def test_distilgpt2_matches_lm_evaluation_harness_through_the_jail(prism, shared
         )
     assert result["score"] == round(1e6 * sum(i["correct"] for i in items.values()) / len(items))
     assert result["positions"]["body"] > 0
+
+
+def test_g1_of_gpt2_is_what_transformers_computes_directly(prism, shared, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    build = ["--tier", "public", "--groups", "g1", "--from", shared / "data", "--rows", 2]
+    prism("pack", "build", *build, "--out", "pack")
+    result = prism("eval", f"hf:{GPT2}", "--pack", "pack", "--json")
+
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(GPT2),
+        AutoTokenizer.from_pretrained(GPT2),
+    )
+
+    @torch.no_grad()
+    def bits_per_byte(text):
+        ids = tokenizer(text, return_tensors="pt").input_ids
+        nats = model(ids, labels=ids).loss.item() * (ids.shape[1] - 1)
+        return nats / math.log(2) / len(text.encode())
+
+    for domain in ("code", "prose", "math", "fresh_crawl"):
+        texts = [json.loads(line)["text"] for line in (tmp_path / f"pack/g1/{domain}.jsonl").open()]
+        direct = sum(map(bits_per_byte, texts)) / len(texts)
+        assert result["metrics"][f"org.g1.bits_per_byte_{domain}"] == pytest.approx(
+            direct, abs=1e-3
+        )
+    assert (
+        0
+        < result["metrics"]["org.g1.bits_per_byte_key_token"]
+        < result["metrics"]["org.g1.bits_per_byte_prose"]
+    )
+
+
+def test_gpt2_copies_and_induces_and_with_random_weights_does_not(platform, tmp_path, monkeypatch):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    keys = ("org.g3.copying_acc", "org.g3.induction_acc")
+    questions = [each for each in generate("g3", b"seed", 18) if each.metric in keys]
+    monkeypatch.setattr(selection, "generate", lambda *_: questions)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(GPT2)).save_pretrained(
+        tmp_path / "random"
+    )
+    AutoTokenizer.from_pretrained(GPT2).save_pretrained(tmp_path / "random")
+    trained, untrained = (
+        examine(platform, f"hf:{name}", current_pack(platform), groups=["g3"]).grades.metrics
+        for name in (GPT2, tmp_path / "random")
+    )
+    for key in keys:
+        assert trained[key].value >= untrained[key].value + 0.3

@@ -22,155 +22,217 @@ APPEND_ONLY = {
 
 
 def upgrade() -> None:
-    op.create_table('epochs',
-    sa.Column('epoch', sa.BigInteger(), autoincrement=False, nullable=False),
-    sa.Column('metagraph', sa.JSON(none_as_null=True), nullable=False),
-    sa.Column('revision', sa.Integer(), nullable=False),
-    sa.Column('delivered_revision', sa.Integer(), nullable=False),
-    sa.Column('seal', sa.JSON(none_as_null=True), nullable=True),
-    sa.PrimaryKeyConstraint('epoch')
+    op.create_table(
+        "epochs",
+        sa.Column("epoch", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("metagraph", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("delivered_revision", sa.Integer(), nullable=False),
+        sa.Column("seal", sa.JSON(none_as_null=True), nullable=True),
+        sa.PrimaryKeyConstraint("epoch"),
     )
-    op.create_table('nonces',
-    sa.Column('hotkey', sa.String(length=64), nullable=False),
-    sa.Column('nonce', sa.BigInteger(), autoincrement=False, nullable=False),
-    sa.PrimaryKeyConstraint('hotkey', 'nonce')
+    op.create_table(
+        "nonces",
+        sa.Column("hotkey", sa.String(length=64), nullable=False),
+        sa.Column("nonce", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("hotkey", "nonce"),
     )
-    op.create_index(op.f('ix_nonces_nonce'), 'nonces', ['nonce'], unique=False)
-    op.create_table('rounds',
-    sa.Column('number', sa.Integer(), autoincrement=False, nullable=False),
-    sa.Column('first_epoch', sa.BigInteger(), nullable=False),
-    sa.Column('last_epoch', sa.BigInteger(), nullable=False),
-    sa.Column('seed', sa.LargeBinary(), nullable=False),
-    sa.Column('revealed_at_ms', sa.BigInteger(), nullable=True),
-    sa.PrimaryKeyConstraint('number')
+    op.create_index(op.f("ix_nonces_nonce"), "nonces", ["nonce"], unique=False)
+    op.create_table(
+        "rounds",
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("first_epoch", sa.BigInteger(), nullable=False),
+        sa.Column("last_epoch", sa.BigInteger(), nullable=False),
+        sa.Column("seed", sa.LargeBinary(), nullable=False),
+        sa.Column("revealed_at_ms", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("number"),
     )
-    op.create_table('submissions',
-    sa.Column('id', sa.String(length=64), nullable=False),
-    sa.Column('miner_hotkey', sa.String(length=64), nullable=False),
-    sa.Column('miner_coldkey', sa.String(length=64), nullable=True),
-    sa.Column('label', sa.Text(), nullable=True),
-    sa.Column('epoch', sa.BigInteger(), nullable=False),
-    sa.Column('profile', sa.Text(), nullable=False),
-    sa.Column('recipe', sa.Text(), nullable=False),
-    sa.Column('competition_id', sa.Text(), nullable=False),
-    sa.Column('status', sa.Text(), nullable=False),
-    sa.Column('attempt', sa.Integer(), nullable=False),
-    sa.Column('retry_count', sa.Integer(), nullable=False),
-    sa.Column('waiting_for', sa.Text(), nullable=True),
-    sa.Column('waiting_since_ms', sa.BigInteger(), nullable=True),
-    sa.Column('error_detail', sa.Text(), nullable=True),
-    sa.Column('pod_id', sa.Text(), nullable=True),
-    sa.Column('bpb', sa.Double(), nullable=True),
-    sa.Column('n_params', sa.BigInteger(), nullable=True),
-    sa.Column('score_id', sa.Integer(), nullable=True),
-    sa.Column('created_at_ms', sa.BigInteger(), nullable=False),
-    sa.Column('updated_at_ms', sa.BigInteger(), nullable=False),
-    sa.PrimaryKeyConstraint('id')
+    op.create_table(
+        "submissions",
+        sa.Column("id", sa.String(length=64), nullable=False),
+        sa.Column("miner_hotkey", sa.String(length=64), nullable=False),
+        sa.Column("miner_coldkey", sa.String(length=64), nullable=True),
+        sa.Column("label", sa.Text(), nullable=True),
+        sa.Column("epoch", sa.BigInteger(), nullable=False),
+        sa.Column("profile", sa.Text(), nullable=False),
+        sa.Column("recipe", sa.Text(), nullable=False),
+        sa.Column("competition_id", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("retry_count", sa.Integer(), nullable=False),
+        sa.Column("waiting_for", sa.Text(), nullable=True),
+        sa.Column("waiting_since_ms", sa.BigInteger(), nullable=True),
+        sa.Column("error_detail", sa.Text(), nullable=True),
+        sa.Column("pod_id", sa.Text(), nullable=True),
+        sa.Column("bpb", sa.Double(), nullable=True),
+        sa.Column("n_params", sa.BigInteger(), nullable=True),
+        sa.Column("score_id", sa.Integer(), nullable=True),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("updated_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(op.f('ix_submissions_created_at_ms'), 'submissions', ['created_at_ms'], unique=False)
-    op.create_index(op.f('ix_submissions_miner_hotkey'), 'submissions', ['miner_hotkey'], unique=False)
-    op.create_index('ix_submissions_status', 'submissions', ['status', 'created_at_ms'], unique=False)
-    op.create_table('bundles',
-    sa.Column('submission_id', sa.String(length=64), nullable=False),
-    sa.Column('pin_id', sa.Text(), nullable=False),
-    sa.Column('patch', sa.LargeBinary(), nullable=False),
-    sa.Column('prism_toml', sa.LargeBinary(), nullable=True),
-    sa.ForeignKeyConstraint(['submission_id'], ['submissions.id'], ),
-    sa.PrimaryKeyConstraint('submission_id')
+    op.create_index(
+        op.f("ix_submissions_created_at_ms"), "submissions", ["created_at_ms"], unique=False
     )
-    op.create_table('events',
-    sa.Column('id', sa.Integer(), nullable=False),
-    sa.Column('submission_id', sa.String(length=64), nullable=False),
-    sa.Column('stage', sa.Text(), nullable=False),
-    sa.Column('detail', sa.JSON(none_as_null=True), nullable=True),
-    sa.Column('at_ms', sa.BigInteger(), nullable=False),
-    sa.ForeignKeyConstraint(['submission_id'], ['submissions.id'], ),
-    sa.PrimaryKeyConstraint('id')
+    op.create_index(
+        op.f("ix_submissions_miner_hotkey"), "submissions", ["miner_hotkey"], unique=False
     )
-    op.create_index(op.f('ix_events_submission_id'), 'events', ['submission_id'], unique=False)
-    op.create_table('leaves',
-    sa.Column('epoch', sa.BigInteger(), nullable=False),
-    sa.Column('miner_hotkey', sa.String(length=64), nullable=False),
-    sa.Column('score', sa.BigInteger(), nullable=True),
-    sa.Column('no_score_reason', sa.Integer(), nullable=True),
-    sa.Column('signature', sa.LargeBinary(), nullable=False),
-    sa.Column('revision', sa.Integer(), nullable=False),
-    sa.ForeignKeyConstraint(['epoch'], ['epochs.epoch'], ),
-    sa.PrimaryKeyConstraint('epoch', 'miner_hotkey')
+    op.create_index(
+        "ix_submissions_status", "submissions", ["status", "created_at_ms"], unique=False
     )
-    op.create_table('packs',
-    sa.Column('id', sa.Integer(), nullable=False),
-    sa.Column('digest', sa.String(length=64), nullable=False),
-    sa.Column('tier', sa.Text(), nullable=False),
-    sa.Column('round', sa.Integer(), nullable=True),
-    sa.Column('adopted_at_ms', sa.BigInteger(), nullable=False),
-    sa.ForeignKeyConstraint(['round'], ['rounds.number'], ),
-    sa.PrimaryKeyConstraint('id')
+    op.create_table(
+        "bundles",
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("pin_id", sa.Text(), nullable=False),
+        sa.Column("patch", sa.LargeBinary(), nullable=False),
+        sa.Column("prism_toml", sa.LargeBinary(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["submission_id"],
+            ["submissions.id"],
+        ),
+        sa.PrimaryKeyConstraint("submission_id"),
     )
-    op.create_table('runs',
-    sa.Column('id', sa.Integer(), nullable=False),
-    sa.Column('submission_id', sa.String(length=64), nullable=False),
-    sa.Column('backend', sa.Text(), nullable=False),
-    sa.Column('state', sa.Text(), nullable=False),
-    sa.Column('order', sa.Text(), nullable=False),
-    sa.Column('launch_round', sa.Integer(), nullable=False),
-    sa.Column('checkpoint_sha256', sa.String(length=64), nullable=True),
-    sa.Column('round', sa.Integer(), nullable=True),
-    sa.Column('pack_digest', sa.String(length=64), nullable=True),
-    sa.Column('battery', sa.JSON(none_as_null=True), nullable=True),
-    sa.Column('started_at_ms', sa.BigInteger(), nullable=False),
-    sa.Column('released_at_ms', sa.BigInteger(), nullable=True),
-    sa.ForeignKeyConstraint(['launch_round'], ['rounds.number'], ),
-    sa.ForeignKeyConstraint(['round'], ['rounds.number'], ),
-    sa.ForeignKeyConstraint(['submission_id'], ['submissions.id'], ),
-    sa.PrimaryKeyConstraint('id')
+    op.create_table(
+        "events",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("stage", sa.Text(), nullable=False),
+        sa.Column("detail", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["submission_id"],
+            ["submissions.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(op.f('ix_runs_released_at_ms'), 'runs', ['released_at_ms'], unique=False)
-    op.create_index(op.f('ix_runs_submission_id'), 'runs', ['submission_id'], unique=False)
-    op.create_table('scores',
-    sa.Column('id', sa.Integer(), nullable=False),
-    sa.Column('submission_id', sa.String(length=64), nullable=False),
-    sa.Column('score', sa.BigInteger(), nullable=True),
-    sa.Column('no_score_reason', sa.Integer(), nullable=True),
-    sa.Column('scoring_mode', sa.Text(), nullable=False),
-    sa.Column('scoring_version', sa.Integer(), nullable=False),
-    sa.Column('labels', sa.JSON(none_as_null=True), nullable=False),
-    sa.Column('scored_at_ms', sa.BigInteger(), nullable=False),
-    sa.ForeignKeyConstraint(['submission_id'], ['submissions.id'], ),
-    sa.PrimaryKeyConstraint('id')
+    op.create_index(op.f("ix_events_submission_id"), "events", ["submission_id"], unique=False)
+    op.create_table(
+        "leaves",
+        sa.Column("epoch", sa.BigInteger(), nullable=False),
+        sa.Column("miner_hotkey", sa.String(length=64), nullable=False),
+        sa.Column("score", sa.BigInteger(), nullable=True),
+        sa.Column("no_score_reason", sa.Integer(), nullable=True),
+        sa.Column("signature", sa.LargeBinary(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["epoch"],
+            ["epochs.epoch"],
+        ),
+        sa.PrimaryKeyConstraint("epoch", "miner_hotkey"),
     )
-    op.create_index(op.f('ix_scores_submission_id'), 'scores', ['submission_id'], unique=False)
-    op.create_table('slots',
-    sa.Column('hotkey', sa.String(length=64), nullable=False),
-    sa.Column('state', sa.Text(), nullable=False),
-    sa.Column('submission_id', sa.String(length=64), nullable=True),
-    sa.Column('since_ms', sa.BigInteger(), nullable=False),
-    sa.ForeignKeyConstraint(['submission_id'], ['submissions.id'], ),
-    sa.PrimaryKeyConstraint('hotkey')
+    op.create_table(
+        "packs",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("digest", sa.String(length=64), nullable=False),
+        sa.Column("tier", sa.Text(), nullable=False),
+        sa.Column("round", sa.Integer(), nullable=True),
+        sa.Column("adopted_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["round"],
+            ["rounds.number"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
     )
-    op.create_table('outbox',
-    sa.Column('score_id', sa.Integer(), nullable=False),
-    sa.Column('emitted_epoch', sa.BigInteger(), nullable=True),
-    sa.ForeignKeyConstraint(['emitted_epoch'], ['epochs.epoch'], ),
-    sa.ForeignKeyConstraint(['score_id'], ['scores.id'], ),
-    sa.PrimaryKeyConstraint('score_id')
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("backend", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("order", sa.Text(), nullable=False),
+        sa.Column("launch_round", sa.Integer(), nullable=False),
+        sa.Column("checkpoint_sha256", sa.String(length=64), nullable=True),
+        sa.Column("round", sa.Integer(), nullable=True),
+        sa.Column("pack_digest", sa.String(length=64), nullable=True),
+        sa.Column("battery", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("started_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("released_at_ms", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["launch_round"],
+            ["rounds.number"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["round"],
+            ["rounds.number"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["submission_id"],
+            ["submissions.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(op.f('ix_outbox_emitted_epoch'), 'outbox', ['emitted_epoch'], unique=False)
-    op.create_table('run_metrics',
-    sa.Column('run_id', sa.Integer(), nullable=False),
-    sa.Column('metrics', sa.JSON(none_as_null=True), nullable=False),
-    sa.ForeignKeyConstraint(['run_id'], ['runs.id'], ),
-    sa.PrimaryKeyConstraint('run_id')
+    op.create_index(op.f("ix_runs_released_at_ms"), "runs", ["released_at_ms"], unique=False)
+    op.create_index(op.f("ix_runs_submission_id"), "runs", ["submission_id"], unique=False)
+    op.create_table(
+        "scores",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("score", sa.BigInteger(), nullable=True),
+        sa.Column("no_score_reason", sa.Integer(), nullable=True),
+        sa.Column("scoring_mode", sa.Text(), nullable=False),
+        sa.Column("scoring_version", sa.Integer(), nullable=False),
+        sa.Column("labels", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("scored_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["submission_id"],
+            ["submissions.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
     )
-    op.create_table('verdicts',
-    sa.Column('id', sa.Integer(), nullable=False),
-    sa.Column('submission_id', sa.String(length=64), nullable=False),
-    sa.Column('run_id', sa.Integer(), nullable=True),
-    sa.Column('verdict', sa.JSON(none_as_null=True), nullable=False),
-    sa.ForeignKeyConstraint(['run_id'], ['runs.id'], ),
-    sa.ForeignKeyConstraint(['submission_id'], ['submissions.id'], ),
-    sa.PrimaryKeyConstraint('id')
+    op.create_index(op.f("ix_scores_submission_id"), "scores", ["submission_id"], unique=False)
+    op.create_table(
+        "slots",
+        sa.Column("hotkey", sa.String(length=64), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=True),
+        sa.Column("since_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["submission_id"],
+            ["submissions.id"],
+        ),
+        sa.PrimaryKeyConstraint("hotkey"),
     )
-    op.create_index(op.f('ix_verdicts_submission_id'), 'verdicts', ['submission_id'], unique=False)
+    op.create_table(
+        "outbox",
+        sa.Column("score_id", sa.Integer(), nullable=False),
+        sa.Column("emitted_epoch", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["emitted_epoch"],
+            ["epochs.epoch"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["score_id"],
+            ["scores.id"],
+        ),
+        sa.PrimaryKeyConstraint("score_id"),
+    )
+    op.create_index(op.f("ix_outbox_emitted_epoch"), "outbox", ["emitted_epoch"], unique=False)
+    op.create_table(
+        "run_metrics",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("metrics", sa.JSON(none_as_null=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id"],
+            ["runs.id"],
+        ),
+        sa.PrimaryKeyConstraint("run_id"),
+    )
+    op.create_table(
+        "verdicts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=True),
+        sa.Column("verdict", sa.JSON(none_as_null=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id"],
+            ["runs.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["submission_id"],
+            ["submissions.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(op.f("ix_verdicts_submission_id"), "verdicts", ["submission_id"], unique=False)
     for statement in APPEND_ONLY[op.get_bind().dialect.name]:
         op.execute(statement)

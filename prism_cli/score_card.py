@@ -1,0 +1,107 @@
+"""A model's grades, as tables and plots."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+from eval_packs import Grades, Metric
+from eval_packs.g6 import ProbePoint
+from prism_cli.output import print_table, results
+
+TITLES = {
+    "g1": "bits per byte (lower is better)",
+    "g2": "benchmarks",
+    "g3": "recall",
+    "g4": "reasoning",
+    "g5": "long context",
+    "g6": "sample efficiency (lower is better)",
+    "g7": "inference",
+    "g8": "stability",
+}
+Z_95 = 1.96
+
+
+def interval(metric: Metric) -> tuple[float, float] | None:
+    """95%: Wilson's for items that are right or wrong, else the normal one over the clusters."""
+    values, n = list(metric.clusters.values()), len(metric.clusters)
+    if n < 2 or metric.censored:
+        return None
+    if set(values) <= {0, 1}:
+        shrink = 1 / (1 + Z_95**2 / n)
+        centre = (metric.value + Z_95**2 / (2 * n)) * shrink
+        reach = (
+            Z_95 * math.sqrt(metric.value * (1 - metric.value) / n + (Z_95 / (2 * n)) ** 2) * shrink
+        )
+    else:
+        centre, reach = metric.value, Z_95 * statistics.stdev(values) / math.sqrt(n)
+    return max(0.0, centre - reach), centre + reach
+
+
+def print_grades(grades: Grades) -> None:
+    by_group = itertools.groupby(grades.metrics.items(), lambda m: m[0].removeprefix("org.")[:2])
+    for group, metrics in by_group:
+        print_table(
+            ["metric", "value", "95% interval", "chance", "clusters", "note"],
+            (_row(key, metric, grades.chance.get(key)) for key, metric in metrics),
+            title=f"{group.upper()}: {TITLES[group]}",
+        )
+    results.print(f"Mirrors: {grades.mirror_defence.reason}.", soft_wrap=True)
+    for group, penalty in grades.mirror_defence.penalties.items():
+        results.print(f"Mirror penalty on {group.upper()}: {penalty:.3f}")
+    if grades.partial_groups:
+        results.print(
+            f"OUT OF TIME in {', '.join(grades.partial_groups)}: the rest counts as wrong."
+        )
+
+
+def _row(key: str, metric: Metric, chance: float | None) -> list[object]:
+    bounds = interval(metric)
+    return [
+        key,
+        f"{metric.value:.4g}",
+        bounds and "{:.3f} to {:.3f}".format(*bounds),
+        None if chance is None else f"{chance:.3f}",
+        len(metric.clusters) or None,
+        metric.censored and f"censored: {metric.censored}",
+    ]
+
+
+def write_plots(grades: Grades, folder: Path) -> list[Path]:
+    """Those for which there is something to show."""
+    written = []
+    if curve := grades.probe_curve:
+        written.append(_learning_curve(curve, folder))
+    if by_length := grades.accuracy_by_length:
+        labels = ("prompt length in tokens", "accuracy on RULER and BABILong")
+        path = folder / "accuracy-by-length.png"
+        written.append(_plot(path, sorted(by_length.items()), labels, base=2, top=1))
+    return written
+
+
+def _learning_curve(curve: Sequence[ProbePoint], folder: Path) -> Path:
+    points = [(point.bytes_seen, point.probe_bits_per_byte) for point in curve]
+    labels = ("bytes trained on", "held-out bits per byte")
+    return _plot(folder / "learning-curve.png", points, labels, base=10, top=None)
+
+
+def _plot(
+    path: Path,
+    points: Sequence[tuple[float, float]],
+    labels: tuple[str, str],
+    *,
+    base: int,
+    top: float | None,
+) -> Path:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(*zip(*points, strict=True), marker="o")
+    axes.set_xscale("log", base=base)
+    axes.set(xlabel=labels[0], ylabel=labels[1], ylim=(0, top))
+    axes.grid(alpha=0.3)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=150)
+    return path
