@@ -27,7 +27,8 @@ GEOMETRY: dict[Size, dict[str, int]] = {
     },
 }  # fmt: skip
 BATCHES: dict[Size, dict[str, int]] = {
-    "dev": {"steps": 4, "rows": 4, "length": 32},
+    # With fewer steps the luckiest batch decides, and not the learning rate.
+    "dev": {"steps": 20, "rows": 4, "length": 32},
     "live": {"steps": 10, "rows": 4, "length": 512},
 }
 

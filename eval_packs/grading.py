@@ -114,7 +114,7 @@ def _trial_metrics(
     curve: Sequence[g6.ProbePoint],
     graded: Mapping[str, Metric],
 ) -> dict[str, Metric]:
-    metrics = {}
+    metrics: dict[str, Metric] = {}
     if "g6" in key.trials:
         vocab_size = max(2, training.tokenizer.vocab_size) if training else LARGEST_VOCABULARY
         threshold = key.battery.bpb_threshold

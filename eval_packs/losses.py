@@ -39,9 +39,13 @@ def bits_per_byte(nats: float | None, utf8_bytes: int) -> float:
 def summarise(sizes: Sequence[int], losses: Sequence[LossAnswer | None]) -> Heldout:
     """`sizes` holds each text's bytes."""
     reported = [loss.unigram_nats is not None for loss in losses if loss]
-    unigram = mean(map(bits_per_byte, (loss and loss.unigram_nats for loss in losses), sizes))
+    unigram = mean(
+        map(bits_per_byte, (loss.unigram_nats if loss else None for loss in losses), sizes)
+    )
     return Heldout(
-        bits_per_byte=mean(map(bits_per_byte, (loss and loss.nats for loss in losses), sizes)),
+        bits_per_byte=mean(
+            map(bits_per_byte, (loss.nats if loss else None for loss in losses), sizes)
+        ),
         bits_per_token=mean(
             loss.nats / math.log(2) / loss.tokens if loss else UNANSWERED_BITS_PER_TOKEN
             for loss in losses

@@ -32,7 +32,7 @@ def mark(entry: AnyEntry, answers: Mapping[str, Answer]) -> GradedItem:
     correct: bool | None = None
     if isinstance(entry, TextEntry):
         loss = usable_loss(answer)
-        nats = loss and (loss.span_nats if entry.key_tokens else loss.nats)
+        nats = None if loss is None else loss.span_nats if entry.key_tokens else loss.nats
         answered, value = nats is not None, bits_per_byte(nats, entry.utf8_bytes)
     else:
         if isinstance(entry, ChoiceEntry):

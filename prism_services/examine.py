@@ -58,7 +58,7 @@ def examine(
         responses = _sit(platform, inputs, exam, progress)
     if harvest is not None:
         key, responses = _with_recorded_curve(key, responses, harvest)
-    grades = grade(key, responses, harvest and harvest.training)
+    grades = grade(key, responses, harvest.training if harvest else None)
     return Examined(grades, responses.positions, [*causality_findings(responses)])
 
 

@@ -59,10 +59,8 @@ def _metric_rows(db: sa.Connection) -> Iterator[Json]:
     for submission_id, metrics in db.execute(query.execution_options(yield_per=20)):
         figures = {key: {"value": metrics[key]} for key in RUN_FIGURES}
         for key, metric in (metrics["battery"]["metrics"] | figures).items():
-            value, censored = metric["value"], metric.get("censored")
-            yield dict(
-                submission_id=submission_id, key=key, value=value, censored=censored, zone="a"
-            )
+            figure = {"value": metric["value"], "censored": metric.get("censored")}
+            yield {**figure, "submission_id": submission_id, "key": key, "zone": "a"}
 
 
 def _rows(db: sa.Connection, table: str) -> Iterator[Json]:
