@@ -48,6 +48,7 @@ class Submission:
     pod_id: str | None = None
     bpb: float | None = None
     n_params: int | None = None
+    arch_id: str | None = None
     outcome: Outcome | None = None
     labels: Labels | None = None
 

@@ -60,6 +60,12 @@ class Settings(BaseSettings):
     """The key that signs leaves: 32 raw bytes or 64 hex digits. `dev` makes a throwaway one."""
     netuid: int = Field(default=100, ge=0, lt=1 << 16, validation_alias="BASE_NETUID")
     """The subnet."""
+    chain_endpoint: str | None = Field(default=None, validation_alias="BASE_CHAIN_ENDPOINT")
+    """A Bittensor network's name, or a ws:// or wss:// URL. Unset, `dev` has a local chain."""
+    gateway_endpoint: str | None = Field(
+        default=None, validation_alias="BASE_CHALLENGE_GATEWAY_ENDPOINT"
+    )
+    """Where leaves are posted. Unset or `dry-run`, they are only sealed here."""
 
     intake_auth: Literal["signed", "unsigned"] = "signed"
     """`unsigned` also admits requests without a signature, so anyone can spend any slot."""
@@ -95,10 +101,23 @@ class Settings(BaseSettings):
     """The time that the groups share: 600 s in `dev`, 3,600 s in `live`."""
     g6_bpb_threshold: PositiveFloat = 1.5
     """The bits per byte that G6 counts the bytes to."""
-    anchor_version: int = Field(default=3, ge=0)
-    """The anchor set. Versions 0 and 1 also need four-way LAMBADA to be asked."""
     round_epochs: PositiveInt = 20
     """Epochs that share one secret seed."""
+
+    scoring_mode: Literal["benchmarks", "shadow", "composite"] = "benchmarks"
+    """What a score is made of: G2, bits a token, or all of G1 to G8."""
+    anchor_version: int | None = Field(default=None, ge=0)
+    """The anchor set. Unset, the one last activated, or else v3."""
+    eval_require_private: bool = False
+    """Give no score to a run that was not checked for contamination. `sig` implies it."""
+    emission_mode: Literal["wta", "top3", "sig"] = "wta"
+    """Who is paid: the best, the best three, or a champion that must be beaten significantly."""
+    owner_arch_credit_bps: int = Field(default=0, ge=0)
+    """The part of the winner's leaf that goes to its architecture's owner. Over 5000 is 5000."""
+    audit_compute: Literal["local"] = "local"
+    """Where a champion is examined again. The operator pays for it."""
+    emitter_lease_s: PositiveFloat = 120
+    """How long a silent emitter keeps others out."""
 
     max_pods: PositiveInt = 1
     """Runs at once. Local runs share one machine, so more than one makes wall time unfair."""
@@ -163,7 +182,7 @@ class Settings(BaseSettings):
     def _the_exam_can_be_scored(self) -> Self:
         if self.eval_groups is not None and "g2" not in self.eval_groups:
             raise ValueError("PRISM_EVAL_GROUPS must include g2, which the score is made of")
-        if self.eval_g2_tasks is not None and self.anchor_version < 3:
+        if self.eval_g2_tasks is not None and self.anchor_version in (0, 1, 2):
             raise ValueError("PRISM_EVAL_G2_TASKS drops tasks that anchor sets before v3 score")
         return self
 
@@ -186,6 +205,10 @@ class Settings(BaseSettings):
         if self.test_train_minutes is not None:
             changes["train_hours_cap"] = self.test_train_minutes / 60
         return RECIPES[self.profile].model_copy(update=changes)
+
+    @property
+    def requires_private(self) -> bool:
+        return self.eval_require_private or self.emission_mode == "sig"
 
     @property
     def tier(self) -> Literal["public_dev", "public", "private"]:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from prism_core.leaves import Leaf
 from prism_core.metagraph import Metagraph
 from prism_core.weights import Seal
+from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables, outcome_columns, read_outcome
 from prism_resources.store.schema import epochs, leaves
 
@@ -40,6 +41,7 @@ class Epochs(Tables):
                     metagraph=metagraph.model_dump(),
                     revision=0,
                     delivered_revision=0,
+                    observed_at_ms=now_ms(),
                 )
             )
 

@@ -39,6 +39,7 @@ submissions = Table(
     Column("pod_id", Text),
     Column("bpb", Double),
     Column("n_params", BigInteger),
+    Column("arch_id", Text),
     Column("score_id", Integer),  # the score that counts; older ones stay as history
     Column("created_at_ms", BigInteger, nullable=False, index=True),
     Column("updated_at_ms", BigInteger, nullable=False),
@@ -145,6 +146,8 @@ scores = Table(
     Column("no_score_reason", Integer),
     Column("scoring_mode", Text, nullable=False),
     Column("scoring_version", Integer, nullable=False),
+    Column("anchor_version", Integer),
+    Column("composite", Document),
     Column("labels", Document, nullable=False),
     Column("scored_at_ms", BigInteger, nullable=False),
 )
@@ -157,6 +160,8 @@ epochs = Table(
     Column("revision", Integer, nullable=False),  # of its leaf set; 0 before the first
     Column("delivered_revision", Integer, nullable=False),
     Column("seal", Document),
+    Column("observed_at_ms", BigInteger, nullable=False),
+    Column("standing", Document),  # who held the crown, under `sig`
 )
 
 outbox = Table(
@@ -175,4 +180,63 @@ leaves = Table(
     Column("no_score_reason", Integer),
     Column("signature", LargeBinary, nullable=False),
     Column("revision", Integer, nullable=False),  # the set's revision when this leaf last changed
+)
+
+architectures = Table(
+    "architectures",
+    metadata,
+    Column("arch_id", Text, primary_key=True),
+    Column("digest", Hex, nullable=False),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False),
+)
+
+# A champion's kept checkpoint, examined again on a later slice.
+reruns = Table(
+    "reruns",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
+    Column("round", ForeignKey("rounds.number"), nullable=False),
+    Column("pack_digest", Hex, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("metrics", Document),
+    Column("verdict", Text),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("holder", Text, nullable=False),
+    Column("expires_at_ms", BigInteger, nullable=False),
+)
+
+# Calibrated sets. The placeholders v0 to v3 ship with the code.
+anchor_sets = Table(
+    "anchor_sets",
+    metadata,
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    Column("content", LargeBinary, nullable=False),
+    Column("preregistered_at_ms", BigInteger),
+    Column("activated_at_ms", BigInteger),
+    Column("notes", Text),
+)
+
+seed_variance = Table(
+    "seed_variance",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("competition_id", Text, nullable=False),
+    Column("measurement", Document, nullable=False),
+    Column("measured_at_ms", BigInteger, nullable=False),
+)
+
+# Mended answers, laid over the frozen key of every run on a pack.
+corrections = Table(
+    "corrections",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("pack_digest", Hex, nullable=False, index=True),
+    Column("correction", Document, nullable=False),
+    Column("made_at_ms", BigInteger, nullable=False),
 )

@@ -23,13 +23,42 @@ APPEND_ONLY = {
 
 def upgrade() -> None:
     op.create_table(
+        "anchor_sets",
+        sa.Column("version", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.Column("preregistered_at_ms", sa.BigInteger(), nullable=True),
+        sa.Column("activated_at_ms", sa.BigInteger(), nullable=True),
+        sa.Column("notes", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("version"),
+    )
+    op.create_table(
+        "corrections",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pack_digest", sa.String(length=64), nullable=False),
+        sa.Column("correction", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("made_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        op.f("ix_corrections_pack_digest"), "corrections", ["pack_digest"], unique=False
+    )
+    op.create_table(
         "epochs",
         sa.Column("epoch", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("metagraph", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=False),
         sa.Column("delivered_revision", sa.Integer(), nullable=False),
         sa.Column("seal", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("observed_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("standing", sa.JSON(none_as_null=True), nullable=True),
         sa.PrimaryKeyConstraint("epoch"),
+    )
+    op.create_table(
+        "leases",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("holder", sa.Text(), nullable=False),
+        sa.Column("expires_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
         "nonces",
@@ -46,6 +75,14 @@ def upgrade() -> None:
         sa.Column("seed", sa.LargeBinary(), nullable=False),
         sa.Column("revealed_at_ms", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_table(
+        "seed_variance",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("competition_id", sa.Text(), nullable=False),
+        sa.Column("measurement", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("measured_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "submissions",
@@ -66,6 +103,7 @@ def upgrade() -> None:
         sa.Column("pod_id", sa.Text(), nullable=True),
         sa.Column("bpb", sa.Double(), nullable=True),
         sa.Column("n_params", sa.BigInteger(), nullable=True),
+        sa.Column("arch_id", sa.Text(), nullable=True),
         sa.Column("score_id", sa.Integer(), nullable=True),
         sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
         sa.Column("updated_at_ms", sa.BigInteger(), nullable=False),
@@ -79,6 +117,17 @@ def upgrade() -> None:
     )
     op.create_index(
         "ix_submissions_status", "submissions", ["status", "created_at_ms"], unique=False
+    )
+    op.create_table(
+        "architectures",
+        sa.Column("arch_id", sa.Text(), nullable=False),
+        sa.Column("digest", sa.String(length=64), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["submission_id"],
+            ["submissions.id"],
+        ),
+        sa.PrimaryKeyConstraint("arch_id"),
     )
     op.create_table(
         "bundles",
@@ -134,6 +183,26 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "reruns",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("round", sa.Integer(), nullable=False),
+        sa.Column("pack_digest", sa.String(length=64), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("metrics", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("verdict", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["round"],
+            ["rounds.number"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["submission_id"],
+            ["submissions.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(op.f("ix_reruns_submission_id"), "reruns", ["submission_id"], unique=False)
+    op.create_table(
         "runs",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("submission_id", sa.String(length=64), nullable=False),
@@ -171,6 +240,8 @@ def upgrade() -> None:
         sa.Column("no_score_reason", sa.Integer(), nullable=True),
         sa.Column("scoring_mode", sa.Text(), nullable=False),
         sa.Column("scoring_version", sa.Integer(), nullable=False),
+        sa.Column("anchor_version", sa.Integer(), nullable=True),
+        sa.Column("composite", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("labels", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("scored_at_ms", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
