@@ -1,0 +1,93 @@
+"""The displacement test: is the challenger better than the champion, item by item?
+
+Under winner-take-all a copy of the champion wins half the time on noise alone. Pairing removes
+the difficulty of each item from the comparison. It does not remove the luck of a training seed,
+which `variance` measures.
+"""
+
+import math
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property, reduce
+
+from prism_core.emission.collapse import BPS
+from prism_core.emission.resample import RESAMPLES, resampled_wins
+
+DEAD_ZONE = 0.01
+"""A smaller difference decides nothing. Absolute, since a ratio shrinks as a metric saturates."""
+MIN_DECIDED = 100
+"""Enough items to keep the win rate's standard error under 5 points."""
+MIN_WIN_RATE_BPS = 5500
+MIN_MEAN_GAP = 0.01
+
+
+class Refusal(StrEnum):
+    """Why two series cannot be compared. The champion then holds."""
+
+    SLICE_MISMATCH = "SliceMismatch"
+    NO_OVERLAP = "NoOverlap"
+    NOT_ENOUGH_DECIDED = "NotEnoughDecided"
+
+
+@dataclass(frozen=True)
+class Series:
+    """One model's values of one metric. Cluster ids are positions: they align within a slice."""
+
+    slice_id: str
+    values: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    n_paired: int
+    gaps: tuple[float, ...] = field(repr=False)
+    """The challenger's improvement on each decided item, in the order of the cluster ids."""
+
+    @property
+    def n_decided(self) -> int:
+        return len(self.gaps)
+
+    @property
+    def n_wins(self) -> int:
+        return sum(gap > 0 for gap in self.gaps)
+
+    @property
+    def mean_gap(self) -> float:
+        """Summed left to right, because the built-in `sum` changed in Python 3.12."""
+        return reduce(operator.add, self.gaps) / self.n_decided
+
+    @property
+    def win_rate_bps(self) -> int:
+        return self._rate_bps(self.n_wins)
+
+    @cached_property
+    def win_rate_lcb_bps(self) -> int:
+        """The one-sided 99% lower bound. Costly, so only computed when it is asked for."""
+        return self._rate_bps(resampled_wins([gap > 0 for gap in self.gaps])[RESAMPLES // 100])
+
+    @property
+    def displaces(self) -> bool:
+        return self.mean_gap >= MIN_MEAN_GAP and self.win_rate_lcb_bps >= MIN_WIN_RATE_BPS
+
+    def _rate_bps(self, wins: int) -> int:
+        return (BPS * wins + self.n_decided // 2) // self.n_decided
+
+
+def paired_test(
+    champion: Series, challenger: Series, *, lower_is_better: bool
+) -> Verdict | Refusal:
+    """Compare two models on the items that both have a finite value for."""
+    if not champion.slice_id or champion.slice_id != challenger.slice_id:
+        return Refusal.SLICE_MISMATCH
+    sign = -1 if lower_is_better else 1
+    shared = sorted(champion.values.keys() & challenger.values.keys())
+    differences = (sign * (challenger.values[item] - champion.values[item]) for item in shared)
+    gaps = [gap for gap in differences if math.isfinite(gap)]
+    if not gaps:
+        return Refusal.NO_OVERLAP
+    decided = tuple(gap for gap in gaps if abs(gap) >= DEAD_ZONE)
+    if len(decided) < MIN_DECIDED:
+        return Refusal.NOT_ENOUGH_DECIDED
+    return Verdict(len(gaps), decided)
