@@ -1,23 +1,96 @@
 """The score that a finished run is paid on."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Literal
 
+from prism_core.errors import PrismError
 from prism_core.outcome import NoScore, Outcome, Reason, Score
 from prism_core.review import Verdict
-from prism_core.scoring.lattices import g2_lattice
+from prism_core.scoring.anchors import AnchorSet
+from prism_core.scoring.composite import Composite, composite
+from prism_core.scoring.lattices import bpb_lattice, g2_lattice
+from prism_core.scoring.readings import member, number, org_series
+from prism_core.scoring.similarity import Similarity
 from prism_core.submission import Json
 
-ScoringMode = Literal["benchmarks"]
-SCORING_VERSIONS: dict[ScoringMode, int] = {"benchmarks": 4}
+__all__ = ["SCORING_VERSIONS", "Rule", "Scored", "ScoringMode", "Similarity", "final_score"]
+
+ScoringMode = Literal["benchmarks", "shadow", "composite"]
+"""What is paid: the mean G2 accuracy, the held-out loss, or the composite's lower bound."""
+SCORING_VERSIONS: dict[ScoringMode, int] = {"benchmarks": 4, "shadow": 2, "composite": 3}
 
 
-def final_score(metrics: Json, verdict: Verdict | None, *, required: Collection[str]) -> Outcome:
-    """`required` names the metrics that must be there: leaving a hard task out would pay."""
+@dataclass(frozen=True)
+class Rule:
+    mode: ScoringMode
+    anchors: AnchorSet | None = None
+    """With them, every mode reports a composite. Only `composite` pays on it."""
+
+    def __post_init__(self) -> None:
+        if self.mode not in SCORING_VERSIONS:
+            raise PrismError(f"no scoring mode {self.mode!r}; use {', '.join(SCORING_VERSIONS)}")
+        if self.mode == "composite" and self.anchors is None:
+            raise PrismError("composite scoring needs an anchor set")
+
+    @property
+    def name(self) -> str:
+        """It has the anchors' version wherever they decide the score."""
+        if self.mode == "composite" and self.anchors:
+            return f"composite-v{self.anchors.version}"
+        return self.mode
+
+    @property
+    def version(self) -> int:
+        return SCORING_VERSIONS[self.mode]
+
+
+@dataclass(frozen=True)
+class Scored:
+    outcome: Outcome
+    composite: Composite | None = None
+    """Only for a run that was scored on its merits, by a rule with anchors."""
+    why: str | None = None
+    """What was lacking, for a NoScore."""
+
+
+def final_score(
+    submission_id: str,
+    metrics: Json,
+    verdict: Verdict | None,
+    *,
+    rule: Rule,
+    required: Collection[str],
+    similarity: Similarity | None = None,
+    require_private: bool = False,
+) -> Scored:
+    """`required` names the metrics that must be there: leaving a hard task out would pay.
+
+    A gap in the exam is our fault and so no verdict on the miner, but it does not excuse a cheat.
+    """
     if verdict is None:
-        return NoScore(Reason.CHALLENGE_INTERNAL)
-    if not verdict.is_clean:
-        return Score(0)
-    if any(key not in metrics["battery"]["metrics"] for key in required):
-        return NoScore(Reason.CHALLENGE_INTERNAL)
-    return Score(g2_lattice(metrics))
+        return _unscored("the run has not been reviewed")
+    if (bpb := number(metrics.get("bpb"))) is None:
+        return _unscored("the run has no held-out loss")
+    is_copy = similarity is not None and similarity.is_copy
+    if member(metrics, "cheatguard", "findings") or not verdict.is_clean or is_copy:
+        return Scored(Score(0))
+    if lacking := set(required) - org_series(metrics).keys():
+        return _unscored(f"the exam lacked a task that is scored: {', '.join(sorted(lacking))}")
+    checked = member(metrics, "battery", "mirror_defence", "contamination_checked")
+    if require_private and checked is not True:
+        return _unscored("the exam had no private mirror to check for contamination")
+
+    result = composite(metrics, rule.anchors, submission_id) if rule.anchors else None
+    match rule.mode:
+        case "benchmarks":
+            value = g2_lattice(metrics)
+        case "shadow":
+            value = bpb_lattice(bpb)
+        case "composite":
+            value = (result.lattice if result else None) or 0
+    return Scored(Score(value), result)
+
+
+def _unscored(why: str) -> Scored:
+    return Scored(NoScore(Reason.CHALLENGE_INTERNAL), why=why)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prism_core.outcome import SCORE_MAX
 from prism_core.scoring.arithmetic import left_fold_sum, round_half_away
+from prism_core.scoring.readings import member
 
 G2_TASKS = (
     "hellaswag",
@@ -54,19 +55,15 @@ def _accuracy(metrics: Mapping[str, object], task: str) -> float | None:
 def _entries(metrics: Mapping[str, object], key: str) -> Iterator[object]:
     """Whatever each layout of the metrics document files under a key, in order of precedence."""
     yield metrics.get(key)
-    yield _member(metrics.get("org"), key)
-    yield _member(_member(metrics.get("battery"), "metrics"), key)
+    yield member(metrics, "org", key)
+    yield member(metrics, "battery", "metrics", key)
     if isinstance(rows := metrics.get("metrics"), list):
-        yield from (row for row in rows if _member(row, "key") == key)
+        yield from (row for row in rows if member(row, "key") == key)
 
 
 def _first_number(entries: Iterable[object]) -> float | None:
     for entry in entries:
-        for value in (entry, _member(entry, "value"), _member(entry, "point")):
+        for value in (entry, member(entry, "value"), member(entry, "point")):
             if isinstance(value, int | float) and not isinstance(value, bool):
                 return value
     return None
-
-
-def _member(node: object, key: str) -> object:
-    return node.get(key) if isinstance(node, Mapping) else None

@@ -1,0 +1,1 @@
+"""Our rules, run on files of reference cases."""
