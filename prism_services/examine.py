@@ -1,14 +1,12 @@
 """Examines one model on one pack, with the examiner, jail and grader of a real run."""
 
-import secrets
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from eval_packs import Grades, Key, Pack, draw_exam, grade
-from harness.protocol.exam import Exam, Positions, Responses
+from harness.protocol.exam import Positions, Responses
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Order, Pretrained
 from prism_core.errors import PrismError
@@ -21,9 +19,9 @@ from prism_services.batteries import hand_battery
 from prism_services.checkpoint import heldout_texts
 from prism_services.findings import Harvest, causality_findings
 from prism_services.orders import make_order, staged_inputs
-from prism_services.run_files import RESPONSES, run_files
+from prism_services.own_pod import own_pod
+from prism_services.run_files import run_files
 
-POLL_S = 0.2
 NEED_TRAINING = ("g6", "g8")
 PRETRAINED_EXAM_S = 24 * 3600
 """The recipe's limit is for the recipe's models. Another may be far larger, and on a CPU."""
@@ -51,11 +49,12 @@ def examine(
     if groups is None:
         groups = [g for g in pack.groups if not (is_pretrained and g in NEED_TRAINING)]
     battery = hand_battery(platform.settings, pack, groups, reference_logprobs=reference_logprobs)
-    stage = _stage_pretrained if is_pretrained else _stage_submission
+    stage = _stage_pretrained if is_pretrained else staged_checkpoint
     with stage(platform, model.removeprefix("hf:")) as (inputs, harvest):
         heldout = heldout_texts(Order.read(inputs.order)) if {*groups} - {"g2"} else []
         exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout)
-        responses = _sit(platform, inputs, exam, progress)
+        with own_pod(platform, inputs, progress) as pod:
+            responses = pod.sit(exam)
     if harvest is not None:
         key, responses = _with_recorded_curve(key, responses, harvest)
     grades = grade(key, responses, harvest.training if harvest else None)
@@ -91,9 +90,10 @@ def _stage_pretrained(platform: Platform, name: str) -> Iterator[tuple[RunFolder
 
 
 @contextmanager
-def _stage_submission(
+def staged_checkpoint(
     platform: Platform, submission_id: str
 ) -> Iterator[tuple[RunFolder, Harvest | None]]:
+    """The inputs of a pod that examines kept weights, and their run's evidence if it has any."""
     with platform.store.read() as tx:
         if tx.submissions.find(submission_id) is None:
             raise PrismError(f"{submission_id!r} is neither hf:<name> nor a known submission id")
@@ -104,24 +104,3 @@ def _stage_submission(
         files = run_files(platform, run)
         shutil.copytree(files.checkpoint, inputs.checkpoint, copy_function=link_or_copy)
         yield inputs, Harvest.read(files.evidence) if run.state == "harvested" else None
-
-
-def _sit(
-    platform: Platform, inputs: RunFolder, exam: Exam, progress: Callable[[str], None]
-) -> Responses:
-    compute, pod_id = platform.local_compute("evals"), f"eval-{secrets.token_hex(6)}"
-    scratch = inputs.root.parent
-    exam.write(inputs.exam)
-    try:
-        compute.provide(pod_id, inputs.root)
-        compute.start(pod_id, "exam")
-        while (pod := compute.poll(pod_id, "exam")).state == "running":
-            progress(pod.detail)
-            time.sleep(POLL_S)
-        if pod.failure is not None:
-            failure = pod.failure
-            raise PrismError(f"{failure.reason} at stage {failure.stage}: {failure.message}")
-        compute.fetch(pod_id, f"results/{RESPONSES}", scratch / RESPONSES)
-        return Responses.read(scratch / RESPONSES)
-    finally:
-        compute.release(pod_id)

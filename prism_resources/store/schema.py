@@ -217,6 +217,7 @@ anchor_sets = Table(
     metadata,
     Column("version", Integer, primary_key=True, autoincrement=False),
     Column("content", LargeBinary, nullable=False),
+    Column("sha256", Hex, nullable=False),
     Column("preregistered_at_ms", BigInteger),
     Column("activated_at_ms", BigInteger),
     Column("notes", Text),

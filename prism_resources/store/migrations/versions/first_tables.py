@@ -26,6 +26,7 @@ def upgrade() -> None:
         "anchor_sets",
         sa.Column("version", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.Column("sha256", sa.String(length=64), nullable=False),
         sa.Column("preregistered_at_ms", sa.BigInteger(), nullable=True),
         sa.Column("activated_at_ms", sa.BigInteger(), nullable=True),
         sa.Column("notes", sa.Text(), nullable=True),

@@ -1,0 +1,128 @@
+"""The rules that a score can be made under, the one in force, and what `live` asks of it."""
+
+from prism_core.emission.variance import MAX_CLONE_RATE
+from prism_core.errors import OperatorFault, PrismError
+from prism_core.scoring.anchors import AnchorSet, builtin_anchor_sets
+from prism_core.scoring.final import Rule
+from prism_resources.platform import Platform
+from prism_resources.settings import Settings
+from prism_resources.store import Transaction
+from prism_resources.store.anchors import AnchorEntry
+
+DEFAULT_VERSION = 3
+REMEDIES = {
+    "placeholder": "is a placeholder: make a set with `prism anchors calibrate`, "
+    "then pre-register and activate it",
+    "calibrated": "was not pre-registered: run `prism anchors preregister {0}`, "
+    "then `prism anchors activate {0}`",
+    "preregistered": "has not been activated since it was pre-registered: "
+    "run `prism anchors activate {0}`",
+}
+
+
+def anchor_entries(tx: Transaction) -> list[AnchorEntry]:
+    """The placeholders and then the calibrated sets, by version."""
+    placeholders = [
+        AnchorEntry(version=s.version, content=s.content, sha256=s.sha256, is_placeholder=True)
+        for s in builtin_anchor_sets().values()
+    ]
+    return placeholders + tx.anchors.calibrated()
+
+
+def anchor_entry(tx: Transaction, version: int) -> AnchorEntry:
+    entry = next((each for each in anchor_entries(tx) if each.version == version), None)
+    if entry is None:
+        raise OperatorFault(f"there is no anchor set v{version}: see `prism anchors list`")
+    return entry
+
+
+def anchor_set(tx: Transaction, version: int) -> AnchorSet:
+    """Raises OperatorFault if there is no such set, or if its bytes have changed."""
+    entry = anchor_entry(tx, version)
+    if not entry.is_intact:
+        raise OperatorFault(
+            f"anchor set v{version} no longer has its hash {entry.sha256}: "
+            "restore it from a backup, or calibrate another"
+        )
+    return AnchorSet.parse(entry.content)
+
+
+def version_in_use(settings: Settings, tx: Transaction) -> int:
+    if settings.anchor_version is not None:
+        return settings.anchor_version
+    return tx.anchors.last_activated() or DEFAULT_VERSION
+
+
+def anchors_in_use(settings: Settings, tx: Transaction) -> AnchorSet:
+    return anchor_set(tx, version_in_use(settings, tx))
+
+
+def configured_rule(platform: Platform, tx: Transaction) -> Rule:
+    """Raises OperatorFault if this deployment may not score under it."""
+    mode = platform.settings.scoring_mode
+    if mode != "composite":
+        return Rule(mode)
+    rule = Rule(mode, anchors_in_use(platform.settings, tx))
+    check_rule(platform, tx, rule)
+    return rule
+
+
+def rule_names(tx: Transaction) -> list[str]:
+    return [rule.name for rule in _rules(tx)]
+
+
+def rule_named(tx: Transaction, name: str) -> Rule:
+    """Any rule can be previewed. Call `check_rule` before its scores count."""
+    rule = next((each for each in _rules(tx) if each.name == name), None)
+    if rule is None:
+        raise PrismError(f"there is no rule {name!r}; choose from {', '.join(rule_names(tx))}")
+    return rule
+
+
+def check_rule(platform: Platform, tx: Transaction, rule: Rule) -> None:
+    """`live` scores only against a set that was committed to before it was put to use."""
+    if platform.settings.profile != "live" or rule.anchors is None:
+        return
+    version = rule.anchors.version
+    if remedy := REMEDIES.get(anchor_entry(tx, version).status):
+        raise OperatorFault(
+            f"the live profile refuses composite scoring, as anchor set v{version} "
+            + remedy.format(version)
+        )
+
+
+def check_rules(platform: Platform, tx: Transaction) -> None:
+    """Raises OperatorFault, saying what to do, if the settings cannot be scored or paid under."""
+    settings = platform.settings
+    anchors_in_use(settings, tx)  # in every mode, it shapes the exam
+    configured_rule(platform, tx)
+    if settings.profile != "live":
+        return
+    if settings.emission_mode == "sig":
+        _check_seed_variance(tx, platform.recipe.competition_id)
+    if settings.requires_private and settings.tier != "private":
+        cause = "`sig`" if settings.emission_mode == "sig" else "PRISM_EVAL_REQUIRE_PRIVATE"
+        raise OperatorFault(
+            f"{cause} pays only runs that were checked for contamination, which the "
+            f"{settings.tier} tier cannot do: set PRISM_EVAL_TIER=private"
+        )
+
+
+def _check_seed_variance(tx: Transaction, competition_id: str) -> None:
+    measured = tx.anchors.variance(competition_id)
+    if measured is None:
+        raise OperatorFault(
+            f"the live profile refuses `sig` until the seed variance of {competition_id} "
+            "is measured: run `prism anchors replicate`"
+        )
+    if (rate := measured.variance.clone_rate) >= MAX_CLONE_RATE:
+        raise OperatorFault(
+            f"the live profile refuses `sig`: at the measured seed variance a clone of the "
+            f"champion takes the crown in {rate:.1%} of rounds, and it must be under "
+            f"{MAX_CLONE_RATE:.0%}. Set PRISM_EMISSION_MODE to wta or top3"
+        )
+
+
+def _rules(tx: Transaction) -> list[Rule]:
+    sets = (AnchorSet.parse(entry.content) for entry in anchor_entries(tx) if entry.is_intact)
+    return [Rule("benchmarks"), Rule("shadow"), *(Rule("composite", s) for s in sets)]
