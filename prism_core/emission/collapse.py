@@ -1,9 +1,9 @@
 """Who is paid. The gateway shares out by score, so all who go unpaid are collapsed to zero."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
-from prism_core.emission.credit import ScoreRow, credits, ranking
-from prism_core.outcome import NoScore, Outcome, Reason, Score
+from prism_core.emission.credit import ranking
+from prism_core.outcome import Outcome, Score
 
 BPS = 10_000
 """The whole, in basis points."""
@@ -36,15 +36,3 @@ def _pay_ranks(credits: Mapping[str, Outcome], kept_bps: Iterable[int]) -> dict[
         for hotkey, bps in zip(ranking(credits), kept_bps, strict=False)
     }
     return pay_only(credits, paid)
-
-
-def epoch_outcomes(rows: Iterable[ScoreRow], expected: Collection[str]) -> dict[str, Outcome]:
-    """Exactly one outcome for each expected hotkey, in hotkey order, as a seal requires.
-
-    Other hotkeys are dropped before ranking. Scores never expire, so a champion who had left the
-    subnet would otherwise burn the whole emission until someone beat them.
-    """
-    members = set(expected)
-    outcomes = winner_take_all(credits(row for row in rows if row.hotkey in members))
-    absent = NoScore(Reason.NOT_ATTEMPTED)
-    return {hotkey: outcomes.get(hotkey, absent) for hotkey in sorted(members)}

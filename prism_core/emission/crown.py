@@ -7,6 +7,8 @@ must win the paired test, whose bar never moves: easing that one would crown noi
 
 from collections.abc import Collection, Iterable, Sequence
 
+from pydantic import Field
+
 from prism_core.emission.collapse import BPS
 from prism_core.emission.credit import ScoreRow, best_rows, credits
 from prism_core.emission.paired import Refusal, Series, Verdict, paired_test
@@ -42,7 +44,7 @@ class Standing(Record):
     crowned_at_ms: int | None = None
     tenure_days: int = 0
     """Whole days since the crowning."""
-    shares_bps: dict[str, int] = {}
+    shares_bps: dict[str, int] = Field(default_factory=dict)
     """Each paid hotkey's share, before any cut for an architecture's owner."""
     burn_bps: int = BPS
     displaced: bool = False
@@ -77,7 +79,7 @@ def next_standing(
         tenure_days=days,
         challenger=challenge,
         axis_scores=[AxisScore(a, row.hotkey, v) for row in paying for a, v in row.axes.items()],
-        previous_bps=previous.shares_bps,
+        previous_bps={key: bps for key, bps in previous.shares_bps.items() if key in members},
         contamination_checked=True,
     )
     assert plan.champion is not None

@@ -6,14 +6,14 @@ which `variance` measures.
 """
 
 import math
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property, reduce
+from functools import cached_property
 
 from prism_core.emission.collapse import BPS
 from prism_core.emission.resample import RESAMPLES, resampled_wins
+from prism_core.scoring.arithmetic import left_fold_sum
 
 DEAD_ZONE = 0.01
 """A smaller difference decides nothing. Absolute, since a ratio shrinks as a metric saturates."""
@@ -55,8 +55,7 @@ class Verdict:
 
     @property
     def mean_gap(self) -> float:
-        """Summed left to right, because the built-in `sum` changed in Python 3.12."""
-        return reduce(operator.add, self.gaps) / self.n_decided
+        return left_fold_sum(self.gaps) / self.n_decided
 
     @property
     def win_rate_bps(self) -> int:
