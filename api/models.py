@@ -29,6 +29,7 @@ class Row(BaseModel):
     profile: str
     bpb: float | None
     n_params: int | None
+    arch_id: str | None
     score: ScoreBody | NoScoreBody | None
     labels: Labels | None
     waiting_for: str | None
@@ -52,6 +53,8 @@ class Detail(Row):
     metrics: Json | None
     screening: Verdict | None
     review: Verdict | None
+    eval: Json | None
+    """The composite behind the score, if it was made under `composite`."""
 
 
 class Rows(BaseModel):

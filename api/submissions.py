@@ -9,6 +9,8 @@ from api.dependencies import PlatformParam
 from api.models import Detail, DetailWithEvents, Events, Row, Rows
 from prism_core.hotkeys import parse_hotkey
 from prism_core.lifecycle import Status
+from prism_core.submission import Json
+from prism_resources.store import Transaction
 
 MAX_ROWS = 500
 
@@ -39,12 +41,14 @@ def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEve
     """The row, with its metrics, verdicts and timeline."""
     with platform.store.read() as tx:
         submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
+        metrics = tx.runs.metrics(run.id) if run else None
         detail = Detail.of(
             submission,
             pod_provider=run and run.backend,
-            metrics=run and tx.runs.metrics(run.id),
+            metrics=metrics,
             screening=tx.runs.verdict(submission_id, None),
             review=run and tx.runs.verdict(submission_id, run.id),
+            eval=_eval_block(tx, submission_id, metrics),
         )
         return DetailWithEvents(submission=detail, events=tx.submissions.events(submission_id))
 
@@ -55,3 +59,11 @@ def get_events(submission_id: str, platform: PlatformParam) -> Events:
     with platform.store.read() as tx:
         known = tx.submissions.find(submission_id)
         return Events(events=tx.submissions.events(submission_id) if known else [])
+
+
+def _eval_block(tx: Transaction, submission_id: str, metrics: Json | None) -> Json | None:
+    composite = tx.scores.composite(submission_id)
+    if composite is None or metrics is None:
+        return None
+    mode = tx.scores.scales(submission_id)[submission_id].mode
+    return {**composite, "scoring_mode": mode, "eval_tier": metrics["eval_tier"]}

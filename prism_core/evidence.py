@@ -37,6 +37,16 @@ class Manifest(Record):
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
 
+class Correction(Record):
+    """The right answer to one item, in place of the one that a pack or a key holds."""
+
+    group: str
+    task: str
+    row: int
+    answer: int | str | list[str] = Field(repr=False)
+    """A choice's position, a word, or the answers that a line may hold."""
+
+
 class ItemGrade(NamedTuple):
     group: str
     task: str

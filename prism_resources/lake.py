@@ -37,8 +37,8 @@ VIEWS = {
     },
     "scores": {
         "submission_id": TEXT, "miner_hotkey": TEXT, **OUTCOME, "scoring_mode": TEXT,
-        "scoring_version": INT, "is_current": FLAG, "emitted_epoch": INT, **LABELS,
-        "scored_at_ms": INT,
+        "scoring_version": INT, "anchor_version": INT, "is_current": FLAG, "emitted_epoch": INT,
+        **LABELS, "scored_at_ms": INT,
     },
     "leaves": {"epoch": INT, "miner_hotkey": TEXT, **OUTCOME, "signature": TEXT, "delivered": FLAG},
     "events": {"id": INT, "submission_id": TEXT, "stage": TEXT, "detail": TEXT, "at_ms": INT},

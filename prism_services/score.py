@@ -2,14 +2,16 @@
 
 from eval_packs.tasks import task
 from prism_core.lifecycle import OPERATOR, SlotState, Status
-from prism_core.outcome import NoScore
+from prism_core.outcome import NoScore, Score
 from prism_core.review import Verdict
-from prism_core.scoring.final import SCORING_VERSIONS, ScoringMode, final_score
+from prism_core.scoring.final import Rule, Scored, final_score
 from prism_core.submission import Json, Labels, Submission
 from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_resources.store.scores import Scale
+from prism_services.architectures import register_architecture
+from prism_services.rules import configured_rule
 from prism_services.steps import fail, step
-
-MODE: ScoringMode = "benchmarks"
 
 
 def score(platform: Platform, submission_id: str) -> Submission:
@@ -20,24 +22,61 @@ def score(platform: Platform, submission_id: str) -> Submission:
         metrics, verdict = tx.runs.metrics(run.id), tx.runs.verdict(submission_id, run.id)
         if metrics is None or verdict is None:
             return submission
-        required = [task("g2", name).metric for name in metrics["battery"]["asked"]["g2_tasks"]]
-        outcome = final_score(metrics, verdict, required=required)
-        if isinstance(outcome, NoScore):
+        rule, private = configured_rule(platform, tx), platform.settings.requires_private
+        scored = score_under(rule, submission_id, metrics, verdict, require_private=private)
+        if isinstance(scored.outcome, NoScore):
             tx.runs.update(run.id, state="failed")
-            fail(tx, submission, OPERATOR, "the exam lacked a task that is scored", retry=False)
+            fail(tx, submission, OPERATOR, str(scored.why), retry=False)
         else:
             detail = {
                 "agentic": verdict.model_dump(mode="json"),
-                "scoring_mode": MODE,
-                "scoring_version": SCORING_VERSIONS[MODE],
+                "scoring_mode": rule.mode,
+                "scoring_version": rule.version,
             }
             error = None if verdict.is_clean else verdict.rationale
             tx.submissions.move(submission_id, Status.TERMINATED, detail, error_detail=error)
-            labels = _labels(submission, metrics, verdict)
-            tx.scores.record(submission_id, outcome, mode=MODE, labels=labels)
+            record_score(tx, submission_id, rule, scored, _labels(submission, metrics, verdict))
             if not verdict.is_clean:
                 tx.slots.settle(submission_id, SlotState.REJECTED)
+            elif scored.outcome != Score(0):
+                register_architecture(platform, tx, submission)
         return tx.submissions.get(submission_id)
+
+
+def score_under(
+    rule: Rule, submission_id: str, metrics: Json, verdict: Verdict, *, require_private: bool
+) -> Scored:
+    """Every G2 task that the run's exam was to ask is required."""
+    required = [task("g2", name).metric for name in metrics["battery"]["asked"]["g2_tasks"]]
+    return final_score(
+        submission_id,
+        metrics,
+        verdict,
+        rule=rule,
+        required=required,
+        require_private=require_private,
+    )
+
+
+def record_score(
+    tx: Transaction, submission_id: str, rule: Rule, scored: Scored, labels: Labels
+) -> None:
+    tx.scores.record(
+        submission_id,
+        scored.outcome,
+        mode=rule.mode,
+        labels=labels,
+        anchor_version=scale_of(rule).anchor_version,
+        composite=stored_composite(scored),
+    )
+
+
+def scale_of(rule: Rule) -> Scale:
+    return Scale(rule.mode, rule.version, rule.anchors.version if rule.anchors else None)
+
+
+def stored_composite(scored: Scored) -> Json | None:
+    return scored.composite.model_dump(mode="json") if scored.composite else None
 
 
 def _labels(submission: Submission, metrics: Json, verdict: Verdict) -> Labels:

@@ -1,27 +1,45 @@
 """Scores, and the outbox through which each reaches exactly one epoch."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from prism_core.outcome import Outcome
 from prism_core.scoring.final import SCORING_VERSIONS, ScoringMode
-from prism_core.submission import Labels, Submission
+from prism_core.submission import Json, Labels, Submission
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables, outcome_columns
 from prism_resources.store.schema import outbox, scores, submissions
 from prism_resources.store.submissions import WITH_SCORE, read_submission
 
 
+class Scale(NamedTuple):
+    """What a score was made under. Scores compare only on one scale."""
+
+    mode: ScoringMode
+    version: int
+    anchor_version: int | None
+
+
 class Scores(Tables):
     def record(
-        self, submission_id: str, outcome: Outcome, *, mode: ScoringMode, labels: Labels
+        self,
+        submission_id: str,
+        outcome: Outcome,
+        *,
+        mode: ScoringMode,
+        labels: Labels,
+        anchor_version: int | None = None,
+        composite: Json | None = None,
     ) -> None:
         """Make this the submission's score, and put it in the outbox."""
         insert = scores.insert().values(
             submission_id=submission_id,
             scoring_mode=mode,
             scoring_version=SCORING_VERSIONS[mode],
+            anchor_version=anchor_version,
+            composite=composite,
             labels=labels.model_dump(),
             scored_at_ms=now_ms(),
             **outcome_columns(outcome),
@@ -31,6 +49,18 @@ class Scores(Tables):
         self.db.execute(
             submissions.update().where(submissions.c.id == submission_id).values(score_id=score_id)
         )
+
+    def scales(self, submission_id: str | None = None) -> dict[str, Scale]:
+        """The scale of each submission's score, or of one's."""
+        query = sa.select(
+            submissions.c.id,
+            scores.c.scoring_mode,
+            scores.c.scoring_version,
+            scores.c.anchor_version,
+        ).join(scores, scores.c.id == submissions.c.score_id)
+        if submission_id is not None:
+            query = query.where(submissions.c.id == submission_id)
+        return {id: Scale(*scale) for id, *scale in self.db.execute(query)}
 
     def unassigned(self, hotkeys: Collection[str]) -> list[int]:
         """Scores of these hotkeys that no epoch has taken yet."""
@@ -45,6 +75,14 @@ class Scores(Tables):
         if score_ids:
             update = outbox.update().where(outbox.c.score_id == sa.bindparam("id"))
             self.db.execute(update.values(emitted_epoch=epoch), [{"id": i} for i in score_ids])
+
+    def composite(self, submission_id: str) -> Json | None:
+        """The composite behind a submission's score, if it was scored by one."""
+        query = sa.select(scores.c.composite).join(
+            submissions, submissions.c.score_id == scores.c.id
+        )
+        found: Json | None = self.db.scalar(query.where(submissions.c.id == submission_id))
+        return found
 
     def competing(self, epoch: int) -> list[Submission]:
         """The epoch's own batch, and every positive score carried from earlier ones."""
