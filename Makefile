@@ -30,7 +30,7 @@ system-packages:
 	@scripts/system-packages git bubblewrap util-linux strace
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install -c constraints.txt -e ".[server,train,dev]"
+	$(BIN)/python -m pip install -c constraints.txt -e ".[server,train,chain,dev]"
 	@touch $@
 
 $(BIN)/pip:

@@ -16,16 +16,18 @@ from prism_core.review import Reviewer
 from prism_core.sr25519 import Keypair
 from prism_resources.chain import Chain
 from prism_resources.chain.local import LocalChain
+from prism_resources.chain.subtensor import SubtensorChain
 from prism_resources.compute import Compute
 from prism_resources.compute.local import LocalCompute
 from prism_resources.files import atomic_path
+from prism_resources.gateway import Gateway
 from prism_resources.lake import Lake
 from prism_resources.pin import Pin, stage_dev_pin
 from prism_resources.settings import Settings, variable_name
 from prism_resources.store import Store
 from prism_resources.tokenizers import fitted_tokenizer, gpt2_tokenizer
 
-LIVE_NEEDS = ("automodel_pin_dir", "dataset_path", "challenge_sk_file")
+LIVE_NEEDS = ("automodel_pin_dir", "dataset_path", "challenge_sk_file", "chain_endpoint")
 
 
 class Platform:
@@ -43,7 +45,7 @@ class Platform:
     def check(self) -> None:
         """Open everything that a run depends on, so that a fault shows at start and not later."""
         self.pin.verify()
-        _ = self.store, self.signing_key, self.chain, self.corpus
+        _ = self.store, self.signing_key, self.chain, self.gateway, self.corpus
 
     def lock(self, name: str, *, timeout_s: float = -1) -> FileLock:
         """Held by one process at a time, and freed when that process dies."""
@@ -86,8 +88,8 @@ class Platform:
 
     @cached_property
     def chain(self) -> Chain:
-        if self.settings.profile == "live":
-            raise OperatorFault("the live profile needs the real chain, and has no client for it")
+        if self.settings.chain_endpoint is not None:
+            return SubtensorChain(self.settings.chain_endpoint, self.settings.netuid)
         return LocalChain(
             self.home / "chain.json",
             owner=self.signing_key.hotkey,
@@ -96,8 +98,18 @@ class Platform:
         )
 
     @cached_property
+    def gateway(self) -> Gateway | None:
+        """None where leaves are only sealed here."""
+        endpoint = self.settings.gateway_endpoint
+        return None if endpoint is None or endpoint == "dry-run" else Gateway(endpoint)
+
+    @cached_property
     def compute(self) -> Compute:
         return self.local_compute("pods")
+
+    @cached_property
+    def audit_compute(self) -> Compute:
+        return self.local_compute("audits")
 
     def local_compute(self, folder: str) -> LocalCompute:
         settings = self.settings

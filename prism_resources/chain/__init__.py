@@ -8,6 +8,10 @@ from prism_core.metagraph import Metagraph, Participant
 class Chain(Protocol):
     """Every method raises OperatorFault when the chain cannot be read."""
 
+    def epoch(self) -> int:
+        """The current epoch's number, which costs less to read than its participants."""
+        ...
+
     def metagraph(self) -> Metagraph:
         """The current epoch, with the participants that it began with."""
         ...

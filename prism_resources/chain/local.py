@@ -32,6 +32,10 @@ class LocalChain:
         self._epoch_seconds = epoch_seconds
         self._open_registration = open_registration
 
+    def epoch(self) -> int:
+        with self._state() as state:
+            return state.epoch
+
     def metagraph(self) -> Metagraph:
         with self._state() as state:
             return Metagraph(epoch=state.epoch, block=state.epoch, participants=state.pinned)

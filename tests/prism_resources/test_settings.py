@@ -60,21 +60,22 @@ def test_live_refuses_a_test_knob(load, name, value):
         load(PRISM_PROFILE="live", **{name: value})
 
 
-@pytest.mark.parametrize("lacking", ["automodel_pin_dir", "dataset_path", "challenge_sk_file"])
+@pytest.mark.parametrize(
+    "lacking", ["automodel_pin_dir", "dataset_path", "challenge_sk_file", "chain_endpoint"]
+)
 def test_live_refuses_a_stand_in(tmp_path, lacking):
     paths = dict.fromkeys(["automodel_pin_dir", "dataset_path", "challenge_sk_file"], tmp_path)
+    paths["chain_endpoint"] = "ws://127.0.0.1"
     with pytest.raises(OperatorFault, match=f"set {variable_name(lacking)}$"):
         Platform(Settings(profile="live", home=tmp_path, **{**paths, lacking: None}))
 
 
-@pytest.mark.parametrize(
-    ("part", "cause"), [("chain", "real chain"), ("corpus", "not the recipe's corpus")]
-)
-def test_live_refuses_the_dev_chain_and_corpus(tmp_path, dev_corpus, part, cause):
+def test_live_refuses_the_dev_corpus(tmp_path, dev_corpus):
     paths = {"automodel_pin_dir": tmp_path, "challenge_sk_file": tmp_path, "home": tmp_path}
+    paths["chain_endpoint"] = "ws://127.0.0.1"
     platform = Platform(Settings(profile="live", dataset_path=dev_corpus, **paths))
-    with pytest.raises(OperatorFault, match=cause):
-        getattr(platform, part)
+    with pytest.raises(OperatorFault, match="not the recipe's corpus"):
+        _ = platform.corpus
 
 
 def test_the_settings_page_is_up_to_date():
