@@ -4,7 +4,7 @@ A model that does better on the public side has memorised it. The other side is 
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
@@ -17,7 +17,8 @@ MIRROR_GROUP = "mirror"
 """The `group` of an item on the public side."""
 ALLOWANCE = 0.05
 TOLERATED_PENALTY = 0.01
-ONE_SIDED_95 = 1.645
+ONE_SIDED_96 = 1.75
+"""A little past 95%, as accuracies are not quite normal."""
 
 
 class MirrorPair(Record):
@@ -42,17 +43,16 @@ def why_inert(public: Sequence[Question], scored: Sequence[Question]) -> str | N
     if not public:
         return "the pack has no private rows to set against public ones"
     asked, twins = (Counter(each.metric for each in side) for side in (scored, public))
-    chance = {
-        each.metric: 1 / len(each.item.pairs)
-        for each in public
-        if isinstance(each.item, ChoiceItem)
-    }
+    chance: defaultdict[str, float] = defaultdict(float)
+    for each in public:
+        if isinstance(each.item, ChoiceItem):
+            chance[each.metric] = max(chance[each.metric], 1 / len(each.item.pairs))
     # An accuracy varies most at one half, so this holds for a model of any strength.
     variance = sum(
-        (0.25 / count + 0.25 / max(1, asked[metric])) / (1 - chance.get(metric, 0)) ** 2
+        (0.25 / count + 0.25 / max(1, asked[metric])) / (1 - chance[metric]) ** 2
         for metric, count in twins.items()
     )
-    if ONE_SIDED_95 * math.sqrt(variance) / len(twins) > ALLOWANCE + TOLERATED_PENALTY:
+    if ONE_SIDED_96 * math.sqrt(variance) / len(twins) > ALLOWANCE + TOLERATED_PENALTY:
         return "its pools are too small to tell memorising from noise"
     return None
 

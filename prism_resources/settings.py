@@ -91,6 +91,8 @@ class Settings(BaseSettings):
     """Rows a file in each round's private pack. Unset, each task's own number."""
     eval_groups: Annotated[tuple[Group, ...] | None, NoDecode] = None
     """Comma-separated groups to examine, which must include `g2`. `dev` only; unset, all."""
+    eval_g1_documents: int | None = Field(default=None, ge=1, le=400)
+    """Documents for each G1 domain: 400 in `live` and under `sig`, which needs them; else 16."""
     eval_g2_tasks: Annotated[tuple[G2Task, ...] | None, NoDecode] = None
     """Comma-separated G2 tasks to ask and score. Unset, all eight. Only with anchor set v3."""
     eval_g2_cap: int = Field(default=200, ge=1, le=400)
@@ -116,7 +118,7 @@ class Settings(BaseSettings):
     """The part of the winner's leaf that goes to its architecture's owner. Over 5000 is 5000."""
     audit_compute: Literal["local"] = "local"
     """Where a champion is examined again. The operator pays for it."""
-    emitter_lease_s: PositiveFloat = 120
+    emitter_lease_s: PositiveFloat = 180
     """How long a silent emitter keeps others out."""
 
     max_pods: PositiveInt = 1

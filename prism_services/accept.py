@@ -49,17 +49,21 @@ def accept(platform: Platform, bundle: Bundle, *, hotkey: str, label: str | None
         else:
             # The id leaves prism.toml out, so a miner who mended only that sends the same id.
             tx.submissions.set_prism_toml(known.id, bundle.prism_toml)
-            tx.submissions.move(
-                known.id,
-                Status.QUEUED,
-                {"note": "sent again by its miner"},
-                attempt=known.attempt + 1,
-                retry_count=0,
-                error_detail=None,
-                score_id=None,
-            )
+            queue_again(tx, known)
         tx.slots.claim(hotkey, bundle.submission_id)
     return Accepted(bundle.submission_id, "accepted" if known is None else "queued")
+
+
+def queue_again(tx: Transaction, failed: Submission) -> None:
+    tx.submissions.move(
+        failed.id,
+        Status.QUEUED,
+        {"note": "sent again by its miner"},
+        attempt=failed.attempt + 1,
+        retry_count=0,
+        error_detail=None,
+        score_id=None,
+    )
 
 
 def _answer_known(known: Submission, hotkey: str) -> Accepted | None:

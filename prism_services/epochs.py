@@ -9,9 +9,17 @@ from prism_resources.platform import Platform
 
 
 def observe_chain(platform: Platform) -> Metagraph:
-    """Store the current epoch, open a round if the last is over, and reveal finished ones."""
-    metagraph = platform.chain.metagraph()
+    """Store the current epoch, reopen the slots of hotkeys that left, and turn the rounds."""
+    number = platform.chain.epoch()
+    with platform.store.read() as tx:
+        known = tx.epochs.find(number)
+    metagraph = known.metagraph if known else platform.chain.metagraph()
     with platform.store.write() as tx:
+        before = tx.epochs.newest()
+        if before is not None and before.number < metagraph.epoch:
+            # Whoever registers such a hotkey again has paid for a new entry.
+            for departed in before.metagraph.uids.keys() - metagraph.uids.keys():
+                tx.slots.reopen(departed)
         tx.epochs.add(metagraph)
         last = next(iter(tx.rounds.newest(1)), None)
         if last is None or metagraph.epoch > last.last_epoch:

@@ -11,6 +11,7 @@ from prism_core.outcome import Score
 from prism_core.weights import BURN_UID
 from prism_services.emit import compose_leaves, deliver_leaves
 from prism_services.epochs import stored_metagraph
+from prism_services.reruns import advance_rerun
 
 
 @dg.asset(group_name="epochs", partitions_def=epochs)
@@ -34,9 +35,9 @@ def metagraph(context: dg.AssetExecutionContext, platform: PlatformParam) -> Res
     ],
 )
 def epoch_leaves(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
-    """The signed leaves: the best score takes all, and carries on until it is beaten."""
+    """The signed leaves: who is paid under PRISM_EMISSION_MODE. A score carries until beaten."""
     epoch = int(context.partition_key)
-    if leaves := compose_leaves(platform, epoch):
+    if leaves := compose_leaves(platform, epoch, warn=context.log.warning):
         paid = {
             to_ss58(leaf.hotkey): leaf.outcome.value
             for leaf in leaves
@@ -54,7 +55,7 @@ def epoch_leaves(context: dg.AssetExecutionContext, platform: PlatformParam) -> 
 
 @dg.asset(group_name="epochs", partitions_def=epochs, deps=[epoch_leaves], output_required=False)
 def leaf_delivery(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
-    """The whole set, sealed into a Merkle root and weights. With no winner, all of it burns."""
+    """The whole set, posted to the gateway if there is one, and sealed into a root and weights."""
     epoch = deliver_leaves(platform, int(context.partition_key))
     if epoch and epoch.seal:
         yield dg.MaterializeResult(
@@ -62,5 +63,14 @@ def leaf_delivery(context: dg.AssetExecutionContext, platform: PlatformParam) ->
                 "revision": epoch.delivered_revision,
                 "merkle_root": epoch.seal.merkle_root,
                 "burned": epoch.seal.weights.get(BURN_UID, 0.0),
+                **({"standing": epoch.standing.note} if epoch.standing else {}),
             }
         )
+
+
+@dg.asset(group_name="epochs", deps=[epoch_leaves], output_required=False)
+def champion_rerun(platform: PlatformParam) -> MaybeResult:
+    """Under `sig`, the champion's kept checkpoint on a new slice. The next epoch weighs it."""
+    if rerun := advance_rerun(platform):
+        fields = ("submission_id", "round", "state", "verdict")
+        yield dg.MaterializeResult(metadata={name: getattr(rerun, name) for name in fields})

@@ -1,4 +1,4 @@
-"""The emitter's job."""
+"""The jobs of an epoch."""
 
 import dagster as dg
 
@@ -8,4 +8,9 @@ emit = dg.define_asset_job(
     "emit_epoch",
     selection=[assets.metagraph, assets.epoch_leaves, assets.leaf_delivery],
     description="Sign and deliver an epoch's leaves.",
+)
+rerun = dg.define_asset_job(
+    "rerun_champion",
+    selection=[assets.champion_rerun],
+    description="Start the champion's re-run, or harvest it.",
 )

@@ -1,4 +1,4 @@
-"""The sensor that follows the chain."""
+"""The sensors that follow the chain and the champion."""
 
 import dagster as dg
 
@@ -8,6 +8,7 @@ from prism_assets.epochs import jobs
 from prism_assets.shared import PlatformParam
 from prism_services.emit import due_epoch
 from prism_services.epochs import observe_chain
+from prism_services.reruns import due_rerun
 
 
 @dg.sensor(
@@ -27,3 +28,18 @@ def epochs(context: dg.SensorEvaluationContext, platform: PlatformParam) -> dg.S
     return dg.SensorResult(
         [request], dynamic_partitions_requests=[partitions.epochs.build_add_request([key])]
     )
+
+
+@dg.sensor(
+    jobs=[jobs.rerun],
+    minimum_interval_seconds=30,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    description="Under `sig`, has the champion examined again on each new slice.",
+)
+def champion(
+    context: dg.SensorEvaluationContext, platform: PlatformParam
+) -> dg.RunRequest | dg.SkipReason:
+    if (step := due_rerun(platform)) is None:
+        return dg.SkipReason("No re-run is due, or one is on its pod.")
+    request = Attempts.of(context.instance, f"rerun/{step}").next_request(jobs.rerun.name, None)
+    return request or dg.SkipReason("The step is under way, or waits for a retry.")

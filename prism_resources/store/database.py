@@ -12,7 +12,13 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from prism_core.errors import OperatorFault
+from prism_resources.store.anchors import Anchors
+from prism_resources.store.architectures import Architectures
+from prism_resources.store.corrections import Corrections
 from prism_resources.store.epochs import Epochs
+from prism_resources.store.leases import Leases
+from prism_resources.store.reruns import Reruns
+from prism_resources.store.measured import Measured
 from prism_resources.store.rounds import Rounds
 from prism_resources.store.runs import Runs
 from prism_resources.store.scores import Scores
@@ -42,7 +48,13 @@ class Transaction:
         self.runs = Runs(connection)
         self.scores = Scores(connection)
         self.rounds = Rounds(connection)
+        self.anchors = Anchors(connection)
+        self.corrections = Corrections(connection)
+        self.measured = Measured(connection)
         self.epochs = Epochs(connection)
+        self.architectures = Architectures(connection)
+        self.leases = Leases(connection)
+        self.reruns = Reruns(connection)
 
 
 class Store:

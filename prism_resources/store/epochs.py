@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from prism_core.emission import Standing
 from prism_core.leaves import Leaf
 from prism_core.metagraph import Metagraph
 from prism_core.weights import Seal
@@ -21,6 +22,8 @@ class Epoch:
     delivered_revision: int
     seal: Seal | None
     """Of the last set that was delivered whole."""
+    observed_at_ms: int
+    standing: Standing | None
 
     @property
     def number(self) -> int:
@@ -51,8 +54,9 @@ class Epochs(Tables):
     def newest(self) -> Epoch | None:
         return self._last(sa.true())
 
-    def newest_with_leaves(self) -> Epoch | None:
-        return self._last(epochs.c.revision > 0)
+    def newest_with_leaves(self, *, before: int | None = None) -> Epoch | None:
+        is_earlier = sa.true() if before is None else epochs.c.epoch < before
+        return self._last((epochs.c.revision > 0) & is_earlier)
 
     def newest_delivered(self) -> Epoch | None:
         """The emitter's cursor. It moves only when a whole set has landed."""
@@ -84,6 +88,10 @@ class Epochs(Tables):
             )
         self.db.execute(epochs.update().filter_by(epoch=epoch.number).values(revision=revision))
 
+    def set_standing(self, epoch: int, standing: Standing | None) -> None:
+        document = standing.model_dump(mode="json") if standing else None
+        self.db.execute(epochs.update().filter_by(epoch=epoch).values(standing=document))
+
     def mark_delivered(self, epoch: Epoch, seal: Seal) -> None:
         document = {
             "merkle_root": seal.merkle_root,
@@ -104,6 +112,8 @@ class Epochs(Tables):
             metagraph=Metagraph.model_validate(row.metagraph),
             revision=row.revision,
             delivered_revision=row.delivered_revision,
+            observed_at_ms=row.observed_at_ms,
+            standing=row.standing and Standing.model_validate(row.standing),
             seal=row.seal
             and Seal(
                 merkle_root=row.seal["merkle_root"],

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from prism_core.rounds import Round
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables
-from prism_resources.store.schema import packs, rounds, runs
+from prism_resources.store.schema import packs, reruns, rounds, runs
 
 
 class Rounds(Tables):
@@ -28,9 +28,12 @@ class Rounds(Tables):
 
     def reveal_finished(self) -> None:
         """Reveal each round that a later one has followed, and that no unfinished run uses."""
-        in_use = sa.exists().where(
+        in_use: sa.ColumnElement[bool] = sa.exists().where(
             runs.c.state.in_(("training", "examining")),
             (runs.c.launch_round == rounds.c.number) | (runs.c.round == rounds.c.number),
+        )
+        in_use |= sa.exists().where(
+            reruns.c.state.in_(("opened", "examining")), reruns.c.round == rounds.c.number
         )
         update = rounds.update().where(
             rounds.c.revealed_at_ms.is_(None), rounds.c.number < self.current().number, ~in_use

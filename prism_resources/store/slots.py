@@ -17,7 +17,7 @@ class Slots(Tables):
         )
 
     def claim(self, hotkey: str, submission_id: str) -> None:
-        self.db.execute(slots.delete().where(slots.c.hotkey == hotkey))
+        self.reopen(hotkey)
         self.db.execute(
             slots.insert().values(
                 hotkey=hotkey,
@@ -34,6 +34,9 @@ class Slots(Tables):
             .where(slots.c.submission_id == submission_id)
             .values(state=state, since_ms=now_ms())
         )
+
+    def reopen(self, hotkey: str) -> None:
+        self.db.execute(slots.delete().where(slots.c.hotkey == hotkey))
 
     def spend_nonce(self, hotkey: str, nonce: int) -> bool:
         """False if it was spent before."""

@@ -42,6 +42,7 @@ def test_doing_better_on_the_public_side_is_what_is_penalised():
     assert penalty([pair("a", 0.625, 1.0)], {"a": 0.25}) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("skill", [0.0, 0.2, 0.4, 0.7])
 @pytest.mark.parametrize("shape", [G2, {"a": 2, "b": 4}, {"a": 0}], ids=["g2", "two", "one"])
 def test_the_smallest_live_pool_penalises_an_honest_model_in_under_one_run_in_twenty(shape, skill):
@@ -54,9 +55,9 @@ def test_the_smallest_live_pool_penalises_an_honest_model_in_under_one_run_in_tw
 
     penalties = [
         penalty([pair(name, accuracy(name), accuracy(name)) for name in shape], chance)
-        for _ in range(1000)
+        for _ in range(4000)
     ]
-    assert sum(each > 0.01 for each in penalties) < 50
+    assert sum(each > 0.01 for each in penalties) < 0.05 * len(penalties)
 
 
 def test_the_pools_of_live_are_large_enough_for_g2_and_g4_and_not_for_g5():

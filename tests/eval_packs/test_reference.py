@@ -68,7 +68,7 @@ def test_the_reference_logprobs_get_the_reference_verdicts(vectors, drawn):
 
 
 def test_each_task_takes_its_own_number_of_rows_by_default(shared, tmp_path):
-    pack = build_pack(tmp_path, tier="public", source_dir=shared / "data")
+    pack = build_pack(tmp_path, tier="public", source_dir=shared / "data", groups=["g2"])
     long = {f"g2/{name}.jsonl" for name in ("lambada", "hellaswag", "piqa", "arc_easy")}
     assert len(pack.row_counts) == 8
     assert pack.row_counts == {name: 400 if name in long else 200 for name in pack.row_counts}

@@ -2,9 +2,13 @@ import pytest
 
 from prism_core.leaves import verify_leaf
 from prism_core.outcome import NoScore, Reason, Score
+from prism_core.submission import Labels
+from prism_services.architectures import register_architecture
 from prism_services.emit import compose_leaves, deliver_leaves, due_epoch
 from prism_services.epochs import current_round, observe_chain
+from tests import pipeline
 from tests.rows import ALICE, BOB, CAROL, add_scored
+from tests.toys import toy
 
 ABSENT = NoScore(Reason.NOT_ATTEMPTED)
 BURN, ALICE_WINS, BOB_WINS, CAROL_WINS = ({uid: 1.0} for uid in range(4))
@@ -136,3 +140,38 @@ def test_an_unattested_run_is_paid_only_if_allowed(platform, make_platform, allo
     add_scored(platform.store, ALICE, Score(9), attested=False)
     add_scored(platform.store, BOB, Score(5))
     assert emit(make_platform(pay_unattested=allowed))[1] == weights
+
+
+def test_a_champion_that_leaves_loses_the_share_and_gets_its_slot_back(platform):
+    submission_id = add_scored(platform.store, ALICE, Score(9))
+    other = add_scored(platform.store, BOB, Score(5))
+    with platform.store.write() as tx:
+        tx.slots.claim(ALICE, submission_id)
+        tx.slots.claim(BOB, other)
+    assert emit(platform)[1] == ALICE_WINS
+    platform.chain.deregister(ALICE)
+    next_epoch(platform)
+    assert emit(platform)[1] == BOB_WINS
+    with platform.store.read() as tx:
+        assert [tx.slots.get(hotkey).state for hotkey in (ALICE, BOB)] == ["open", "registered"]
+
+
+def test_top3_pays_the_runner_up_half_its_score(platform, make_platform):
+    add_scored(platform.store, ALICE, Score(600))
+    add_scored(platform.store, BOB, Score(400))
+    assert emit(make_platform(emission_mode="top3"))[1] == {1: 0.75, 2: 0.25}
+
+
+def test_the_first_to_score_with_some_model_code_gets_the_owners_cut(platform, make_platform):
+    for hotkey, value, notes in ((ALICE, 100, "first"), (BOB, 1000, "trained for longer")):
+        submission_id = pipeline.submit(platform, toy(files={"NOTES.md": notes}), hotkey)
+        with platform.store.write() as tx:
+            labels = Labels(profile="dev", attested=True)
+            tx.scores.record(submission_id, Score(value), mode="benchmarks", labels=labels)
+            register_architecture(platform, tx, tx.submissions.get(submission_id))
+    assert emit(make_platform(owner_arch_credit_bps=2500))[1] == {1: 0.25, 2: 0.75}
+
+
+def test_under_sig_a_run_that_was_not_checked_for_contamination_burns_all(platform, make_platform):
+    add_scored(platform.store, ALICE, Score(600))
+    assert emit(make_platform(emission_mode="sig"))[1] == BURN
