@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from api import competition, intake, rounds, submissions
+from api import anchors, competition, intake, rounds, submissions, weights
 from api.errors import add_error_handlers
 from prism_resources.platform import Platform
 
@@ -16,6 +16,6 @@ def create_app(platform: Platform) -> FastAPI:
     )
     app.state.platform = platform
     add_error_handlers(app)
-    for routes in (intake, submissions, competition, rounds):
+    for routes in (intake, submissions, competition, rounds, weights, anchors):
         app.include_router(routes.router)
     return app

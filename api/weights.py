@@ -11,9 +11,9 @@ from fastapi import APIRouter
 from api.dependencies import PlatformParam
 from prism_core.hotkeys import to_ss58
 from prism_core.leaves import CHALLENGE_ID
-from prism_core.metagraph import Metagraph
+from prism_core.metagraph import BURN_UID, Metagraph
 from prism_core.submission import Json
-from prism_core.weights import BURN_UID, UNSEALED, Seal
+from prism_core.weights import UNSEALED, Seal
 from prism_resources.store.epochs import Epoch
 
 FRESH_FOR = timedelta(seconds=720)

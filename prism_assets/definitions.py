@@ -11,6 +11,9 @@ from prism_assets.epochs import sensors as epoch_sensors
 from prism_assets.foundations import assets as foundation_assets
 from prism_assets.foundations import jobs as foundation_jobs
 from prism_assets.foundations import sensors as foundation_sensors
+from prism_assets.rescoring import assets as rescoring_assets
+from prism_assets.rescoring import jobs as rescoring_jobs
+from prism_assets.rescoring import sensors as rescoring_sensors
 from prism_assets.submissions import assets as submission_assets
 from prism_assets.submissions import jobs as submission_jobs
 from prism_assets.submissions import sensors as submission_sensors
@@ -20,21 +23,26 @@ SENSORS = [
     foundation_sensors.rounds,
     submission_sensors.intake,
     submission_sensors.running_pods,
+    rescoring_sensors.rules,
     epoch_sensors.epochs,
+    epoch_sensors.champion,
     analytics_sensors.lake,
 ]
 
 defs = dg.Definitions(
     assets=dg.load_assets_from_modules(
-        [foundation_assets, submission_assets, epoch_assets, analytics_assets]
+        [foundation_assets, submission_assets, rescoring_assets, epoch_assets, analytics_assets]
     ),
     jobs=[
         foundation_jobs.open_round,
         foundation_jobs.build_pack,
+        foundation_jobs.show_anchors,
         submission_jobs.start,
         submission_jobs.stage_exam,
         submission_jobs.finish,
+        rescoring_jobs.rescore,
         epoch_jobs.emit,
+        epoch_jobs.rerun,
         analytics_jobs.publish,
     ],
     sensors=SENSORS,

@@ -8,4 +8,6 @@ from eval_packs import Tier
 
 submissions = dg.DynamicPartitionsDefinition(name="submission")
 epochs = dg.DynamicPartitionsDefinition(name="epoch")
+anchor_versions = dg.DynamicPartitionsDefinition(name="anchor_version")
+rules = dg.DynamicPartitionsDefinition(name="rule")
 tiers = dg.StaticPartitionsDefinition(list(get_args(Tier)))

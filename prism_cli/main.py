@@ -4,11 +4,12 @@ import sys
 
 import typer
 
-from prism_cli import analysis, evidence, host, miner, packs, serve
+from prism_cli import analysis, anchors, evidence, host, miner, packs, rescore, serve
 from prism_cli.output import errors
 from prism_core.errors import PrismError
 
 EXTRAS = {
+    "chain": ("bittensor",),
     "train": ("torch", "transformers", "safetensors"),
     "server": (
         "alembic", "dagster", "datasets", "duckdb", "fastapi", "huggingface_hub", "numpy",
@@ -23,9 +24,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serve, host, analysis, evidence, miner):
+for commands in (serve, host, analysis, evidence, rescore, miner):
     app.add_typer(commands.app)
 app.add_typer(packs.app, name="pack")
+app.add_typer(anchors.app, name="anchors")
 
 
 def main() -> None:

@@ -73,6 +73,34 @@ def build(
     print(f"Built the {pack.tier} pack {pack.digest} in {out}.")
 
 
+@app.command()
+def correct(
+    digest: Annotated[str, typer.Argument(help="Of a kept pack, as a run's metrics name it.")],
+    mended: Annotated[
+        Path,
+        typer.Option("--from", help="A build of the same questions, with the right answers."),
+    ],
+    json: JsonFlag = False,
+) -> None:
+    """Mend a kept pack's answers, for past and future runs. Prints counts and no answer."""
+    from eval_packs import Pack
+    from prism_resources.platform import Platform
+    from prism_resources.settings import load_settings
+    from prism_services.corrections import correct_pack
+
+    done = correct_pack(Platform(load_settings()), digest, Pack.open(mended))
+    if json:
+        print_json(vars(done))
+        return
+    if done.answers:
+        print_table(["task", "answers mended"], done.answers.items())
+    state = "Recorded." if done.recorded else "Nothing is new."
+    print(f"{state} Corrections in force for this pack: {sum(done.answers.values())}.")
+    if done.to_regrade:
+        print("Backfill `run_metrics` for these submissions, then run `prism rescore`:")
+        print(*done.to_regrade, sep="\n")
+
+
 def _round(seed: str | None) -> Round:
     if seed is None:
         from prism_resources.platform import Platform

@@ -49,9 +49,12 @@ def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
     from prism_cli.http import serve_forever
     from prism_resources.platform import Platform
     from prism_resources.settings import load_settings
+    from prism_services.rules import check_rules
 
     platform = Platform(load_settings())
     platform.check()
+    with platform.store.read() as tx:
+        check_rules(platform, tx)
     serve_forever(platform, host, port)
 
 

@@ -18,6 +18,7 @@ from prism_cli.output import errors
 from prism_core.errors import PrismError
 from prism_resources.platform import Platform
 from prism_resources.settings import load_settings, variable_name
+from prism_services.rules import check_rules
 
 LOOPBACK = "127.0.0.1"
 STOP_GRACE_S = 10
@@ -36,6 +37,8 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
         with listen(host, port), listen(LOOPBACK, ui_port):
             pass  # a taken port shows here in one line, and not in a child's log
         platform.check()
+        with platform.store.read() as tx:
+            check_rules(platform, tx)
         stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: stop.set())

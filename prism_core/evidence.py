@@ -12,6 +12,7 @@ from pydantic import Field
 from prism_core.record import Record
 from prism_core.review import Verdict
 from prism_core.rounds import Round
+from prism_core.scoring.final import SCORING_VERSIONS, ScoringMode
 
 MANIFEST = "manifest.json"
 
@@ -83,10 +84,6 @@ class Basis:
     def digest(self) -> str:
         return hashlib.sha256(self.encode()).hexdigest()
 
-    def score(self, verdict: Verdict) -> int:
-        """A reviewer can take a score away, but cannot overrule a finding."""
-        return self.g2_lattice if verdict.is_clean and not self.finding_codes else 0
-
 
 def _item_line(item: ItemGrade) -> str:
     # Languages print floats differently, but agree on their bits. Adding 0.0 turns -0.0 into 0.0.
@@ -117,9 +114,16 @@ class RevealedRound(Record):
 
 class Result(Record):
     verdict: Verdict
-    score: int
+    score: int | None
+    """None if a rescoring left the run without one."""
     replay_digest: Hex32
     grader_version: int
+    scoring_mode: ScoringMode = "benchmarks"
+    scoring_version: int = SCORING_VERSIONS["benchmarks"]
+    anchor_set: str | None = None
+    """Its exact text, so that it has the hash that was pre-registered."""
+    corrections: list[Correction] = Field(default_factory=list)
+    """Laid over the frozen key."""
 
 
 class Export(Record):

@@ -2,6 +2,9 @@
 
 from prism_core.record import Record
 
+BURN_UID = 0
+"""Weight that goes to this uid is destroyed."""
+
 
 class Participant(Record):
     uid: int

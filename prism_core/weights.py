@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from prism_core.leaves import Leaf
+from prism_core.metagraph import BURN_UID
 from prism_core.outcome import Score
 
-BURN_UID = 0
 _CHAIN_WEIGHT_MAX = 65535
 _NEGLIGIBLE = 1e-12
 

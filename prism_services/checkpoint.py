@@ -15,6 +15,7 @@ from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
 from prism_services.batteries import run_battery
 from prism_services.packs import current_pack, kept_pack, pack_is_of_round
+from prism_services.rules import anchors_in_use
 from prism_services.run_files import EXAM, KEY, run_files
 from prism_services.steps import step
 
@@ -72,12 +73,13 @@ def _bind(platform: Platform, run: Run, checkpoint_sha256: str) -> Run:
         with platform.store.write() as tx:
             round = tx.rounds.current()
             if pack_is_of_round(tx, pack, round):
+                anchors = anchors_in_use(platform.settings, tx)
                 return tx.runs.update(
                     run.id,
                     checkpoint_sha256=checkpoint_sha256,
                     round=round.number,
                     pack_digest=pack.digest,
-                    battery=run_battery(platform.settings, pack).model_dump(mode="json"),
+                    battery=run_battery(platform.settings, pack, anchors).model_dump(mode="json"),
                 )
 
 

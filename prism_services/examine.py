@@ -20,6 +20,7 @@ from prism_services.checkpoint import heldout_texts
 from prism_services.findings import Harvest, causality_findings
 from prism_services.orders import make_order, staged_inputs
 from prism_services.own_pod import own_pod
+from prism_services.rules import anchors_in_use
 from prism_services.run_files import run_files
 
 NEED_TRAINING = ("g6", "g8")
@@ -48,7 +49,11 @@ def examine(
     is_pretrained = model.startswith("hf:")
     if groups is None:
         groups = [g for g in pack.groups if not (is_pretrained and g in NEED_TRAINING)]
-    battery = hand_battery(platform.settings, pack, groups, reference_logprobs=reference_logprobs)
+    with platform.store.read() as tx:
+        anchors = anchors_in_use(platform.settings, tx)
+    battery = hand_battery(
+        platform.settings, pack, anchors, groups, reference_logprobs=reference_logprobs
+    )
     stage = _stage_pretrained if is_pretrained else staged_checkpoint
     with stage(platform, model.removeprefix("hf:")) as (inputs, harvest):
         heldout = heldout_texts(Order.read(inputs.order)) if {*groups} - {"g2"} else []

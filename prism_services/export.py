@@ -65,10 +65,9 @@ def _verify_bare(folder: Path) -> Verification:
     if DOCUMENTS.keys() - {file.path for file in manifest.files}:
         summary = "The run failed before it had results, so its evidence was re-hashed only."
         return Verification(manifest_sha256=manifest.sha256, summary=summary)
-    _, basis = replay(folder)
     return Verification(
         manifest_sha256=manifest.sha256,
-        replay_digest=basis.digest,
+        replay_digest=replay(folder).basis.digest,
         summary="Re-hashed and re-graded. This is no export, so it has no claim to compare with.",
     )
 
@@ -84,13 +83,14 @@ def _verify_export(root: Path) -> Verification:
     digest, score = None, None
     summary = "The run failed, so its evidence was re-hashed only."
     if claims.result is not None:
-        harvest, basis = replay(folder)
+        replayed = replay(folder, claims.result.corrections, source=source)
+        harvest = replayed.harvest
         check_probes(folder, harvest.order, claims.launch_round.opened(), claims.submission_id)
         drawn_in = claims.exam_round
         if drawn_in is None or not is_drawn_with(harvest.key, drawn_in.opened().derive("exam")):
             raise BadEvidence(f"{folder / names.KEY} was not drawn with the seed in {source}")
-        check_result(folder, basis, claims.result, source=source)
-        digest, score = basis.digest, basis.score(claims.result.verdict)
+        check_result(folder, replayed, claims.submission_id, claims.result, source=source)
+        digest, score = replayed.basis.digest, claims.result.score
         summary = "Re-hashed and re-graded. The seeds and the claimed result agree."
     return Verification(
         submission_id=claims.submission_id,

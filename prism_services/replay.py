@@ -1,22 +1,31 @@
 """Grading frozen evidence again, and holding it against what was claimed. It needs no store."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from eval_packs import GRADER_VERSION, Grades, Key, grade
+from eval_packs.corrections import corrected
 from harness.protocol.exam import Exam, Responses
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.order import Order, Submitted
 from harness.protocol.report import CheckpointIndex, TrainingReport
-from prism_core.evidence import Basis, ItemGrade, Result
+from prism_core.errors import PrismError
+from prism_core.evidence import Basis, Correction, ItemGrade, Result
+from prism_core.outcome import Score
 from prism_core.rounds import Round
+from prism_core.scoring.anchors import AnchorSet
+from prism_core.scoring.final import Rule
 from prism_core.scoring.lattices import g2_lattice
+from prism_core.submission import Json
 from prism_resources.evidence import BadEvidence
 from prism_services import run_files as names
 from prism_services.findings import Harvest, findings
+from prism_services.measurements import measurements
 from prism_services.orders import derive_probe
+from prism_services.score import score_under
 
 DOCUMENTS: dict[str, type[BaseModel]] = {
     names.ORDER: Order,
@@ -40,6 +49,14 @@ class Verification:
     summary: str
 
 
+@dataclass(frozen=True)
+class Replay:
+    harvest: Harvest
+    """As it was frozen: its key holds no correction."""
+    basis: Basis
+    metrics: Json
+
+
 def basis_of(harvest: Harvest, grades: Grades) -> Basis:
     return Basis(
         exam_sha256=harvest.exam_sha256,
@@ -54,7 +71,7 @@ def basis_of(harvest: Harvest, grades: Grades) -> Basis:
     )
 
 
-def replay(folder: Path) -> tuple[Harvest, Basis]:
+def read_harvest(folder: Path) -> Harvest:
     """The folder may be a stranger's, so a file that cannot be graded is named, not trusted."""
     for name, document in DOCUMENTS.items():
         try:
@@ -64,8 +81,19 @@ def replay(folder: Path) -> tuple[Harvest, Basis]:
     harvest = Harvest.read(folder)
     if not isinstance(harvest.order.subject, Submitted):
         raise BadEvidence(f"{folder / names.ORDER} is not the order of a submission")
+    return harvest
+
+
+def replay(folder: Path, corrections: Iterable[Correction] = (), *, source: str = "") -> Replay:
+    """`source` is where the corrections come from."""
+    harvest = read_harvest(folder)
     try:
-        return harvest, basis_of(harvest, grade(harvest.key, harvest.responses, harvest.training))
+        key = corrected(harvest.key, corrections)
+    except (LookupError, ValueError):
+        raise BadEvidence(f"a correction in {source} fits no entry of {names.KEY}") from None
+    try:
+        grades = grade(key, harvest.responses, harvest.training)
+        return Replay(harvest, basis_of(harvest, grades), measurements(harvest, grades))
     except (ArithmeticError, LookupError, ValueError):
         message = f"{names.KEY} or {names.ORDER} in {folder} holds terms that no run is given"
         raise BadEvidence(message) from None
@@ -80,18 +108,40 @@ def check_probes(folder: Path, order: Order, round: Round, submission_id: str) -
             )
 
 
-def check_result(folder: Path, basis: Basis, claimed: Result, *, source: str) -> None:
-    if claimed.grader_version != basis.grader_version:
-        raise BadEvidence(
-            f"{source} names grader version {claimed.grader_version}, "
-            f"and this PRISM has version {basis.grader_version}"
-        )
-    for what, found, claim in (
-        ("digest", basis.digest, claimed.replay_digest),
-        ("score", basis.score(claimed.verdict), claimed.score),
-    ):
+def check_result(
+    folder: Path, replayed: Replay, submission_id: str, claimed: Result, *, source: str
+) -> None:
+    def expect(what: str, found: object, claim: object) -> None:
         if found != claim:
             raise BadEvidence(
                 f"{names.RESPONSES} and {names.TRAINING} in {folder} replay to the {what} {found}, "
                 f"but {source} has {claim}"
             )
+
+    rule = _claimed_rule(claimed, source)
+    for what, ours, theirs in (
+        ("grader", replayed.basis.grader_version, claimed.grader_version),
+        (f"`{rule.mode}` scoring", rule.version, claimed.scoring_version),
+    ):
+        if ours != theirs:
+            raise BadEvidence(
+                f"{source} names {what} version {theirs}, and this PRISM has version {ours}"
+            )
+    expect("digest", replayed.basis.digest, claimed.replay_digest)
+    if claimed.score is not None:
+        expect("score", earned(submission_id, replayed.metrics, claimed, source), claimed.score)
+
+
+def earned(submission_id: str, metrics: Json, claimed: Result, source: str) -> int | None:
+    """What the metrics come to, under the verdict and the rule that a result names."""
+    rule = _claimed_rule(claimed, source)
+    scored = score_under(rule, submission_id, metrics, claimed.verdict, require_private=False)
+    return scored.outcome.value if isinstance(scored.outcome, Score) else None
+
+
+def _claimed_rule(claimed: Result, source: str) -> Rule:
+    try:
+        text = claimed.anchor_set
+        return Rule(claimed.scoring_mode, None if text is None else AnchorSet.parse(text.encode()))
+    except PrismError as error:
+        raise BadEvidence(f"{source} names no usable rule: {error}") from None

@@ -9,15 +9,26 @@ from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.report import CheckpointIndex
 from prism_core.errors import PrismError
 from prism_core.evidence import Manifest, Result
+from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_core.rounds import Round
-from prism_core.submission import Json, Run
+from prism_core.submission import Json, Run, Submission
 from prism_resources import evidence
 from prism_resources.evidence import BadEvidence
 from prism_resources.platform import Platform
+from prism_resources.store import Transaction
 from prism_services import run_files as names
 from prism_services.checkpoint import exam_of
-from prism_services.replay import Verification, check_probes, check_result, replay
+from prism_services.corrections import run_corrections
+from prism_services.replay import (
+    Verification,
+    check_probes,
+    check_result,
+    earned,
+    read_harvest,
+    replay,
+)
+from prism_services.rules import anchor_set
 from prism_services.run_files import run_files
 
 STORE = "the store"
@@ -33,6 +44,8 @@ class EndedRun:
     metrics: Json | None
     result: Result | None
     """None if the run failed."""
+    awaits_regrading: bool
+    """Whether its pack has been corrected since it was graded."""
 
 
 def ended_run(platform: Platform, submission_id: str) -> EndedRun:
@@ -41,25 +54,16 @@ def ended_run(platform: Platform, submission_id: str) -> EndedRun:
         submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         if run is None:
             raise PrismError(f"submission {submission_id} has had no run, so it has no evidence")
-        metrics, verdict = tx.runs.metrics(run.id), tx.runs.verdict(submission_id, run.id)
-        launch_round = tx.rounds.get(run.launch_round)
-        exam_round = None if run.round is None else tx.rounds.get(run.round)
-    if run.state == "failed":
-        result = None
-    elif metrics and verdict and isinstance(submission.outcome, Score):
-        if "replay_digest" not in metrics:
-            raise PrismError("this run has no replay digest yet: materialise its `run_metrics`")
-        result = Result(
-            verdict=verdict,
-            score=submission.outcome.value,
-            replay_digest=metrics["replay_digest"],
-            grader_version=metrics["grader_version"],
+        metrics = tx.runs.metrics(run.id)
+        graded_with = metrics.get("corrections_id") if metrics else None
+        return EndedRun(
+            run=run,
+            launch_round=tx.rounds.get(run.launch_round),
+            exam_round=None if run.round is None else tx.rounds.get(run.round),
+            metrics=metrics,
+            result=_stored_result(platform, tx, submission, run, metrics),
+            awaits_regrading=graded_with != tx.corrections.in_force(run.pack_digest),
         )
-    else:
-        raise PrismError(f"submission {submission_id} has no score yet: it is {submission.status}")
-    return EndedRun(
-        run=run, launch_round=launch_round, exam_round=exam_round, metrics=metrics, result=result
-    )
 
 
 def verify_submission(platform: Platform, submission_id: str) -> Verification:
@@ -75,13 +79,15 @@ def verify_submission(platform: Platform, submission_id: str) -> Verification:
     digest, score = None, None
     summary = "The run failed, so its evidence was re-hashed only."
     if ended.result is not None:
-        harvest, basis = replay(folder)
-        check_probes(folder, harvest.order, ended.launch_round, submission_id)
+        replayed = replay(folder, ended.result.corrections, source=STORE)
+        check_probes(folder, replayed.harvest.order, ended.launch_round, submission_id)
         _check_exam(platform, run, folder)
         _check_checkpoint(files.checkpoint, folder / CHECKPOINT_INDEX)
-        check_result(folder, basis, ended.result, source=STORE)
-        digest, score = basis.digest, basis.score(ended.result.verdict)
+        check_result(folder, replayed, submission_id, ended.result, source=STORE)
+        digest, score = replayed.basis.digest, ended.result.score
         summary = "Re-hashed and re-graded. The checkpoint, the seeds and the stored result agree."
+        if ended.awaits_regrading:
+            summary += " Its pack has been corrected since: materialise its `run_metrics`."
     # Last, because the checks above can tell which file was edited, and this one cannot.
     check_recorded_manifest(folder, manifest, ended.metrics)
     return Verification(
@@ -120,3 +126,37 @@ def _expect(path: Path, sha256: str, source: str) -> None:
         raise BadEvidence(f"{path} is missing")
     if file_sha256(path) != sha256:
         raise BadEvidence(f"{path} is not the file that {source} records")
+
+
+def _stored_result(
+    platform: Platform, tx: Transaction, submission: Submission, run: Run, metrics: Json | None
+) -> Result | None:
+    if run.state == "failed":
+        return None
+    verdict = tx.runs.verdict(submission.id, run.id)
+    if not (metrics and verdict and submission.status is Status.TERMINATED):
+        raise PrismError(f"submission {submission.id} has no score yet: it is {submission.status}")
+    if "replay_digest" not in metrics:
+        raise PrismError("this run has no replay digest yet: materialise its `run_metrics`")
+    mode, version, anchor_version = tx.scores.scales(submission.id)[submission.id]
+    anchors = None if anchor_version is None else anchor_set(tx, anchor_version)
+    result = Result(
+        verdict=verdict,
+        score=submission.outcome.value if isinstance(submission.outcome, Score) else None,
+        replay_digest=metrics["replay_digest"],
+        grader_version=metrics["grader_version"],
+        scoring_mode=mode,
+        scoring_version=version,
+        anchor_set=anchors.content.decode() if anchors else None,
+    )
+    if (list_id := metrics.get("corrections_id")) is None:
+        return result
+    if result.score not in (None, regraded := earned(submission.id, metrics, result, STORE)):
+        raise PrismError(
+            f"submission {submission.id} was regraded under a corrected key but not yet rescored: "
+            f"it now earns {regraded}, and the store has {result.score}. Run `prism rescore`"
+        )
+    folder = run_files(platform, run).evidence
+    evidence.check(folder)
+    corrections = run_corrections(tx, run, read_harvest(folder).key, list_id)
+    return result.model_copy(update={"corrections": corrections})

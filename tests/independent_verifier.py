@@ -13,6 +13,7 @@ from fractions import Fraction
 from pathlib import Path
 
 G2 = "hellaswag arc_easy arc_challenge piqa winogrande boolq lambada_strict obqa"
+ANSWER = {"choice": "gold", "word": "word", "line": "answers"}
 LITTER = {".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"}
 
 
@@ -126,11 +127,20 @@ def finding_codes(order, training, responses, hashes):
     return sorted(codes - {None})
 
 
-def replay(files):
-    """The digest, and the score before any verdict."""
+def correct(entries, corrections):
+    by_place = {(e["group"], e["task"], e["row"]): e for e in entries if e["kind"] in ANSWER}
+    for each in corrections:
+        entry = by_place.get((each["group"], each["task"], each["row"]))
+        require(entry, "a correction fits no entry")
+        entry[ANSWER[entry["kind"]]] = each["answer"]
+
+
+def replay(files, corrections=()):
+    """The digest, and the `benchmarks` score before any verdict."""
     order, key, training, responses = (
         json.loads(files[f"{name}.json"]) for name in ("order", "key", "training", "responses")
     )
+    correct(key["entries"], corrections)
     exam, artifact = sha256(files["exam.json"]), sha256(files["checkpoint.index.json"])
     graded = [
         (entry, value_of(entry, responses["answers"].get(entry["id"], {})))
@@ -160,9 +170,11 @@ def verify(root):
     require(sha256(files["manifest.json"]) == claims["manifest_sha256"], "manifest.json is wrong")
     if (result := claims["result"]) is None:
         return {"replay_digest": None, "score": None}
-    digest, score = replay(files)
-    score = score if result["verdict"]["verdict"] == "clean" else 0
+    digest, score = replay(files, result.get("corrections", ()))
     require(digest == result["replay_digest"], "the claimed digest is wrong")
+    if result.get("scoring_mode", "benchmarks") != "benchmarks" or result["score"] is None:
+        return {"replay_digest": digest, "score": None}
+    score = score if result["verdict"]["verdict"] == "clean" else 0
     require(score == result["score"], "the claimed score is wrong")
     return {"replay_digest": digest, "score": score}
 

@@ -24,8 +24,7 @@ def document_questions(
     """The seed draws the rows and orders their choices. A short pool is asked whole."""
     questions = []
     for row in _draw(seed, "natural_mcq", rows, DOCUMENTS[size] if count is None else count):
-        order = list(range(len(row.choices)))
-        rng_for(seed, "g5", "natural_mcq", "choices", row.row).shuffle(order)
+        order = choice_order(seed, row.row, len(row.choices))
         choices = [row.choices[i] for i in order]
         questions.append(
             Question(
@@ -38,6 +37,13 @@ def document_questions(
             )
         )
     return questions
+
+
+def choice_order(seed: bytes, row: int, count: int) -> list[int]:
+    """The source position of each choice that a document's question offers."""
+    order = list(range(count))
+    rng_for(seed, "g5", "natural_mcq", "choices", row).shuffle(order)
+    return order
 
 
 def rag_questions(

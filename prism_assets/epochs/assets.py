@@ -7,8 +7,8 @@ from prism_assets.shared import MaybeResult, PlatformParam, Result, nothing_to_c
 from prism_assets.submissions.assets import score
 from prism_core.hotkeys import to_ss58
 from prism_core.leaves import verify_leaf
+from prism_core.metagraph import BURN_UID
 from prism_core.outcome import Score
-from prism_core.weights import BURN_UID
 from prism_services.emit import compose_leaves, deliver_leaves
 from prism_services.epochs import stored_metagraph
 from prism_services.reruns import advance_rerun

@@ -1,1 +1,1 @@
-"""What every run stands on: the pin, the round and the eval packs."""
+"""What every run stands on: the pin, the round, the eval packs and the anchor sets."""

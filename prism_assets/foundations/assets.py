@@ -1,4 +1,4 @@
-"""The pin, the round and the eval packs."""
+"""The pin, the round, the eval packs and the anchor sets."""
 
 from pathlib import Path
 from typing import cast
@@ -8,10 +8,12 @@ import dagster as dg
 from eval_packs import Tier
 from harness.corpus import training_texts
 from prism_assets.foundations import checks
-from prism_assets.partitions import tiers
+from prism_assets.partitions import anchor_versions, tiers
 from prism_assets.shared import MaybeResult, PlatformParam, Result
+from prism_services.anchors import published_set
 from prism_services.epochs import current_round, observe_chain
 from prism_services.packs import build_and_adopt, round_pack
+from prism_services.rules import anchor_entry
 
 
 @dg.asset(group_name="foundations", kinds={"git"})
@@ -76,4 +78,25 @@ def eval_pack(
             "notes": pack.notes,
         },
         check_results=checks.check_pack(pack, training_texts(platform.corpus)),
+    )
+
+
+@dg.asset(
+    group_name="foundations",
+    partitions_def=anchor_versions,
+    check_specs=[
+        dg.AssetCheckSpec(
+            "frozen", asset="anchor_set", description="Its bytes still have their recorded hash."
+        )
+    ],
+)
+def anchor_set(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
+    """The numbers that a composite is measured against. `prism anchors` makes new versions."""
+    version = int(context.partition_key.removeprefix("v"))
+    with platform.store.read() as tx:
+        entry = anchor_entry(tx, version)
+    yield dg.MaterializeResult(
+        data_version=dg.DataVersion(entry.sha256),
+        metadata=published_set(platform, version).model_dump(mode="json", exclude={"text"}),
+        check_results=[dg.AssetCheckResult(check_name="frozen", passed=entry.is_intact)],
     )

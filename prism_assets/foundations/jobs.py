@@ -12,3 +12,6 @@ open_round = dg.define_asset_job(
 build_pack = dg.define_asset_job(
     "build_pack", selection=[assets.eval_pack], description="Build and adopt one tier's pack."
 )
+show_anchors = dg.define_asset_job(
+    "show_anchors", selection=[assets.anchor_set], description="Show and check one anchor set."
+)

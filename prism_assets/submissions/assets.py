@@ -4,7 +4,7 @@ import functools
 
 import dagster as dg
 
-from prism_assets.foundations.assets import automodel_pin, eval_pack
+from prism_assets.foundations.assets import anchor_set, automodel_pin, eval_pack
 from prism_assets.partitions import submissions
 from prism_assets.shared import MaybeResult, PlatformParam, Result, nothing_to_check
 from prism_assets.submissions import checks
@@ -105,7 +105,7 @@ def review(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeR
         yield _shown(verdict)
 
 
-@step_asset(deps=[review])
+@step_asset(deps=[review, dg.AssetDep(anchor_set, partition_mapping=dg.AllPartitionMapping())])
 def score(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
     """The score, 0 to 1,000,000, with how far it can be trusted. It enters the outbox."""
     row = scoring.score(platform, context.partition_key)

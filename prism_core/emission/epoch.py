@@ -8,8 +8,8 @@ from prism_core.emission.credit import ScoreRow, credits
 from prism_core.emission.crown import Standing, next_standing
 from prism_core.emission.owner import split_with_owner
 from prism_core.emission.shares import LEAF_PER_BPS, share_leaves
+from prism_core.metagraph import BURN_UID
 from prism_core.outcome import NoScore, Outcome, Reason, Score
-from prism_core.weights import BURN_UID
 
 
 @dataclass(frozen=True)

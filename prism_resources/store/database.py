@@ -17,8 +17,8 @@ from prism_resources.store.architectures import Architectures
 from prism_resources.store.corrections import Corrections
 from prism_resources.store.epochs import Epochs
 from prism_resources.store.leases import Leases
-from prism_resources.store.reruns import Reruns
 from prism_resources.store.measured import Measured
+from prism_resources.store.reruns import Reruns
 from prism_resources.store.rounds import Rounds
 from prism_resources.store.runs import Runs
 from prism_resources.store.scores import Scores

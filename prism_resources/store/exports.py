@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
+from prism_core.lifecycle import Status
 from prism_core.submission import Json
 from prism_resources.store.schema import (
     epochs,
@@ -79,5 +80,7 @@ def watermark(db: sa.Connection) -> str:
         sa.func.max(scores.c.id),
         sa.func.count(outbox.c.emitted_epoch),
         sa.func.sum(epochs.c.revision + epochs.c.delivered_revision),
+        # A regrading writes no event, but it touches the row.
+        sa.func.max(submissions.c.updated_at_ms).filter(submissions.c.status == Status.TERMINATED),
     )
     return "/".join(str(db.scalar(sa.select(mark)) or 0) for mark in marks)

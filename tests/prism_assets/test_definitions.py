@@ -16,6 +16,7 @@ GRAPH = {
     "automodel_pin": (None, set()),
     "round": (None, set()),
     "eval_pack": (partitions.tiers, {"round"}),
+    "anchor_set": (partitions.anchor_versions, set()),
     "submission": (partitions.submissions, {"automodel_pin"}),
     "screening": (partitions.submissions, {"submission"}),
     "pod_run": (partitions.submissions, {"screening"}),
@@ -23,10 +24,12 @@ GRAPH = {
     "measurement": (partitions.submissions, {"checkpoint"}),
     "run_metrics": (partitions.submissions, {"measurement"}),
     "review": (partitions.submissions, {"run_metrics"}),
-    "score": (partitions.submissions, {"review"}),
+    "score": (partitions.submissions, {"review", "anchor_set"}),
+    "rescoring": (partitions.rules, {"run_metrics"}),
     "metagraph": (partitions.epochs, set()),
     "epoch_leaves": (partitions.epochs, {"metagraph", "score"}),
     "leaf_delivery": (partitions.epochs, {"epoch_leaves"}),
+    "champion_rerun": (None, {"epoch_leaves"}),
     "analytics": (None, {"score", "leaf_delivery"}),
 }
 
@@ -57,15 +60,15 @@ def test_everything_has_a_description():
     assert [each for each in everything if not each.description] == []
 
 
-def test_every_asset_is_in_a_job_of_a_sensor_that_starts_by_itself():
+def test_every_asset_but_rescoring_is_in_a_job_of_a_sensor_that_starts_by_itself():
     driven = {
         key.to_user_string()
         for sensor in defs.sensors
         if sensor.default_status is dg.DefaultSensorStatus.RUNNING
-        for job in sensor.jobs
+        for job in (sensor.jobs if sensor.has_jobs else ())
         for key in defs.resolve_job_def(job.name).asset_layer.executable_asset_keys
     }
-    assert driven == set(GRAPH)
+    assert driven == set(GRAPH) - {"rescoring"}
 
 
 @pytest.mark.slow

@@ -69,7 +69,8 @@ def test_each_round_has_its_pack_built_ahead_and_dagster_sees_no_row(make_platfo
     with dg.instance_for_test() as instance:
         for number in (1, 2):
             context = dg.build_sensor_context(instance=instance, resources=resources)
-            [request] = [each for each in rounds(context) if each.job_name == "build_pack"]
+            requests = rounds(context).run_requests
+            [request] = [each for each in requests if each.job_name == "build_pack"]
             assert request.run_key == f"pack/private/{number}/0"
             next_round(platform)
         result = dg.materialize(

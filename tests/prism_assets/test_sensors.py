@@ -155,7 +155,11 @@ def test_an_epoch_that_was_overtaken_gets_no_leaves_and_its_job_succeeds(platfor
 
 
 def test_each_round_is_opened_once(platform, daemon):
-    assert daemon.due(rounds) == [("open_round", None), ("build_pack", "public_dev")]
+    assert daemon.due(rounds) == [
+        ("open_round", None),
+        ("build_pack", "public_dev"),
+        ("show_anchors", "v3"),
+    ]
     assert all(daemon.run(request).success for request in daemon.tick(rounds))
     assert daemon.due(rounds) == []
     for _ in range(platform.settings.round_epochs):

@@ -1,9 +1,4 @@
-import dataclasses
-
-import pytest
-
 from prism_core.evidence import Basis, ItemGrade
-from prism_core.review import Verdict
 
 BASIS = Basis(
     exam_sha256="e" * 64,
@@ -27,12 +22,3 @@ def test_the_encoding_is_the_documented_one():
         "item\tg2\tpiqa\t10\tacc\t0000000000000000\n"
         "item\tg2\tpiqa\t9\tacc\t3ff0000000000000\n"
     )
-
-
-@pytest.mark.parametrize(
-    ("codes", "verdict", "score"),
-    [([], "clean", 250_000), ([], "suspicious", 0), (["not_live"], "clean", 0)],
-)
-def test_a_score_needs_a_clean_verdict_and_no_finding(codes, verdict, score):
-    basis = dataclasses.replace(BASIS, finding_codes=codes)
-    assert basis.score(Verdict(verdict=verdict, rationale="", reviewer="test")) == score

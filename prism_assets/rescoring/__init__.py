@@ -1,0 +1,1 @@
+"""Every stored run, scored again under a rule."""

@@ -1,0 +1,166 @@
+"""Scoring stored metrics again: first a plan of who moves, then applying it all at once.
+
+A plan can take minutes, so it is made from a snapshot and holds no writer up. Only scores and the
+outbox are written. The emitter does the rest, and it never reopens a closed epoch.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from prism_core.errors import OperatorFault, PrismError
+from prism_core.lifecycle import SlotState
+from prism_core.outcome import NoScore, Outcome, Score
+from prism_core.recipe import Profile
+from prism_core.scoring.final import Rule, Scored
+from prism_core.submission import Submission
+from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_resources.store.measured import Mark
+from prism_services.field import is_payable
+from prism_services.rules import configured_rule, rule_named
+from prism_services.score import record_score, scale_of, score_under, stored_composite
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    rule: Rule
+    rows: dict[str, Submission]
+    """Every submission, as it was."""
+    marks: dict[str, Mark]
+    """Of each run that was scored again."""
+    changes: dict[str, Scored]
+    """For those whose score, scale or composite would differ."""
+    old_ranks: dict[str, int]
+    new_ranks: dict[str, int]
+    to_regrade: int
+    """How many of the runs were graded before their pack's latest corrections."""
+    preview_because: str | None
+    """Why this rule cannot be applied here."""
+    refused_because: str | None
+    """Why these rows cannot be rescored without others."""
+
+
+def plan_rescoring(
+    platform: Platform,
+    rule_name: str | None = None,
+    *,
+    only: str | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Plan:
+    """Under the named rule or else the configured one, for one submission or all. Writes nothing."""
+    with platform.store.read() as tx:
+        rule = configured_rule(platform, tx) if rule_name is None else rule_named(tx, rule_name)
+        marks = _marks(platform, tx, only)
+        rows, scales = {row.id: row for row in tx.submissions.newest()}, tx.scores.scales()
+        changes, private = {}, platform.settings.requires_private
+        for number, run in enumerate(tx.measured.stream(*_ours(platform), only=only), 1):
+            progress(f"scoring run {number} of {len(marks)} under {rule.name}")
+            id = run.submission_id
+            scored = score_under(rule, id, run.metrics, run.verdict, require_private=private)
+            was = (rows[id].outcome, scales[id], run.composite)
+            if was != (scored.outcome, scale_of(rule), stored_composite(scored)):
+                changes[id] = scored
+
+        epoch = tx.epochs.newest()
+        registered = epoch.metagraph.uids if epoch else {}
+        field = [
+            r for r in rows.values() if r.miner_hotkey in registered and is_payable(platform, r)
+        ]
+        return Plan(
+            rule=rule,
+            rows=rows,
+            marks=marks,
+            changes=changes,
+            old_ranks=_ranks(field, {}),
+            new_ranks=_ranks(field, changes),
+            to_regrade=len(marks.keys() & tx.corrections.to_regrade()),
+            preview_because=_why_preview(platform, tx, rule),
+            refused_because=_why_mixed(platform, tx, rule, marks),
+        )
+
+
+def apply_rescoring(platform: Platform, plan: Plan) -> None:
+    """Raises PrismError, with nothing written, if the plan may not be applied or is out of date."""
+    with platform.store.write() as tx:
+        rule = plan.rule
+        if why := _why_preview(platform, tx, rule) or _why_mixed(platform, tx, rule, plan.marks):
+            raise PrismError(f"nothing was rescored: {why}")
+        if overtaken := plan.marks.items() - tx.measured.marks(*_ours(platform)).items():
+            raise PrismError(
+                f"nothing was rescored: submission {min(overtaken)[0]} was regraded or rescored "
+                "in the meantime. Rescore again"
+            )
+        for id, scored in plan.changes.items():
+            _rescore(tx, plan.rows[id], rule, scored)
+
+
+def value_of(outcome: Outcome | None) -> int | None:
+    return outcome.value if isinstance(outcome, Score) else None
+
+
+def _rescore(tx: Transaction, row: Submission, rule: Rule, scored: Scored) -> None:
+    assert row.labels is not None
+    record_score(tx, row.id, rule, scored, row.labels)
+    if isinstance(scored.outcome, NoScore):  # our doing, so it costs the miner no slot
+        tx.submissions.update(row.id, error_detail=scored.why)
+        tx.slots.settle(row.id, SlotState.OPEN)
+    elif isinstance(row.outcome, NoScore):
+        tx.submissions.update(row.id, error_detail=None)
+        tx.slots.settle(row.id, SlotState.REGISTERED)
+
+
+def _ours(platform: Platform) -> tuple[Profile, str]:
+    return platform.settings.profile, platform.recipe.competition_id
+
+
+def _marks(platform: Platform, tx: Transaction, only: str | None) -> dict[str, Mark]:
+    marks = tx.measured.marks(*_ours(platform))
+    if only is None:
+        return marks
+    row = tx.submissions.get(only)
+    if (row.profile, row.competition_id) != _ours(platform):
+        raise PrismError(
+            f"submission {only} is of {row.competition_id} in the {row.profile} profile, "
+            "and a deployment rescores only its own"
+        )
+    if only not in marks:
+        raise PrismError(f"submission {only} has no measured, scored run: it is {row.status}")
+    return {only: marks[only]}
+
+
+def _ranks(field: Iterable[Submission], changes: Mapping[str, Scored]) -> dict[str, int]:
+    """From 1, for the positive scores. As in emission, a tie goes to the smaller hotkey."""
+    order = sorted(
+        (-value, row.miner_hotkey, row.id)
+        for row in field
+        if (value := value_of(changes.get(row.id, row).outcome))
+    )
+    return {id: rank for rank, (_, _, id) in enumerate(order, 1)}
+
+
+def _why_preview(platform: Platform, tx: Transaction, rule: Rule) -> str | None:
+    try:
+        configured = configured_rule(platform, tx)
+    except OperatorFault as fault:
+        return str(fault)
+    if configured == rule:
+        return None
+    return (
+        f"new runs are scored under {configured.name}, and scores of {rule.name} do not compare "
+        "with theirs. PRISM_SCORING_MODE and the anchor set in use choose the rule"
+    )
+
+
+def _why_mixed(
+    platform: Platform, tx: Transaction, rule: Rule, rescored: Collection[str]
+) -> str | None:
+    """A zero is a zero on every scale. A hotkey that has left can return, so its score counts."""
+    scales = tx.scores.scales()
+    left = sum(
+        scales[row.id] != scale_of(rule)
+        for row in tx.submissions.newest()
+        if value_of(row.outcome) and is_payable(platform, row) and row.id not in rescored
+    )
+    if not left:
+        return None
+    return f"{left} payable score(s) would stay on another scale than {rule.name}: rescore them all"

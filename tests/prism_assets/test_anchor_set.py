@@ -1,0 +1,36 @@
+import dagster as dg
+
+from prism_assets.foundations.assets import anchor_set
+from prism_assets.foundations.sensors import rounds
+from prism_services.anchors import activate, preregister, published_set
+from tests.references import add_set, alter_sets
+
+
+def test_every_version_gets_a_partition_and_only_the_one_in_use_a_run(platform):
+    def tick():
+        with dg.build_sensor_context(instance=instance) as context:
+            result = rounds(context, platform=platform)
+        for added in result.dynamic_partitions_requests:
+            instance.add_dynamic_partitions(added.partitions_def_name, added.partition_keys)
+        return [r.partition_key for r in result.run_requests if r.job_name == "show_anchors"]
+
+    with dg.instance_for_test() as instance:
+        assert tick() == ["v3"]
+        preregister(platform, add_set(platform))
+        activate(platform, 4)
+        assert tick() == ["v4"]
+        assert instance.get_dynamic_partitions("anchor_version") == [f"v{n}" for n in range(5)]
+
+
+def test_it_shows_the_commitment_and_its_check_fails_once_the_bytes_change(platform):
+    def materialise():
+        [result] = anchor_set(dg.build_asset_context(partition_key="v4"), platform=platform)
+        return result
+
+    preregister(platform, add_set(platform))
+    intact, published = materialise(), published_set(platform, 4)
+    assert intact.metadata["prereg_hash"] == published.prereg_hash
+    assert intact.metadata["status"] == "preregistered" and intact.metadata["preregistered_at"]
+    assert intact.check_result_named("frozen").passed
+    alter_sets(platform, content=f"{published.text} ".encode())
+    assert not materialise().check_result_named("frozen").passed
