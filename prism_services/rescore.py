@@ -47,7 +47,7 @@ def plan_rescoring(
     only: str | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Plan:
-    """Under the named rule or else the configured one, for one submission or all. Writes nothing."""
+    """Under the named rule or the configured one, for one submission or all. Writes nothing."""
     with platform.store.read() as tx:
         rule = configured_rule(platform, tx) if rule_name is None else rule_named(tx, rule_name)
         marks = _marks(platform, tx, only)

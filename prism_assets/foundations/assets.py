@@ -98,5 +98,5 @@ def anchor_set(context: dg.AssetExecutionContext, platform: PlatformParam) -> Ma
     yield dg.MaterializeResult(
         data_version=dg.DataVersion(entry.sha256),
         metadata=published_set(platform, version).model_dump(mode="json", exclude={"text"}),
-        check_results=[dg.AssetCheckResult(check_name="frozen", passed=entry.is_intact)],
     )
+    yield dg.AssetCheckResult(check_name="frozen", passed=entry.is_intact)

@@ -24,13 +24,12 @@ def test_every_version_gets_a_partition_and_only_the_one_in_use_a_run(platform):
 
 def test_it_shows_the_commitment_and_its_check_fails_once_the_bytes_change(platform):
     def materialise():
-        [result] = anchor_set(dg.build_asset_context(partition_key="v4"), platform=platform)
-        return result
+        return list(anchor_set(dg.build_asset_context(partition_key="v4"), platform=platform))
 
     preregister(platform, add_set(platform))
-    intact, published = materialise(), published_set(platform, 4)
+    (intact, frozen), published = materialise(), published_set(platform, 4)
     assert intact.metadata["prereg_hash"] == published.prereg_hash
     assert intact.metadata["status"] == "preregistered" and intact.metadata["preregistered_at"]
-    assert intact.check_result_named("frozen").passed
+    assert frozen.passed
     alter_sets(platform, content=f"{published.text} ".encode())
-    assert not materialise().check_result_named("frozen").passed
+    assert not materialise()[1].passed

@@ -52,10 +52,9 @@ def test_the_database_password_is_never_shown(load):
     assert "hunter2" not in repr(settings) + settings.model_dump_json()
 
 
-@pytest.mark.parametrize(
-    ("name", "value"), [*((name, "1") for name in TEST_KNOBS), ("PRISM_SOURCE_SCREENS", "0")]
-)
-def test_live_refuses_a_test_knob(load, name, value):
+@pytest.mark.parametrize("name", [*TEST_KNOBS, "PRISM_SOURCE_SCREENS"])
+def test_live_refuses_a_test_knob(load, name):
+    value = {"PRISM_TEST_ARCH": "{}", "PRISM_SOURCE_SCREENS": "0"}.get(name, "1")
     with pytest.raises(PrismError, match=f"^{name} is for the dev profile only$"):
         load(PRISM_PROFILE="live", **{name: value})
 

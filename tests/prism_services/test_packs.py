@@ -47,6 +47,7 @@ def test_a_rounds_pack_is_built_once_however_many_ask(make_platform, monkeypatch
 def test_the_command_rebuilds_it_from_the_home_or_the_seed(make_platform, tmp_path):
     platform = make_platform(**PRIVATE, eval_source_dir=DEV_ROWS)
     command = [
+        "build",
         "--tier=private",
         "--rows=4",
         f"--from={DEV_ROWS}",
