@@ -13,7 +13,7 @@ EXTRAS = {
     "train": ("torch", "transformers", "safetensors"),
     "server": (
         "alembic", "dagster", "datasets", "duckdb", "fastapi", "huggingface_hub", "numpy",
-        "matplotlib",
+        "cryptography", "matplotlib", "paramiko",
         "psutil", "psycopg2", "pyarrow", "sqlalchemy", "tokenizers", "uvicorn",
     ),
 }  # fmt: skip

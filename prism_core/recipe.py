@@ -1,6 +1,7 @@
 """The terms that every entry of a competition trains under, for each profile."""
 
 import hashlib
+import math
 from typing import Literal
 
 from pydantic import PositiveFloat, PositiveInt
@@ -53,6 +54,13 @@ class Recipe(Record):
     eval_timeout_s: float
     min_plausible_bpb: float
     """Fewer bits a token than this on held-out text means that the model saw its labels."""
+
+    @property
+    def pod_lifetime_hours_cap(self) -> int:
+        """Every phase at its limit, and 90 minutes to boot, install and move files."""
+        phases_s = self.install_timeout_secs + self.build_timeout_s + self.train_grace_s
+        phases_s += self.checkpoint_timeout_s + self.eval_timeout_s
+        return math.ceil(self.train_hours_cap + phases_s / 3600 + 1.5)
 
     @property
     def digest(self) -> str:

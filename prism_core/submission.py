@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from prism_core.lifecycle import Status
 from prism_core.outcome import Outcome
+from prism_core.payer import Backend
 from prism_core.recipe import Profile
 from prism_core.record import Record
 
@@ -49,6 +50,7 @@ class Submission:
     bpb: float | None = None
     n_params: int | None = None
     arch_id: str | None = None
+    cancel_asked_at_ms: int | None = None
     outcome: Outcome | None = None
     labels: Labels | None = None
 
@@ -60,7 +62,24 @@ class Event:
     at_ms: int
 
 
-RunState = Literal["training", "examining", "harvested", "failed"]
+class Rental(Record):
+    """A machine that a provider bills for."""
+
+    provider_pod_id: str
+    gpu: str
+    gpu_count: int
+    usd_per_hour: float | None
+    """For all of its GPUs. None where the provider names no price."""
+    image: str
+    """The image or template that really ran."""
+    rented_at_ms: int
+
+    def cost_usd(self, until_ms: int) -> float | None:
+        hours = max(until_ms - self.rented_at_ms, 0) / 3_600_000
+        return None if self.usd_per_hour is None else round(self.usd_per_hour * hours, 6)
+
+
+RunState = Literal["renting", "booting", "training", "examining", "harvested", "failed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +88,8 @@ class Run:
 
     id: int
     submission_id: str
-    backend: str
+    backend: Backend
+    payer: Literal["miner", "operator"]
     state: RunState
     order: str
     """The JSON that the pod was given. Later changes to the settings do not reach this run."""
@@ -83,6 +103,21 @@ class Run:
     pack_digest: str | None
     battery: Json | None
     """What its exam asked, fixed when the exam was drawn."""
+    not_before_ms: int
+    """When to ask its provider or its pod again."""
+    is_due: bool
+    """Whether its pod was last seen to have ended what this state had it do."""
+    heartbeat_ms: int | None
+    """The pod's last, by the pod's clock."""
+    silent_since_ms: int | None
+    log_lines: int
+    """How many of its pod's lines have been seen."""
+    rental: Rental | None
+    cost_usd: float | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("harvested", "failed")
 
     @property
     def pod_id(self) -> str:

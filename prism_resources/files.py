@@ -2,11 +2,16 @@
 
 import contextlib
 import os
+import re
 import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+from pydantic import SecretStr
+
+from prism_core.errors import OperatorFault
 
 
 @contextlib.contextmanager
@@ -29,3 +34,14 @@ def link_or_copy(source: str | Path, destination: str | Path) -> None:
             return
     shutil.copyfile(source, destination)
     Path(destination).chmod(0o644)
+
+
+def read_secret(path: Path) -> SecretStr:
+    """The one token in a file. Raises OperatorFault, which never quotes the file."""
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise OperatorFault(f"cannot read {path}: {error.strerror}") from None
+    if not re.fullmatch("[!-~]+", text):
+        raise OperatorFault(f"{path} must hold one token, and nothing else")
+    return SecretStr(text)

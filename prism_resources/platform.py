@@ -1,6 +1,7 @@
 """Every client that a service needs, made from the settings when first used."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -12,20 +13,23 @@ from harness.corpus import BadCorpus, cut_corpus
 from harness.protocol.order import CorpusCut
 from prism_core.errors import OperatorFault
 from prism_core.offline_review import OfflineReviewer
+from prism_core.payer import RENTED, Backend, LiumPayer, Payer
 from prism_core.review import Reviewer
 from prism_core.sr25519 import Keypair
+from prism_core.submission import Run
 from prism_resources.chain import Chain
 from prism_resources.chain.local import LocalChain
 from prism_resources.chain.subtensor import SubtensorChain
 from prism_resources.compute import Compute
 from prism_resources.compute.local import LocalCompute
-from prism_resources.files import atomic_path
+from prism_resources.files import atomic_path, read_secret
 from prism_resources.gateway import Gateway
 from prism_resources.lake import Lake
 from prism_resources.pin import Pin, stage_dev_pin
 from prism_resources.settings import Settings, variable_name
 from prism_resources.store import Store
 from prism_resources.tokenizers import fitted_tokenizer, gpt2_tokenizer
+from prism_resources.vault import Vault
 
 LIVE_NEEDS = ("automodel_pin_dir", "dataset_path", "challenge_sk_file", "chain_endpoint")
 
@@ -73,14 +77,7 @@ class Platform:
 
     @cached_property
     def signing_key(self) -> Keypair:
-        path = self.settings.challenge_sk_file
-        if path is None:
-            path = self.home / "dev-signing.key"
-            with self.lock("signing-key"):
-                if not path.exists():
-                    with atomic_path(path) as partial:
-                        partial.touch(mode=0o600)
-                        partial.write_text(os.urandom(32).hex())
+        path = self.settings.challenge_sk_file or self._own_key("dev-signing.key")
         try:
             return Keypair.from_key_file(path.read_bytes())
         except OSError as error:
@@ -105,16 +102,78 @@ class Platform:
 
     @cached_property
     def compute(self) -> Compute:
-        return self.local_compute("pods")
+        """The operator's own machine for runs. A rented one comes from `compute_for`."""
+        return self._own_compute("ssh" if "ssh" in self.settings.compute else "local", "pods")
 
     @cached_property
     def audit_compute(self) -> Compute:
-        return self.local_compute("audits")
+        return self._own_compute(self.settings.audit_compute or "local", "audits")
+
+    def compute_for(self, run: Run) -> Compute:
+        """The backend that a run began on, whatever the settings say now."""
+        if run.backend not in RENTED:
+            is_configured = run.backend == self.compute.name
+            return self.compute if is_configured else self._own_compute(run.backend, "pods")
+        by_miner = run.payer == "miner"
+        payer = self.vault.get(run.submission_id) if by_miner else self.operator_payer
+        if payer is None or payer.provider != run.backend:
+            raise OperatorFault(f"the {run.backend} key that pays for {run.pod_id} is gone")
+        return self.rented_compute(payer)
+
+    def rented_compute(self, payer: Payer) -> Compute:
+        state = self.home / "remote" / payer.provider
+        if payer.provider == "lium":
+            from prism_resources.compute.lium import LiumCompute
+
+            return LiumCompute(self.settings, state, payer, self.ssh_key_file)
+        from prism_resources.compute.verda import VerdaCompute
+
+        return VerdaCompute(self.settings, state, payer)
+
+    def _own_compute(self, backend: Backend, folder: str) -> Compute:
+        if backend == "local":
+            return self.local_compute(folder)
+        from prism_resources.compute.ssh import SshCompute
+
+        state = self.home / "remote" / "ssh"
+        return SshCompute(self.settings, state, self.ssh_key_file, folder=folder)
+
+    @cached_property
+    def operator_payer(self) -> LiumPayer | None:
+        if (path := self.settings.lium_api_key_file) is None:
+            return None
+        return LiumPayer(api_key=read_secret(path))
+
+    @cached_property
+    def ssh_key_file(self) -> Path:
+        from prism_resources.compute.ssh import new_private_key
+
+        return self.settings.ssh_key_file or self._own_key("ssh.key", new_private_key)
+
+    @cached_property
+    def vault(self) -> Vault:
+        settings = self.settings
+        return Vault(
+            settings.payer_vault_dir or self.home / "vault",
+            key_file=settings.payer_vault_key_file or self._own_key("dev-vault.key"),
+            ttl_s=max(
+                settings.payer_vault_ttl_secs,
+                3600 * max(36, self.recipe.pod_lifetime_hours_cap + 4),
+            ),
+        )
+
+    def _own_key(self, name: str, make: Callable[[], str] = lambda: os.urandom(32).hex()) -> Path:
+        path = self.home / name
+        with self.lock("keys"):
+            if not path.exists():
+                with atomic_path(path) as partial:
+                    partial.touch(mode=0o600)
+                    partial.write_text(make())
+        return path
 
     def local_compute(self, folder: str) -> LocalCompute:
-        settings = self.settings
-        named = (settings.eval_assets_dir, settings.dataset_path, settings.challenge_sk_file)
-        secret = [self.home, Path(eval_packs.__file__).parent, *filter(None, named)]
+        named = [value for _, value in self.settings if isinstance(value, Path)]
+        secret = [self.home, Path(eval_packs.__file__).parent, *named]
         return LocalCompute(self.home / folder, hidden=[path.resolve() for path in secret])
 
     @cached_property
@@ -146,6 +205,7 @@ class Platform:
 
 
 def _refuse_stand_ins(settings: Settings) -> None:
-    lacking = [variable_name(name) for name in LIVE_NEEDS if getattr(settings, name) is None]
+    needs = (*LIVE_NEEDS, *(["payer_vault_key_file"] if settings.rents_pods else []))
+    lacking = [variable_name(name) for name in needs if getattr(settings, name) is None]
     if lacking:
         raise OperatorFault(f"the live profile takes no dev stand-in: set {', '.join(lacking)}")

@@ -15,12 +15,14 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from prism_core.errors import PrismError
+from prism_core.payer import RENTED, Backend
 from prism_core.recipe import RECIPES, Profile, Recipe
 
 Group = Literal["g1", "g2", "g3", "g4", "g5", "g6", "g7", "g8"]
 G2Task = Literal[
     "lambada", "hellaswag", "piqa", "arc_easy", "arc_challenge", "winogrande", "boolq", "openbookqa"
 ]
+REPO = r"^[\w-][\w.-]*/[\w-][\w.-]*$"
 RECIPE_OVERRIDES = {
     "seed_override": "seed",
     "seq_len": "seq_len",
@@ -116,13 +118,81 @@ class Settings(BaseSettings):
     """Who is paid: the best, the best three, or a champion that must be beaten significantly."""
     owner_arch_credit_bps: int = Field(default=0, ge=0)
     """The part of the winner's leaf that goes to its architecture's owner. Over 5000 is 5000."""
-    audit_compute: Literal["local"] = "local"
-    """Where a champion is examined again. The operator pays for it."""
     emitter_lease_s: PositiveFloat = 180
     """How long a silent emitter keeps others out."""
 
-    max_pods: PositiveInt = 1
-    """Runs at once. Local runs share one machine, so more than one makes wall time unfair."""
+    compute: Annotated[tuple[Backend, ...], NoDecode] = ("local",)
+    """Where runs happen: `local`, `ssh`, or `lium`, `verda` or `lium,verda` on miners' keys."""
+    audit_compute: Literal["local", "ssh"] | None = None
+    """The operator's own compute. Set, no score is paid before it has passed an audit there."""
+    max_pods: PositiveInt | None = None
+    """Runs at once: 256 if rented, else 1, as sharing a machine makes wall time unfair."""
+    pod_poll_s: PositiveFloat = 10
+    """How often a remote pod is asked what it is doing."""
+    pod_silence_s: PositiveFloat = 3600
+    """How long a pod may be unreachable, or show no heartbeat, before it is given up."""
+    pod_python: str = Field(default="python3", pattern=r"^[\w./+-]+$")
+    """The interpreter on a remote pod. What it lacks is installed."""
+    pod_root: str = Field(default="prism-pods", pattern=r"^[\w/][\w./-]*$")
+    """The folder for runs on a remote pod. A relative one is under its user's home."""
+    ssh_target: str | None = None
+    """The operator's own box, as `user@host` or `user@host:port`."""
+    ssh_key_file: Path | None = None
+    """The private key for that box and for rented pods. Unset, one is made in the home."""
+    ssh_host_key: str | None = None
+    """The box's public key, as `ssh-ed25519 AAAA...`. Unset, it is pinned at first contact."""
+    pod_gpu_name: str = "B200"
+    """Comma-separated names that a rented GPU must match, the preferred first."""
+    pod_gpu_count: int = Field(default=1, ge=1, le=8)
+    """GPUs to rent for a run. No more are ever billed."""
+    max_price_per_gpu_hour: PositiveFloat = 8.0
+    """In US dollars. Dearer offers are passed over, and the submission stays queued."""
+    pod_image_ref: str | None = Field(default=None, pattern=r"^[\w./:-]+@sha256:[0-9a-f]{64}$")
+    """The pod's image, by digest. Verda needs one. Unset, Lium rents `PRISM_POD_TEMPLATE_ID`."""
+    pod_image_tag: str = "v10-cuda13-te"
+    """The tag that Lium asks for beside the digest."""
+    pod_docker_credential_id: str | None = None
+    """Lium's reference to the credentials of a private registry. It is no secret."""
+    pod_template_id: str = "345273fa-4818-46f7-a8fa-32f0e331713c"
+    """The public Lium template to rent where the image is unset or cannot be used."""
+    lium_url: str = "https://lium.io/api"
+    """Lium's API."""
+    lium_api_key_file: Path | None = None
+    """The operator's own Lium key."""
+    allow_operator_lium: bool = False
+    """Whether that key pays for a submission that brings none."""
+    verda_url: str = "https://api.verda.com/v1"
+    """Verda's API."""
+    verda_tasks_url: str = "https://tasks.datacrunch.io"
+    """Where Verda reports on jobs."""
+    payer_vault_key_file: Path | None = None
+    """Encrypts miners' provider keys: 32 raw bytes or 64 hex digits. `dev` makes one."""
+    payer_vault_dir: Path | None = None
+    """Where they are kept. Unset, `vault/` in the home."""
+    payer_vault_ttl_secs: PositiveInt = 36 * 3600
+    """How long one lasts unrenewed: at least 36 hours, and the pod's lifetime plus four."""
+    admin_tokens_file: Path | None = None
+    """Bearer tokens for the admin routes, one a line. Without any they answer 503."""
+    artifact_dir: Path | None = None
+    """Where checkpoints are parked. Unset, `artifacts/` in the home."""
+
+    topmodel_github_token_file: Path | None = None
+    """Set, each new best is published to GitHub."""
+    topmodel_github_repo: str = Field(default="BaseIntelligence/prism", pattern=REPO)
+    """As `owner/name`."""
+    topmodel_github_branch: str = "main"
+    """The branch that gets `top-model/`."""
+    topmodel_github_url: str = "https://api.github.com"
+    """GitHub's API."""
+    topmodel_hf_token_file: Path | None = None
+    """Set, each new best is published to the Hugging Face Hub."""
+    topmodel_hf_repo: str = Field(default="BaseIntelligence/top-prism-architecture", pattern=REPO)
+    """As `owner/name`."""
+    topmodel_hf_url: str = "https://huggingface.co"
+    """The Hub."""
+    topmodel_reference: str = "openai-community/gpt2-large"
+    """The model that the card compares with, once `prism eval` has measured it on that pack."""
+
     jail_threads: PositiveInt | None = None
     """CPU threads for miner code. Unset, torch chooses."""
     jail_memory_mib: PositiveInt | None = None
@@ -175,7 +245,7 @@ class Settings(BaseSettings):
     test_val_rows: PositiveInt | None = None
     """Replaces the size of the validation cut."""
 
-    @field_validator("eval_groups", "eval_g2_tasks", mode="before")
+    @field_validator("eval_groups", "eval_g2_tasks", "compute", mode="before")
     @classmethod
     def _split_at_commas(cls, value: object) -> object:
         return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
@@ -186,6 +256,19 @@ class Settings(BaseSettings):
             raise ValueError("PRISM_EVAL_GROUPS must include g2, which the score is made of")
         if self.eval_g2_tasks is not None and self.anchor_version in (0, 1, 2):
             raise ValueError("PRISM_EVAL_G2_TASKS drops tasks that anchor sets before v3 score")
+        return self
+
+    @model_validator(mode="after")
+    def _the_backends_can_work(self) -> Self:
+        if len(self.compute) != 1 and sorted(self.compute) != list(RENTED):
+            raise ValueError("PRISM_COMPUTE names one backend, or lium,verda")
+        for is_wanted, name in (
+            ("ssh" in (*self.compute, self.audit_compute), "ssh_target"),
+            ("verda" in self.compute, "pod_image_ref"),
+            (self.allow_operator_lium, "lium_api_key_file"),
+        ):
+            if is_wanted and getattr(self, name) is None:
+                raise ValueError(f"this compute needs {variable_name(name)}")
         return self
 
     @model_validator(mode="after")
@@ -207,6 +290,14 @@ class Settings(BaseSettings):
         if self.test_train_minutes is not None:
             changes["train_hours_cap"] = self.test_train_minutes / 60
         return RECIPES[self.profile].model_copy(update=changes)
+
+    @property
+    def rents_pods(self) -> bool:
+        return self.compute[0] in RENTED
+
+    @property
+    def pods_at_once(self) -> int:
+        return self.max_pods or (256 if self.rents_pods else 1)
 
     @property
     def requires_private(self) -> bool:

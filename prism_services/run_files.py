@@ -24,11 +24,11 @@ class RunFiles:
 
 
 def run_files(platform: Platform, run: Run) -> RunFiles:
-    def under(folder: str) -> Path:
+    def under(folder: str | Path) -> Path:
         return platform.home / folder / run.submission_id / f"run-{run.id}"
 
     return RunFiles(
-        checkpoint=under("artifacts"),
+        checkpoint=under(platform.settings.artifact_dir or "artifacts"),
         exam=platform.home / "exams" / run.pod_id,
         evidence=under("evidence"),
         traces=under("traces").with_suffix(".json"),

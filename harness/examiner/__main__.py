@@ -15,7 +15,7 @@ from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.sitting import sit_exam
 from harness.examiner.training import train
 from harness.protocol.layout import RunFolder
-from harness.protocol.order import Order, Phase
+from harness.protocol.order import Host, Order, Phase
 from harness.protocol.report import RunFailed
 
 PHASES: dict[Phase, Callable[[RunFolder, Order, Heartbeat], None]] = {
@@ -30,7 +30,8 @@ def run_phase(phase: Phase, folder: RunFolder) -> int:
     try:
         with Heartbeat(folder.status(phase)) as heartbeat:
             try:
-                PHASES[phase](folder, Order.read(folder.order), heartbeat)
+                order = Host.read(folder.host).localise(Order.read(folder.order))
+                PHASES[phase](folder, order, heartbeat)
             finally:
                 shutil.rmtree(folder.scratch, ignore_errors=True)
     except RunFailed:

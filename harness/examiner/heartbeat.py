@@ -6,6 +6,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
 
+from harness.jail.log import JailLog
 from harness.protocol.report import Failure, RunFailed, Status
 
 PERIOD_S = 0.5
@@ -15,6 +16,8 @@ class Heartbeat:
     def __init__(self, path: Path) -> None:
         self.detail = "starting"
         """What the phase is doing, in words for whoever waits on it."""
+        self.log: JailLog | None = None
+        """Never an exam's, which could quote its questions."""
         self._path = path
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._beat, daemon=True)
@@ -43,7 +46,10 @@ class Heartbeat:
     def _write(
         self, state: Literal["running", "done", "failed"], failure: Failure | None = None
     ) -> None:
-        now_ms = time.time_ns() // 1_000_000
-        Status(state=state, detail=self.detail, heartbeat_ms=now_ms, failure=failure).write(
-            self._path
-        )
+        Status(
+            state=state,
+            detail=self.detail,
+            heartbeat_ms=time.time_ns() // 1_000_000,
+            failure=failure,
+            log=self.log.tail() if self.log else None,
+        ).write(self._path)

@@ -30,6 +30,7 @@ class Session:
     def __init__(self, jail: Jail, channel: Channel, paths: Mapping[str, str]) -> None:
         self.paths = paths
         """Where the jail sees what was shared with it, by name."""
+        self.log = jail.log
         self._jail = jail
         self._channel = channel
         self._stage: Stage = "jail"

@@ -50,6 +50,7 @@ def train(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
         heartbeat.detail = "starting the training jail"
         shared = {"sample.parquet": sample, "default_tokenizer.json": folder.default_tokenizer}
         with open_session(folder, order, "train", shared) as session:
+            heartbeat.log = session.log
             report = _train(session, folder, order, documents, dependencies, heartbeat)
     report.write(folder.training)
 

@@ -5,6 +5,8 @@ import threading
 from pathlib import Path
 from typing import IO
 
+from harness.protocol.report import LOG_LINE_CHARS, LOG_LINES, LogTail
+
 PREFIX = "miner| "
 
 
@@ -13,6 +15,8 @@ class JailLog:
 
     def __init__(self, pipe: IO[bytes], *, limit_bytes: int) -> None:
         self._kept = bytearray()
+        self._lines = 0
+        self._lock = threading.Lock()
         self._limit_bytes = limit_bytes
         self._reader = threading.Thread(target=self._drain, args=(pipe,), daemon=True)
         self._reader.start()
@@ -20,8 +24,17 @@ class JailLog:
     def _drain(self, pipe: IO[bytes]) -> None:
         with pipe:
             while chunk := os.read(pipe.fileno(), 1 << 16):
-                self._kept += chunk
-                del self._kept[: -self._limit_bytes]
+                with self._lock:
+                    self._kept += chunk
+                    self._lines += chunk.count(b"\n")
+                    del self._kept[: -self._limit_bytes]
+
+    def tail(self) -> LogTail:
+        """The last whole lines so far."""
+        with self._lock:
+            total, end = self._lines, bytes(self._kept[-LOG_LINES * LOG_LINE_CHARS :])
+        lines = end.decode(errors="replace").split("\n")[:-1][-LOG_LINES:]
+        return LogTail(total=total, lines=[f"{PREFIX}{line}"[:LOG_LINE_CHARS] for line in lines])
 
     def text(self) -> str:
         """Call it once the jail has ended."""

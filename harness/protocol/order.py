@@ -9,7 +9,7 @@ from harness.protocol.message import Message
 from harness.protocol.proof import Probe
 
 Phase = Literal["train", "exam"]
-JailKind = Literal["bubblewrap", "none"]
+JailKind = Literal["bubblewrap", "seccomp", "seccomp+landlock", "none"]
 DependencyFile = Literal["requirements.txt", "pyproject.toml"]
 SAMPLE_ROWS = 64
 """Train rows that miner code may read as text."""
@@ -110,3 +110,16 @@ class Host(Message):
 
     hidden: list[Path] = Field(default_factory=list)
     """Files and folders to blank out, should they lie inside what a jail sees of the system."""
+    corpus: Path | None = None
+    """Where the corpus lies on this machine, if not where the order says."""
+    jail: JailKind | None = None
+    """The jail that was proved to hold here. Unset, the order's."""
+
+    def localise(self, order: Order) -> Order:
+        """The order as this machine carries it out."""
+        subject = order.subject
+        if self.corpus is not None and isinstance(subject, Submitted):
+            corpus = subject.corpus.model_copy(update={"path": str(self.corpus)})
+            subject = subject.model_copy(update={"corpus": corpus})
+        jail = order.jail if order.jail == "none" else self.jail or order.jail
+        return order.model_copy(update={"subject": subject, "jail": jail})

@@ -13,6 +13,7 @@ Stage = Literal[
     "install_deps", "contract", "tokenizer", "build", "train", "checkpoint",  # the miner's
     "rebuild", "battery",  # the miner's, once the exam is on the pod
 ]  # fmt: skip
+LOG_LINES, LOG_LINE_CHARS = 100, 500
 Cap = Literal["steps", "flops", "wall"]
 ShortText = Annotated[str, Field(max_length=64)]
 TokenizerSource = Literal["tree", "hook", "default"]
@@ -37,12 +38,21 @@ class RunFailed(Exception):
         self.failure = Failure(stage=stage, reason=reason, message=message, n_params=n_params)
 
 
+class LogTail(Message):
+    """The last lines that miner code printed while it trained."""
+
+    total: int = Field(ge=0, lt=1 << 62)
+    """Lines so far, these included."""
+    lines: list[Annotated[str, Field(max_length=LOG_LINE_CHARS)]] = Field(max_length=LOG_LINES)
+
+
 class Status(Message):
     format: Literal[1] = 1
     state: Literal["running", "done", "failed"]
     detail: str
-    heartbeat_ms: int
+    heartbeat_ms: int = Field(ge=0, lt=1 << 62)
     failure: Failure | None = None
+    log: LogTail | None = None
 
 
 class Budget(Message):

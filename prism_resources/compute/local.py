@@ -15,8 +15,8 @@ from pathlib import Path
 import harness
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Phase
-from harness.protocol.report import Failure, Status
-from prism_resources.compute import PodState
+from harness.protocol.report import Status
+from prism_resources.compute import MAX_RESULT_BYTES, PodState, TooLarge
 from prism_resources.files import atomic_path
 
 PASSED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
@@ -33,6 +33,15 @@ class LocalCompute:
     def __init__(self, root: Path, *, hidden: Sequence[Path] = ()) -> None:
         self._root = root
         self._host = Host(hidden=list(hidden))
+
+    def rent(self, pod_id: str) -> None:
+        """The machine is here already."""
+
+    def boot(self, pod_id: str) -> PodState:
+        return PodState("done", "ready")
+
+    def rental(self, pod_id: str) -> None:
+        """Nothing is rented."""
 
     def provide(self, pod_id: str, inputs: Path) -> None:
         if not (self._root / pod_id).exists():
@@ -71,18 +80,21 @@ class LocalCompute:
         alive = self._is_alive(pod_id, phase)  # first, or an examiner just ending would look lost
         status = Status.read(folder.status(phase)) if folder.status(phase).exists() else None
         if status is not None and (alive or status.state != "running"):
-            return PodState(status.state, status.detail, status.failure)
+            return PodState.of(status)
         if alive:
             return PodState("running", "starting the examiner")
         log = folder.root / "examiner.log"
         last_words = log.read_text(errors="replace")[-500:].strip() if log.exists() else ""
-        message = f"the examiner is gone and left no result. {last_words}".strip()
-        return PodState("failed", "lost", Failure(stage="examiner", reason="lost", message=message))
+        return PodState.lost(f"the examiner is gone and left no result. {last_words}".strip())
 
-    def fetch(self, pod_id: str, name: str, destination: Path) -> bool:
+    def fetch(
+        self, pod_id: str, name: str, destination: Path, *, max_bytes: int = MAX_RESULT_BYTES
+    ) -> bool:
         source = self._root / pod_id / name
         if not source.exists() or not stat.S_ISREG(source.lstat().st_mode):
             return False
+        if source.stat().st_size > max_bytes:
+            raise TooLarge(f"{name} on pod {pod_id} is over {max_bytes:,} bytes")
         shutil.copyfile(source, destination)
         return True
 

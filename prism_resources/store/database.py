@@ -14,10 +14,13 @@ from alembic.util import CommandError
 from prism_core.errors import OperatorFault
 from prism_resources.store.anchors import Anchors
 from prism_resources.store.architectures import Architectures
+from prism_resources.store.audits import Audits
 from prism_resources.store.corrections import Corrections
 from prism_resources.store.epochs import Epochs
 from prism_resources.store.leases import Leases
+from prism_resources.store.logs import Logs
 from prism_resources.store.measured import Measured
+from prism_resources.store.publications import Publications
 from prism_resources.store.reruns import Reruns
 from prism_resources.store.rounds import Rounds
 from prism_resources.store.runs import Runs
@@ -55,6 +58,9 @@ class Transaction:
         self.architectures = Architectures(connection)
         self.leases = Leases(connection)
         self.reruns = Reruns(connection)
+        self.logs = Logs(connection)
+        self.audits = Audits(connection)
+        self.publications = Publications(connection)
 
 
 class Store:

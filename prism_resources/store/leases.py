@@ -22,5 +22,9 @@ class Leases(Tables):
             > 0
         )
 
+    def is_held(self, name: str) -> bool:
+        held = leases.select().filter_by(name=name).where(leases.c.expires_at_ms > now_ms())
+        return self.db.execute(held).first() is not None
+
     def release(self, name: str, holder: str) -> None:
         self.db.execute(leases.delete().filter_by(name=name, holder=holder))

@@ -2,21 +2,34 @@
 
 import sqlalchemy as sa
 
+from prism_core.payer import Backend
 from prism_core.review import Verdict
-from prism_core.submission import Json, Run
+from prism_core.submission import Json, Rental, Run
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables
 from prism_resources.store.schema import run_metrics, runs, verdicts
 
 
 class Runs(Tables):
-    def open(self, submission_id: str, *, backend: str, order: str, launch_round: int) -> Run:
+    def open(
+        self,
+        submission_id: str,
+        *,
+        backend: Backend,
+        order: str,
+        launch_round: int,
+        payer: str = "operator",
+    ) -> Run:
         insert = runs.insert().values(
             submission_id=submission_id,
             backend=backend,
-            state="training",
+            payer=payer,
+            state="renting",
             order=order,
             launch_round=launch_round,
+            not_before_ms=0,
+            is_due=False,
+            log_lines=0,
             started_at_ms=now_ms(),
         )
         return _run(self.db.execute(insert.returning(runs)).mappings().one())
@@ -26,12 +39,21 @@ class Runs(Tables):
         row = self.db.execute(query.order_by(runs.c.id.desc()).limit(1)).mappings().first()
         return None if row is None else _run(row)
 
+    def get(self, run_id: int) -> Run:
+        return _run(self.db.execute(runs.select().filter_by(id=run_id)).mappings().one())
+
+    def of(self, submission_id: str) -> list[Run]:
+        query = runs.select().filter_by(submission_id=submission_id).order_by(runs.c.id)
+        return [_run(row) for row in self.db.execute(query).mappings()]
+
     def unreleased(self) -> list[Run]:
         """Runs whose pod may still exist."""
         query = runs.select().where(runs.c.released_at_ms.is_(None)).order_by(runs.c.id)
         return [_run(row) for row in self.db.execute(query).mappings()]
 
     def update(self, run_id: int, **columns: object) -> Run:
+        if "state" in columns:  # what was seen of the pod was about the state before
+            columns = {"is_due": False, "silent_since_ms": None, **columns}
         update = runs.update().where(runs.c.id == run_id).values(**columns)
         return _run(self.db.execute(update.returning(runs)).mappings().one())
 
@@ -62,4 +84,5 @@ class Runs(Tables):
 
 
 def _run(row: sa.RowMapping) -> Run:
-    return Run(**{str(name): value for name, value in row.items()})
+    fields = {str(name): value for name, value in row.items()}
+    return Run(**{**fields, "rental": row["rental"] and Rental.model_validate(row["rental"])})

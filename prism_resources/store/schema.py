@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -40,6 +41,7 @@ submissions = Table(
     Column("bpb", Double),
     Column("n_params", BigInteger),
     Column("arch_id", Text),
+    Column("cancel_asked_at_ms", BigInteger),
     Column("score_id", Integer),  # the score that counts; older ones stay as history
     Column("created_at_ms", BigInteger, nullable=False, index=True),
     Column("updated_at_ms", BigInteger, nullable=False),
@@ -76,6 +78,16 @@ events = Table(
     Column("at_ms", BigInteger, nullable=False),
 )
 
+# Only the last lines of each submission are kept.
+log_lines = Table(
+    "log_lines",
+    metadata,
+    Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("at_ms", BigInteger, nullable=False),
+    Column("line", Text, nullable=False),
+)
+
 nonces = Table(
     "nonces",
     metadata,
@@ -109,6 +121,7 @@ runs = Table(
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
     Column("backend", Text, nullable=False),
+    Column("payer", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("order", Text, nullable=False),
     Column("launch_round", ForeignKey("rounds.number"), nullable=False),
@@ -116,6 +129,13 @@ runs = Table(
     Column("round", ForeignKey("rounds.number")),
     Column("pack_digest", Hex),
     Column("battery", Document),
+    Column("not_before_ms", BigInteger, nullable=False),
+    Column("is_due", Boolean, nullable=False),
+    Column("heartbeat_ms", BigInteger),
+    Column("silent_since_ms", BigInteger),
+    Column("log_lines", BigInteger, nullable=False),
+    Column("rental", Document),
+    Column("cost_usd", Double),
     Column("started_at_ms", BigInteger, nullable=False),
     Column("released_at_ms", BigInteger, index=True),
 )
@@ -201,6 +221,31 @@ reruns = Table(
     Column("state", Text, nullable=False),
     Column("metrics", Document),
     Column("verdict", Text),
+)
+
+# A run's kept checkpoint, sitting its exam again on the operator's own compute.
+audits = Table(
+    "audits",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False),
+    Column("retrain", Boolean, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("result", Document),
+    Column("started_at_ms", BigInteger, nullable=False),
+    Column("ended_at_ms", BigInteger),
+)
+
+publications = Table(
+    "publications",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False),
+    Column("target", Text, nullable=False),
+    Column("score", BigInteger, nullable=False),
+    Column("detail", Document, nullable=False),
+    Column("published_at_ms", BigInteger, nullable=False),
 )
 
 leases = Table(

@@ -105,6 +105,7 @@ def upgrade() -> None:
         sa.Column("bpb", sa.Double(), nullable=True),
         sa.Column("n_params", sa.BigInteger(), nullable=True),
         sa.Column("arch_id", sa.Text(), nullable=True),
+        sa.Column("cancel_asked_at_ms", sa.BigInteger(), nullable=True),
         sa.Column("score_id", sa.Integer(), nullable=True),
         sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
         sa.Column("updated_at_ms", sa.BigInteger(), nullable=False),
@@ -124,10 +125,7 @@ def upgrade() -> None:
         sa.Column("arch_id", sa.Text(), nullable=False),
         sa.Column("digest", sa.String(length=64), nullable=False),
         sa.Column("submission_id", sa.String(length=64), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["submission_id"],
-            ["submissions.id"],
-        ),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("arch_id"),
     )
     op.create_table(
@@ -136,10 +134,7 @@ def upgrade() -> None:
         sa.Column("pin_id", sa.Text(), nullable=False),
         sa.Column("patch", sa.LargeBinary(), nullable=False),
         sa.Column("prism_toml", sa.LargeBinary(), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["submission_id"],
-            ["submissions.id"],
-        ),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("submission_id"),
     )
     op.create_table(
@@ -149,10 +144,7 @@ def upgrade() -> None:
         sa.Column("stage", sa.Text(), nullable=False),
         sa.Column("detail", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("at_ms", sa.BigInteger(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["submission_id"],
-            ["submissions.id"],
-        ),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_events_submission_id"), "events", ["submission_id"], unique=False)
@@ -164,11 +156,17 @@ def upgrade() -> None:
         sa.Column("no_score_reason", sa.Integer(), nullable=True),
         sa.Column("signature", sa.LargeBinary(), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["epoch"],
-            ["epochs.epoch"],
-        ),
+        sa.ForeignKeyConstraint(["epoch"], ["epochs.epoch"]),
         sa.PrimaryKeyConstraint("epoch", "miner_hotkey"),
+    )
+    op.create_table(
+        "log_lines",
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("seq", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("line", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
+        sa.PrimaryKeyConstraint("submission_id", "seq"),
     )
     op.create_table(
         "packs",
@@ -177,10 +175,18 @@ def upgrade() -> None:
         sa.Column("tier", sa.Text(), nullable=False),
         sa.Column("round", sa.Integer(), nullable=True),
         sa.Column("adopted_at_ms", sa.BigInteger(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["round"],
-            ["rounds.number"],
-        ),
+        sa.ForeignKeyConstraint(["round"], ["rounds.number"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "publications",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("score", sa.BigInteger(), nullable=False),
+        sa.Column("detail", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("published_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -192,14 +198,8 @@ def upgrade() -> None:
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("metrics", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("verdict", sa.Text(), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["round"],
-            ["rounds.number"],
-        ),
-        sa.ForeignKeyConstraint(
-            ["submission_id"],
-            ["submissions.id"],
-        ),
+        sa.ForeignKeyConstraint(["round"], ["rounds.number"]),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_reruns_submission_id"), "reruns", ["submission_id"], unique=False)
@@ -208,6 +208,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("submission_id", sa.String(length=64), nullable=False),
         sa.Column("backend", sa.Text(), nullable=False),
+        sa.Column("payer", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("order", sa.Text(), nullable=False),
         sa.Column("launch_round", sa.Integer(), nullable=False),
@@ -215,20 +216,18 @@ def upgrade() -> None:
         sa.Column("round", sa.Integer(), nullable=True),
         sa.Column("pack_digest", sa.String(length=64), nullable=True),
         sa.Column("battery", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("not_before_ms", sa.BigInteger(), nullable=False),
+        sa.Column("is_due", sa.Boolean(), nullable=False),
+        sa.Column("heartbeat_ms", sa.BigInteger(), nullable=True),
+        sa.Column("silent_since_ms", sa.BigInteger(), nullable=True),
+        sa.Column("log_lines", sa.BigInteger(), nullable=False),
+        sa.Column("rental", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("cost_usd", sa.Double(), nullable=True),
         sa.Column("started_at_ms", sa.BigInteger(), nullable=False),
         sa.Column("released_at_ms", sa.BigInteger(), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["launch_round"],
-            ["rounds.number"],
-        ),
-        sa.ForeignKeyConstraint(
-            ["round"],
-            ["rounds.number"],
-        ),
-        sa.ForeignKeyConstraint(
-            ["submission_id"],
-            ["submissions.id"],
-        ),
+        sa.ForeignKeyConstraint(["launch_round"], ["rounds.number"]),
+        sa.ForeignKeyConstraint(["round"], ["rounds.number"]),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_runs_released_at_ms"), "runs", ["released_at_ms"], unique=False)
@@ -245,10 +244,7 @@ def upgrade() -> None:
         sa.Column("composite", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("labels", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("scored_at_ms", sa.BigInteger(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["submission_id"],
-            ["submissions.id"],
-        ),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_scores_submission_id"), "scores", ["submission_id"], unique=False)
@@ -258,24 +254,30 @@ def upgrade() -> None:
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("submission_id", sa.String(length=64), nullable=True),
         sa.Column("since_ms", sa.BigInteger(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["submission_id"],
-            ["submissions.id"],
-        ),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("hotkey"),
     )
+    op.create_table(
+        "audits",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("retrain", sa.Boolean(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("result", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("started_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("ended_at_ms", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"]),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(op.f("ix_audits_submission_id"), "audits", ["submission_id"], unique=False)
     op.create_table(
         "outbox",
         sa.Column("score_id", sa.Integer(), nullable=False),
         sa.Column("emitted_epoch", sa.BigInteger(), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["emitted_epoch"],
-            ["epochs.epoch"],
-        ),
-        sa.ForeignKeyConstraint(
-            ["score_id"],
-            ["scores.id"],
-        ),
+        sa.ForeignKeyConstraint(["emitted_epoch"], ["epochs.epoch"]),
+        sa.ForeignKeyConstraint(["score_id"], ["scores.id"]),
         sa.PrimaryKeyConstraint("score_id"),
     )
     op.create_index(op.f("ix_outbox_emitted_epoch"), "outbox", ["emitted_epoch"], unique=False)
@@ -283,10 +285,7 @@ def upgrade() -> None:
         "run_metrics",
         sa.Column("run_id", sa.Integer(), nullable=False),
         sa.Column("metrics", sa.JSON(none_as_null=True), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["run_id"],
-            ["runs.id"],
-        ),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"]),
         sa.PrimaryKeyConstraint("run_id"),
     )
     op.create_table(
@@ -295,14 +294,8 @@ def upgrade() -> None:
         sa.Column("submission_id", sa.String(length=64), nullable=False),
         sa.Column("run_id", sa.Integer(), nullable=True),
         sa.Column("verdict", sa.JSON(none_as_null=True), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["run_id"],
-            ["runs.id"],
-        ),
-        sa.ForeignKeyConstraint(
-            ["submission_id"],
-            ["submissions.id"],
-        ),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"]),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_verdicts_submission_id"), "verdicts", ["submission_id"], unique=False)

@@ -1,0 +1,7 @@
+"""Audits."""
+
+from prism_resources.store.rows import Tables
+
+
+class Audits(Tables):
+    pass
