@@ -1,10 +1,31 @@
-"""For a pod, which has no `prism` command: python -m harness.doctor"""
+"""For a pod, which has no `prism` command.
+
+python -m harness.doctor                        # try every property, and print the JSON
+python -m harness.doctor --choose RUN_FOLDER    # note in its host.json a jail that holds
+"""
 
 import sys
+from pathlib import Path
 
+from pydantic import ValidationError
+
+from harness.doctor.bench import Unproven
+from harness.doctor.choice import choose
 from harness.doctor.diagnosis import diagnose
+from harness.protocol.layout import RunFolder
 
 if __name__ == "__main__":
-    diagnosis = diagnose()
-    print(diagnosis.model_dump_json(indent=1))
-    sys.exit(0 if diagnosis.ok else 1)
+    match sys.argv[1:]:
+        case []:
+            diagnosis = diagnose()
+            print(diagnosis.model_dump_json(indent=1))
+            sys.exit(0 if diagnosis.ok else 1)
+        case ["--choose", root]:
+            if not Path(root).is_dir():
+                sys.exit(f"{root} is not a folder")
+            try:
+                print(choose(RunFolder(Path(root).resolve())))
+            except (Unproven, ValidationError) as error:
+                sys.exit(str(error))
+        case _:
+            sys.exit(__doc__)
