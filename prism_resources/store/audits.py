@@ -1,7 +1,53 @@
-"""Audits."""
+"""Audits: a run's parked checkpoint, sitting its exam again on the operator's own compute."""
 
-from prism_resources.store.rows import Tables
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sa
+
+from prism_core.submission import Json
+from prism_resources.clock import now_ms
+from prism_resources.store.rows import Tables, storable
+from prism_resources.store.schema import audits
+
+State = Literal["opened", "examining", "passed", "failed", "faulted"]
+"""`failed` is a verdict on the miner. `faulted` is none: the attempt broke, and another follows."""
+UNFINISHED = ("opened", "examining")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    id: int
+    submission_id: str
+    run_id: int
+    retrain: bool
+    state: State
+    result: Json | None
+    started_at_ms: int
+    ended_at_ms: int | None
+
+    def pod_id(self, part: str) -> str:
+        return f"prism-audit-{self.id}-{part}"
 
 
 class Audits(Tables):
-    pass
+    def open(self, submission_id: str, run_id: int, *, retrain: bool) -> Audit:
+        row = {"submission_id": submission_id, "run_id": run_id, "retrain": retrain}
+        insert = audits.insert().values(**row, state="opened", started_at_ms=now_ms())
+        return Audit(**self.db.execute(insert.returning(audits)).one()._asdict())
+
+    def update(self, audit_id: int, state: State, result: Json) -> Audit:
+        ended_at_ms = None if state in UNFINISHED else now_ms()
+        update = audits.update().filter_by(id=audit_id).returning(audits)
+        update = update.values(state=state, result=storable(result), ended_at_ms=ended_at_ms)
+        return Audit(**self.db.execute(update).one()._asdict())
+
+    def of(self, submission_id: str) -> list[Audit]:
+        return self._where(audits.c.submission_id == submission_id)
+
+    def unfinished(self) -> Audit | None:
+        return next(iter(self._where(audits.c.state.in_(UNFINISHED))), None)
+
+    def _where(self, condition: sa.ColumnElement[bool]) -> list[Audit]:
+        query = audits.select().where(condition).order_by(audits.c.id)
+        return [Audit(**row._asdict()) for row in self.db.execute(query)]
