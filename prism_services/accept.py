@@ -1,17 +1,19 @@
 """Taking a submission in. A refusal spends nothing."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Literal
 
 from prism_core.errors import OperatorFault, Refusal
 from prism_core.intake import Bundle
-from prism_core.lifecycle import SlotState, Status
+from prism_core.lifecycle import Status
 from prism_core.metagraph import Participant
+from prism_core.payer import Payer
 from prism_core.submission import Submission
 from prism_resources.clock import now_ms
 from prism_resources.platform import Platform
-from prism_resources.store import Transaction
 from prism_services.epochs import known_metagraph
+from prism_services.retry import Caller, check_slot, queue_again, usable_payer
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,16 @@ class Accepted:
     status: Literal["accepted", "already-queued", "queued"]
 
 
-def accept(platform: Platform, bundle: Bundle, *, hotkey: str, label: str | None) -> Accepted:
-    """Raises Refusal, or OperatorFault when the pin or the store is at fault."""
+def accept(
+    platform: Platform,
+    bundle: Bundle,
+    *,
+    hotkey: str,
+    label: str | None,
+    payer: Payer | None = None,
+    by: Caller = "signer",
+) -> Accepted:
+    """Raises Refusal, or OperatorFault when the pin, the store or the vault is at fault."""
     try:
         platform.pin.check(bundle)
     except OperatorFault as fault:
@@ -38,32 +48,26 @@ def accept(platform: Platform, bundle: Bundle, *, hotkey: str, label: str | None
         message = f"hotkey {hotkey} is not registered on the subnet as of epoch {metagraph.epoch}"
         raise Refusal("hotkey_not_in_metagraph", message, status=403)
 
-    with platform.store.write() as tx:
-        known = tx.submissions.find(bundle.submission_id)  # again, now that no one else can write
-        if known is not None and (answer := _answer_known(known, hotkey)):
-            return answer
-        _check_slot(tx, hotkey)
-        if known is None:
+    with contextlib.ExitStack() as on_failure:
+        with platform.store.write() as tx:
+            known = tx.submissions.find(bundle.submission_id)  # again, now that none else can write
+            if known is not None:
+                if answer := _answer_known(known, hotkey):
+                    return answer
+                # The id leaves prism.toml out, so a miner who mended only that sends the same id.
+                tx.submissions.set_prism_toml(known.id, bundle.prism_toml)
+                queue_again(platform, tx, known, by=by, payer=payer)
+                return Accepted(known.id, "queued")
+            check_slot(tx, hotkey)
+            payer = usable_payer(platform, payer)
             row = _new_row(platform, bundle, member, label=label, epoch=metagraph.epoch)
             tx.submissions.add(row, bundle)
-        else:
-            # The id leaves prism.toml out, so a miner who mended only that sends the same id.
-            tx.submissions.set_prism_toml(known.id, bundle.prism_toml)
-            queue_again(tx, known)
-        tx.slots.claim(hotkey, bundle.submission_id)
-    return Accepted(bundle.submission_id, "accepted" if known is None else "queued")
-
-
-def queue_again(tx: Transaction, failed: Submission) -> None:
-    tx.submissions.move(
-        failed.id,
-        Status.QUEUED,
-        {"note": "sent again by its miner"},
-        attempt=failed.attempt + 1,
-        retry_count=0,
-        error_detail=None,
-        score_id=None,
-    )
+            tx.slots.claim(hotkey, row.id)
+            if payer is not None:  # before the commit, so no sensor sees a row without its key
+                platform.vault.put(row.id, payer)
+                on_failure.callback(platform.vault.delete, row.id)
+        on_failure.pop_all()
+    return Accepted(row.id, "accepted")
 
 
 def _answer_known(known: Submission, hotkey: str) -> Accepted | None:
@@ -72,14 +76,6 @@ def _answer_known(known: Submission, hotkey: str) -> Accepted | None:
         message = "another hotkey has already submitted this very patch"
         raise Refusal("duplicate_submission", message, status=409)
     return None if known.status is Status.FAILED else Accepted(known.id, "already-queued")
-
-
-def _check_slot(tx: Transaction, hotkey: str) -> None:
-    slot = tx.slots.get(hotkey)
-    if not slot.admits(now_ms()):
-        how = "is held by" if slot.state is SlotState.REGISTERED else f"is {slot.state} after"
-        message = f"a hotkey has one slot, and this one's {how} submission {slot.submission_id}"
-        raise Refusal("submission_gated", message, status=409)
 
 
 def _new_row(

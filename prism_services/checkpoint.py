@@ -27,10 +27,10 @@ def stage_exam(platform: Platform, submission_id: str) -> Run | None:
     with step(platform, submission_id) as (submission, run):
         if run is None or run.state != "training" or submission.status is not Status.RUNNING:
             return run if run and run.checkpoint_sha256 else None
-        if platform.compute.poll(run.pod_id, "train").state != "done":
-            return None
-        files = run_files(platform, run)
-        if not files.checkpoint.exists():
+        compute, files = platform.compute_for(run), run_files(platform, run)
+        if not files.checkpoint.exists():  # once it does, training is known to have ended
+            if compute.poll(run.pod_id, "train").state != "done":
+                return None
             with atomic_path(files.checkpoint) as partial:
                 _park(platform, run, partial)
         if run.round is None:
@@ -38,8 +38,8 @@ def stage_exam(platform: Platform, submission_id: str) -> Run | None:
         if not files.exam.exists():
             with atomic_path(files.exam) as partial:
                 _draw(platform, run, partial)
-        platform.compute.put_exam(run.pod_id, files.exam / EXAM)
-        platform.compute.start(run.pod_id, "exam")
+        compute.put_exam(run.pod_id, files.exam / EXAM)
+        compute.start(run.pod_id, "exam")
         with platform.store.write() as tx:
             return tx.runs.update(run.id, state="examining")
 
@@ -56,7 +56,9 @@ def heldout_texts(order: Order) -> list[str]:
 
 def _park(platform: Platform, run: Run, destination: Path) -> None:
     def fetch(name: str) -> Path:
-        if not platform.compute.fetch(run.pod_id, f"checkpoint/{name}", destination / name):
+        if not platform.compute_for(run).fetch(
+            run.pod_id, f"checkpoint/{name}", destination / name
+        ):
             raise OperatorFault(f"pod {run.pod_id} has no {name}")
         return destination / name
 
