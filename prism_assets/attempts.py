@@ -26,6 +26,13 @@ class Attempts:
         return sum(record.dagster_run.status == failed for record in self.records)
 
     @property
+    def failing_for_s(self) -> float:
+        """From the end of the first failed run to that of the last, so downtime counts little."""
+        failed = dg.DagsterRunStatus.FAILURE
+        ends = [each.end_time or 0 for each in self.records if each.dagster_run.status == failed]
+        return max(ends, default=0) - min(ends, default=0)
+
+    @property
     def succeeded(self) -> bool:
         return any(record.dagster_run.is_success for record in self.records)
 

@@ -7,7 +7,13 @@ run_coordinator:
   module: dagster.core.run_coordinator
   class: QueuedRunCoordinator
   config:
-    max_concurrent_runs: 4
+    max_concurrent_runs: 12
+    # So that a flood of one kind of step, such as slow downloads, holds up no other kind.
+    tag_concurrency_limits:
+      - key: prism/step
+        value:
+          applyLimitPerUniqueValue: true
+        limit: 4
     dequeue_interval_seconds: 1
 run_monitoring:
   enabled: true

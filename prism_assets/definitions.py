@@ -17,6 +17,7 @@ from prism_assets.rescoring import sensors as rescoring_sensors
 from prism_assets.submissions import assets as submission_assets
 from prism_assets.submissions import jobs as submission_jobs
 from prism_assets.submissions import sensors as submission_sensors
+from prism_assets.upkeep import sensors as upkeep_sensors
 from prism_resources.dagster import PlatformResource
 
 SENSORS = [
@@ -27,6 +28,7 @@ SENSORS = [
     epoch_sensors.epochs,
     epoch_sensors.champion,
     analytics_sensors.lake,
+    upkeep_sensors.reconciler,
 ]
 
 defs = dg.Definitions(

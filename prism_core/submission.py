@@ -92,7 +92,7 @@ class Run:
     payer: Literal["miner", "operator"]
     state: RunState
     order: str
-    """The JSON that the pod was given. Later changes to the settings do not reach this run."""
+    """The JSON that the pod was given, once it had booted. Later settings do not reach it."""
     started_at_ms: int
     released_at_ms: int | None
     checkpoint_sha256: str | None
@@ -105,8 +105,8 @@ class Run:
     """What its exam asked, fixed when the exam was drawn."""
     not_before_ms: int
     """When to ask its provider or its pod again."""
-    is_due: bool
-    """Whether its pod was last seen to have ended what this state had it do."""
+    seen: Literal["done", "failed"] | None
+    """How its pod was last seen to have ended what this state had it do. A step is then due."""
     heartbeat_ms: int | None
     """The pod's last, by the pod's clock."""
     silent_since_ms: int | None
@@ -118,6 +118,11 @@ class Run:
     @property
     def has_ended(self) -> bool:
         return self.state in ("harvested", "failed")
+
+    @property
+    def is_confirmed_gone(self) -> bool:
+        """False too if we stopped asking, once the provider's own time limit had passed."""
+        return self.released_at_ms is not None and self.silent_since_ms is None
 
     @property
     def pod_id(self) -> str:

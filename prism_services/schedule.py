@@ -1,17 +1,21 @@
 """Which step each unfinished submission is ready for. The sensors ask; the store knows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from prism_core.lifecycle import OPERATOR, Status
 from prism_core.submission import Submission
+from prism_resources.clock import now_ms
 from prism_resources.platform import Platform
-from prism_services.harvest import phase_of
-from prism_services.launch import no_pod_free
-from prism_services.steps import fail, release_finished_pods, step
+from prism_services.launch import free_pods, no_pod_free
+from prism_services.side_by_side import side_by_side
+from prism_services.steps import end_run, fail, step
+from prism_services.watch import watch
 
 Step = Literal["start", "stage_exam", "finish"]
 BEFORE_POD = (Status.QUEUED, Status.SIMILARITY, Status.LLM_REVIEW, Status.PROVISIONING)
+WATCH_WAIT_S = 2
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,17 @@ class Due:
 
 
 def due_to_start(platform: Platform) -> list[Due]:
-    """Oldest first: all that are unscreened, and as many of the rest as there are free pods."""
+    """Oldest first: the unscreened, those whose machine is up, and one for each free pod."""
     due = []
     with platform.store.write() as tx:
-        free = platform.settings.max_pods - len(tx.runs.unreleased())
+        free = free_pods(platform, tx)
         for submission in reversed(tx.submissions.newest(statuses=BEFORE_POD)):
             run = tx.runs.latest(submission.id)
+            if submission.cancel_asked_at_ms:
+                continue
+            if run is not None and run.released_at_ms is None and run.state != "harvested":
+                due += [Due("start", submission)] if run.seen else []
+                continue
             needs_pod = run is None or run.state == "failed"
             screened = tx.runs.verdict(submission.id, None) is not None
             if submission.status is Status.QUEUED and screened and needs_pod and free <= 0:
@@ -38,35 +47,30 @@ def due_to_start(platform: Platform) -> list[Due]:
 
 
 def poll_pods(platform: Platform) -> list[Due]:
-    """Note what each running pod is doing, and list the submissions that can move on."""
-    release_finished_pods(platform)
+    """Look after every pod, and list the submissions that can move on from one."""
+    with platform.store.read() as tx:
+        ids = {run.submission_id for run in tx.runs.unreleased() if run.not_before_ms <= now_ms()}
+        ids |= set(tx.submissions.cancelling())
+    side_by_side((partial(watch, platform, each) for each in ids), wait_s=WATCH_WAIT_S)
     with platform.store.read() as tx:
         due = [Due("finish", each) for each in tx.submissions.newest(statuses=[Status.SCORING])]
-        running = [
-            (each, tx.runs.latest(each.id))
-            for each in tx.submissions.newest(statuses=[Status.RUNNING])
-        ]
-    for submission, run in running:
-        assert run is not None
-        pod = platform.compute.poll(run.pod_id, phase_of(run))
-        if pod.state == "running":
-            with platform.store.write() as tx:
-                if tx.submissions.get(submission.id).status is Status.RUNNING:
-                    tx.submissions.wait(submission.id, f"its pod: {pod.detail}")
-        elif pod.state == "done" and run.state == "training":
-            due.append(Due("stage_exam", submission))
-        else:
-            due.append(Due("finish", submission))
+        for submission in tx.submissions.newest(statuses=[Status.RUNNING]):
+            run = tx.runs.latest(submission.id)
+            if run is not None and run.seen and not submission.cancel_asked_at_ms:
+                has_trained = (run.state, run.seen) == ("training", "done")
+                due.append(Due("stage_exam" if has_trained else "finish", submission))
     return due
 
 
 def give_up(platform: Platform, due: Due) -> None:
     """A step keeps failing on our side. End the submission, with its slot open."""
-    with step(platform, due.submission.id) as (submission, run), platform.store.write() as tx:
+    with step(platform, due.submission.id) as (submission, run):
         if submission.status.is_final or submission.attempt != due.submission.attempt:
             return
-        if run is not None and run.state != "harvested":
-            tx.runs.update(run.id, state="failed")
         cause = submission.waiting_for or "the operator has the logs"
-        fail(tx, submission, OPERATOR, f"step `{due.step}` kept failing: {cause}", retry=False)
-    release_finished_pods(platform)
+        message = f"step `{due.step}` kept failing: {cause}"
+        if run is not None and not run.has_ended:
+            end_run(platform, submission, run, OPERATOR, message, retry=False)
+        else:
+            with platform.store.write() as tx:
+                fail(tx, submission, OPERATOR, message, retry=False)

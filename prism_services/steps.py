@@ -7,13 +7,19 @@ from prism_core.errors import PrismError
 from prism_core.lifecycle import MAX_AUTO_RETRIES, Fault, SlotState, Status
 from prism_core.outcome import NoScore, Outcome, Reason, Score
 from prism_core.submission import Json, Labels, Run, Submission
-from prism_resources.clock import now_ms
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
+from prism_services.releasing import release
+
+
+class Busy(Exception):
+    """Another step is at work on the submission."""
 
 
 @contextlib.contextmanager
-def step(platform: Platform, submission_id: str) -> Iterator[tuple[Submission, Run | None]]:
+def step(
+    platform: Platform, submission_id: str, *, waits: bool = True
+) -> Iterator[tuple[Submission, Run | None]]:
     """Yield a submission and its latest run, with no other step at work on them.
 
     A step looks at these and does nothing unless its work is still to do, so it is safe to
@@ -21,7 +27,11 @@ def step(platform: Platform, submission_id: str) -> Iterator[tuple[Submission, R
     """
     with platform.store.read() as tx:
         tx.submissions.get(submission_id)
-    with platform.lock(submission_id):
+    try:
+        held = platform.lock(submission_id).acquire(blocking=waits)
+    except TimeoutError:
+        raise Busy from None
+    with held:
         with platform.store.read() as tx:
             submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         try:
@@ -29,6 +39,8 @@ def step(platform: Platform, submission_id: str) -> Iterator[tuple[Submission, R
         except (PrismError, OSError) as error:
             with platform.store.write() as tx:
                 tx.submissions.wait(submission_id, f"a fault on the operator's side: {error}")
+                if (run := tx.runs.latest(submission_id)) is not None:
+                    tx.runs.update(run.id, seen=None)  # until its pod is seen to answer
             raise
 
 
@@ -59,14 +71,20 @@ def fail(
         _record_unmeasured(tx, submission, NoScore(Reason.CHALLENGE_INTERNAL))
 
 
-def release_finished_pods(platform: Platform) -> None:
-    """Delete each pod whose run has ended. The store says so first, so a crash leaks none."""
-    with platform.store.read() as tx:
-        finished = [run for run in tx.runs.unreleased() if run.state in ("harvested", "failed")]
-    for run in finished:
-        platform.compute.release(run.pod_id)
-        with platform.store.write() as tx:
-            tx.runs.update(run.id, released_at_ms=now_ms())
+def end_run(
+    platform: Platform,
+    submission: Submission,
+    run: Run,
+    fault: Fault,
+    message: str,
+    *,
+    retry: bool = True,
+) -> None:
+    """Fail a run that will bring no result, and give its pod back."""
+    with platform.store.write() as tx:
+        run = tx.runs.update(run.id, state="failed")
+        fail(tx, submission, fault, message, retry=retry)
+    release(platform, run)
 
 
 def _record_unmeasured(tx: Transaction, submission: Submission, outcome: Outcome) -> None:

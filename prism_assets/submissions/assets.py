@@ -53,9 +53,16 @@ def screening(context: dg.AssetExecutionContext, platform: PlatformParam) -> May
 
 @step_asset(deps=[screening], kinds={"pytorch"})
 def pod_run(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
-    """A detached examiner, training the model in a jail. Skipped while no pod is free."""
+    """A detached examiner, training the model in a jail. Skipped until a machine is up."""
     if run := launch(platform, context.partition_key):
-        yield dg.MaterializeResult(metadata={"pod": run.pod_id, "backend": run.backend})
+        yield dg.MaterializeResult(
+            metadata={
+                "pod": run.pod_id,
+                "backend": run.backend,
+                "payer": run.payer,
+                **(run.rental.model_dump() if run.rental else {}),
+            }
+        )
 
 
 @step_asset(deps=[pod_run, dg.AssetDep(eval_pack, partition_mapping=dg.AllPartitionMapping())])

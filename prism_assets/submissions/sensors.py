@@ -8,7 +8,7 @@ from prism_assets.attempts import Attempts
 from prism_assets.partitions import submissions
 from prism_assets.shared import PlatformParam
 from prism_assets.submissions import jobs
-from prism_core.lifecycle import MAX_AUTO_RETRIES
+from prism_core.lifecycle import MAX_AUTO_RETRIES, Status
 from prism_resources.platform import Platform
 from prism_services.schedule import Due, due_to_start, give_up, poll_pods
 
@@ -42,7 +42,9 @@ def _launch(
     for due in work:
         row = due.submission
         attempts = Attempts.of(context.instance, f"{row.id}/{row.attempt}/{due.step}")
-        if attempts.failures > MAX_AUTO_RETRIES:
+        # Hours of training are worth more patience than a step that has cost nothing yet.
+        patience_s = platform.settings.pod_silence_s if row.status is Status.RUNNING else 0
+        if attempts.failures > MAX_AUTO_RETRIES and attempts.failing_for_s >= patience_s:
             give_up(platform, due)
         elif request := attempts.next_request(jobs.JOB_NAMES[due.step], row.id):
             requests.append(request)

@@ -28,7 +28,6 @@ class Runs(Tables):
             order=order,
             launch_round=launch_round,
             not_before_ms=0,
-            is_due=False,
             log_lines=0,
             started_at_ms=now_ms(),
         )
@@ -53,7 +52,9 @@ class Runs(Tables):
 
     def update(self, run_id: int, **columns: object) -> Run:
         if "state" in columns:  # what was seen of the pod was about the state before
-            columns = {"is_due": False, "silent_since_ms": None, **columns}
+            columns = {"seen": None, "silent_since_ms": None, "not_before_ms": 0, **columns}
+        if isinstance(rental := columns.get("rental"), Rental):
+            columns["rental"] = rental.model_dump()
         update = runs.update().where(runs.c.id == run_id).values(**columns)
         return _run(self.db.execute(update.returning(runs)).mappings().one())
 

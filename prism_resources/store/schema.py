@@ -130,7 +130,7 @@ runs = Table(
     Column("pack_digest", Hex),
     Column("battery", Document),
     Column("not_before_ms", BigInteger, nullable=False),
-    Column("is_due", Boolean, nullable=False),
+    Column("seen", Text),
     Column("heartbeat_ms", BigInteger),
     Column("silent_since_ms", BigInteger),
     Column("log_lines", BigInteger, nullable=False),

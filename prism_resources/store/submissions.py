@@ -1,6 +1,7 @@
 """Submissions, their bundles and their events."""
 
 import dataclasses
+import re
 from collections.abc import Collection
 
 import sqlalchemy as sa
@@ -56,6 +57,19 @@ class Submissions(Tables):
             query = query.where(submissions.c.miner_hotkey == miner_hotkey)
         rows = self.db.execute(query.limit(limit).offset(offset)).mappings()
         return [read_submission(row) for row in rows]
+
+    def cancelling(self) -> list[str]:
+        unfinished = submissions.c.status.in_([each for each in Status if not each.is_final])
+        asked = submissions.c.cancel_asked_at_ms.is_not(None)
+        return list(self.db.scalars(sa.select(submissions.c.id).where(unfinished, asked)))
+
+    def has_pod_name(self, pod_id: str) -> bool:
+        """Whether a run of one of these submissions would be given that name."""
+        if (named := re.fullmatch(r"prism-([0-9a-f]{12})-\d+", pod_id)) is None:
+            return False
+        return bool(
+            self.db.scalar(sa.select(sa.exists().where(submissions.c.id.startswith(named[1]))))
+        )
 
     def counts(self) -> dict[Status, int]:
         query = sa.select(submissions.c.status, sa.func.count()).group_by(submissions.c.status)

@@ -34,6 +34,15 @@ class IdlePods:
         self.state = PodState("running", "step 3", None)
         self.fault = None
 
+    def rent(self, pod_id):
+        pass
+
+    def boot(self, pod_id):
+        return PodState("done", "ready")
+
+    def rental(self, pod_id):
+        return None
+
     def provide(self, pod_id, inputs):
         self.held.add(pod_id)
 
@@ -201,10 +210,12 @@ def test_a_step_that_keeps_failing_ends_the_submission_with_its_slot_open(
     pods.fault = "the machine is unplugged"
     submission_id = submit(platform, toy())
     for _ in range(1 + MAX_AUTO_RETRIES):
+        daemon.tick(running_pods)
         assert not daemon.run_next(intake).success
         assert pods.fault in row(platform, submission_id).waiting_for
         assert len(pods.held) == 1
 
+    daemon.tick(running_pods)
     assert daemon.due(intake) == []
     ended = row(platform, submission_id)
     assert (ended.status, ended.outcome) == (Status.FAILED, NoScore(Reason.CHALLENGE_INTERNAL))

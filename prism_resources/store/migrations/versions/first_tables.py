@@ -217,7 +217,7 @@ def upgrade() -> None:
         sa.Column("pack_digest", sa.String(length=64), nullable=True),
         sa.Column("battery", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("not_before_ms", sa.BigInteger(), nullable=False),
-        sa.Column("is_due", sa.Boolean(), nullable=False),
+        sa.Column("seen", sa.Text(), nullable=True),
         sa.Column("heartbeat_ms", sa.BigInteger(), nullable=True),
         sa.Column("silent_since_ms", sa.BigInteger(), nullable=True),
         sa.Column("log_lines", sa.BigInteger(), nullable=False),

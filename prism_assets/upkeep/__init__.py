@@ -1,0 +1,1 @@
+"""What keeps a deployment tidy after a crash."""
