@@ -1,0 +1,68 @@
+"""Prepare this machine, then become the examiner. `bootstrap.sh` runs it:
+
+python -m harness.pod train|exam
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from harness.pod import CORPUS, MANIFEST, Manifest, NotReady
+from harness.pod.download import download
+from harness.pod.install import (
+    FOR_THE_JAIL,
+    FOR_THE_RUN,
+    attempt,
+    install_libraries,
+    install_tools,
+)
+from harness.pod.progress import Progress
+
+PASSED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+"""Nothing that we start gets another, so none holds a provider's credential."""
+PROOF_S = 180
+FAILED = 3
+
+
+def prepare(phase: str, run: Path, manifest: Manifest, progress: Progress) -> None:
+    python, order = manifest["python"], _read(run / "order.json")
+    index = order["package_index"]
+    if order["jail"] != "none" and not _read(run / "host.json").get("jail"):
+        trouble = install_tools(progress)  # the second jail may hold without what failed
+        install_libraries(python, FOR_THE_JAIL, index, progress)
+        progress.detail = "proving the jail"
+        doctor = [python, "-P", "-m", "harness.doctor", "--choose", str(run)]
+        if reason := attempt(doctor, PROOF_S):
+            raise NotReady("jail", "no_jail", " ".join(filter(None, (reason, trouble))))
+    install_libraries(python, FOR_THE_JAIL | FOR_THE_RUN, index, progress)
+    if phase == "train" and order["subject"]["kind"] == "submitted":
+        if manifest["corpus_url"] and not (run / CORPUS).exists():
+            sha256 = order["subject"]["corpus"]["sha256"]
+            download(manifest["corpus_url"], sha256, run / CORPUS, progress)
+        host = {**_read(run / "host.json"), "corpus": str(run / CORPUS)}
+        (run / "host.json").write_text(json.dumps(host), encoding="utf-8")
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def main(phase: str) -> int:
+    root = Path.cwd()
+    run, manifest = root / "run", _read(root / MANIFEST)
+    kept = {name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ}
+    os.environ.clear()
+    os.environ.update(kept, PYTHONPATH=str(root))
+    try:
+        with Progress(run / "results" / f"{phase}.status.json") as progress:
+            prepare(phase, run, manifest, progress)
+    except NotReady:
+        return FAILED
+    python = manifest["python"]
+    os.execvp(python, [python, "-P", "-m", "harness.examiner", phase, str(run)])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

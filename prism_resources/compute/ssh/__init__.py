@@ -1,0 +1,8 @@
+"""Pods reached over SSH: the operator's own box, and the machines that Lium rents."""
+
+from prism_resources.compute.ssh.box import SshCompute
+from prism_resources.compute.ssh.keys import new_private_key, public_key
+from prism_resources.compute.ssh.link import Address
+from prism_resources.compute.ssh.pods import SshPods
+
+__all__ = ["Address", "SshCompute", "SshPods", "new_private_key", "public_key"]
