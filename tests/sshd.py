@@ -27,6 +27,23 @@ PermitUserRC no
 MaxStartups 200
 SetEnv TEST_SSHD={tag} HOME={folder}
 """
+NO_CHECKOUT = """import sys
+sys.meta_path[:] = [each for each in sys.meta_path if "editable" not in each.__module__]
+sys.path[:] = [each for each in sys.path if each != {root!r}]
+"""
+
+
+def pod_python(folder, *, cases="", python=sys.executable):
+    """A Python that cannot import this checkout. `cases` are arms of a shell `case "$*"`."""
+    site = folder / "pod-site"
+    site.mkdir(exist_ok=True)
+    (site / "sitecustomize.py").write_text(NO_CHECKOUT.format(root=str(Path(__file__).parents[1])))
+    (site / "python").write_text(
+        f'#!/bin/sh\ncase "$*" in\n{cases}\nesac\n'
+        f'PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}{site} exec {python} "$@"\n'
+    )
+    (site / "python").chmod(0o755)
+    return str(site / "python")
 
 
 def write_key(path):

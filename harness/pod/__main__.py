@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from harness.pod import CORPUS, MANIFEST, Manifest, NotReady
 from harness.pod.download import download
@@ -49,7 +49,7 @@ def _read(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def main(phase: str) -> int:
+def main(phase: str) -> NoReturn:
     root = Path.cwd()
     run, manifest = root / "run", _read(root / MANIFEST)
     kept = {name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ}
@@ -59,10 +59,10 @@ def main(phase: str) -> int:
         with Progress(run / "results" / f"{phase}.status.json") as progress:
             prepare(phase, run, manifest, progress)
     except NotReady:
-        return FAILED
+        sys.exit(FAILED)
     python = manifest["python"]
     os.execvp(python, [python, "-P", "-m", "harness.examiner", phase, str(run)])
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    main(sys.argv[1])

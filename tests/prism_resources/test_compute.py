@@ -2,31 +2,59 @@
 
 import os
 import signal
+import subprocess
 import time
 
 import psutil
 import pytest
 
+from harness.corpus import file_sha256
 from harness.protocol.exam import Exam, Loss, Responses
-from harness.protocol.report import TrainingReport
+from harness.protocol.layout import CHECKPOINT_INDEX
+from harness.protocol.report import CheckpointIndex, TrainingReport
+from prism_core.payer import RENTED
 from prism_core.rounds import throwaway_round
+from prism_resources.compute import TooLarge
 from prism_services.orders import make_order, staged_inputs, submitted
+from tests.sshd import pod_python, sshd  # noqa: F401
 from tests.toys import toy
 
 pytestmark = pytest.mark.slow
 POD = "prism-test-1"
 HANGS = "def train(model, ctx):\n    next(ctx['train_stream'])\n    __import__('time').sleep(500)"
+REPORTS = "def train(model, ctx):\n    fit(model, ctx)\n    return {'seed': ctx['seed']}"
+ORDERED = {"seed_override": 4242, "max_train_steps": 7}
 
 
-@pytest.fixture(params=["local"])
-def compute(request, platform):
-    assert platform.compute.name == request.param
-    return platform.compute
+@pytest.fixture
+def local_platform(make_platform):
+    platform = make_platform(**ORDERED)
+    return platform, platform.compute
+
+
+@pytest.fixture
+def ssh_platform(sshd, make_platform, tmp_path):  # noqa: F811
+    python = pod_python(tmp_path)
+    found = subprocess.run([python, "-P", "-c", "import harness"], capture_output=True, text=True)
+    assert "No module named 'harness'" in found.stderr
+    platform = make_platform(**{**sshd.settings, "pod_python": python}, compute="ssh", **ORDERED)
+    return platform, platform.compute
+
+
+@pytest.fixture(params=["local", "ssh", "lium", "verda"])
+def backend(request):
+    platform, compute = request.getfixturevalue(f"{request.param}_platform")
+    assert compute.name == request.param
+    return platform, compute
 
 
 def start_training(platform, compute, bundle):
     order = make_order(platform, submitted(platform, bundle), throwaway_round(), POD)
     for _ in range(2):  # every call is safe to repeat
+        compute.rent(POD)
+        while (machine := compute.boot(POD)).state == "running":
+            time.sleep(0.1)
+        assert machine.state == "done", machine
         with staged_inputs(platform, order, bundle) as run:
             compute.provide(POD, run.root)
         compute.start(POD, "train")
@@ -35,23 +63,37 @@ def start_training(platform, compute, bundle):
 def wait(compute, phase, until=lambda pod: pod.state != "running"):
     while not until(pod := compute.poll(POD, phase)):
         assert pod.state == "running", pod
-        time.sleep(0.1)
+        time.sleep(0.25)
     return pod
 
 
-def test_a_pod_trains_then_sits_an_exam_and_is_released(platform, compute, tmp_path):
-    start_training(platform, compute, toy())
-    assert wait(compute, "train").state == "done"
+def test_k11_a_pod_trains_as_ordered_then_sits_an_exam_and_is_released(backend, tmp_path):
+    platform, compute = backend
+    start_training(platform, compute, toy(REPORTS))
+    assert (pod := wait(compute, "train")).state == "done", pod
     compute.start(POD, "train")
     assert compute.poll(POD, "train").state == "done"
     assert compute.fetch(POD, "results/training.json", tmp_path / "training.json")
-    assert TrainingReport.read(tmp_path / "training.json").budget.steps == 8
+    report = TrainingReport.read(tmp_path / "training.json")
+    assert report.budget.steps == report.budget.steps_cap == platform.recipe.max_train_steps
+    assert report.train_metrics["seed"] == platform.recipe.seed
+    assert report.jail != "none"
     assert not compute.fetch(POD, "results/responses.json", tmp_path / "responses.json")
 
+    assert compute.fetch(POD, f"checkpoint/{CHECKPOINT_INDEX}", tmp_path / "index")
+    shard = CheckpointIndex.read(tmp_path / "index").shards[0]
+    with pytest.raises(TooLarge):
+        compute.fetch(
+            POD, f"checkpoint/{shard.name}", tmp_path / "shard", max_bytes=shard.bytes - 1
+        )
+    assert compute.fetch(POD, f"checkpoint/{shard.name}", tmp_path / "shard", max_bytes=shard.bytes)
+    assert file_sha256(tmp_path / "shard") == shard.sha256
+
     Exam(requests=[Loss(id="a", text="The cat sat on the mat.")]).write(tmp_path / "exam.json")
-    compute.put_exam(POD, tmp_path / "exam.json")
-    compute.start(POD, "exam")
-    assert wait(compute, "exam").state == "done"
+    for _ in range(2):
+        compute.put_exam(POD, tmp_path / "exam.json")
+        compute.start(POD, "exam")
+    assert (pod := wait(compute, "exam")).state == "done", pod
     assert compute.fetch(POD, "results/responses.json", tmp_path / "responses.json")
     assert Responses.read(tmp_path / "responses.json").answers["a"].nats > 0
 
@@ -59,10 +101,16 @@ def test_a_pod_trains_then_sits_an_exam_and_is_released(platform, compute, tmp_p
     compute.release(POD)
     compute.release(POD)
     assert compute.pods() == []
+    assert (compute.rental(POD) is not None) == (compute.name in RENTED)
 
 
-def test_a_pod_that_does_not_exist_is_lost_and_never_done(compute):
+def test_a_pod_that_does_not_exist_is_lost_and_never_done(backend, tmp_path):
+    _, compute = backend
     assert compute.poll(POD, "train").failure.reason == "lost"
+    assert not compute.fetch(POD, "results/training.json", tmp_path / "training.json")
+    assert compute.rental(POD) is None
+    compute.release(POD)
+    assert compute.pods() == []
 
 
 @pytest.mark.parametrize("end", ["release", "kill"])
