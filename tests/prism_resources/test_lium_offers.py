@@ -1,0 +1,62 @@
+"""Which offers are taken, and which pods are what was asked for."""
+
+import pytest
+
+from prism_resources.compute.lium.offers import Offer, Wanted
+from prism_resources.settings import Settings
+from tests.lium import host
+
+
+def chosen(rows, **settings):
+    offers = [Offer.model_validate(row) for row in rows]
+    return [offer.id for offer in Wanted.of(Settings(**settings)).choose(offers)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_taken"),
+    [
+        ({"gpu_count": 1}, True),
+        ({"gpu_count": 1, "min_gpu_count_for_rental": None}, True),
+        ({"gpu_count": "8", "available_gpu_count": "3"}, True),
+        ({"gpu_count": 8}, False),
+        ({"gpu_count": 8, "available_gpu_count": 0}, False),
+        ({"gpu_count": 8, "available_gpu_count": 8, "min_gpu_count_for_rental": None}, False),
+        ({"gpu_count": 8, "available_gpu_count": 8, "min_gpu_count_for_rental": 2}, False),
+        ({"machine_name": "8x NVIDIA B200"}, False),
+        ({"machine_name": "8xB200", "available_gpu_count": 8}, True),
+        ({"machine_name": "NVIDIA GB200"}, False),
+        ({"price_per_gpu": 8}, True),
+        ({"price_per_gpu": 8.01}, False),
+    ],
+)
+def test_k3_one_card_is_taken_only_where_one_can_be_had(fields, is_taken):
+    row = {"id": "a", "machine_name": "NVIDIA B200", "price_per_gpu": 5.5, **fields}
+    assert chosen([row]) == ["a"] * is_taken
+
+
+def test_offers_go_by_name_then_width_then_price():
+    rows = [
+        host("other", "NVIDIA H200", gpus=1, price=1),
+        host("wide", price=2),
+        host("dear", gpus=1, price=6),
+        host("cheap", gpus=1, price=5),
+    ]
+    assert chosen(rows, pod_gpu_name="b200, H200") == ["cheap", "dear", "wide", "other"]
+
+
+def test_a_count_stands_for_its_card_unless_a_name_is_set():
+    rows = [
+        host("b200"),
+        host("5090", "NVIDIA GeForce RTX 5090"),
+        host("ada", "NVIDIA RTX 6000 Ada Generation"),
+        host("pro", "NVIDIA RTX PRO 6000 Blackwell Server Edition"),
+    ]
+    by_count = {count: chosen(rows, pod_gpu_count=count) for count in (1, 2, 4, 8)}
+    assert by_count == {1: ["b200"], 2: ["pro"], 4: ["5090"], 8: ["pro"]}
+    assert chosen(rows, pod_gpu_count=4, pod_gpu_name="B200") == ["b200"]
+
+
+def test_a_bill_over_the_cap_is_a_fault():
+    wanted = Wanted.of(Settings(pod_gpu_count=3, max_price_per_gpu_hour=0.7))
+    assert wanted.fault_in_bill(3, 2.1) is None
+    assert "over the cap" in wanted.fault_in_bill(3, 2.11)
