@@ -1,0 +1,153 @@
+"""A pod is a Verda job deployment, and its run folder is mirrored on the master."""
+
+import shutil
+import time
+from pathlib import Path
+
+from harness.protocol.order import Phase
+from prism_core.errors import OperatorFault
+from prism_core.payer import VerdaPayer
+from prism_core.submission import Rental
+from prism_resources.clock import now_ms
+from prism_resources.compute import MAX_RESULT_BYTES, NoCapacity, PodState, RentRefused, TooLarge
+from prism_resources.compute.verda import unsupported
+from prism_resources.compute.verda.api import Declined, Deployment, VerdaApi
+from prism_resources.compute.verda.deployment import deadline_s, job_deployment, pinned_gpus
+from prism_resources.compute.verda.jobs import GONE, PhaseJob
+from prism_resources.compute.verda.ledger import POD_NAME, Ledger, PodFiles
+from prism_resources.files import atomic_path
+from prism_resources.settings import Settings
+
+CONFIRM_PAUSES_S = (0, 0.2, 1, 2, 4)
+
+
+class VerdaCompute:
+    name = "verda"
+
+    def __init__(self, settings: Settings, state: Path, payer: VerdaPayer) -> None:
+        self._settings, self._state = settings, state
+        self._api = VerdaApi(settings, payer)
+
+    def rent(self, pod_id: str) -> None:
+        files = PodFiles(self._state, pod_id)
+        if files.live():
+            return
+        if reason := unsupported(self._settings):
+            raise OperatorFault(reason)
+        with files.locked():
+            try:
+                if not files.live():
+                    files.write(self._deploy(pod_id))
+            except Declined as no:
+                if no.is_about_the_account:
+                    raise RentRefused(str(no)) from None
+                if no.is_sold_out:
+                    raise NoCapacity(
+                        str(no), retry_after_s=no.retry_after_s, rate_limited=no.status == 429
+                    ) from None
+                raise
+
+    def boot(self, pod_id: str) -> PodState:
+        """No replica starts before a job is posted, so only the deployment is waited for."""
+        is_rented = PodFiles(self._state, pod_id).live() is not None
+        status = self._api.deployment_status(pod_id) if is_rented else None
+        if status in (None, "terminating"):
+            return PodState.lost(GONE)
+        if status == "running":
+            return PodState("done", "ready")
+        return PodState("running", f"the Verda deployment is {status}")
+
+    def rental(self, pod_id: str) -> Rental | None:
+        ledger = PodFiles(self._state, pod_id).read()
+        return ledger.rental if ledger else None
+
+    def provide(self, pod_id: str, inputs: Path) -> None:
+        files = PodFiles(self._state, pod_id)
+        with files.locked():
+            if not files.inputs.root.exists():
+                with atomic_path(files.inputs.root) as partial:
+                    shutil.move(inputs, partial)
+
+    def put_exam(self, pod_id: str, exam: Path) -> None:
+        files = PodFiles(self._state, pod_id)
+        with files.locked(), atomic_path(files.exam) as partial:
+            shutil.copyfile(exam, partial)
+
+    def start(self, pod_id: str, phase: Phase) -> None:
+        PhaseJob(self._api, PodFiles(self._state, pod_id), phase).start(self._settings)
+
+    def poll(self, pod_id: str, phase: Phase) -> PodState:
+        """The first call after a job has ended downloads its reply."""
+        return PhaseJob(self._api, PodFiles(self._state, pod_id), phase).poll()
+
+    def fetch(
+        self, pod_id: str, name: str, destination: Path, *, max_bytes: int = MAX_RESULT_BYTES
+    ) -> bool:
+        files = PodFiles(self._state, pod_id)
+        for folder in (files.reply("exam"), files.reply("train"), files.inputs):
+            source = folder.root / name
+            is_inside = source.resolve().is_relative_to(folder.root.resolve())
+            if is_inside and source.is_file() and not source.is_symlink():
+                if source.stat().st_size > max_bytes:
+                    raise TooLarge(f"{name} on pod {pod_id} is over {max_bytes:,} bytes")
+                shutil.copyfile(source, destination)
+                return True
+        return False
+
+    def release(self, pod_id: str) -> None:
+        files = PodFiles(self._state, pod_id)
+        self._delete(pod_id)  # first: the bill must not wait for a transfer that holds the lock
+        if files.root.exists():
+            with files.locked():
+                if ledger := files.live():
+                    files.write(ledger.model_copy(update={"released": True}))
+                shutil.rmtree(files.mirror, ignore_errors=True)
+
+    def pods(self) -> list[str]:
+        return sorted(filter(POD_NAME.fullmatch, self._api.names()))
+
+    def _deploy(self, pod_id: str) -> Ledger:
+        deployment = self._api.deployment(pod_id) or self._create(pod_id)
+        try:
+            self._api.job_status(pod_id, pod_id)  # so far, nothing has tried the inference key
+        except Declined as no:
+            if no.is_about_the_account:
+                self._delete(pod_id)
+                raise RentRefused(f"the inference key does not work: {no}") from None
+        rental = Rental(
+            provider_pod_id=pod_id,
+            gpu=deployment.compute.name if deployment.compute else self._settings.pod_gpu_name,
+            gpu_count=1,
+            usd_per_hour=None,
+            image=str(self._settings.pod_image_ref),
+            rented_at_ms=now_ms(),
+        )
+        endpoint = deployment.endpoint_base_url
+        return Ledger(rental=rental, endpoint=endpoint, deadline_s=deadline_s(self._settings))
+
+    def _create(self, pod_id: str) -> Deployment:
+        for gpu in pinned_gpus(self._settings, self._api.offers()):
+            fault = OperatorFault(f"Verda took deployment {pod_id}, but does not show it")
+            try:
+                self._api.create(job_deployment(self._settings, pod_id, gpu))
+            except OperatorFault as error:
+                fault = error
+            if isinstance(fault, Declined) and fault.status == 429:
+                raise fault
+            if deployment := self._api.deployment(pod_id):  # even an error may hide a success
+                return deployment
+            if not isinstance(fault, Declined) or not fault.is_sold_out:
+                raise fault
+        raise NoCapacity(f"Verda has no {self._settings.pod_gpu_name} free")
+
+    def _delete(self, pod_id: str) -> None:
+        fault = OperatorFault(f"Verda has not finished deleting {pod_id}")
+        try:
+            self._api.delete(pod_id)
+        except OperatorFault as error:  # it may have been deleted all the same
+            fault = error
+        for pause_s in CONFIRM_PAUSES_S:
+            time.sleep(pause_s)
+            if self._api.deployment(pod_id) is None:
+                return
+        raise fault

@@ -1,0 +1,110 @@
+"""What the master keeps for one Verda pod, since a container keeps nothing. It holds no secret."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+from pydantic import Field, ValidationError
+
+from harness.protocol.layout import RunFolder
+from harness.protocol.message import Message
+from harness.protocol.order import Phase
+from harness.protocol.report import Failure
+from prism_core.errors import OperatorFault
+from prism_core.submission import Rental
+
+POD_NAME = re.compile(r"prism-[\w.-]*", re.ASCII)
+
+
+class Job(Message):
+    id: str
+    """The inference id. It is written down before the job is posted."""
+    posted_at_ms: int | None = None
+    """Set once Verda is known to have the job."""
+    begun_at_ms: int | None = None
+    """When it was first seen out of the queue."""
+    failure: Failure | None = None
+    """Why no reply will come, or why it was refused."""
+
+
+class Ledger(Message):
+    format: Literal[1] = 1
+    rental: Rental
+    endpoint: str
+    deadline_s: int
+    jobs: dict[Phase, Job] = Field(default_factory=dict)
+    released: bool = False
+
+
+class PodFiles:
+    """Everything here appears by rename, so it may be read without the lock."""
+
+    def __init__(self, state: Path, pod_id: str) -> None:
+        if not POD_NAME.fullmatch(pod_id):
+            raise OperatorFault(f"{pod_id!r} is not the name of a pod")
+        self.root = state / pod_id
+        self.mirror = self.root / "mirror"
+        self.inputs = RunFolder(self.mirror / "inputs")
+        self.exam = self.mirror / "exam.json"
+        self._ledger = self.root / "ledger.json"
+
+    def reply(self, phase: Phase) -> RunFolder:
+        return RunFolder(self.mirror / phase)
+
+    @contextlib.contextmanager
+    def locked(self, *, timeout_s: float = -1) -> Iterator[None]:
+        """Also clears away what the last holder left half done, if it crashed."""
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(self.root / "lock", timeout=timeout_s):
+            for leftover in self.mirror.glob(".staging-*"):
+                shutil.rmtree(leftover)
+            yield
+
+    def read(self) -> Ledger | None:
+        try:
+            return Ledger.read(self._ledger)
+        except FileNotFoundError:
+            return None
+        except ValidationError:
+            raise OperatorFault(f"{self._ledger} is damaged, or in another format than 1") from None
+
+    def live(self) -> Ledger | None:
+        """None unless the pod is rented and not released."""
+        ledger = self.read()
+        return None if ledger is None or ledger.released else ledger
+
+    def write(self, ledger: Ledger) -> None:
+        ledger.write(self._ledger)
+
+    def record(self, phase: Phase, job: Job, **changes: object) -> Job:
+        ledger, job = Ledger.read(self._ledger), job.model_copy(update=changes)
+        self.write(ledger.model_copy(update={"jobs": {**ledger.jobs, phase: job}}))
+        return job
+
+    @contextlib.contextmanager
+    def run_folder(self, phase: Phase) -> Iterator[Path]:
+        """What a job starts from, as hard links. The job server tells the phase by the exam."""
+        with tempfile.TemporaryDirectory(prefix=".staging-", dir=self.mirror) as staging:
+            run = RunFolder(Path(staging, "run"))
+            shutil.copytree(self.inputs.root, run.root, symlinks=True, copy_function=_link)
+            if phase == "exam":
+                if (trained := self.reply("train").root).exists():
+                    shutil.copytree(trained, run.root, copy_function=_link, dirs_exist_ok=True)
+                _link(self.exam, run.exam)
+            else:
+                run.exam.unlink(missing_ok=True)
+            yield run.root
+
+
+def _link(source: str | Path, destination: str | Path) -> None:
+    Path(destination).unlink(missing_ok=True)
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy(source, destination)

@@ -1,0 +1,76 @@
+"""Unpacks a job's reply as it arrives. The miner owns the container, so nothing in it is trusted.
+
+Headers are read here one at a time, because `tarfile` loads an extended one of any size.
+"""
+
+import tarfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.protocol.order import Order, Phase, Submitted
+from prism_resources.compute import MAX_RESULT_BYTES
+from prism_resources.compute.verda.job_server import CARRIED, RESULTS
+
+BYTES_PER_PARAMETER = 12
+MAX_STATUS_BYTES = 4 << 20
+
+
+class BadReply(Exception):
+    pass
+
+
+def unpack_reply(pieces: Iterator[bytes], folder: Path, order: Order, phase: Phase) -> None:
+    """Raises BadReply at the header of a member that may not be there, before writing it."""
+    stream = _Stream(pieces)
+    seen: set[str] = set()
+    used: Counter[str] = Counter()
+    folder.mkdir()
+    while any(header := b"".join(stream.take(tarfile.BLOCKSIZE))):
+        try:
+            member = tarfile.TarInfo.frombuf(header, "utf-8", "replace")
+        except tarfile.HeaderError:
+            raise BadReply("it is not a tar archive") from None
+        if member.type != tarfile.REGTYPE or member.size < 0:
+            raise BadReply(f"{member.name!r} is not a regular file")
+        if member.name in seen:
+            raise BadReply(f"{member.name!r} comes twice")
+        seen.add(member.name)
+        account, limit = _allowance(member.name, order, phase)
+        used[account] += member.size
+        if used[account] > limit:
+            raise BadReply(f"{account} is over {limit:,} bytes")
+        path = folder / member.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.writelines(stream.take(member.size))
+        b"".join(stream.take(-member.size % tarfile.BLOCKSIZE))
+
+
+def _allowance(name: str, order: Order, phase: Phase) -> tuple[str, int]:
+    """What a file's bytes count towards, and the limit of that."""
+    if name in RESULTS[phase]:
+        return name, MAX_STATUS_BYTES if name.endswith(".status.json") else MAX_RESULT_BYTES
+    subject, carried = order.subject, CARRIED.fullmatch(name)
+    if not (carried and phase == "train" and isinstance(subject, Submitted)) or (
+        name.startswith("snapshots") and not subject.snapshots
+    ):
+        raise BadReply(f"{name!r} is not a file that this job leaves")
+    if carried["shard"]:
+        return carried["weights"], subject.plan.max_params * BYTES_PER_PARAMETER
+    return name, MAX_RESULT_BYTES
+
+
+class _Stream:
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = filter(None, pieces)
+        self._held = memoryview(b"")
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size:
+            self._held = self._held or memoryview(next(self._pieces, b""))
+            if not self._held:
+                raise BadReply("it ends early")
+            piece, self._held = self._held[:size], self._held[size:]
+            size -= len(piece)
+            yield piece
