@@ -196,7 +196,8 @@ def test_a_stray_with_any_name_is_deleted_and_leaves_no_file_outside(cloud, make
     name = cloud.pod(POD).name = "prism-/../../../x"
     assert make().pods() == [name]
     make().release(name)
-    assert (cloud.pods(), sorted(p.name for p in tmp_path.iterdir())) == (
+    assert cloud.pods() == []
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["lium", "ssh.key", "state"]
         [],
         ["lium", "ssh.key", "state"],
     )
