@@ -198,9 +198,6 @@ def test_a_stray_with_any_name_is_deleted_and_leaves_no_file_outside(cloud, make
     make().release(name)
     assert cloud.pods() == []
     assert sorted(path.name for path in tmp_path.iterdir()) == ["lium", "ssh.key", "state"]
-        [],
-        ["lium", "ssh.key", "state"],
-    )
 
 
 def test_sold_out_says_so(cloud, make):
