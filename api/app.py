@@ -4,7 +4,17 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from api import anchors, competition, intake, rounds, submissions, weights
+from api import (
+    anchors,
+    competition,
+    intake,
+    operations,
+    playground,
+    rounds,
+    runs,
+    submissions,
+    weights,
+)
 from api.errors import add_error_handlers
 from prism_resources.platform import Platform
 
@@ -16,6 +26,7 @@ def create_app(platform: Platform) -> FastAPI:
     )
     app.state.platform = platform
     add_error_handlers(app)
-    for routes in (intake, submissions, competition, rounds, weights, anchors):
+    public = (intake, submissions, runs, competition, rounds, weights, anchors)
+    for routes in (*public, operations, playground):
         app.include_router(routes.router)
     return app

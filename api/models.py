@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from prism_core.lifecycle import Status
 from prism_core.outcome import Outcome, Score
 from prism_core.review import Verdict
-from prism_core.submission import Event, Json, Labels, Submission
+from prism_core.submission import Event, Json, Labels, Rental, Run, Submission
+from prism_resources.store.logs import LogLine
 
 
 class ScoreBody(BaseModel):
@@ -45,11 +46,43 @@ class Row(BaseModel):
         return cls.model_validate({**vars(submission), "score": score, **more})
 
 
+class RunBody(BaseModel):
+    pod_id: str
+    provider: str
+    payer: str
+    state: str
+    started_at_ms: int
+    released_at_ms: int | None
+    termination_verified: bool
+    rental: Rental | None
+    cost_usd: float | None
+    """The provider's price for the time that the pod was held. Null until it is released."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        more = {"pod_id": run.pod_id, "termination_verified": run.is_confirmed_gone}
+        return cls.model_validate({**vars(run), "provider": run.backend, **more})
+
+
+class RunReceipt(BaseModel):
+    provider: str
+    pod_id: str
+    image_digest: str | None
+    """The image or template that really ran. Null on the operator's own compute."""
+    submission_hash: str
+    metrics_hash: str
+    """The SHA-256 of `metrics`, as ASCII JSON with sorted keys and no spaces."""
+    termination_verified: bool
+
+
 class Detail(Row):
     recipe: str
     competition_id: str
     retry_count: int
+    cancel_asked_at_ms: int | None
     pod_provider: str | None
+    runs: list[RunBody]
+    receipt: RunReceipt | None
     metrics: Json | None
     screening: Verdict | None
     review: Verdict | None
@@ -68,6 +101,27 @@ class Events(BaseModel):
 class DetailWithEvents(BaseModel):
     submission: Detail
     events: list[Event]
+
+
+class Logs(BaseModel):
+    submission_id: str
+    logs: list[LogLine]
+    next_since: int
+    poll_hint_ms: int
+    live: bool
+
+
+class Job(BaseModel):
+    submission_id: str
+    miner_hotkey: str
+    status: Status
+    pod_id: str | None
+    bpb: float | None
+    retry_count: int
+
+
+class Jobs(BaseModel):
+    jobs: list[Job]
 
 
 class Receipt(BaseModel):

@@ -1,15 +1,17 @@
 """Reading submissions."""
 
+import hashlib
+import json
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import BeforeValidator
 
 from api.dependencies import PlatformParam
-from api.models import Detail, DetailWithEvents, Events, Row, Rows
+from api.models import Detail, DetailWithEvents, Events, Row, Rows, RunBody, RunReceipt
 from prism_core.hotkeys import parse_hotkey
 from prism_core.lifecycle import Status
-from prism_core.submission import Json
+from prism_core.submission import Json, Run
 from prism_resources.store import Transaction
 
 MAX_ROWS = 500
@@ -45,6 +47,8 @@ def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEve
         detail = Detail.of(
             submission,
             pod_provider=run and run.backend,
+            runs=[RunBody.of(each) for each in tx.runs.of(submission_id)],
+            receipt=_receipt(run, metrics) if run and metrics else None,
             metrics=metrics,
             screening=tx.runs.verdict(submission_id, None),
             review=run and tx.runs.verdict(submission_id, run.id),
@@ -59,6 +63,18 @@ def get_events(submission_id: str, platform: PlatformParam) -> Events:
     with platform.store.read() as tx:
         known = tx.submissions.find(submission_id)
         return Events(events=tx.submissions.events(submission_id) if known else [])
+
+
+def _receipt(run: Run, metrics: Json) -> RunReceipt:
+    canonical = json.dumps(metrics, sort_keys=True, separators=(",", ":"))
+    return RunReceipt(
+        provider=run.backend,
+        pod_id=run.pod_id,
+        image_digest=run.rental.image if run.rental else None,
+        submission_hash=run.submission_id,
+        metrics_hash=hashlib.sha256(canonical.encode()).hexdigest(),
+        termination_verified=run.is_confirmed_gone,
+    )
 
 
 def _eval_block(tx: Transaction, submission_id: str, metrics: Json | None) -> Json | None:

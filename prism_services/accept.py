@@ -13,7 +13,7 @@ from prism_core.submission import Submission
 from prism_resources.clock import now_ms
 from prism_resources.platform import Platform
 from prism_services.epochs import known_metagraph
-from prism_services.retry import Caller, check_slot, queue_again, usable_payer
+from prism_services.retry import Caller, check_return, check_slot, queue_again, usable_payer
 
 
 @dataclass(frozen=True)
@@ -51,23 +51,25 @@ def accept(
     with contextlib.ExitStack() as on_failure:
         with platform.store.write() as tx:
             known = tx.submissions.find(bundle.submission_id)  # again, now that none else can write
-            if known is not None:
-                if answer := _answer_known(known, hotkey):
-                    return answer
+            if known is None:
+                check_slot(tx, hotkey)
+                payer = usable_payer(platform, payer)
+                row = _new_row(platform, bundle, member, label=label, epoch=metagraph.epoch)
+                tx.submissions.add(row, bundle)
+            elif answer := _answer_known(known, hotkey):
+                return answer
+            else:
+                payer = check_return(platform, tx, known, by=by, payer=payer)
                 # The id leaves prism.toml out, so a miner who mended only that sends the same id.
                 tx.submissions.set_prism_toml(known.id, bundle.prism_toml)
-                queue_again(platform, tx, known, by=by, payer=payer)
-                return Accepted(known.id, "queued")
-            check_slot(tx, hotkey)
-            payer = usable_payer(platform, payer)
-            row = _new_row(platform, bundle, member, label=label, epoch=metagraph.epoch)
-            tx.submissions.add(row, bundle)
-            tx.slots.claim(hotkey, row.id)
-            if payer is not None:  # before the commit, so no sensor sees a row without its key
-                platform.vault.put(row.id, payer)
-                on_failure.callback(platform.vault.delete, row.id)
+                queue_again(tx, known)
+            tx.slots.claim(hotkey, bundle.submission_id)
+            if payer is not None:  # last, but before the commit: no row is seen without its key
+                platform.vault.put(bundle.submission_id, payer)
+                if known is None:
+                    on_failure.callback(platform.vault.delete, bundle.submission_id)
         on_failure.pop_all()
-    return Accepted(row.id, "accepted")
+    return Accepted(bundle.submission_id, "accepted" if known is None else "queued")
 
 
 def _answer_known(known: Submission, hotkey: str) -> Accepted | None:

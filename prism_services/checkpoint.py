@@ -7,12 +7,12 @@ from harness import corpus
 from harness.protocol.exam import Exam
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.order import Order, Submitted
-from harness.protocol.report import CheckpointIndex
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import Status
 from prism_core.submission import Run
 from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
+from prism_services.artifacts import pull_checkpoint
 from prism_services.batteries import run_battery
 from prism_services.packs import current_pack, kept_pack, pack_is_of_round
 from prism_services.rules import anchors_in_use
@@ -31,8 +31,7 @@ def stage_exam(platform: Platform, submission_id: str) -> Run | None:
         if not files.checkpoint.exists():  # once it does, training is known to have ended
             if compute.poll(run.pod_id, "train").state != "done":
                 return None
-            with atomic_path(files.checkpoint) as partial:
-                _park(platform, run, partial)
+            pull_checkpoint(platform, run, compute)
         if run.round is None:
             run = _bind(platform, run, corpus.file_sha256(files.checkpoint / CHECKPOINT_INDEX))
         if not files.exam.exists():
@@ -52,21 +51,6 @@ def heldout_texts(order: Order) -> list[str]:
         return [text[:HELDOUT_CHARS] for text in corpus.validation_texts(order.subject.corpus)]
     except corpus.BadCorpus as error:
         raise OperatorFault(str(error)) from None
-
-
-def _park(platform: Platform, run: Run, destination: Path) -> None:
-    def fetch(name: str) -> Path:
-        if not platform.compute_for(run).fetch(
-            run.pod_id, f"checkpoint/{name}", destination / name
-        ):
-            raise OperatorFault(f"pod {run.pod_id} has no {name}")
-        return destination / name
-
-    destination.mkdir()
-    index = CheckpointIndex.read(fetch(CHECKPOINT_INDEX))
-    for stored in (*index.shards, index.tokenizer_file):
-        if corpus.file_sha256(fetch(stored.name)) != stored.sha256:
-            raise OperatorFault(f"{stored.name} from pod {run.pod_id} does not match its index")
 
 
 def _bind(platform: Platform, run: Run, checkpoint_sha256: str) -> Run:

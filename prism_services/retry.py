@@ -26,17 +26,21 @@ def retry(
         if failed.status is not Status.FAILED:
             message = f"only a failed submission is retried, and this one is {failed.status}"
             raise Refusal("not_failed", message, status=409)
-        queue_again(platform, tx, failed, by=by, payer=payer)
+        payer = check_return(platform, tx, failed, by=by, payer=payer)
+        queue_again(tx, failed, by=by)
+        tx.slots.claim(failed.miner_hotkey, failed.id)
+        if payer is not None:
+            platform.vault.put(failed.id, payer)
 
 
-def queue_again(
+def check_return(
     platform: Platform, tx: Transaction, failed: Submission, *, by: Caller, payer: Payer | None
-) -> None:
-    """The vault changes last, so a refusal leaves it as it was."""
+) -> Payer | None:
+    """Raises Refusal unless it may be queued again. Returns the key to seal for that, if any."""
     stored = platform.vault.get(failed.id) if platform.settings.rents_pods else None
     if by == "anyone" and stored is not None:
         _check_presented(payer, stored)
-    _check_may_return(tx, failed, by)
+    _check_slot_and_sittings(tx, failed, by)
     runs = tx.runs.of(failed.id)
     needs_pod = not runs or runs[-1].state != "harvested"
     payer = usable_payer(platform, payer or stored) if needs_pod else None
@@ -44,6 +48,10 @@ def queue_again(
     if is_replaced and any(run.payer == "miner" and run.released_at_ms is None for run in runs):
         message = "the stored key is still needed to end the last pod; send the new one after that"
         raise Refusal("pod_not_released", message, status=409)
+    return payer
+
+
+def queue_again(tx: Transaction, failed: Submission, *, by: Caller = "signer") -> None:
     tx.submissions.move(
         failed.id,
         Status.QUEUED,
@@ -54,9 +62,6 @@ def queue_again(
         score_id=None,
         cancel_asked_at_ms=None,
     )
-    tx.slots.claim(failed.miner_hotkey, failed.id)
-    if payer is not None:
-        platform.vault.put(failed.id, payer)
 
 
 def cancel(
@@ -108,7 +113,7 @@ def check_slot(tx: Transaction, hotkey: str) -> None:
         raise Refusal("submission_gated", message, status=409)
 
 
-def _check_may_return(tx: Transaction, failed: Submission, by: Caller) -> None:
+def _check_slot_and_sittings(tx: Transaction, failed: Submission, by: Caller) -> None:
     slot = tx.slots.get(failed.miner_hotkey)
     left_slot = slot.state if slot.submission_id == failed.id else None
     if not (by == "admin" and left_slot is SlotState.BLOCKED):

@@ -22,6 +22,11 @@ class RunFiles:
     evidence: Path
     """The frozen harvest."""
 
+    @property
+    def papers(self) -> Path:
+        """The checkpoint's manifest and receipt."""
+        return self.checkpoint.with_suffix(".receipt")
+
 
 def run_files(platform: Platform, run: Run) -> RunFiles:
     def under(folder: str | Path) -> Path:

@@ -15,6 +15,7 @@ PATH = "/v1/submissions"
 ZIP, JSON = "application/zip", "application/json"
 MINER, RIVAL = Keypair.generate(), Keypair.generate()
 ARCHIVE = write_zip(BUNDLE)
+ADMIN = {"Authorization": "Bearer second"}
 
 
 def as_json(**fields):
@@ -40,3 +41,9 @@ class Client(TestClient):
         """Signed by `key`, unless `headers` are given."""
         headers = self.signed(body, key=key) if headers is None else headers
         return self.post(PATH, content=body, headers={"Content-Type": kind, **headers})
+
+    def ask(self, submission_id, action, headers=None, *, key=MINER):
+        """A retry or a cancellation, signed unless `key` is None."""
+        path = f"{PATH}/{submission_id}/{action}"
+        signature = self.signed(b"", key=key, path=path) if key else {}
+        return self.post(path, headers={**signature, **(headers or {})})

@@ -1,0 +1,69 @@
+"""The operator's routes: slots and parked checkpoints."""
+
+import re
+from collections.abc import Iterator
+
+import anyio.from_thread
+from fastapi import APIRouter, Depends, Request
+from starlette.requests import ClientDisconnect
+
+from api.admin import require_admin
+from api.dependencies import PlatformParam
+from prism_core.errors import Refusal
+from prism_core.hotkeys import parse_hotkey
+from prism_core.submission import Json
+from prism_resources.artifacts import Receipt
+from prism_services.artifacts import parked_receipt, receive_upload
+
+SHA256 = re.compile("[0-9a-f]{64}")
+
+router = APIRouter(prefix="/v1/admin", dependencies=[Depends(require_admin)])
+
+
+@router.post("/gating/{hotkey}/reset")
+def reset_gating(hotkey: str, platform: PlatformParam) -> Json:
+    """Open a hotkey's slot, whatever its state. Its submissions stay as they are."""
+    hotkey = parse_hotkey(hotkey)
+    with platform.store.write() as tx:
+        tx.slots.reopen(hotkey)
+    return {"ok": True, "hotkey": hotkey}
+
+
+@router.get("/artifacts/{submission_id}")
+def get_receipt(submission_id: str, platform: PlatformParam) -> Receipt:
+    """The parked checkpoint's receipt, once every file has been hashed again."""
+    return parked_receipt(platform, _checked(submission_id))
+
+
+@router.post("/artifacts/{submission_id}/receive")
+def receive(submission_id: str, request: Request, platform: PlatformParam) -> Receipt:
+    """Restore a checkpoint from an uncompressed tar of its folder, hashed in `X-Prism-Sha256`."""
+    _checked(submission_id)
+    sha256 = request.headers.get("x-prism-sha256", "").lower()
+    if not SHA256.fullmatch(sha256):
+        raise Refusal("missing_sha256", "X-Prism-Sha256 must be the body's hash, as 64 hex digits")
+    count = request.headers.get("x-prism-n-params")
+    if count is not None and not re.fullmatch("[1-9][0-9]{0,17}", count):
+        raise Refusal("invalid_n_params", "X-Prism-N-Params must be a whole number above 0")
+    n_params = None if count is None else int(count)
+    return receive_upload(platform, submission_id, _body(request), sha256=sha256, n_params=n_params)
+
+
+def _checked(submission_id: str) -> str:
+    if not SHA256.fullmatch(submission_id):
+        raise Refusal("invalid_submission_id", "a submission's id is 64 lower-case hex digits")
+    return submission_id
+
+
+def _body(request: Request) -> Iterator[bytes]:
+    """For a route that runs in a thread. Each chunk is read only when it is asked for."""
+    stream = request.stream()
+
+    async def read() -> bytes | None:
+        return await anext(stream, None)
+
+    try:
+        while (chunk := anyio.from_thread.run(read)) is not None:
+            yield chunk
+    except ClientDisconnect:
+        raise Refusal("integrity", "the upload was cut off") from None

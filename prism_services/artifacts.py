@@ -1,0 +1,176 @@
+"""Parked checkpoints: pulled from a pod, restored by the operator, and checked again."""
+
+import hashlib
+import tarfile
+from collections.abc import Iterable, Iterator
+
+from harness.protocol.layout import CHECKPOINT_INDEX
+from harness.protocol.order import Order, Submitted
+from prism_core.errors import Refusal
+from prism_core.payer import Backend
+from prism_core.submission import Run
+from prism_resources.artifacts import (
+    MAX_INDEX_BYTES,
+    BadArtifact,
+    Berth,
+    Receipt,
+    Source,
+    Staging,
+    budget_bytes,
+)
+from prism_resources.compute import Compute
+from prism_resources.platform import Platform
+from prism_services.run_files import run_files
+
+SOURCES: dict[Backend, Source] = {
+    "local": "local_harvest",
+    "ssh": "ssh_harvest",
+    "lium": "ssh_harvest",
+    "verda": "verda_harvest",
+}
+BLOCK = tarfile.BLOCKSIZE
+TAR_OVERHEAD_BYTES = 4 << 20
+
+
+def pull_checkpoint(platform: Platform, run: Run, compute: Compute) -> Receipt:
+    """Raises OperatorFault, and then has parked nothing."""
+    berth = _berth(platform, run)
+    with berth.receive(SOURCES[run.backend], max_params=_max_params(run)) as staging:
+        pull(compute, run.pod_id, staging)
+    return berth.receipt()
+
+
+def verify_parked(platform: Platform, run: Run) -> Receipt:
+    """Re-hash the checkpoint against the store, its manifest and receipt. Raises OperatorFault."""
+    if run.checkpoint_sha256 is None:
+        raise BadArtifact(f"run {run.pod_id} has frozen no checkpoint")
+    return _berth(platform, run).verify()
+
+
+def parked_receipt(platform: Platform, submission_id: str) -> Receipt:
+    """`verify_parked` for a submission's last checkpoint. Raises Refusal."""
+    run = _last_frozen(platform, submission_id)
+    if not run_files(platform, run).checkpoint.exists():
+        raise Refusal("not_found", "its checkpoint is no longer parked", status=404)
+    try:
+        return verify_parked(platform, run)
+    except BadArtifact as error:
+        raise Refusal("integrity", str(error)) from None
+
+
+def receive_upload(
+    platform: Platform,
+    submission_id: str,
+    tar: Iterable[bytes],
+    *,
+    sha256: str,
+    n_params: int | None,
+) -> Receipt:
+    """Restore a submission's last checkpoint from a tar with that hash. Raises Refusal."""
+    run = _last_frozen(platform, submission_id)
+    with platform.store.read() as tx:
+        n_params = tx.submissions.get(submission_id).n_params or n_params
+    if n_params is None:
+        raise Refusal("n_params_unknown", "the run was never graded, so send X-Prism-N-Params")
+    berth = _berth(platform, run)
+    try:
+        with berth.receive("admin_upload", max_params=min(n_params, _max_params(run))) as staging:
+            unpack(tar, staging, sha256=sha256)
+    except BadArtifact as error:
+        raise Refusal("integrity", str(error)) from None
+    except OSError as error:
+        message = f"the checkpoint could not be written: {error.strerror}"
+        raise Refusal("receive_failed", message, status=500) from None
+    return berth.receipt()
+
+
+def pull(compute: Compute, pod_id: str, staging: Staging) -> None:
+    def fetch(name: str, max_bytes: int) -> None:
+        if not compute.fetch(
+            pod_id, f"checkpoint/{name}", staging.folder / name, max_bytes=max_bytes
+        ):
+            raise BadArtifact(f"pod {pod_id} has no {name}")
+
+    staging.admit(CHECKPOINT_INDEX, MAX_INDEX_BYTES)
+    fetch(CHECKPOINT_INDEX, MAX_INDEX_BYTES)
+    index = staging.index()
+    files = (*index.shards, index.tokenizer_file)
+    for stored in files:  # all of them, before the first is asked for
+        staging.admit(stored.name, stored.bytes)
+    for stored in files:
+        fetch(stored.name, stored.bytes)
+
+
+def unpack(tar: Iterable[bytes], staging: Staging, *, sha256: str) -> None:
+    """Header by header, since `tarfile.open` reads an extended header of any size into memory."""
+    stream = _Stream(tar, max_bytes=budget_bytes(staging.max_params) + TAR_OVERHEAD_BYTES)
+    while any(block := b"".join(stream.take(BLOCK))):
+        try:
+            member = tarfile.TarInfo.frombuf(block, "utf-8", "replace")
+        except tarfile.HeaderError:
+            raise BadArtifact("the upload is not an uncompressed tar") from None
+        if member.type in (tarfile.XHDTYPE, tarfile.XGLTYPE) and member.size >= 0:
+            stream.skip(member.size + -member.size % BLOCK)  # times and owners, which we drop
+        elif member.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
+            with staging.admit(member.name.removeprefix("./"), member.size).open("xb") as file:
+                file.writelines(stream.take(member.size))
+            stream.skip(-member.size % BLOCK)
+        elif not (member.isdir() and member.name == "."):
+            raise BadArtifact(f"{member.name!r} is a link, a folder or no regular file")
+    if stream.sha256() != sha256:
+        raise BadArtifact("the upload does not have the hash in X-Prism-Sha256")
+
+
+class _Stream:
+    def __init__(self, chunks: Iterable[bytes], *, max_bytes: int) -> None:
+        self._digest = hashlib.sha256()
+        self._chunks = self._counted(chunks, max_bytes)
+        self._held = memoryview(b"")
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size:
+            if not self._held:
+                if (chunk := next(self._chunks, None)) is None:
+                    raise BadArtifact("the upload is cut short, or is not an uncompressed tar")
+                self._held = memoryview(chunk)
+            piece, self._held = self._held[:size], self._held[size:]
+            size -= len(piece)
+            yield piece
+
+    def skip(self, size: int) -> None:
+        for _ in self.take(size):
+            pass
+
+    def sha256(self) -> str:
+        """Of all of it, read to its end."""
+        for _ in self._chunks:
+            pass
+        return self._digest.hexdigest()
+
+    def _counted(self, chunks: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
+        total = 0
+        for chunk in chunks:
+            if (total := total + len(chunk)) > max_bytes:
+                raise BadArtifact(f"the upload is over its budget of {max_bytes:,} bytes")
+            self._digest.update(chunk)
+            yield chunk
+
+
+def _last_frozen(platform: Platform, submission_id: str) -> Run:
+    with platform.store.read() as tx:
+        tx.submissions.get(submission_id)
+        frozen = [run for run in tx.runs.of(submission_id) if run.checkpoint_sha256]
+    if not frozen:
+        raise Refusal("not_found", "no run of this submission has frozen a checkpoint", status=404)
+    return frozen[-1]
+
+
+def _berth(platform: Platform, run: Run) -> Berth:
+    files = run_files(platform, run)
+    return Berth(run.submission_id, files.checkpoint, files.papers, run.checkpoint_sha256)
+
+
+def _max_params(run: Run) -> int:
+    subject = Order.model_validate_json(run.order).subject
+    assert isinstance(subject, Submitted)
+    return subject.plan.max_params
