@@ -35,6 +35,7 @@ def evaluate(
     from prism_resources.platform import Platform
     from prism_resources.settings import load_settings
     from prism_services.examine import examine
+    from prism_services.references import record_reference
 
     if items is not None and (items.is_dir() or not items.parent.is_dir()):
         raise PrismError(f"--items {items} is not a file in an existing folder")
@@ -49,6 +50,8 @@ def evaluate(
             progress=show,
         )
     grades = examined.grades
+    if model.startswith("hf:") and not examined.findings:
+        record_reference(platform, model.removeprefix("hf:"), opened.digest, grades)
     if items is not None:
         items.write_text("".join(f"{item.model_dump_json()}\n" for item in grades.items))
     metrics = {key: metric.value for key, metric in grades.metrics.items()}

@@ -1,0 +1,1 @@
+"""The top model, on GitHub and the Hugging Face Hub."""

@@ -1,0 +1,78 @@
+"""The Hugging Face Hub: the whole pack in one commit."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from prism_core.submission import Json
+from prism_resources.publishers.patience import TIMEOUT_S, fault, waited
+
+KEPT = {".gitattributes"}
+
+
+class HubPublisher:
+    def __init__(self, url: str, repo: str, token: SecretStr) -> None:
+        self.target = f"hub:{repo}"
+        self._url, self._repo, self._token = url.rstrip("/"), repo, token
+
+    def publish(self, files: Mapping[str, bytes | Path], message: str) -> Json:
+        return self._patiently(files, message, prune=True)
+
+    def replace_card(self, card: bytes, message: str) -> Json:
+        return self._patiently({"README.md": card}, message, prune=False)
+
+    def _patiently(self, files: Mapping[str, bytes | Path], message: str, *, prune: bool) -> Json:
+        from huggingface_hub.errors import HfHubHTTPError, HTTPError  # type: ignore[attr-defined]
+
+        for tries in itertools.count(1):
+            try:
+                with _plain_lfs():
+                    return self._commit(files, message, prune=prune)
+            except HfHubHTTPError as error:
+                status = error.response.status_code
+                cause = f"{status} {error.server_message or error}"
+                if not waited(status, error.response.headers, tries):
+                    break
+            except (HTTPError, OSError, ValueError, KeyError, RuntimeError) as error:
+                cause = f"{type(error).__name__}: {error} {error.__cause__ or ''}"
+                break
+        # Raised out here, so that it does not carry the original error along.
+        raise fault(f"cannot publish to {self.target}", cause, self._token)
+
+    def _commit(self, files: Mapping[str, bytes | Path], message: str, *, prune: bool) -> Json:
+        from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
+        api = HfApi(endpoint=self._url, token=self._token.get_secret_value())
+        api.create_repo(self._repo, exist_ok=True)
+        stale = set(api.list_repo_files(self._repo)) - files.keys() - KEPT if prune else set()
+        commit = api.create_commit(
+            self._repo,
+            [
+                *(CommitOperationDelete(name, is_folder=False) for name in sorted(stale)),
+                *(CommitOperationAdd(name, content) for name, content in files.items()),
+            ],
+            commit_message=message,
+        )
+        return {"url": str(commit.commit_url), "commit": commit.oid}
+
+
+@contextlib.contextmanager
+def _plain_lfs() -> Iterator[None]:
+    """Keep the library to our endpoint, and to a time limit, of which it has none.
+
+    Its telemetry calls huggingface.co whatever the endpoint, and Xet is a service of its own.
+    These switches are the process's, so they are put back.
+    """
+    from huggingface_hub import constants, get_session
+
+    session = get_session()
+    before = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET, session.timeout
+    constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_XET = True
+    session.timeout = TIMEOUT_S
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET, session.timeout = before
