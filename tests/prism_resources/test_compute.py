@@ -16,8 +16,10 @@ from prism_core.payer import RENTED
 from prism_core.rounds import throwaway_round
 from prism_resources.compute import TooLarge
 from prism_services.orders import make_order, staged_inputs, submitted
+from tests.lium import lium_platform  # noqa: F401
 from tests.sshd import pod_python, sshd  # noqa: F401
 from tests.toys import toy
+from tests.verda import verda_platform  # noqa: F401
 
 pytestmark = pytest.mark.slow
 POD = "prism-test-1"

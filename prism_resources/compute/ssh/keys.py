@@ -10,6 +10,7 @@ import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from paramiko.pkey import UnknownKeyType
 
 from prism_core.errors import OperatorFault
 
@@ -43,7 +44,7 @@ def parse_host_key(line: str, source: str) -> str:
     try:
         kind, data = line.split()[:2]
         return key_line(paramiko.PKey.from_type_string(kind, base64.b64decode(data)))
-    except (ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
+    except (ValueError, paramiko.SSHException, UnknownKeyType):
         raise OperatorFault(f"{source} must hold a public key, as `ssh-ed25519 AAAA...`") from None
 
 
