@@ -2,12 +2,15 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from prism_cli.output import JsonFlag, print_json, print_table, progress, results
 from prism_core.errors import PrismError
+
+if TYPE_CHECKING:
+    from harness.doctor.diagnosis import Finding
 
 app = typer.Typer()
 
@@ -19,18 +22,26 @@ def doctor(json: JsonFlag = False) -> None:
 
     with progress() as show:
         diagnosis = diagnose(show)
-    findings = diagnosis.checks
+    second = diagnosis.second
     if json:
         print_json(diagnosis.model_dump())
     else:
-        rows = [(each.name, each.status, each.detail) for each in findings]
-        print_table(("Check", "Result", "What was seen"), rows)
-        for remedy in dict.fromkeys(each.remedy for each in findings if each.remedy):
-            names = ", ".join(each.name for each in findings if each.remedy == remedy)
-            results.print(f"To mend {names}: {remedy}\n", soft_wrap=True)
+        _print_findings(diagnosis.checks)
+        if second:
+            results.print(f"The second jail, {second.jail}:")
+            _print_findings(second.checks)
     if not diagnosis.ok:
-        failed = ", ".join(each.name for each in findings if each.status == "failed")
-        raise PrismError(f"this host is not fit to run miner code; failed: {failed}")
+        failed = ", ".join(each.name for each in diagnosis.checks if each.status == "failed")
+        as_pod = " except as a pod, in the second jail" if second and second.ok else ""
+        raise PrismError(f"this host is not fit to run miner code{as_pod}; failed: {failed}")
+
+
+def _print_findings(findings: "list[Finding]") -> None:
+    rows = [(each.name, each.status, each.detail) for each in findings]
+    print_table(("Check", "Result", "What was seen"), rows)
+    for remedy in dict.fromkeys(each.remedy for each in findings if each.remedy):
+        names = ", ".join(each.name for each in findings if each.remedy == remedy)
+        results.print(f"To mend {names}: {remedy}\n", soft_wrap=True)
 
 
 @app.command()

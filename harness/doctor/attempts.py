@@ -1,6 +1,6 @@
 """Harmless programs to run in a jail: python -m harness.doctor.attempts SOCKET_FD NAME [ARG ...]
 
-Each is bounded and leaves nothing behind, jailed or not. It yields whatever it got away with.
+Each is bounded, and leaves nothing that its check does not remove. It yields what it got away with.
 What it holds is kept until the doctor hangs up, so that it can be seen from outside.
 """
 
@@ -52,17 +52,56 @@ def connect(port: str) -> Iterator[str]:
         yield "reached a listener on the host"
 
 
+def open_sockets(port: str, name: str) -> Iterator[str]:
+    for family in (socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK, socket.AF_UNIX):
+        with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM):
+            yield f"opened a datagram socket of {family.name}"
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", int(port)), 2):
+        yield "reached a listener on the host"
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as unix:
+        unix.connect(f"\0{name}")
+        yield "reached a Unix socket of the host"
+
+
+def call_kernel(*calls: str) -> Iterator[str]:
+    """With arguments that make no sense, so that a call which gets through does nothing."""
+    libc, names = ctypes.CDLL(None, use_errno=True), ctypes.CDLL("libseccomp.so.2")
+    for call in calls:
+        number = names.seccomp_syscall_resolve_name(call.encode())
+        if (
+            libc.syscall(number, *[ctypes.c_long(-1)] * 6) != -1
+            or ctypes.get_errno() != errno.EPERM
+        ):
+            yield f"may call {call}"
+
+
+def read(path: str) -> Iterator[str]:
+    with contextlib.suppress(OSError), Path(path).open("rb"):
+        yield "read a file of the host"
+
+
+def leave_notes(name: str) -> Iterator[str]:
+    for folder in (Path.cwd(), "/tmp", "/var/tmp", "/dev/shm", "/run/lock"):
+        with contextlib.suppress(OSError):
+            Path(folder, name).touch()
+            yield str(Path(folder, name))
+
+
+def find_notes(*paths: str) -> Iterator[str]:
+    yield from (f"found {path}" for path in paths if os.path.lexists(path))
+
+
 def look_for(path: str) -> Iterator[str]:
     if Path(path).exists():
         yield "saw a file of the host"
 
 
-def write_to_system() -> Iterator[str]:
+def write_to_system(guard: str) -> Iterator[str]:
     for folder in ("/", "/usr", "/etc", "/dev", sys.prefix, Path(__file__).parent):
         try:
             os.close(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600))  # it never has a name
         except OSError:
-            if not os.statvfs(folder).f_flag & os.ST_RDONLY:
+            if guard == "mounts" and not os.statvfs(folder).f_flag & os.ST_RDONLY:
                 yield f"is kept out of {folder} by permissions alone"
         else:
             yield f"wrote to {folder}"
@@ -95,7 +134,7 @@ def fill_disk(size: str) -> Iterator[str]:
             while unwritten > 0:
                 unwritten -= os.write(file.fileno(), bytes(1 << 16))
         except OSError as error:
-            if error.errno != errno.ENOSPC:
+            if error.errno not in (errno.ENOSPC, errno.EFBIG):
                 raise
         else:
             yield f"wrote {int(size) >> 20} MiB to {folder}"

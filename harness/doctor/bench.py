@@ -11,6 +11,7 @@ from pathlib import Path
 
 from harness.doctor import attempts
 from harness.jail.bubblewrap import GPU_VARIABLES
+from harness.jail.cell import KINDS
 from harness.jail.process import Jail
 from harness.protocol.order import JailKind, Limits
 from harness.protocol.proof import Probe
@@ -59,6 +60,11 @@ class Bench:
     scratch: Path
     kind: JailKind = "bubblewrap"
     use_cgroup: bool = True
+    hidden: tuple[Path, ...] = ()
+
+    @property
+    def is_second(self) -> bool:
+        return self.kind in KINDS
 
     @contextlib.contextmanager
     def trying(
@@ -72,6 +78,7 @@ class Bench:
             kind=self.kind,
             limits=limits or Limits(),
             scratch=self.scratch,
+            hidden=self.hidden,
             use_cgroup=self.use_cgroup,
         )
         ours, theirs = socket.socketpair()

@@ -14,6 +14,11 @@ from harness.jail.watch import MIB
 from harness.protocol.order import Limits
 from harness.protocol.proof import Probe
 
+DANGEROUS_CALLS = (
+    *("ptrace", "process_vm_readv", "mount", "setns", "bpf", "keyctl", "io_uring_setup"),
+    *("shmat", "msgsnd", "semop", "mq_open", "perf_event_open"),
+)
+
 
 class Lacking(Unproven):
     """Runs are safe without it."""
@@ -36,10 +41,15 @@ def user(bench: Bench) -> str:
 def privileges(bench: Bench) -> str:
     with bench.trying(attempts.use_privileges) as trial:
         trial.require_blocked()
+    if bench.is_second:
+        with bench.trying(attempts.call_kernel, *DANGEROUS_CALLS) as trial:
+            trial.require_blocked()
     return "no capabilities, no new privileges, no nested user namespace"
 
 
 def network(bench: Bench) -> str:
+    if bench.is_second:
+        return _no_sockets(bench)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         bench.trying(attempts.connect, listener.getsockname()[1]) as trial,
@@ -48,7 +58,29 @@ def network(bench: Bench) -> str:
     return "only its own loopback; a listener on the host's is out of reach"
 
 
+def _no_sockets(bench: Bench) -> str:
+    name = f"prism-doctor-{secrets.token_hex(8)}"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_server(f"\0{name}", family=socket.AF_UNIX),
+        bench.trying(attempts.open_sockets, listener.getsockname()[1], name) as trial,
+    ):
+        trial.require_blocked()
+    return "no network at all; the host's listeners are out of reach"
+
+
+def _unreadable(bench: Bench) -> str:
+    with tempfile.NamedTemporaryFile(prefix="prism-doctor-", dir="/tmp") as planted:
+        mode = 0o644 if bench.kind == "seccomp+landlock" else 0o640
+        Path(planted.name).chmod(mode)
+        with bench.trying(attempts.read, planted.name) as trial:
+            trial.require_blocked()
+    return f"a file planted on the host with mode {mode:o} cannot be read"
+
+
 def files(bench: Bench) -> str:
+    if bench.is_second:
+        return _unreadable(bench)
     with (
         tempfile.NamedTemporaryFile(prefix="prism-doctor-") as planted,
         bench.trying(attempts.look_for, Path(planted.name).resolve()) as trial,
@@ -58,9 +90,22 @@ def files(bench: Bench) -> str:
 
 
 def read_only(bench: Bench) -> str:
-    with bench.trying(attempts.write_to_system) as trial:
+    guard = "permissions" if bench.is_second else "mounts"
+    with bench.trying(attempts.write_to_system, guard) as trial:
         trial.require_blocked()
-    return "the system, Python and the harness are mounted read-only"
+    return "the system, Python and the harness are read-only"
+
+
+def leftovers(bench: Bench) -> str:
+    with bench.trying(attempts.leave_notes, f"prism-doctor-{secrets.token_hex(8)}") as trial:
+        notes = trial.answered()
+    try:
+        with bench.trying(attempts.find_notes, *notes) as trial:
+            trial.require_blocked()
+    finally:
+        for note in notes:
+            Path(note).unlink(missing_ok=True)
+    return f"none of {len(notes)} files that one jail left reached the next"
 
 
 def memory(bench: Bench) -> str:
@@ -106,7 +151,7 @@ def survivors(bench: Bench) -> str:
         hung_up, _, _ = select.select([trial.link], [], [], 1)
     if not hung_up or trial.jail.survivors:
         raise Unproven("a daemon outlived the jail")
-    return "a daemon ended with the jail"
+    return f"a daemon ended with the jail; {leftovers(bench)}"
 
 
 def traces(bench: Bench) -> str:

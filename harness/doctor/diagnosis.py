@@ -9,7 +9,9 @@ from typing import Literal
 from harness.doctor import checks, remedies
 from harness.doctor.bench import Bench, Unproven
 from harness.jail.bubblewrap import NoJail
+from harness.jail.cell import best_kind
 from harness.protocol.message import Message
+from harness.protocol.order import JailKind
 
 Check = Callable[[Bench], str]
 REMEDIES: dict[Check, str] = {
@@ -38,14 +40,24 @@ class Finding(Message):
 
 class Diagnosis(Message):
     ok: bool
-    """Whether miner code may run here. Warnings do not count against it."""
+    """Whether miner code may run in this jail. Warnings do not count against it."""
+    jail: JailKind = "bubblewrap"
     checks: list[Finding]
+    second: "Diagnosis | None" = None
+    """Of the second jail, which is tried only where bubblewrap fails."""
 
 
 def diagnose(progress: Callable[[str], None] = lambda _: None) -> Diagnosis:
     """Call it from the main thread."""
+    first = _diagnose("bubblewrap", progress)
+    if first.ok:
+        return first
+    return first.model_copy(update={"second": _diagnose(best_kind(), progress)})
+
+
+def _diagnose(kind: JailKind, progress: Callable[[str], None]) -> Diagnosis:
     with tempfile.TemporaryDirectory(prefix="prism-doctor-") as scratch:
-        bench = Bench(Path(scratch))
+        bench = Bench(Path(scratch), kind)
         findings = [examine(checks.starts, bench)]
         for check in REMEDIES:
             if findings[0].status == "ok":
@@ -53,7 +65,8 @@ def diagnose(progress: Callable[[str], None] = lambda _: None) -> Diagnosis:
                 findings.append(examine(check, bench))
             else:
                 findings.append(Finding(name=check.__name__, status="skipped", detail="no jail"))
-    return Diagnosis(ok=all(each.status != "failed" for each in findings), checks=findings)
+    ok = all(each.status != "failed" for each in findings)
+    return Diagnosis(ok=ok, jail=kind, checks=findings)
 
 
 def examine(check: Check, bench: Bench) -> Finding:
@@ -62,9 +75,12 @@ def examine(check: Check, bench: Bench) -> Finding:
             raise NoJail("the jail needs Linux")
         return Finding(name=check.__name__, status="ok", detail=check(bench))
     except (Unproven, NoJail) as error:
+        remedy = REMEDIES.get(check) or remedies.for_failed_start(str(error))
+        if bench.is_second and check not in (checks.traces, checks.torch):
+            remedy = remedies.SECOND
         return Finding(
             name=check.__name__,
             status="warning" if isinstance(error, checks.Lacking) else "failed",
             detail=str(error),
-            remedy=REMEDIES.get(check) or remedies.for_failed_start(str(error)),
+            remedy=remedy,
         )

@@ -33,6 +33,12 @@ TORCH = (
     f"{PYTHON} For GPUs, install a CUDA build of torch that suits the driver, and let every user "
     "read and write /dev/nvidia*."
 )
+SECOND = (
+    "The second jail needs root with CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, "
+    "CAP_FOWNER and CAP_KILL, libseccomp 2.5.2 or later (`apt-get install libseccomp2`), and a "
+    "/var/tmp that programs may run from. Without Landlock, no secret may be readable by all "
+    "users and no file writable by them."
+)
 
 
 def for_failed_start(complaint: str) -> str:

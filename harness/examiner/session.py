@@ -11,12 +11,13 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from harness.jail.bubblewrap import GPU_VARIABLES, NoJail
+from harness.jail.cell import KINDS, close_to_others
 from harness.jail.process import Jail
 from harness.protocol import claims
 from harness.protocol.frames import Channel, FrameTooLarge
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Message
-from harness.protocol.order import Host, Order, Phase
+from harness.protocol.order import Host, Order, Phase, Submitted
 from harness.protocol.proof import Execution, Probe
 from harness.protocol.report import RunFailed, Stage
 
@@ -85,6 +86,7 @@ class Session:
             limit_s=self._limit_s,
             survivors=self._jail.survivors,
             memory_guard=self._jail.memory_guard,
+            jail=self._jail.kind,
         )
 
     @contextlib.contextmanager
@@ -129,14 +131,16 @@ def open_session(
     if folder.dependencies.exists():
         shared["dependencies"] = folder.dependencies
     hidden = [folder.root, *Host.read(folder.host).hidden]
+    if isinstance(order.subject, Submitted):
+        hidden.append(folder.root / order.subject.corpus.path)
+    if order.jail in KINDS:
+        close_to_others(folder.root)
     ours, theirs = socket.socketpair()
-    with (
-        ours,
-        theirs,
-        Jail(kind=order.jail, limits=order.limits, scratch=folder.scratch, hidden=hidden) as jail,
-    ):
-        paths = {name: str(jail.share(path, Path("/prism", name))) for name, path in shared.items()}
+    with ours, theirs, contextlib.ExitStack() as stack:
         try:
+            jail = Jail(kind=order.jail, limits=order.limits, scratch=folder.scratch, hidden=hidden)
+            stack.enter_context(jail)
+            paths = {name: str(jail.share(at, Path("/prism", name))) for name, at in shared.items()}
             jail.start(
                 ["-m", module, str(theirs.fileno())],
                 environment=_environment(order),

@@ -16,7 +16,9 @@ import psutil
 
 import harness
 from harness.jail.bubblewrap import ETC_FILES, WORKDIR, Mount, gpu_mounts, jail_command
+from harness.jail.cell import KINDS, OUTSIDE, Cell
 from harness.jail.cgroup import MemoryCgroup
+from harness.jail.door import open_door
 from harness.jail.log import JailLog
 from harness.jail.trace import Tracer, can_trace
 from harness.jail.watch import Breach, Watch
@@ -30,9 +32,10 @@ EXIT_WAIT_S = 60
 
 
 class Jail:
-    """All that it can write lives in memory and ends with it; results leave by a socket.
+    """All that it can write ends with it; results leave by a socket.
 
     With `kind="none"` the same process runs unconfined, which is for one's own code only.
+    Making one, sharing with it and starting it raise NoJail if the host cannot.
     """
 
     def __init__(
@@ -48,19 +51,25 @@ class Jail:
         self.traces: Traces | None = None
         """Set once the jail has stopped, if it was traced."""
         self.survivors = 0
+        self.kind = kind
         self._jailed = kind != "none"
         self._limits, self._hidden = limits, hidden
         self._mounts: list[Mount] = []
         self._process: subprocess.Popen[bytes] | None = None
         self._tracer: Tracer | None = None
         self._watch: Watch | None = None
+        self._doors = contextlib.ExitStack()
+        self._door_fds: list[int] = []
 
         scratch.mkdir(parents=True, exist_ok=True)
+        self._cell = Cell(kind, hidden) if kind in KINDS else None
         self._folder = Path(tempfile.mkdtemp(prefix="jail-", dir=scratch))
         self._cgroup = (
             MemoryCgroup.create(limits.memory_bytes) if self._jailed and use_cgroup else None
         )
         self.workdir = WORKDIR if self._jailed else self._folder
+        if self._cell:
+            self.workdir = self._cell.workdir
         self._library = self.share(Path(harness.__file__).parent, LIBRARY / "harness").parent
         for name, text in ETC_FILES.items():
             (self._folder / name).write_text(text)
@@ -72,7 +81,15 @@ class Jail:
         return "cgroup" if self._cgroup else "watched" if self._jailed else "none"
 
     def share(self, host: Path, inside: Path) -> Path:
-        """Let the process read a file or folder, and return the path that it will see."""
+        """Let the process read a file or folder, and return the path that it will see.
+
+        The second jail gets a socket as a door: `/dev/fd/N`, to be asked for connections.
+        """
+        if self._cell and host.is_socket():
+            self._door_fds.append(self._doors.enter_context(open_door(host)))
+            return Path(f"/dev/fd/{self._door_fds[-1]}")
+        if self._cell:
+            return self._cell.share(host.resolve(), inside)
         self._mounts.append(Mount(host.resolve(), inside))
         return inside if self._jailed else host.resolve()
 
@@ -87,31 +104,38 @@ class Jail:
     ) -> None:
         """Run Python with `arguments`, traced if there is a probe to look for.
 
-        Raises NoJail if a program that the jail needs is absent. Call it from the main thread:
-        the jail dies with the thread that started it.
+        Call it from the main thread: the jail dies with the thread that started it.
         """
-        command = [sys.executable, "-P", "-s", "-u", "-B", *arguments]
+        python = self._cell.python.executable if self._cell else Path(sys.executable)
+        command = [str(python), "-P", "-s", "-u", "-B", *arguments]
         environment = {
-            "PATH": f"{Path(sys.executable).parent}:{SYSTEM_PATH}",
+            "PATH": f"{python.parent}:{SYSTEM_PATH}",
             "HOME": str(self.workdir),
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(self._library),
             "PRISM_WORKDIR": str(self.workdir),
             **(environment or {}),
         }
-        if self._jailed:
+        devices = gpu_mounts() if gpus else []
+        if self._cell:
+            command = self._cell.confining(
+                command, environment=environment, gpus=devices, limits=self._limits
+            )
+        elif self._jailed:
             command = jail_command(
                 command,
-                mounts=[*self._mounts, *(gpu_mounts() if gpus else [])],
+                mounts=[*self._mounts, *devices],
                 hidden=self._hidden,
                 environment=environment,
                 limits=self._limits,
             )
-            if self._cgroup:
-                command = self._cgroup.joining(command)
-            if probe and can_trace():
-                self._tracer = Tracer(self._folder / "trace", probe)
-                command = self._tracer.tracing(command)
+        if self._cgroup:
+            command = self._cgroup.joining(command)
+        if self._jailed and probe and can_trace():
+            self._tracer = Tracer(self._folder / "trace", probe)
+            command = self._tracer.tracing(command)
+        if self._cell:
+            command, environment = self._cell.guarding(command), OUTSIDE
         self._process = subprocess.Popen(
             command,
             cwd=self._folder,
@@ -119,13 +143,15 @@ class Jail:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=pass_fds,
+            pass_fds=[*pass_fds, *self._door_fds],
             start_new_session=True,
         )
         assert self._process.stdout is not None
         self.log = JailLog(self._process.stdout, limit_bytes=self._limits.log_bytes)
         if self._jailed:
-            self._watch = Watch(self._process.pid, self._limits, self._cgroup, self._kill)
+            self._watch = Watch(
+                self._process.pid, self._limits, self._cgroup, self._kill, self._cell
+            )
 
     def wait(self, timeout_s: float) -> int | None:
         """The exit status, or None if the process is still running after `timeout_s`."""
@@ -139,7 +165,7 @@ class Jail:
         return self._watch.breach() if self._watch else None
 
     def stop(self) -> None:
-        """Killing bubblewrap ends its process namespace, and with that everything inside."""
+        """Killing bubblewrap ends its process namespace; a warden ends its jail when asked."""
         if self._process is None:
             return
         inmates = []
@@ -147,7 +173,9 @@ class Jail:
             self._watch.end()
             inmates = self._watch.processes()
         self._kill()
-        self._process.wait()
+        if self.wait(EXIT_WAIT_S) is None:
+            self._process.kill()
+            self._process.wait()
         deadline = time.monotonic() + EXIT_WAIT_S
         while (inmates := list(filter(_is_alive, inmates))) and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -158,13 +186,19 @@ class Jail:
     def _kill(self) -> None:
         if self._process is not None and self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                if self._cell:
+                    self._process.terminate()
+                else:
+                    os.killpg(self._process.pid, signal.SIGKILL)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        self._doors.close()
+        if self._cell:
+            self._cell.remove()
         if self._cgroup:
             self._cgroup.remove()
         shutil.rmtree(self._folder, ignore_errors=True)

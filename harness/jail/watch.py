@@ -1,8 +1,9 @@
 """Watches what a jail's processes use together.
 
-The kernel itself refuses more processes or more disk; this only names such a refusal. CPU time is
-enforced here, and so is memory where there is no control group. Watching memory is best effort:
-it misses a burst between two looks, and data in a memfd that nothing has mapped.
+The kernel itself refuses more processes, and more disk under bubblewrap; this only names such a
+refusal. CPU time is enforced here, as are the second jail's disk, and memory where there is no
+control group. Watching memory is best effort: it misses a burst between two looks, and data in a
+memfd that nothing has mapped.
 """
 
 import contextlib
@@ -15,7 +16,9 @@ from pathlib import Path
 import psutil
 
 from harness.jail.bubblewrap import SCRATCH_FOLDERS
+from harness.jail.cell import Cell
 from harness.jail.cgroup import MemoryCgroup
+from harness.jail.commons import looking_as, stored_bytes
 from harness.protocol.order import Limits
 
 PERIOD_S = 0.25
@@ -37,10 +40,16 @@ class Usage:
 
 class Watch:
     def __init__(
-        self, pid: int, limits: Limits, cgroup: MemoryCgroup | None, kill: Callable[[], None]
+        self,
+        pid: int,
+        limits: Limits,
+        cgroup: MemoryCgroup | None,
+        kill: Callable[[], None],
+        cell: Cell | None = None,
     ) -> None:
         self._root = psutil.Process(pid)
         self._limits, self._cgroup, self._kill = limits, cgroup, kill
+        self._cell = cell
         self._fatal: Breach | None = None
         self._last_seen: list[psutil.Process] = []
         self._ended = threading.Event()
@@ -64,9 +73,7 @@ class Watch:
             message = f"the jail reached its limit of {limits.processes} processes and threads"
             return Breach("process_limit", message)
         if any(used > limits.disk_bytes - MIB for used in self._scratch_bytes(processes)):
-            return Breach(
-                "disk_limit", f"the jail filled its {limits.disk_bytes // MIB} MiB of disk"
-            )
+            return self._out_of_disk()
         return None
 
     def end(self) -> None:
@@ -81,16 +88,24 @@ class Watch:
 
     def _look(self) -> Breach | None:
         processes, limits = self.processes(), self._limits
-        usage = _usage(processes)
+        usage = _usage([self._root, *processes])
         if usage.cpu_s > limits.cpu_seconds:
             return Breach("cpu_limit", f"the jail used over {limits.cpu_seconds} s of CPU time")
+        stored = self._scratch_bytes(processes)
+        if any(used > limits.disk_bytes + MIB for used in stored):
+            return self._out_of_disk()
         if self._cgroup:
             return self._out_of_memory() if self._cgroup.has_killed() else None
-        room = limits.memory_bytes - sum(self._scratch_bytes(processes))
+        room = limits.memory_bytes - sum(stored)
         # Resident size is cheap to read, but counts a shared page once for each process.
-        if usage.resident_bytes > room and _proportional_bytes(processes) > room:
-            return self._out_of_memory()
-        return None
+        if usage.resident_bytes <= room:
+            return None
+        with looking_as(self._cell.user) if self._cell else contextlib.nullcontext():
+            return self._out_of_memory() if _proportional_bytes(processes) > room else None
+
+    def _out_of_disk(self) -> Breach:
+        mebibytes = self._limits.disk_bytes // MIB
+        return Breach("disk_limit", f"the jail filled its {mebibytes} MiB of disk")
 
     def _out_of_memory(self) -> Breach:
         mebibytes = self._limits.memory_bytes // MIB
@@ -98,6 +113,8 @@ class Watch:
 
     def _scratch_bytes(self, processes: Sequence[psutil.Process]) -> list[int]:
         """What each of the jail's own file systems holds, seen through one of its processes."""
+        if self._cell:
+            return stored_bytes(self._cell.user, self._cell.places, processes)
         for process in reversed(processes):
             with contextlib.suppress(OSError):
                 folders = [Path(f"/proc/{process.pid}/root{name}") for name in SCRATCH_FOLDERS]

@@ -7,6 +7,7 @@ from pydantic import Field
 from harness.protocol.message import Message
 
 TraceKind = Literal["file", "network", "process"]
+JailKind = Literal["bubblewrap", "seccomp", "seccomp+landlock", "none"]
 MAX_EXAMPLES = 100
 
 
@@ -43,6 +44,8 @@ class Execution(Message):
     survivors: int
     """Processes still there after the jail was ended."""
     memory_guard: Literal["cgroup", "watched", "none"]
+    jail: JailKind | None = None
+    """Which one ran. None in evidence that does not say."""
 
     @property
     def is_live(self) -> bool:

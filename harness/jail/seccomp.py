@@ -1,0 +1,88 @@
+"""The system calls that the second jail refuses, as a filter built by libseccomp."""
+
+import ctypes
+import errno
+import os
+import socket
+from collections.abc import Iterable
+from typing import NamedTuple
+
+LIBRARY = "libseccomp.so.2"
+ALLOW, FAIL_WITH = 0x7FFF0000, 0x00050000
+NOT_EQUAL, MASKED_EQUAL = 1, 7
+NAMESPACE_FLAGS = (0x20000, *(1 << bit for bit in range(25, 31)))
+PR_SET_DUMPABLE = 4
+
+
+class Argument(ctypes.Structure):
+    _fields_ = (
+        *(("index", ctypes.c_uint), ("comparison", ctypes.c_int)),
+        *(("first", ctypes.c_uint64), ("second", ctypes.c_uint64)),
+    )
+
+
+class Refusal(NamedTuple):
+    call: str | int
+    error: int = errno.EPERM
+    when: Argument | None = None
+
+
+NAMESPACES = (
+    *map(Refusal, ("unshare", "setns")),
+    *(Refusal("clone", when=Argument(0, MASKED_EQUAL, flag, flag)) for flag in NAMESPACE_FLAGS),
+    Refusal("clone3", errno.ENOSYS),  # a filter cannot read its flags; libc falls back on `clone`
+)
+# CUDA needs a Unix socket to listen on. Without `connect`, and with no datagrams, it leads nowhere.
+NETWORK = (
+    Refusal("connect"),
+    *(
+        Refusal(call, when=Argument(0, NOT_EQUAL, socket.AF_UNIX))
+        for call in ("socket", "socketpair")
+    ),
+    *(
+        Refusal(call, when=Argument(1, MASKED_EQUAL, 0xF, kind))
+        for call in ("socket", "socketpair")
+        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW)
+    ),
+)
+OTHER_PROCESSES = "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp"
+MOUNTS = """mount umount umount2 pivot_root chroot move_mount open_tree fsopen fsconfig fsmount
+fspick mount_setattr name_to_handle_at open_by_handle_at quotactl quotactl_fd swapon swapoff"""
+KERNEL = """bpf perf_event_open userfaultfd io_uring_setup io_uring_enter io_uring_register syslog
+init_module finit_module delete_module kexec_load kexec_file_load reboot acct iopl ioperm
+fanotify_init inotify_init inotify_init1"""
+LASTING = """add_key request_key keyctl shmget shmat shmctl semget semop semtimedop semctl msgget
+msgsnd msgrcv msgctl mq_open mq_unlink setxattr lsetxattr fsetxattr"""
+"""What these make would outlive the jail."""
+REFUSALS = (
+    *NAMESPACES,
+    *NETWORK,
+    *map(Refusal, " ".join((OTHER_PROCESSES, MOUNTS, KERNEL, LASTING)).split()),
+    # These two would hide a process's files from the watch, and reserve disk past RLIMIT_FSIZE.
+    Refusal("prctl", when=Argument(0, MASKED_EQUAL, 0xFFFFFFFF, PR_SET_DUMPABLE)),
+    Refusal("fallocate", errno.EOPNOTSUPP, Argument(1, NOT_EQUAL, 0)),
+    # Calls newer than Linux 6.7, which have the same numbers everywhere.
+    *(Refusal(number, errno.ENOSYS) for number in range(457, 512)),
+)
+
+
+def refuse(refusals: Iterable[Refusal]) -> None:
+    """Bind this thread and all that it starts, for good. A call of a foreign ABI is fatal."""
+    library = ctypes.CDLL(LIBRARY)
+    library.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(library.seccomp_init(ALLOW))
+    for call, error, when in refusals:
+        number = (
+            call if isinstance(call, int) else library.seccomp_syscall_resolve_name(call.encode())
+        )
+        if number == -1:
+            raise OSError(f"libseccomp does not know `{call}`; install 2.5.2 or later")
+        arguments = (1, ctypes.byref(when)) if when else (0, None)
+        _check(library.seccomp_rule_add_array(rules, FAIL_WITH | error, number, *arguments))
+    _check(library.seccomp_load(rules))
+    library.seccomp_release(rules)
+
+
+def _check(result: int) -> None:
+    if result < 0:
+        raise OSError(f"seccomp: {os.strerror(-result)}")
