@@ -15,6 +15,8 @@ from prism_services.run_files import run_files
 from tests.api.client import ADMIN, Client, refusal
 from tests.checkpoints import open_run, tar_of, write_checkpoint, write_index
 
+pytestmark = pytest.mark.slow
+
 SHARD = "checkpoint.shard01.safetensors"
 
 

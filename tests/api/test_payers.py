@@ -11,6 +11,8 @@ from tests.api.test_intake import ID, NEW, adding, make_it_fail
 from tests.api.test_runs import add_run
 from tests.rows import spent
 
+pytestmark = pytest.mark.slow
+
 KEY, OTHER = ({"X-Lium-Api-Key": f"planted-{name}"} for name in ("first", "second"))
 PAYER, OTHER_PAYER = (LiumPayer(api_key=f"planted-{name}") for name in ("first", "second"))
 PAIR = {"X-Verda-Client-Id": "planted-id", "X-Verda-Client-Secret": "planted-secret"}

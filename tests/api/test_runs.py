@@ -11,6 +11,8 @@ from tests.api.client import ADMIN, MINER, PATH, RIVAL, Client, refusal
 from tests.api.test_intake import ID, NEW, adding, make_it_fail, stored
 from tests.rows import add_row
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def platform(make_platform, admin_tokens):
