@@ -1,20 +1,21 @@
 """Examines one model on one pack, with the examiner, jail and grader of a real run."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from eval_packs import Grades, Key, Pack, draw_exam, grade
 from harness.protocol.exam import Positions, Responses
-from harness.protocol.layout import RunFolder
+from harness.protocol.layout import CHECKPOINT_INDEX, RunFolder
 from harness.protocol.order import Order, Pretrained
+from harness.protocol.report import CheckpointIndex
 from prism_core.errors import PrismError
 from prism_core.review import Finding
 from prism_core.rounds import throwaway_round
 from prism_resources import hub
 from prism_resources.files import link_or_copy
 from prism_resources.platform import Platform
+from prism_services.artifacts import verify_parked
 from prism_services.batteries import hand_battery
 from prism_services.checkpoint import heldout_texts
 from prism_services.findings import Harvest, causality_findings
@@ -96,16 +97,24 @@ def _stage_pretrained(platform: Platform, name: str) -> Iterator[tuple[RunFolder
 
 @contextmanager
 def staged_checkpoint(
-    platform: Platform, submission_id: str
+    platform: Platform, submission_id: str, *, weights: bool = True
 ) -> Iterator[tuple[RunFolder, Harvest | None]]:
-    """The inputs of a pod that examines kept weights, and their run's evidence if it has any."""
+    """The inputs of a pod that examines kept weights, and their run's evidence if it has any.
+
+    Without `weights`, the pod gets the index and the tokenizer alone.
+    """
     with platform.store.read() as tx:
         if tx.submissions.find(submission_id) is None:
             raise PrismError(f"{submission_id!r} is neither hf:<name> nor a known submission id")
         run, bundle = tx.runs.latest(submission_id), tx.submissions.bundle(submission_id)
     if run is None or run.checkpoint_sha256 is None:
         raise PrismError(f"submission {submission_id} has no checkpoint")
+    verify_parked(platform, run)
     with staged_inputs(platform, Order.model_validate_json(run.order), bundle) as inputs:
         files = run_files(platform, run)
-        shutil.copytree(files.checkpoint, inputs.checkpoint, copy_function=link_or_copy)
+        index = CheckpointIndex.read(files.checkpoint / CHECKPOINT_INDEX)
+        inputs.checkpoint.mkdir()
+        stored = (index.tokenizer_file, *(index.shards if weights else ()))
+        for name in (CHECKPOINT_INDEX, *(each.name for each in stored)):
+            link_or_copy(files.checkpoint / name, inputs.checkpoint / name)
         yield inputs, Harvest.read(files.evidence) if run.state == "harvested" else None

@@ -14,8 +14,8 @@ from prism_resources.evidence import BadEvidence
 from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
 from prism_services import run_files as names
+from prism_services.audit_files import standing_evidence
 from prism_services.replay import DOCUMENTS, Verification, check_probes, check_result, replay
-from prism_services.run_files import run_files
 from prism_services.verify import check_recorded_manifest, ended_run
 
 CLAIMS, EVIDENCE = "export.json", "evidence"
@@ -26,7 +26,7 @@ def export(platform: Platform, submission_id: str, out: Path) -> Export:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise PrismError(f"{out} exists and is not an empty folder: choose another --out")
     ended = ended_run(platform, submission_id)
-    folder = run_files(platform, ended.run).evidence
+    folder = standing_evidence(platform, ended.run, ended.metrics)
     manifest = evidence.check(folder)
     check_recorded_manifest(folder, manifest, ended.metrics)
     claims = Export(
@@ -53,7 +53,9 @@ def _revealed(platform: Platform, round: Round) -> RevealedRound:
         return RevealedRound.of(round)
     with platform.store.read() as tx:
         is_open = tx.rounds.current().number == round.number
-    cause = f"it lasts through epoch {round.last_epoch}" if is_open else "its last runs must end"
+    cause = (
+        f"it lasts through epoch {round.last_epoch}" if is_open else "its runs and audits must end"
+    )
     raise PrismError(
         f"round {round.number} is not revealed yet ({cause}), "
         "and an export would give away its seed and answers"

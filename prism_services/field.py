@@ -10,6 +10,12 @@ from prism_resources.store import Transaction
 
 
 def is_payable(platform: Platform, submission: Submission) -> bool:
+    """Whether its score may be paid, crowned or published now."""
+    audited = submission.labels is not None and submission.labels.audited
+    return is_eligible(platform, submission) and (audited or not platform.settings.audit_compute)
+
+
+def is_eligible(platform: Platform, submission: Submission) -> bool:
     """By the stamps of its intake, and by whether it trained through the meter."""
     ours = (platform.settings.profile, platform.recipe.competition_id)
     attested = submission.labels is not None and submission.labels.attested

@@ -7,10 +7,12 @@ from eval_packs.corrections import corrected
 from eval_packs.traces import inference_traces
 from harness.protocol.exam import Exam
 from harness.protocol.order import Order
-from prism_core.submission import Json, Submission
+from prism_core.submission import Json, Run, Submission
 from prism_resources import evidence
 from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_services.audit_files import standing_evidence
 from prism_services.corrections import run_corrections
 from prism_services.findings import Harvest
 from prism_services.measurements import measurements
@@ -26,35 +28,50 @@ def grade_run(platform: Platform, submission_id: str) -> Json | None:
     """Grade the harvested run, and store its METRICS_JSON and items. None if there is none.
 
     The key is the frozen one, under the corrections of its pack. The score is left as it is.
+    Once a run has sat an audit, the responses are the audit's.
     """
     with step(platform, submission_id) as (submission, run):
         if run is None or run.state != "harvested":
             return None
-        folder = run_files(platform, run).evidence
-        manifest = evidence.check(folder)
         with platform.store.read() as tx:
-            check_recorded_manifest(folder, manifest, tx.runs.metrics(run.id))
-            harvest, list_id = Harvest.read(folder), tx.corrections.in_force(run.pack_digest)
-            key = corrected(harvest.key, run_corrections(tx, run, harvest.key, list_id))
-        grades = grade(key, harvest.responses, harvest.training)
-        metrics = {
-            "metrics_version": METRICS_VERSION,
-            **_stamps(submission, harvest.order),
-            "manifest_sha256": manifest.sha256,
-            "grader_version": GRADER_VERSION,
-            "corrections_id": list_id,
-            "replay_digest": basis_of(harvest, grades).digest,
-            **measurements(harvest, grades),
-        }
-        items = ({"submission_id": submission_id, **item.model_dump()} for item in grades.items)
-        platform.lake.write("run_items", items, part=submission_id)
-        traces = inference_traces(Exam.read(folder / EXAM), key, harvest.responses)
-        with atomic_path(run_files(platform, run).traces) as partial:
-            partial.write_text(json.dumps(traces))
+            stored = tx.runs.metrics(run.id) or {}
+        folder = standing_evidence(platform, run, stored)
+        check_recorded_manifest(folder, evidence.check(folder), stored)
+        metrics = graded(platform, submission, run, stored.get("audit_id"))
         with platform.store.write() as tx:
-            tx.runs.save_metrics(run.id, metrics)
-            tx.submissions.update(submission_id, bpb=metrics["bpb"], n_params=metrics["n_params"])
+            save_metrics(tx, run, metrics)
         return metrics
+
+
+def graded(platform: Platform, submission: Submission, run: Run, audit_id: int | None) -> Json:
+    """The metrics of an audit's evidence, or of the pod's. It writes the items and the traces."""
+    audited = {"audit_id": audit_id} if audit_id else {}
+    folder = standing_evidence(platform, run, audited)
+    manifest, harvest = evidence.check(folder), Harvest.read(folder)
+    with platform.store.read() as tx:
+        list_id = tx.corrections.in_force(run.pack_digest)
+        key = corrected(harvest.key, run_corrections(tx, run, harvest.key, list_id))
+    grades = grade(key, harvest.responses, harvest.training)
+    items = ({"submission_id": submission.id, **item.model_dump()} for item in grades.items)
+    platform.lake.write("run_items", items, part=submission.id)
+    traces = inference_traces(Exam.read(folder / EXAM), key, harvest.responses)
+    with atomic_path(run_files(platform, run).traces) as partial:
+        partial.write_text(json.dumps(traces))
+    return {
+        "metrics_version": METRICS_VERSION,
+        **_stamps(submission, harvest.order),
+        **audited,
+        "manifest_sha256": manifest.sha256,
+        "grader_version": GRADER_VERSION,
+        "corrections_id": list_id,
+        "replay_digest": basis_of(harvest, grades).digest,
+        **measurements(harvest, grades),
+    }
+
+
+def save_metrics(tx: Transaction, run: Run, metrics: Json) -> None:
+    tx.runs.save_metrics(run.id, metrics)
+    tx.submissions.update(run.submission_id, bpb=metrics["bpb"], n_params=metrics["n_params"])
 
 
 def _stamps(submission: Submission, order: Order) -> Json:

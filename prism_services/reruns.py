@@ -25,6 +25,7 @@ from prism_services.examine import staged_checkpoint
 from prism_services.failures import FAULTS
 from prism_services.field import field_of, slice_id
 from prism_services.findings import causality_findings
+from prism_services.own_pod import audit_compute_is_free
 from prism_services.packs import kept_pack
 from prism_services.run_files import RESPONSES
 
@@ -64,6 +65,8 @@ def _wanted(platform: Platform, tx: Transaction) -> Wanted | None:
     epoch = tx.epochs.newest_with_leaves()
     standing = epoch.standing if epoch and platform.settings.emission_mode == "sig" else None
     if epoch is None or standing is None or standing.champion is None:
+        return None
+    if not audit_compute_is_free(tx):
         return None
     uids = epoch.metagraph.uids
     rows = [row for row in field_of(platform, tx, epoch.number) if row.hotkey in uids]

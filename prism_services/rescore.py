@@ -16,7 +16,8 @@ from prism_core.submission import Submission
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_resources.store.measured import Mark
-from prism_services.field import is_payable
+from prism_services.audit_queue import show_waits
+from prism_services.field import is_eligible
 from prism_services.rules import configured_rule, rule_named
 from prism_services.score import record_score, scale_of, score_under, stored_composite
 
@@ -64,7 +65,7 @@ def plan_rescoring(
         epoch = tx.epochs.newest()
         registered = epoch.metagraph.uids if epoch else {}
         field = [
-            r for r in rows.values() if r.miner_hotkey in registered and is_payable(platform, r)
+            r for r in rows.values() if r.miner_hotkey in registered and is_eligible(platform, r)
         ]
         return Plan(
             rule=rule,
@@ -92,6 +93,7 @@ def apply_rescoring(platform: Platform, plan: Plan) -> None:
             )
         for id, scored in plan.changes.items():
             _rescore(tx, plan.rows[id], rule, scored)
+        show_waits(platform, tx)
 
 
 def value_of(outcome: Outcome | None) -> int | None:
@@ -159,7 +161,7 @@ def _why_mixed(
     left = sum(
         scales[row.id] != scale_of(rule)
         for row in tx.submissions.newest()
-        if value_of(row.outcome) and is_payable(platform, row) and row.id not in rescored
+        if value_of(row.outcome) and is_eligible(platform, row) and row.id not in rescored
     )
     if not left:
         return None

@@ -10,6 +10,7 @@ from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_resources.store.scores import Scale
 from prism_services.architectures import register_architecture
+from prism_services.audit_queue import show_waits
 from prism_services.rules import configured_rule
 from prism_services.steps import fail, step
 
@@ -35,11 +36,12 @@ def score(platform: Platform, submission_id: str) -> Submission:
             }
             error = None if verdict.is_clean else verdict.rationale
             tx.submissions.move(submission_id, Status.TERMINATED, detail, error_detail=error)
-            record_score(tx, submission_id, rule, scored, _labels(submission, metrics, verdict))
+            record_score(tx, submission_id, rule, scored, labels_of(submission, metrics, verdict))
             if not verdict.is_clean:
                 tx.slots.settle(submission_id, SlotState.REJECTED)
             elif scored.outcome != Score(0):
                 register_architecture(platform, tx, submission)
+                show_waits(platform, tx)
         return tx.submissions.get(submission_id)
 
 
@@ -79,7 +81,7 @@ def stored_composite(scored: Scored) -> Json | None:
     return scored.composite.model_dump(mode="json") if scored.composite else None
 
 
-def _labels(submission: Submission, metrics: Json, verdict: Verdict) -> Labels:
+def labels_of(submission: Submission, metrics: Json, verdict: Verdict) -> Labels:
     return Labels(
         profile=submission.profile,
         pack_tier=metrics["eval_tier"],

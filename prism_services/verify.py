@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.corpus import file_sha256
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.report import CheckpointIndex
+from prism_core.audit import Report
 from prism_core.errors import PrismError
 from prism_core.evidence import Manifest, Result
 from prism_core.lifecycle import Status
@@ -18,6 +19,7 @@ from prism_resources.evidence import BadEvidence
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_services import run_files as names
+from prism_services.audit_files import REPORT, standing_evidence
 from prism_services.checkpoint import exam_of
 from prism_services.corrections import run_corrections
 from prism_services.replay import (
@@ -70,7 +72,7 @@ def verify_submission(platform: Platform, submission_id: str) -> Verification:
     """Raises BadEvidence, naming the file at fault."""
     ended = ended_run(platform, submission_id)
     run, files = ended.run, run_files(platform, ended.run)
-    folder = files.evidence
+    folder = standing_evidence(platform, run, ended.metrics)
     manifest = evidence.check(folder)
     _expect(folder / names.ORDER, hashlib.sha256(run.order.encode()).hexdigest(), STORE)
     if run.checkpoint_sha256 is not None:
@@ -86,10 +88,16 @@ def verify_submission(platform: Platform, submission_id: str) -> Verification:
         check_result(folder, replayed, submission_id, ended.result, source=STORE)
         digest, score = replayed.basis.digest, ended.result.score
         summary = "Re-hashed and re-graded. The checkpoint, the seeds and the stored result agree."
+        if folder != files.evidence:
+            summary += " The responses are those of its audit."
         if ended.awaits_regrading:
             summary += " Its pack has been corrected since: materialise its `run_metrics`."
     # Last, because the checks above can tell which file was edited, and this one cannot.
     check_recorded_manifest(folder, manifest, ended.metrics)
+    if folder != files.evidence:
+        claim = Report.model_validate_json((folder / REPORT).read_bytes()).pod_manifest_sha256
+        pods = evidence.check(files.evidence)
+        evidence.check_claim(files.evidence, pods, claim, source=str(folder / REPORT))
     return Verification(
         submission_id=submission_id,
         manifest_sha256=manifest.sha256,
@@ -156,7 +164,7 @@ def _stored_result(
             f"submission {submission.id} was regraded under a corrected key but not yet rescored: "
             f"it now earns {regraded}, and the store has {result.score}. Run `prism rescore`"
         )
-    folder = run_files(platform, run).evidence
+    folder = standing_evidence(platform, run, metrics)
     evidence.check(folder)
     corrections = run_corrections(tx, run, read_harvest(folder).key, list_id)
     return result.model_copy(update={"corrections": corrections})

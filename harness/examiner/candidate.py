@@ -96,15 +96,22 @@ class Candidate:
 
     def logprob_from_prefix(self, prefix: Sequence[int], token: int) -> float | None:
         """The jail is not shown `token`, and its whole distribution is normalised out here."""
+        found = self.distribution(prefix)
+        if found is None or token >= len(found) or not np.isfinite(found[token]):
+            return None
+        return float(found[token])
+
+    def distribution(self, prefix: Sequence[int]) -> Numbers | None:
+        """The log-probability of every next token. Not all need be finite."""
         [span] = self._windows(Span([*prefix, 0], len(prefix)))
         payload = self._exchange("logits", [span])
-        if payload is None or len(payload) % 4 or len(payload) <= 4 * token:
+        if not payload or len(payload) % 4:
             return None
         with np.errstate(all="ignore"):
             logits = np.frombuffer(payload, dtype="<f4").astype(np.float64)
             logits -= logits.max()
-            logprob = float(logits[token] - np.log(np.exp(logits).sum()))
-        return logprob if np.isfinite(logprob) else None
+            logits -= np.log(np.exp(logits).sum())
+        return logits
 
     def use_weights(self, name: str) -> bool:
         """Swap in a snapshot, or the checkpoint again. False if the model would not load it."""
@@ -206,12 +213,14 @@ class Candidate:
 
 
 @contextlib.contextmanager
-def open_candidate(folder: RunFolder, order: Order) -> Iterator[Candidate]:
+def open_candidate(
+    folder: RunFolder, order: Order, *, untrained: bool = False
+) -> Iterator[Candidate]:
     """Load the model in a fresh jail, which shares nothing writable with any other."""
     subject = order.subject
     shared, indexes = {}, {}
     if isinstance(subject, Submitted):
-        index = open_checkpoint(folder.checkpoint)
+        index = (read_index if untrained else open_checkpoint)(folder.checkpoint)
         shared = {
             "checkpoint": folder.checkpoint,
             "default_tokenizer.json": folder.default_tokenizer,
@@ -227,7 +236,9 @@ def open_candidate(folder: RunFolder, order: Order) -> Iterator[Candidate]:
             data = (folder.checkpoint / TOKENIZER_FILE).read_bytes()
             tokenizer = Tokenizer.restore(data, index.tokenizer)
             context = plain_context(subject, session.paths)
-            session.send("rebuild", {"ctx": context, "index": index.model_dump()})
+            session.send(
+                "rebuild", {"ctx": context, "index": index.model_dump(), "untrained": untrained}
+            )
         else:
             session.send("pretrained")
             export, payload = session.expect(claims.TokenizerExport)

@@ -12,6 +12,7 @@ from harness.corpus import file_sha256
 from harness.examiner import answers
 from harness.examiner.audit import audit
 from harness.examiner.candidate import Candidate, Claimed, Numbers, open_candidate
+from harness.examiner.completion import complete
 from harness.examiner.curve import answer_curve
 from harness.examiner.dependencies import install_dependencies
 from harness.examiner.fitting import Fitter
@@ -19,7 +20,17 @@ from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.sections import SectionClocks
 from harness.examiner.sweep import answer_sweep
 from harness.examiner.timing import answer_timing
-from harness.protocol.exam import Answer, Choices, Curve, Exam, Generate, Loss, Positions, Responses
+from harness.protocol.exam import (
+    Answer,
+    Choices,
+    Complete,
+    Curve,
+    Exam,
+    Generate,
+    Loss,
+    Positions,
+    Responses,
+)
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Ask
 from harness.protocol.order import Order
@@ -45,7 +56,7 @@ class Sitting:
 
     def respond(self) -> Responses:
         self._heartbeat.detail = "exam: loading the model in a fresh jail"
-        with open_candidate(self._folder, self._order) as candidate:
+        with open_candidate(self._folder, self._order, untrained=self._exam.untrained) as candidate:
             claims = self._ask_questions(candidate)
             positions = Positions(body=candidate.positions, head=candidate.head_positions)
             # Last, because these push the model to its limits, and may end its jail.
@@ -59,6 +70,8 @@ class Sitting:
             with self._another_jail("exam") as candidate:
                 self._sweep(candidate)
 
+        if self._exam.untrained:  # its claims earn nothing, so they need no check
+            claims = {name: [] for name in claims}
         causality, cost = audit(
             lambda: self._another_jail("causality audit"), **claims, rng=self._rng
         )
@@ -77,6 +90,10 @@ class Sitting:
         # Decoding comes first, before any other request can show the jail a candidate word.
         for prompts in self._sections(Generate, candidate, "decoding"):
             self._answers |= answers.answer_generations(candidate, prompts, fitter)
+        for wishes in self._sections(Complete, candidate, "completing"):
+            self._answers |= {
+                each.id: answer for each in wishes if (answer := complete(candidate, each))
+            }
         for questions in self._sections(Choices, candidate, "scoring choices"):
             self._answers |= answers.answer_choices(candidate, questions, fitter)
         choices = candidate.take_claims()
@@ -115,7 +132,9 @@ class Sitting:
     def _another_jail(self, purpose: str) -> Iterator[Candidate]:
         self._heartbeat.detail = f"{purpose}: loading the model in a fresh jail"
         try:
-            with open_candidate(self._folder, self._order) as candidate:
+            with open_candidate(
+                self._folder, self._order, untrained=self._exam.untrained
+            ) as candidate:
                 self._announce(candidate, f"{purpose}: probing")
                 yield candidate
         except RunFailed as failed:  # an audit cannot be dodged for the price of a script error

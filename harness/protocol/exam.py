@@ -48,7 +48,19 @@ class Curve(Ask):
     texts: list[str]
 
 
-Request = Annotated[Choices | Generate | Loss | Curve | Timing | Sweep, Field(discriminator="kind")]
+class Complete(Ask):
+    """Asks for a continuation with its log-probabilities, for a person to read. Never scored."""
+
+    kind: Literal["complete"] = "complete"
+    prompt: str
+    max_tokens: int
+    temperature: float
+    top_logprobs: int
+
+
+Request = Annotated[
+    Choices | Generate | Loss | Curve | Timing | Sweep | Complete, Field(discriminator="kind")
+]
 
 
 class Exam(Message):
@@ -57,6 +69,8 @@ class Exam(Message):
     fillers: dict[str, list[str]] = Field(default_factory=dict)
     budgets_s: list[float] = Field(default_factory=list)
     """The time for each section. What it has not answered by then stays unanswered."""
+    untrained: bool = False
+    """Examine the model as `build_model` returns it. The pod then needs no shard."""
 
 
 class ChoicesAnswer(Message):
@@ -92,8 +106,32 @@ class CurveAnswer(Message):
     points: list[CurvePoint] = Field(max_length=12)
 
 
+class Token(Message):
+    token: str
+    token_id: int
+    logprob: float
+
+
+class ChosenToken(Token):
+    top: list[Token]
+
+
+class CompleteAnswer(Message):
+    kind: Literal["complete"] = "complete"
+    text: str
+    tokens: list[ChosenToken]
+    prompt_tokens: int
+    finish_reason: Literal["length", "eos", "time"]
+
+
 Answer = Annotated[
-    ChoicesAnswer | GenerateAnswer | LossAnswer | CurveAnswer | TimingAnswer | SweepAnswer,
+    ChoicesAnswer
+    | GenerateAnswer
+    | LossAnswer
+    | CurveAnswer
+    | TimingAnswer
+    | SweepAnswer
+    | CompleteAnswer,
     Field(discriminator="kind"),
 ]
 

@@ -5,14 +5,18 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from prism_core.lifecycle import Status
+from prism_core.review import Verdict
 from prism_core.submission import Json
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables, storable
-from prism_resources.store.schema import audits
+from prism_resources.store.schema import audits, submissions, verdicts
 
 State = Literal["opened", "examining", "passed", "failed", "faulted"]
 """`failed` is a verdict on the miner. `faulted` is none: the attempt broke, and another follows."""
 UNFINISHED = ("opened", "examining")
+AWAITS_AUDIT = (submissions.c.status == Status.TERMINATED) & submissions.c.waiting_for.is_not(None)
+"""A scored submission has nothing else to wait for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +26,8 @@ class Audit:
     run_id: int
     retrain: bool
     state: State
-    result: Json | None
+    result: Json
+    """Its `step` while unfinished, its `error` if it broke, and otherwise its `report`."""
     started_at_ms: int
     ended_at_ms: int | None
 
@@ -33,7 +38,9 @@ class Audit:
 class Audits(Tables):
     def open(self, submission_id: str, run_id: int, *, retrain: bool) -> Audit:
         row = {"submission_id": submission_id, "run_id": run_id, "retrain": retrain}
-        insert = audits.insert().values(**row, state="opened", started_at_ms=now_ms())
+        insert = audits.insert().values(
+            **row, state="opened", result={"step": 0}, started_at_ms=now_ms()
+        )
         return Audit(**self.db.execute(insert.returning(audits)).one()._asdict())
 
     def update(self, audit_id: int, state: State, result: Json) -> Audit:
@@ -47,6 +54,15 @@ class Audits(Tables):
 
     def unfinished(self) -> Audit | None:
         return next(iter(self._where(audits.c.state.in_(UNFINISHED))), None)
+
+    def waits(self) -> dict[str, str]:
+        """The reason shown, for each score that waits for its audit."""
+        query = sa.select(submissions.c.id, submissions.c.waiting_for).where(AWAITS_AUDIT)
+        return dict(self.db.execute(query).all())
+
+    def overrule(self, run_id: int, verdict: Verdict) -> None:
+        update = verdicts.update().filter_by(run_id=run_id)
+        self.db.execute(update.values(verdict=verdict.model_dump(mode="json")))
 
     def _where(self, condition: sa.ColumnElement[bool]) -> list[Audit]:
         query = audits.select().where(condition).order_by(audits.c.id)

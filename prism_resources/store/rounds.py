@@ -4,10 +4,12 @@ import dataclasses
 
 import sqlalchemy as sa
 
+from prism_core.lifecycle import Status
 from prism_core.rounds import Round
 from prism_resources.clock import now_ms
+from prism_resources.store.audits import AWAITS_AUDIT, UNFINISHED
 from prism_resources.store.rows import Tables
-from prism_resources.store.schema import packs, reruns, rounds, runs
+from prism_resources.store.schema import audits, packs, reruns, rounds, runs, submissions
 
 
 class Rounds(Tables):
@@ -27,9 +29,17 @@ class Rounds(Tables):
         return self.newest(1)[0]
 
     def reveal_finished(self) -> None:
-        """Reveal each round that a later one has followed, and that no unfinished run uses."""
+        """Reveal each round that a later one has followed, and that no run or audit still needs."""
+        # Until a measured run is scored, nobody knows whether its audit is due.
+        is_unscored = (submissions.c.status == Status.SCORING) | (
+            (submissions.c.status == Status.QUEUED) & (submissions.c.attempt > 1)
+        )
+        awaited = runs.c.submission_id.in_(
+            sa.select(submissions.c.id).where(is_unscored | AWAITS_AUDIT)
+        )
+        audited = runs.c.id.in_(sa.select(audits.c.run_id).where(audits.c.state.in_(UNFINISHED)))
         in_use: sa.ColumnElement[bool] = sa.exists().where(
-            runs.c.state.in_(("training", "examining")),
+            (runs.c.state != "failed") & ((runs.c.state != "harvested") | awaited | audited),
             (runs.c.launch_round == rounds.c.number) | (runs.c.round == rounds.c.number),
         )
         in_use |= sa.exists().where(

@@ -1,0 +1,1 @@
+"""The audit of each score that would be paid."""

@@ -1,0 +1,160 @@
+"""What an audit concludes from its sittings. docs/audit.md gives the reasons for each figure.
+
+These thresholds decide only who is called a cheat. An edit too small for them gains nothing
+either, because the audit's own result is the score.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from pydantic import Field
+
+from prism_core.record import Record
+from prism_core.review import Finding
+
+FLIPS_BY_CHANCE = 1e-4
+"""Rounding flips near-ties either way alike. Fourteen flips, all for the miner, are rarer."""
+FAR_NATS = 2.0
+"""bf16 moves a token's log-probability by up to 0.4, and by 0.9 where it reroutes an expert."""
+LOSS_TOLERANCE, RETRAINED_LOSS_TOLERANCE = 0.01, 0.03
+"""Of the bits a byte. Rounding cancels in a mean; over a training run it grows like a new seed."""
+RETRAINED_ACCURACY_TOLERANCE = 0.05
+UNTRAINED_BY_CHANCE = 1e-6
+"""For each task and group. There are some fifty."""
+MIN_BLIND_ACCURACY = 0.02
+"""No rule may get a word right, and a lucky word must not convict."""
+HELDOUT = "held-out text"
+
+
+class Marked(NamedTuple):
+    """An answered item that is right or wrong."""
+
+    right: bool
+    logprobs: Sequence[float] = ()
+
+
+class Sitting(NamedTuple):
+    """One model's answers to an exam. What it left unanswered is absent."""
+
+    marks: Mapping[str, Marked]
+    bits_per_byte: Mapping[str, Mapping[str, float]]
+    """By kind of text, then by text."""
+
+
+class Flips(Record):
+    gained: int
+    """Right as claimed, and wrong when checked."""
+    lost: int
+
+    @property
+    def is_one_sided(self) -> bool:
+        return at_least(self.gained, self.gained + self.lost, 0.5) < FLIPS_BY_CHANCE
+
+
+class Gap(Record):
+    """How much better one sitting is than the one that checks it, on what both answered."""
+
+    items: int
+    flips: Flips
+    far_flips: Flips
+    """Those that were no near-tie. Counted apart, so that honest flips cannot hide them."""
+    loss_gains: dict[str, float]
+    """By kind of text, as a fraction of the checked loss."""
+
+
+class Tally(Record):
+    """The untrained model on one task or group."""
+
+    items: int
+    right: int
+    blind: float
+    """The accuracy of the best answer-blind rule on the same items."""
+
+
+class Report(Record):
+    """It is public, so it holds counts and no item. A sitting that was not reached is absent."""
+
+    pod_manifest_sha256: str
+    pod_gap: Gap | None = None
+    untrained: dict[str, Tally] = Field(default_factory=dict)
+    retrained_gap: Gap | None = None
+    findings: list[Finding] = Field(default_factory=list)
+
+
+def gap_between(claimed: Sitting, checked: Sitting) -> Gap:
+    both = [(mark, checked.marks[id]) for id, mark in claimed.marks.items() if id in checked.marks]
+    far = [
+        (one, other)
+        for one, other in both
+        if any(abs(a - b) > FAR_NATS for a, b in zip(one.logprobs, other.logprobs, strict=False))
+    ]
+    gains = {}
+    for kind, losses in checked.bits_per_byte.items():
+        claims = claimed.bits_per_byte.get(kind, {})
+        shared = losses.keys() & claims.keys()
+        if shared and (loss := fmean(losses[id] for id in shared)) > 0:
+            gains[kind] = 1 - fmean(claims[id] for id in shared) / loss
+    return Gap(items=len(both), flips=_flips(both), far_flips=_flips(far), loss_gains=gains)
+
+
+def pod_findings(gap: Gap) -> Iterator[Finding]:
+    """Timings are not compared: they differ between honest machines."""
+    if gap.flips.is_one_sided or gap.far_flips.is_one_sided:
+        yield Finding(
+            "results_not_reproduced",
+            f"{gap.flips.gained} answers were right on the pod and wrong in the audit, "
+            f"and {gap.flips.lost} the other way round.",
+        )
+    for kind, gain in gap.loss_gains.items():
+        if gain > LOSS_TOLERANCE:
+            message = f"On {kind} the pod's loss is {gain:.1%} below the audit's."
+            yield Finding("results_not_reproduced", message)
+
+
+def untrained_findings(tallies: Mapping[str, Tally]) -> Iterator[Finding]:
+    for name, tally in tallies.items():
+        blind = max(tally.blind, MIN_BLIND_ACCURACY)
+        if at_least(tally.right, tally.items, blind) < UNTRAINED_BY_CHANCE:
+            yield Finding(
+                "answers_without_training",
+                f"With no weights loaded it gets {tally.right} of {tally.items} right on {name}, "
+                f"where the best answer-blind rule gets {tally.blind:.0%}.",
+            )
+
+
+def retrained_findings(gap: Gap) -> Iterator[Finding]:
+    """Only the held-out loss is compared: on text unlike the corpus, honest runs differ more."""
+    gain = gap.loss_gains.get(HELDOUT, 0.0)
+    if gain > RETRAINED_LOSS_TOLERANCE:
+        message = f"The checkpoint's held-out loss is {gain:.1%} below that of training again."
+        yield Finding("training_not_reproduced", message)
+    lead = gap.flips.gained - gap.flips.lost
+    if gap.flips.is_one_sided and lead > RETRAINED_ACCURACY_TOLERANCE * gap.items:
+        message = f"The checkpoint gets {lead} more of {gap.items} right than training again does."
+        yield Finding("training_not_reproduced", message)
+
+
+def at_least(successes: int, trials: int, rate: float) -> float:
+    """The upper tail of a binomial distribution."""
+    if successes <= 0 or rate >= 1:
+        return 1.0
+    log_rate, log_rest = math.log(rate), math.log1p(-rate)
+    return math.fsum(
+        math.exp(
+            math.lgamma(trials + 1)
+            - math.lgamma(n + 1)
+            - math.lgamma(trials - n + 1)
+            + n * log_rate
+            + (trials - n) * log_rest
+        )
+        for n in range(successes, trials + 1)
+    )
+
+
+def _flips(pairs: Sequence[tuple[Marked, Marked]]) -> Flips:
+    return Flips(
+        gained=sum(claimed.right and not checked.right for claimed, checked in pairs),
+        lost=sum(checked.right and not claimed.right for claimed, checked in pairs),
+    )

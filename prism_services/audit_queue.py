@@ -1,0 +1,72 @@
+"""Which scores wait for an audit, and in what order."""
+
+from prism_core.lifecycle import Status
+from prism_core.outcome import Score
+from prism_core.submission import Submission
+from prism_resources.clock import now_ms
+from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_services.field import is_eligible, is_payable
+
+PAID_PLACES = {"wta": 1, "top3": 3}
+"""Under `sig` any score may earn a share, for one axis if not for the whole."""
+FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS = 30_000, 3_600_000
+
+
+def awaiting_audit(platform: Platform, tx: Transaction) -> list[Submission]:
+    """Best first, each score that the audited ones alone do not keep from being paid."""
+    epoch = tx.epochs.newest()
+    if platform.settings.audit_compute is None or epoch is None:
+        return []
+    ranked = sorted(
+        (-row.outcome.value, row.miner_hotkey, row.id, row)
+        for row in tx.submissions.newest(statuses=[Status.TERMINATED])
+        if isinstance(row.outcome, Score) and row.outcome.value > 0 and is_eligible(platform, row)
+        # A hotkey that registered during this epoch is in the next one's metagraph.
+        if row.miner_hotkey in epoch.metagraph.uids or row.epoch >= epoch.number
+    )
+    mode = platform.settings.emission_mode
+    places = None if mode == "sig" else PAID_PLACES.get(mode, 1)
+    paid: set[str] = set()
+    waiting = []
+    for *_, row in ranked:
+        if len(paid) == places:
+            break
+        if is_payable(platform, row):
+            paid.add(row.miner_hotkey)
+        elif places is None or row.miner_hotkey not in paid:
+            waiting.append(row)
+    return waiting
+
+
+def next_to_audit(platform: Platform, tx: Transaction) -> Submission | None:
+    """One whose last audit broke sits out for a while, so that it holds up no other."""
+    return next((row for row in awaiting_audit(platform, tx) if _is_rested(tx, row.id)), None)
+
+
+def changed_waits(platform: Platform, tx: Transaction) -> dict[str, str | None]:
+    wanted = {row.id: _reason(tx, row.id) for row in awaiting_audit(platform, tx)}
+    shown = tx.audits.waits()
+    return {id: wanted.get(id) for id in {*wanted, *shown} if wanted.get(id) != shown.get(id)}
+
+
+def show_waits(platform: Platform, tx: Transaction) -> None:
+    """Call it when scores move. A score that shows a wait also keeps its rounds secret."""
+    for id, reason in changed_waits(platform, tx).items():
+        since_ms = (tx.submissions.get(id).waiting_since_ms or now_ms()) if reason else None
+        tx.submissions.update(id, waiting_for=reason, waiting_since_ms=since_ms)
+
+
+def _reason(tx: Transaction, submission_id: str) -> str:
+    audits = tx.audits.of(submission_id)
+    if not audits:
+        return "its audit: no score is paid before it has passed one, and the best go first"
+    if audits[-1].state == "faulted":
+        return f"its audit, which broke and will be tried again: {audits[-1].result['error']}"
+    return "its audit, which is under way"
+
+
+def _is_rested(tx: Transaction, submission_id: str) -> bool:
+    ends = [each.ended_at_ms or 0 for each in tx.audits.of(submission_id)]
+    backoff_ms = min(FIRST_BACKOFF_MS * 2 ** max(0, len(ends) - 1), LONGEST_BACKOFF_MS)
+    return not ends or now_ms() >= ends[-1] + backoff_ms
