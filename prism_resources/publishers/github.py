@@ -107,7 +107,8 @@ class GitHubPublisher:
     ) -> Any:
         """The answer's JSON. None if it has none, or if its status is one to `allow`."""
         for tries in itertools.count(1):
-            answer = client.request(method, url, content=part and part.chunks(), **options)
+            content = part.chunks() if part else None
+            answer = client.request(method, url, content=content, **options)
             if not waited(answer.status_code, answer.headers, tries):
                 break
         if answer.status_code in allow:

@@ -12,7 +12,8 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
@@ -22,16 +23,16 @@ from transformers.modeling_outputs import CausalLMOutput
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
 
 
-class PrismConfig(PreTrainedConfig):
+class PrismConfig(PreTrainedConfig):  # type: ignore[misc]
     model_type = "prism"
 
 
-def runner(name):
+def runner(name: str) -> ModuleType:
     """By name, because transformers would look for a plain import among installed packages."""
     return importlib.import_module(f"harness.runner.{name}")
 
 
-def rebuild(folder, config):
+def rebuild(folder: Path, config: PrismConfig) -> Any:
     root = Path(tempfile.mkdtemp(prefix="prism-model-"))
     atexit.register(shutil.rmtree, root, ignore_errors=True)
     with zipfile.ZipFile(folder / "tree.zip") as archive:
@@ -52,28 +53,34 @@ def rebuild(folder, config):
     return model.to(ctx["device"])
 
 
-class PrismForCausalLM(PreTrainedModel, GenerationMixin):
+class PrismForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[misc]
     """It keeps no cache. Like the exam, it runs on a GPU if there is one."""
 
     config_class = PrismConfig
 
-    def __init__(self, config, model):
+    def __init__(self, config: PrismConfig, model: torch.nn.Module) -> None:
         super().__init__(config)
         self.model = model
         self.generation_config.use_cache = False
 
     @classmethod
-    def from_pretrained(cls, name, *, config=None, dtype=None, **options):
+    def from_pretrained(
+        cls, name: str, *, config: Any = None, dtype: object = None, **options: Any
+    ) -> Any:
         hub = {key: options[key] for key in HUB_OPTIONS if key in options}
         folder = Path(name if Path(name).is_dir() else snapshot_download(name, **hub))
         config = config or PrismConfig.from_pretrained(folder)
         loaded = cls(config, rebuild(folder, config)).eval()
         return loaded.to(dtype) if isinstance(dtype, torch.dtype) else loaded
 
-    def forward(self, input_ids, attention_mask=None, **_):
+    def forward(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None, **_: object
+    ) -> Any:
         if attention_mask is not None and (attention_mask.long().diff() > 0).any():
             raise ValueError("this model takes no mask, so pad on the right")
         return CausalLMOutput(logits=runner("forward").logits_of(self.model, input_ids))
 
-    def prepare_inputs_for_generation(self, input_ids, attention_mask=None, **_):
+    def prepare_inputs_for_generation(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None, **_: object
+    ) -> dict[str, torch.Tensor | None]:
         return {"input_ids": input_ids, "attention_mask": attention_mask}
