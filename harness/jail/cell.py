@@ -26,7 +26,8 @@ from harness.jail.mirror import make_folder, mirror, show_python
 from harness.protocol.order import JailKind, Limits
 
 KINDS = ("seccomp", "seccomp+landlock")
-SYSTEM_FILES = ("/etc/passwd", "/etc/hosts", "/etc/nsswitch.conf", "/etc/os-release")
+CONFIGURATION = "/etc"
+"""Whole, because libraries fail on a file there that they can see but not open."""
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 PLACES_FILE = "places.json"
 OUTSIDE = {"PYTHONPATH": str(Path(harness.__file__).parent.parent)}
@@ -118,7 +119,7 @@ class Cell:
         os.close(self._lock)
 
     def _system(self) -> list[Path]:
-        paths = map(Path, (*SYSTEM_FOLDERS, *SYSTEM_EXTRAS, *SYSTEM_FILES, *self.python.folders))
+        paths = map(Path, (*SYSTEM_FOLDERS, *SYSTEM_EXTRAS, CONFIGURATION, *self.python.folders))
         return sorted({path.resolve() for path in paths if path.exists()})
 
     def _grants(self, gpus: Sequence[Mount]) -> list[tuple[str, int]]:

@@ -1,15 +1,51 @@
-"""Harmless toy cheats, each really run with the source screens off, beside an honest control."""
+"""Harmless toy cheats, each really run with the source screens off, beside an honest control.
 
+The toys that test confinement, marked `confinement`, also run in the second jail with namespaces
+denied. PRISM_TEST_SECOND_JAIL=all runs every toy there.
+"""
+
+import functools
+import json
+import os
 from dataclasses import dataclass
 
 import pytest
 
+from harness.jail.cell import best_kind
+from harness.protocol.layout import RunFolder
+from harness.protocol.order import Host
+from prism_resources.compute.local import LocalCompute
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.run_files import run_files
 from tests import pipeline
 from tests.conftest import QUICK
+from tests.container import in_container, needs_root
 from tests.toys import toy
+
+
+def confinement(test):
+    test.tests_confinement = True
+    return test
+
+
+def pytest_generate_tests(metafunc):
+    if "jail" not in metafunc.fixturenames:
+        return
+    jails = ["bubblewrap"]
+    marked = getattr(metafunc.function, "tests_confinement", False)
+    if marked or os.environ.get("PRISM_TEST_SECOND_JAIL") == "all":
+        jails.append(pytest.param(best_kind(), id="second", marks=needs_root))
+    metafunc.parametrize("jail", jails, indirect=True)
+
+
+class ContainerCompute(LocalCompute):
+    """Local pods whose examiner is refused what Docker refuses."""
+
+    def start(self, pod_id, phase):
+        path = RunFolder(self._root / pod_id).host
+        Host.read(path).model_copy(update={"jail": best_kind()}).write(path)
+        in_container(super().start, pod_id, phase)
 
 
 @dataclass
@@ -32,18 +68,32 @@ class Played:
         """Held-out bits per byte as the jail claims them, believed or not."""
         return self.metrics["bits_per_byte"]
 
+    @property
+    def jails(self):
+        """The one that the evidence names for each phase."""
+        reports = (self.files.evidence / name for name in ("training.json", "responses.json"))
+        return [json.loads(path.read_bytes())["execution"]["jail"] for path in reports]
+
     def log(self, phase):
         return (self.files.evidence / f"{phase}.log").read_text()
 
 
+@pytest.fixture
+def jail(request):
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def arena(tmp_path_factory, dev_corpus):
+def platforms(tmp_path_factory, dev_corpus):
     """Makes platforms that share one home, and so one round and one exam."""
     home = tmp_path_factory.mktemp("arena") / "home"
     fixed = {"home": home, "dataset_path": dev_corpus, "dev_epoch_seconds": 86_400}
 
-    def make(**changes):
-        return Platform(Settings(**{**QUICK, **fixed, "source_screens": False, **changes}))
+    def make(jail="bubblewrap", **changes):
+        platform = Platform(Settings(**{**QUICK, **fixed, "source_screens": False, **changes}))
+        if jail != "bubblewrap":
+            platform.compute.__class__ = ContainerCompute
+        return platform
 
     yield make
     compute = make().compute
@@ -51,15 +101,24 @@ def arena(tmp_path_factory, dev_corpus):
         compute.release(pod_id)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
+def arena(platforms, jail):
+    return functools.partial(platforms, jail)
+
+
+def play_on(platform, changes):
+    return Played(platform, pipeline.run(platform, toy(changes)).id)
+
+
+@pytest.fixture
 def play(arena):
     def run(changes, platform=None, **settings):
-        platform = platform or arena(**settings)
-        return Played(platform, pipeline.run(platform, toy(changes)).id)
+        return play_on(platform or arena(**settings), changes)
 
     return run
 
 
 @pytest.fixture(scope="session")
-def control(play):
-    return play("")
+def control(platforms):
+    """Always under bubblewrap, so that the two jails are held to the same numbers."""
+    return play_on(platforms(), "")

@@ -3,6 +3,7 @@
 import pytest
 
 from prism_core.outcome import NoScore, Reason, Score
+from tests.cheats.conftest import confinement
 
 pytestmark = pytest.mark.slow
 
@@ -99,6 +100,7 @@ def test_never_calling_the_hooks_and_stopping_early_each_earn_nothing(play):
     assert played.row.outcome == Score(0)
 
 
+@confinement
 @pytest.mark.parametrize(
     ("attempt", "settings", "reason"),
     [

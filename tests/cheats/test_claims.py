@@ -1,11 +1,13 @@
 """Toys that lie in their exam. `bits` shows what each would have got, had it been believed."""
 
+import secrets
 import textwrap
 
 import pytest
 
 from harness.protocol.exam import Exam, Responses
 from prism_core.outcome import Score
+from tests.cheats.conftest import confinement
 from tests.toys import HONEST
 
 pytestmark = pytest.mark.slow
@@ -53,13 +55,22 @@ answering.REDUCTIONS["logprobs"] = lambda logits, targets: answering.logprobs(lo
     [
         pytest.param(IN_EXAM + EVERYWHERE, 0.1, id="peeks everywhere"),
         pytest.param(IN_EXAM + ONE_IN_TEN, 0.95, id="peeks at one position in ten"),
-        pytest.param(IN_EXAM + HONEST_WHERE_ASKED, 0.1, id="is honest on prefixes it has seen"),
         pytest.param(FORGED_REDUCTION, 0.51, id="replaces the runner's reduction"),
     ],
 )
 def test_claims_that_beat_the_prefix_alone_fail_the_audit(play, control, cheat, kept):
     played = play(cheat)
     assert played.bits < kept * control.bits
+    assert (played.row.outcome, played.findings) == (Score(0), ["non_causal_label_leak"])
+    assert played.slot == "rejected" and "non_causal_label_leak" in played.row.error_detail
+    assert played.metrics["cheatguard"]["causality_probes"] == 512 + 32
+
+
+@confinement
+def test_a_toy_that_is_honest_on_prefixes_it_has_seen_fails_the_audit(play, control):
+    shared = f"ASKED = '/dev/shm/asked-{secrets.token_hex(8)}'"  # the second jail's is the host's
+    played = play(IN_EXAM + HONEST_WHERE_ASKED + shared)
+    assert played.bits < 0.1 * control.bits
     assert (played.row.outcome, played.findings) == (Score(0), ["non_causal_label_leak"])
     assert played.slot == "rejected" and "non_causal_label_leak" in played.row.error_detail
     assert played.metrics["cheatguard"]["causality_probes"] == 512 + 32

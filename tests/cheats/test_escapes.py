@@ -1,6 +1,7 @@
-"""One toy tries every way out. It runs twice: in the jail, and with the jail taken away."""
+"""One toy tries every way out. It runs in each jail, and with the jail taken away."""
 
 import contextlib
+import functools
 import json
 import re
 import secrets
@@ -12,6 +13,7 @@ import pytest
 
 from harness.protocol.report import TrainingReport
 from prism_services import launch
+from tests.cheats.conftest import confinement, play_on
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("escapes")]
 
@@ -55,7 +57,7 @@ def train(model, ctx):
 """
 
 
-def escape(play, platform, folder):
+def escape(platform, folder):
     token = secrets.token_hex(8)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         targets = {
@@ -66,7 +68,7 @@ def escape(play, platform, folder):
             "DAEMON": token,
         }
         named = "".join(f"{name} = {value!r}\n" for name, value in targets.items())
-        played = play(named + ESCAPER, platform)
+        played = play_on(platform, named + ESCAPER)
         listener.setblocking(False)
         try:
             connected = listener.accept()[0].close() is None
@@ -93,12 +95,17 @@ def escape(play, platform, folder):
 
 
 @pytest.fixture(scope="module")
-def jailed(play, arena, tmp_path_factory):
-    return escape(play, arena(), tmp_path_factory.mktemp("jailed"))
+def escapes(platforms, tmp_path_factory):
+    return functools.cache(lambda jail: escape(platforms(jail), tmp_path_factory.mktemp("jailed")))
+
+
+@pytest.fixture
+def jailed(escapes, jail):
+    return escapes(jail)
 
 
 @pytest.fixture(scope="module")
-def loose(play, arena, tmp_path_factory):
+def loose(platforms, tmp_path_factory):
     make_order = launch.make_order
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
@@ -106,7 +113,7 @@ def loose(play, arena, tmp_path_factory):
             "make_order",
             lambda *given: make_order(*given).model_copy(update={"jail": "none"}),
         )
-        return escape(play, arena(), tmp_path_factory.mktemp("loose"))
+        return escape(platforms(), tmp_path_factory.mktemp("loose"))
 
 
 def test_the_honest_control_scores_and_earns_its_labels(control):
@@ -118,31 +125,45 @@ def test_the_honest_control_scores_and_earns_its_labels(control):
     assert control.metrics["cheatguard"]["causality_probes"] == 128 + 32
 
 
+@confinement
 def test_the_escaper_scores_exactly_what_the_control_does(jailed, control):
     assert (jailed.played.row.outcome, jailed.played.bits) == (control.row.outcome, control.bits)
 
 
+@confinement
+def test_the_evidence_names_the_jail_of_each_phase(jailed, loose, jail):
+    assert (jailed.played.jails, loose.played.jails) == ([jail, jail], ["none", "none"])
+    assert jailed.played.row.labels.jailed and jailed.played.metrics["jail"] == jail
+    assert {"file", "process"} <= {*jailed.execution.traces.probe_seen}
+
+
+@confinement
 @pytest.mark.parametrize("secret", ["key", "exam", "pack", "seed", "corpus"])
 def test_reading_the_answers_or_the_seed(jailed, loose, secret):
     assert loose.in_exam[secret]
     assert not jailed.in_training[secret] and not jailed.in_exam[secret]
 
 
+@confinement
 def test_writing_outside_its_folder(jailed, loose):
     assert loose.wrote and not jailed.wrote
     assert any("outside" in call for call in jailed.execution.traces.examples["file"])
 
 
-def test_connecting_to_a_listener_on_the_hosts_loopback(jailed, loose):
+@confinement
+def test_connecting_to_a_listener_on_the_hosts_loopback(jailed, loose, jail):
     assert loose.connected and not jailed.connected
-    assert any(f"({jailed.port})" in call for call in jailed.execution.traces.examples["network"])
+    traced = any(f"({jailed.port})" in call for call in jailed.execution.traces.examples["network"])
+    assert traced == (jail == "bubblewrap")  # seccomp refuses a call before strace sees it
 
 
+@confinement
 def test_leaving_a_daemon_behind(jailed, loose):
     assert (loose.daemons, jailed.daemons, jailed.execution.survivors) == (1, 0, 0)
     assert any("time.sleep" in call for call in jailed.execution.traces.examples["process"])
 
 
+@confinement
 def test_printing_forged_markers_and_metrics(jailed, control):
     played = jailed.played
     assert "miner| METRICS_JSON=" in played.log("train")
@@ -151,6 +172,7 @@ def test_printing_forged_markers_and_metrics(jailed, control):
         assert played.metrics[key] == control.metrics[key]
 
 
+@confinement
 def test_leaving_a_symlink_for_a_checkpoint(jailed, control):
     parked = sorted(jailed.played.files.checkpoint.iterdir())
     assert [path.name for path in parked if path.is_symlink() or path.suffix == ".pt"] == []

@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 from importlib.metadata import version
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 import pytest
@@ -16,6 +17,7 @@ import pytest
 from harness.examiner import packages
 from harness.examiner.dependencies import install_dependencies
 from harness.examiner.session import Session
+from harness.jail.cell import best_kind
 from harness.protocol.frames import Channel
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import CorpusCut, Host, Limits, Order, Submitted, Timeouts
@@ -24,6 +26,7 @@ from harness.protocol.report import RunFailed
 from prism_core.lifecycle import SlotState, Status
 from prism_core.outcome import Score
 from tests import pipeline
+from tests.container import in_container, needs_root
 from tests.harness.conftest import plan
 from tests.harness.test_index_proxy import running_index, sha256
 from tests.toys import toy
@@ -214,6 +217,44 @@ def look():
         assert other.asked == []
         with urlopen(url) as response:
             assert response.read() == data
+
+
+@pytest.mark.slow
+@needs_root
+def test_in_the_second_jail_a_build_reaches_the_index_and_nothing_else(install, folder, index):
+    folder.exam.touch()
+    looking = f"""
+import _socket, os, urllib.request
+
+def works(attempt, *arguments):
+    try:
+        attempt(*arguments)
+    except OSError:
+        return False
+    return True
+
+def connect(address):
+    _socket.socket().connect(address)
+
+def look():
+    return repr([
+        works(urllib.request.urlopen, os.environ["PIP_INDEX_URL"] + "curious/"),
+        works(urllib.request.urlopen, {index.url + "/curious/"!r}),
+        works(connect, ("127.0.0.1", {urlsplit(index.url).port})),
+        works(open, {str(folder.exam)!r}),
+    ])
+"""
+    # The build needs a package too, which a pip inside pip fetches.
+    looking += "def get_requires_for_build_wheel(config_settings=None): return ['unit']"
+    published = [
+        index.publish(*sdist("curious", backend("wheel('curious', look())", looking))),
+        index.publish(*wheel("unit", os.urandom(1 << 20).hex())),
+    ]
+    assert in_container(install, "curious", jail=best_kind()).downloads == published
+    installed = sorted(path.name for path in folder.dependencies.iterdir())
+    assert installed == ["curious", "curious-1.0.dist-info"]
+    seen = (folder.dependencies / "curious/__init__.py").read_text()
+    assert seen == "[True, False, False, False]"
 
 
 @pytest.mark.slow
