@@ -39,7 +39,7 @@ def due_audit(platform: Platform) -> tuple[str, str] | None:
         is_stale = bool(changed_waits(platform, tx))
         audit = tx.audits.unfinished()
         row = next_to_audit(platform, tx) if audit_compute_is_free(tx) else None
-        opening = row and (row.id, f"{row.id}/{len(tx.audits.of(row.id))}")
+        opening = (row.id, f"{row.id}/{len(tx.audits.of(row.id))}") if row else None
     if is_stale:
         with platform.store.write() as tx:
             show_waits(platform, tx)
