@@ -28,9 +28,14 @@ def test_a_submission_is_trained_and_examined_in_two_jobs(make_platform, tmp_pat
         platform = make_platform(**verda.settings(), eval_groups="g2,g6")
         verda.lose = ["create", "job", "job"]
         submission_id = pipeline.submit(platform, toy(), payer=PAYER)
-        pipeline.drive(platform, lambda: pipeline.row(platform, submission_id).status.is_final)
+
+        def has_ended_once():
+            row = pipeline.row(platform, submission_id)
+            return row.status.is_final or row.attempt > 1
+
+        pipeline.drive(platform, has_ended_once)
         row = pipeline.row(platform, submission_id)
-        assert row.status is Status.TERMINATED, row
+        assert row.status is Status.TERMINATED, pipeline.events(platform, submission_id)[-1]
         assert isinstance(row.outcome, Score)
         assert verda.deployments == {} and verda.lose == []
 
