@@ -119,7 +119,7 @@ class Cell:
         os.close(self._lock)
 
     def _system(self) -> list[Path]:
-        paths = map(Path, (*SYSTEM_FOLDERS, *SYSTEM_EXTRAS, CONFIGURATION, *self.python.folders))
+        paths = [*map(Path, (*SYSTEM_FOLDERS, *SYSTEM_EXTRAS, CONFIGURATION)), *self.python.folders]
         return sorted({path.resolve() for path in paths if path.exists()})
 
     def _grants(self, gpus: Sequence[Mount]) -> list[tuple[str, int]]:

@@ -46,7 +46,7 @@ def reroute(bell: str) -> None:
                 family, type, proto, fileno = -1, -1, -1, near.detach()
             super().__init__(family, type, proto, fileno)
 
-        def setsockopt(self, level: int, *option: Any) -> None:  # type: ignore[override]
+        def setsockopt(self, level: int, *option: Any) -> None:
             if level != socket.IPPROTO_TCP:
                 super().setsockopt(level, *option)
 

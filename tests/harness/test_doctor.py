@@ -1,6 +1,5 @@
 """Each check passes in a real jail, and fails once its property is taken away."""
 
-import functools
 import json
 import os
 import shutil
@@ -101,10 +100,9 @@ def test_a_jail_that_does_not_start_gets_the_remedy_for_its_cause(
     assert (finding.status, finding.remedy) == ("failed", remedy)
 
 
-def test_torch_must_import(tmp_path, monkeypatch):
-    hidden = list(Path(pytest.__file__).parent.parent.glob("torch"))
-    monkeypatch.setattr("harness.doctor.bench.Jail", functools.partial(process.Jail, hidden=hidden))
-    finding = examine(checks.torch, Bench(tmp_path))
+def test_torch_must_import(tmp_path):
+    hidden = tuple(Path(pytest.__file__).parent.parent.glob("torch"))
+    finding = examine(checks.torch, Bench(tmp_path, hidden=hidden))
     assert (finding.status, finding.remedy) == ("failed", remedies.TORCH)
 
 
