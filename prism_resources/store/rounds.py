@@ -39,7 +39,8 @@ class Rounds(Tables):
         )
         audited = runs.c.id.in_(sa.select(audits.c.run_id).where(audits.c.state.in_(UNFINISHED)))
         in_use: sa.ColumnElement[bool] = sa.exists().where(
-            (runs.c.state != "failed") & ((runs.c.state != "harvested") | awaited | audited),
+            runs.c.state.in_(("training", "examining"))
+            | ((runs.c.state == "harvested") & (awaited | audited)),
             (runs.c.launch_round == rounds.c.number) | (runs.c.round == rounds.c.number),
         )
         in_use |= sa.exists().where(

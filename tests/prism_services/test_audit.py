@@ -52,7 +52,7 @@ TABLE = """
 class Crib(Bigram):
     def forward(self, ids):
         logits = super().forward(ids)
-        bonus = torch.zeros_like(logits)
+        bonus = torch.zeros(*ids.shape, logits.shape[-1])
         for row, tokens in enumerate(ids.tolist()):
             node = self.table
             for at, token in enumerate(tokens):
