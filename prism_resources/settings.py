@@ -142,7 +142,8 @@ class Settings(BaseSettings):
     ssh_host_key: str | None = None
     """The box's public key, as `ssh-ed25519 AAAA...`. Unset, it is pinned at first contact."""
     pod_gpu_name: str = "B200"
-    """Comma-separated names that a rented GPU must match, the preferred first."""
+    """Comma-separated names that a rented GPU must match, the preferred first. Unset, by
+    count: B200 for 1, RTX 5090 for 4, RTX PRO 6000 for 2 or 8."""
     pod_gpu_count: int = Field(default=1, ge=1, le=8)
     """GPUs to rent for a run. No more are ever billed."""
     max_price_per_gpu_hour: PositiveFloat = 8.0

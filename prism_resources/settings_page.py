@@ -16,6 +16,7 @@ def settings_page() -> str:
     rows = []
     for name, field in Settings.model_fields.items():
         value = str(field.default).lower() if isinstance(field.default, bool) else field.default
+        value = ",".join(value) if isinstance(value, tuple) else value
         default = "" if value is None else f"`{value}`"
         meaning = " ".join(str(field.description).split())
         rows.append(f"| `{variable_name(name)}` | {default} | {meaning} |\n")

@@ -17,7 +17,6 @@ def measurements(harvest: Harvest, grades: Grades) -> Json:
     if grades.heldout is None:
         raise ValueError("the exam of a submission holds held-out texts")
     training, key, audit = harvest.training, harvest.key, harvest.responses.causality
-    jailed = harvest.order.jail != "none"
     return {
         "flow": "v3",
         "notes": "" if harvest.is_attested else "unattested: it trained around the meter",
@@ -34,13 +33,13 @@ def measurements(harvest: Harvest, grades: Grades) -> Json:
             "class": "tokenizers.Tokenizer",
             "cross_phase": "frozen with the checkpoint",
         },
-        "netns": jailed,
+        "netns": training.jail == "bubblewrap",
         "gate": {
             name: value
             for phase, seen in harvest.executions.items()
             for name, value in (
                 (f"survivors_after_{GATE_NAMES[phase]}", seen and seen.survivors),
-                (f"{GATE_NAMES[phase]}_netns", jailed),
+                (f"{GATE_NAMES[phase]}_netns", seen is not None and seen.jail == "bubblewrap"),
             )
         },
         "probe_curve": [point.model_dump() for point in grades.probe_curve],

@@ -49,14 +49,14 @@ def tend_key(platform: Platform, submission_id: str) -> None:
 
     After a failure it is left to expire, so that a retry can use it.
     """
-    with platform.store.read() as tx:
+    with platform.store.write() as tx:  # a retry seals its key under this same lock
         submission, run = tx.submissions.find(submission_id), tx.runs.latest(submission_id)
-    status = submission and submission.status
-    if run is not None and run.released_at_ms is None:
-        platform.vault.renew(submission_id)
-    elif status is Status.REJECTED or (run is not None and run.state == "harvested"):
-        platform.vault.delete(submission_id)
-    elif status is not None and not status.is_final:
-        platform.vault.renew(submission_id)
-    elif platform.vault.get(submission_id) is None:
-        platform.vault.delete(submission_id)
+        status = submission and submission.status
+        if run is not None and run.released_at_ms is None:
+            platform.vault.renew(submission_id)
+        elif status is Status.REJECTED or (run is not None and run.state == "harvested"):
+            platform.vault.delete(submission_id)
+        elif status is not None and not status.is_final:
+            platform.vault.renew(submission_id)
+        elif platform.vault.get(submission_id) is None:
+            platform.vault.delete(submission_id)

@@ -19,9 +19,9 @@ STEPS = {
 }
 
 
-def submit(platform, bundle, hotkey=None):
+def submit(platform, bundle, hotkey=None, payer=None):
     hotkey = hotkey or Keypair.generate().hotkey
-    return accept(platform, bundle, hotkey=hotkey, label=None).submission_id
+    return accept(platform, bundle, hotkey=hotkey, label=None, payer=payer).submission_id
 
 
 def row(platform, submission_id):
@@ -44,11 +44,20 @@ def slot(platform, submission_id):
         return tx.slots.get(tx.submissions.get(submission_id).miner_hotkey)
 
 
+def events(platform, submission_id):
+    with platform.store.read() as tx:
+        return tx.submissions.events(submission_id)
+
+
+def tick(platform):
+    for due in (*poll_pods(platform), *due_to_start(platform)):
+        for service in STEPS[due.step]:
+            service(platform, due.submission.id)
+
+
 def drive(platform, until):
     while not until():
-        for due in (*poll_pods(platform), *due_to_start(platform)):
-            for service in STEPS[due.step]:
-                service(platform, due.submission.id)
+        tick(platform)
         time.sleep(0.1)
 
 

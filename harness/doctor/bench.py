@@ -13,8 +13,8 @@ from harness.doctor import attempts
 from harness.jail.bubblewrap import GPU_VARIABLES
 from harness.jail.cell import KINDS
 from harness.jail.process import Jail
-from harness.protocol.order import JailKind, Limits
-from harness.protocol.proof import Probe
+from harness.protocol.order import Limits
+from harness.protocol.proof import JailKind, Probe
 
 TIMEOUT_S = 180
 CREDENTIALS = struct.Struct("iII")

@@ -5,7 +5,8 @@ from harness.doctor.bench import Bench, Unproven
 from harness.doctor.diagnosis import examine
 from harness.jail.cell import best_kind, close_to_others
 from harness.protocol.layout import RunFolder
-from harness.protocol.order import Host, JailKind
+from harness.protocol.order import Host
+from harness.protocol.proof import JailKind
 
 ESCAPES = (
     *(checks.starts, checks.user, checks.privileges, checks.network),

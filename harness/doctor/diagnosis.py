@@ -11,7 +11,7 @@ from harness.doctor.bench import Bench, Unproven
 from harness.jail.bubblewrap import NoJail
 from harness.jail.cell import best_kind
 from harness.protocol.message import Message
-from harness.protocol.order import JailKind
+from harness.protocol.proof import JailKind
 
 Check = Callable[[Bench], str]
 REMEDIES: dict[Check, str] = {

@@ -23,7 +23,8 @@ from harness.jail import commons, landlock, warden
 from harness.jail.bubblewrap import SYSTEM_EXTRAS, SYSTEM_FOLDERS, Mount, NoJail
 from harness.jail.confine import Terms
 from harness.jail.mirror import make_folder, mirror, show_python
-from harness.protocol.order import JailKind, Limits
+from harness.protocol.order import Limits
+from harness.protocol.proof import JailKind
 
 KINDS = ("seccomp", "seccomp+landlock")
 CONFIGURATION = "/etc"

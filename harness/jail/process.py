@@ -22,8 +22,8 @@ from harness.jail.door import open_door
 from harness.jail.log import JailLog
 from harness.jail.trace import Tracer, can_trace
 from harness.jail.watch import Breach, Watch
-from harness.protocol.order import JailKind, Limits
-from harness.protocol.proof import Probe, Traces
+from harness.protocol.order import Limits
+from harness.protocol.proof import JailKind, Probe, Traces
 
 LIBRARY = Path("/opt/prism")
 """Holds the `harness` package, and nothing else of ours."""

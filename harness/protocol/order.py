@@ -6,10 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from harness.protocol.message import Message
-from harness.protocol.proof import Probe
+from harness.protocol.proof import JailKind, Probe
 
 Phase = Literal["train", "exam"]
-JailKind = Literal["bubblewrap", "seccomp", "seccomp+landlock", "none"]
 DependencyFile = Literal["requirements.txt", "pyproject.toml"]
 SAMPLE_ROWS = 64
 """Train rows that miner code may read as text."""

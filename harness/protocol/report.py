@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from harness.protocol.message import Message
-from harness.protocol.order import JailKind
-from harness.protocol.proof import Execution
+from harness.protocol.proof import Execution, JailKind
 
 Stage = Literal[
     "examiner", "jail", "dataset", "assets", "index",  # ours

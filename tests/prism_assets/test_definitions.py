@@ -25,6 +25,8 @@ GRAPH = {
     "run_metrics": (partitions.submissions, {"measurement"}),
     "review": (partitions.submissions, {"run_metrics"}),
     "score": (partitions.submissions, {"review", "anchor_set"}),
+    "audit": (partitions.submissions, {"score"}),
+    "top_model": (None, {"score"}),
     "rescoring": (partitions.rules, {"run_metrics"}),
     "metagraph": (partitions.epochs, set()),
     "epoch_leaves": (partitions.epochs, {"metagraph", "score"}),

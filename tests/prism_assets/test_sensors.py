@@ -13,10 +13,13 @@ from prism_assets.epochs.sensors import epochs
 from prism_assets.foundations.sensors import rounds
 from prism_assets.instance import QUIET, Instance
 from prism_assets.submissions.sensors import intake, running_pods
+from prism_assets.upkeep import sensors as upkeep
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import MAX_AUTO_RETRIES, SlotState, Status
 from prism_core.outcome import NoScore, Reason, Score
 from prism_resources.compute import PodState
+from prism_resources.dagster import RUN_LEASE_S, run_lease
+from prism_resources.store.keeping import keeping_lease
 from prism_services.epochs import observe_chain
 from tests.pipeline import latest_run, row, slot, submit
 from tests.toys import toy
@@ -186,7 +189,7 @@ def test_the_lake_is_published_when_the_store_changes(platform, daemon):
 
 
 @pytest.mark.parametrize("sensor", [intake, epochs, rounds, lake], ids=lambda each: each.name)
-def test_a_failed_run_is_launched_again_under_a_new_key(
+def test_k21_a_failed_run_is_launched_again_under_a_new_key(
     platform, daemon, sensor, monkeypatch, skip_backoff
 ):
     monkeypatch.setattr(attempts, "FIRST_BACKOFF_S", attempts.LONGEST_BACKOFF_S)
@@ -270,3 +273,18 @@ def test_a_run_left_by_a_killed_scheduler_is_ended_at_the_next_start(platform, d
     with Instance(platform):
         assert daemon.instance.get_run_by_id(orphan.run_id).status is RunStatus.CANCELED
         assert daemon.due(intake) == [("start_submission", submission_id)]
+
+
+def test_k22_a_run_whose_worker_died_is_ended_and_a_live_one_is_not(
+    platform, daemon, monkeypatch, skip_backoff
+):
+    dead, _ = submit(platform, toy()), submit(platform, toy("# another"))
+    runs = [daemon.record(request, RunStatus.STARTED) for request in daemon.tick(intake)]
+    later = SimpleNamespace(time=lambda: time.time() + RUN_LEASE_S)
+    monkeypatch.setattr(upkeep, "time", later)
+    with keeping_lease(platform.store, run_lease(runs[1].run_id), seconds=RUN_LEASE_S):
+        daemon.tick(upkeep.reconciler)
+    statuses = [daemon.instance.get_run_by_id(run.run_id).status for run in runs]
+    assert statuses == [RunStatus.FAILURE, RunStatus.STARTED]
+    skip_backoff()
+    assert daemon.due(intake) == [("start_submission", dead)]

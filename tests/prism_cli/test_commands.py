@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
     ("arguments", "variables", "cause"),
     [
         (["demo", "--corpus", "absent.parquet"], {}, "absent.parquet cannot be read"),
-        (["demo", "--benchmarks", "."], {}, "lambada"),
+        (["demo", "--benchmarks", "."], {}, "no source file"),
         (["demo"], {"PRISM_PROFILE": "live"}, "dev profile only"),
         (["api"], {"PRISM_PROFILE": "live"}, "PRISM_AUTOMODEL_PIN_DIR"),
         (["sql", "select 1"], {"PRISM_MAX_PODS": "many"}, "PRISM_MAX_PODS"),

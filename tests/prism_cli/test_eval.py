@@ -32,13 +32,19 @@ def test_distilgpt2_matches_lm_evaluation_harness_through_the_jail(prism, shared
         )
     assert result["score"] == round(1e6 * sum(i["correct"] for i in items.values()) / len(items))
     assert result["positions"]["body"] > 0
+    assert list((tmp_path / "home/references").glob("*/*"))
 
 
 def test_g1_of_gpt2_is_what_transformers_computes_directly(prism, shared, tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    build = ["--tier", "public", "--groups", "g1", "--from", shared / "data", "--rows", 2]
+    # The audit asks for hundreds of prefixes, so its cost is by a document's length.
+    for source in (shared / "data/domains").iterdir():
+        rows = map(json.loads, source.read_text().splitlines()[:2])
+        cut = [{k: v[:260] if isinstance(v, str) else v for k, v in row.items()} for row in rows]
+        (tmp_path / source.name).write_text("\n".join(map(json.dumps, cut)))
+    build = ["--tier", "public", "--groups", "g1", "--from", tmp_path, "--rows", 2]
     prism("pack", "build", *build, "--out", "pack")
     result = prism("eval", f"hf:{GPT2}", "--pack", "pack", "--json")
 

@@ -46,6 +46,7 @@ def test_a_run_holds_back_its_own_two_rounds_until_it_ends(platform, end):
     submission_id = pipeline.submit(platform, toy())
     with platform.store.write() as tx:
         run = tx.runs.open(submission_id, backend="local", order="{}", launch_round=1)
+        tx.runs.update(run.id, state="training")
     next_round(platform)
     assert revealed(platform) == []
     next_round(platform)
@@ -64,5 +65,5 @@ def test_a_round_that_ends_during_a_launch_is_not_used(platform, monkeypatch):
     screen(platform, submission_id)
     monkeypatch.setattr(launch, "submitted", lambda *args: next_round(platform) or submitted(*args))
     monkeypatch.setattr(platform.compute, "start", lambda pod_id, phase: None)
-    assert launch.launch(platform, submission_id).launch_round == 2
-    assert revealed(platform) == [1]
+    assert launch.launch(platform, submission_id).launch_round == 3
+    assert revealed(platform) == [1, 2]

@@ -85,7 +85,7 @@ def test_a_model_that_ends_its_own_exam_cannot_quote_it(platform):
     quoting = """
     class Quoting(Bigram):
         def forward(self, ids):
-            if not self.training:
+            if not self.training and ids.shape[0] > 4:  # past the runner's own trial inputs
                 raise SystemExit("a question")
             return super().forward(ids)
 
