@@ -37,9 +37,9 @@ def launch(platform: Platform, submission_id: str) -> Run | None:
             run = _reserve(platform, submission)
         if run is not None and run.state == "renting":
             run = rent(platform, run)
-        if run is not None and run.state == "booting":
+        if run is not None and run.state in ("booting", "training"):
             run = _order(platform, submission, run)
-        if run is None or run.state != "training":
+        if run is None:
             return None
 
         with platform.store.read() as tx:
@@ -102,7 +102,10 @@ def _order(platform: Platform, submission: Submission, run: Run) -> Run | None:
     if machine.state == "running":
         with platform.store.write() as tx:
             tx.submissions.wait(submission.id, f"its pod: {machine.detail}")
-            return tx.runs.update(run.id, seen=None)
+            tx.runs.update(run.id, seen=None)
+        return None
+    if run.state == "training":
+        return run
     with platform.store.read() as tx:
         bundle = tx.submissions.bundle(submission.id)
     subject = submitted(platform, bundle)

@@ -128,6 +128,15 @@ def test_a_slow_boot_shows_its_reason_and_a_failed_one_is_replaced(platform, pod
     assert first not in pods.live and len(pods.live) == 1
 
 
+def test_a_pod_that_dies_while_it_is_given_its_files_is_replaced(platform, pods, entry):
+    pods.faults["provide"] = OperatorFault("the link dropped")
+    with pytest.raises(OperatorFault):
+        ticks(platform)
+    pods.machine = PodState.lost("it died")
+    ticks(platform, 1)
+    assert (row(platform, entry).retry_count, pods.live) == (1, set())
+
+
 def test_k9_a_long_run_is_judged_by_its_heartbeat(platform, pods, entry, later, tmp_path):
     for hour in range(12):
         later(hour * HOUR_MS)

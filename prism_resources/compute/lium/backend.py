@@ -41,7 +41,10 @@ class LiumCompute:
             if entry.boot_failure is not None:
                 return _boot_failed(entry.boot_failure)
             if entry.address is not None:
-                return PodState("done", "ready")
+                if self._ssh(pod_id, entry.address).reachable():
+                    return PodState("done", "ready")
+                silent = OperatorFault(f"{pod_id} has booted, but no longer answers")
+                return PodState.lost(self._proof_of_loss(pod_id, silent))
             state = self._check_boot(entry, entry.rental)
             waited_s = (now_ms() - entry.rental.rented_at_ms) / 1000
             if state.state == "running" and waited_s > BOOT_LIMIT_S:
