@@ -39,7 +39,7 @@ class OfflineReviewer:
 
 def _forged_metrics(case: Case) -> Iterator[Finding]:
     """Strings that spell the harness's result line. Comments and docstrings do no harm."""
-    for path, source in case.files.items():
+    for path, source in case.delta.files.items():
         if not path.endswith(".py") or FORGED_MARKER.encode() not in source:
             continue
         try:

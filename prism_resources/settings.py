@@ -76,6 +76,13 @@ class Settings(BaseSettings):
     source_screens: bool = True
     """Off, source is not screened and only the jail and the examiner judge. `dev` only."""
 
+    openrouter_api_key_file: Path | None = None
+    """Set, a language model reviews each submission. Unset, the offline rules do."""
+    openrouter_url: str = Field(default="https://openrouter.ai/api/v1", pattern="^https?://")
+    """OpenRouter, or any service with the same `/chat/completions`."""
+    review_model: str = "openai/gpt-4o-mini"
+    """The model that reviews."""
+
     pay_unattested: bool = False
     """Whether a run that trained around the meter may be paid. It is scored either way."""
 

@@ -51,7 +51,7 @@ def tend_key(platform: Platform, submission_id: str) -> None:
     """
     with platform.store.write() as tx:  # a retry seals its key under this same lock
         submission, run = tx.submissions.find(submission_id), tx.runs.latest(submission_id)
-        status = submission and submission.status
+        status = submission.status if submission else None
         if run is not None and run.released_at_ms is None:
             platform.vault.renew(submission_id)
         elif status is Status.REJECTED or (run is not None and run.state == "harvested"):

@@ -48,5 +48,5 @@ def review(platform: Platform, submission_id: str) -> Verdict | None:
 def _ask(platform: Platform, submission_id: str, *, metrics: Json | None) -> Verdict:
     with platform.store.read() as tx:
         bundle = tx.submissions.bundle(submission_id)
-    files = platform.pin.check(bundle).files
-    return platform.reviewer.review(Case(submission_id=submission_id, files=files, metrics=metrics))
+    delta = platform.pin.check(bundle)
+    return platform.reviewer.review(Case(submission_id=submission_id, delta=delta, metrics=metrics))

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from prism_core.errors import OperatorFault, Refusal
 from prism_core.intake import Bundle, DiffStat, Section, check_entry, parse_patch
 from prism_core.intake.limits import MAX_TOUCHED_BYTES
+from prism_core.screening.delta import Delta
 from prism_resources.pin.git import apply_sections
 from prism_resources.pin.tree import File, Stamp, list_tree, read_file, tree_hash, write_tree
 
@@ -15,12 +16,8 @@ _CLOCK_TICK_S = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
-class Applied:
-    """What a patch did to the pin."""
-
+class Applied(Delta):
     diffstat: DiffStat
-    files: dict[str, bytes] = field(repr=False)
-    """Each touched file as it is afterwards. Deleted and renamed-away paths are absent."""
 
 
 class Pin:
@@ -37,16 +34,21 @@ class Pin:
     def check(self, bundle: Bundle) -> Applied:
         """Apply the bundle to a copy of just the files it touches, or raise `Refusal`."""
         sections = parse_patch(bundle.patch)
-        _, patched = self._apply(bundle, sections)
+        _, before, patched = self._apply(bundle, sections)
         written = {section.path for section in sections}
         files = {path: file.content for path, file in patched.items() if path in written}
-        return Applied(diffstat=DiffStat.of(sections), files=files)
+        return Applied(
+            diffstat=DiffStat.of(sections),
+            files=files,
+            before={path: file.content for path, file in before.items()},
+            entry=bundle.entry,
+        )
 
     def build_tree(self, bundle: Bundle, destination: Path) -> None:
         """Write the whole patched tree to a new or empty folder. Refuses what `check` refuses."""
         if destination.exists() and any(destination.iterdir()):
             raise FileExistsError(f"{destination} is not empty; its files would join the tree")
-        untouched, patched = self._apply(bundle, parse_patch(bundle.patch))
+        untouched, _, patched = self._apply(bundle, parse_patch(bundle.patch))
         write_tree(destination, ((path, read_file(self.root / path)) for path in untouched))
         write_tree(destination, patched.items())
 
@@ -73,8 +75,8 @@ class Pin:
 
     def _apply(
         self, bundle: Bundle, sections: Sequence[Section]
-    ) -> tuple[set[str], dict[str, File]]:
-        """The patched tree in two parts: paths to take from the pin, and files from git."""
+    ) -> tuple[set[str], dict[str, File], dict[str, File]]:
+        """The paths to take from the pin, and the touched files before and after."""
         if bundle.pin_id != self.pin_id:
             raise Refusal(
                 "pin",
@@ -93,7 +95,7 @@ class Pin:
         untouched = listing.keys() - touched
         _check_folders(untouched | patched.keys())
         self._check_manifest(bundle, untouched, patched)
-        return untouched, patched
+        return untouched, before, patched
 
     def _check_manifest(
         self, bundle: Bundle, untouched: set[str], patched: Mapping[str, File]

@@ -17,11 +17,13 @@ from prism_resources.store.architectures import Architectures
 from prism_resources.store.audits import Audits
 from prism_resources.store.corrections import Corrections
 from prism_resources.store.epochs import Epochs
+from prism_resources.store.fingerprints import Fingerprints
 from prism_resources.store.leases import Leases
 from prism_resources.store.logs import Logs
 from prism_resources.store.measured import Measured
 from prism_resources.store.publications import Publications
 from prism_resources.store.reruns import Reruns
+from prism_resources.store.reviews import Reviews
 from prism_resources.store.rounds import Rounds
 from prism_resources.store.runs import Runs
 from prism_resources.store.scores import Scores
@@ -58,6 +60,8 @@ class Transaction:
         self.architectures = Architectures(connection)
         self.leases = Leases(connection)
         self.reruns = Reruns(connection)
+        self.reviews = Reviews(connection)
+        self.fingerprints = Fingerprints(connection)
         self.logs = Logs(connection)
         self.audits = Audits(connection)
         self.publications = Publications(connection)

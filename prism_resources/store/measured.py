@@ -36,7 +36,7 @@ class Measured(Tables):
     def marks(self, profile: Profile, competition_id: str) -> dict[str, Mark]:
         digest = run_metrics.c.metrics["replay_digest"].as_string()
         query = _select(profile, competition_id, scores.c.id, digest)
-        return {id: Mark(*mark) for id, *mark in self.db.execute(query)}
+        return {row[0]: Mark(row[1], row[2]) for row in self.db.execute(query)}
 
     def stream(
         self, profile: Profile, competition_id: str, *, only: str | None = None

@@ -157,6 +157,40 @@ verdicts = Table(
     Column("verdict", Document, nullable=False),
 )
 
+# Each answer that a reviewer was paid for, kept so that it is never paid for twice.
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
+    Column("step", Text, primary_key=True),
+    Column("answer", Document, nullable=False),
+)
+
+# The copy gate's index. A row of `fingerprints` says that a submission's hashes are all there.
+fingerprints = Table(
+    "fingerprints",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("submission_id", ForeignKey("submissions.id"), nullable=False, unique=True),
+    Column("version", Text, nullable=False),
+    Column("summary", Document, nullable=False),
+)
+
+fingerprint_hashes = Table(
+    "fingerprint_hashes",
+    metadata,
+    Column("hash", BigInteger, primary_key=True, autoincrement=False),
+    Column("fingerprint_id", ForeignKey("fingerprints.id"), primary_key=True),
+)
+
+prechecks = Table(
+    "prechecks",
+    metadata,
+    Column("identity", Hex, primary_key=True),
+    Column("day", Text, primary_key=True),
+    Column("used", Integer, nullable=False),
+)
+
 scores = Table(
     "scores",
     metadata,

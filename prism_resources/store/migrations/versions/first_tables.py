@@ -69,6 +69,13 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_nonces_nonce"), "nonces", ["nonce"], unique=False)
     op.create_table(
+        "prechecks",
+        sa.Column("identity", sa.String(length=64), nullable=False),
+        sa.Column("day", sa.Text(), nullable=False),
+        sa.Column("used", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("identity", "day"),
+    )
+    op.create_table(
         "rounds",
         sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("first_epoch", sa.BigInteger(), nullable=False),
@@ -149,6 +156,16 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_events_submission_id"), "events", ["submission_id"], unique=False)
     op.create_table(
+        "fingerprints",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("summary", sa.JSON(none_as_null=True), nullable=False),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("submission_id"),
+    )
+    op.create_table(
         "leaves",
         sa.Column("epoch", sa.BigInteger(), nullable=False),
         sa.Column("miner_hotkey", sa.String(length=64), nullable=False),
@@ -203,6 +220,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_reruns_submission_id"), "reruns", ["submission_id"], unique=False)
+    op.create_table(
+        "reviews",
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("answer", sa.JSON(none_as_null=True), nullable=False),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
+        sa.PrimaryKeyConstraint("submission_id", "step"),
+    )
     op.create_table(
         "runs",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -272,6 +297,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_audits_submission_id"), "audits", ["submission_id"], unique=False)
+    op.create_table(
+        "fingerprint_hashes",
+        sa.Column("hash", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("fingerprint_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["fingerprint_id"], ["fingerprints.id"]),
+        sa.PrimaryKeyConstraint("hash", "fingerprint_id"),
+    )
     op.create_table(
         "outbox",
         sa.Column("score_id", sa.Integer(), nullable=False),
