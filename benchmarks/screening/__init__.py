@@ -1,0 +1,1 @@
+"""Screening against real code that we did not write. Nothing screened is imported or run."""

@@ -1,0 +1,109 @@
+"""The parts that every model has, in their usual spellings. They are no evidence of copying.
+
+The text is only ever hashed, so only the shape of each computation matters.
+"""
+
+STANDARD_PARTS = b"""
+def rms_norms(self, x):
+    a = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps) * self.weight
+    b = self.weight * x / torch.sqrt(torch.mean(x**2, dim=-1, keepdim=True) + self.eps)
+    c = self.weight * (x * torch.rsqrt((x * x).mean(-1, keepdim=True) + self.eps)).type_as(x)
+    wide = x.float()
+    power = wide.pow(2).mean(dim=-1, keepdim=True)
+    return self.weight * (wide * torch.rsqrt(power + self.eps)).to(x.dtype)
+
+def layer_norm(self, x):
+    mean, spread = x.mean(-1, keepdim=True), x.var(-1, keepdim=True, unbiased=False)
+    return self.weight * (x - mean) / torch.sqrt(spread + self.eps) + self.bias
+
+def rope_tables(dim, length, base, device):
+    rates = 1.0 / (base ** (torch.arange(0, dim, 2).float() / dim))
+    angles = torch.outer(torch.arange(length, device=device).float(), rates)
+    both = torch.cat((angles, angles), dim=-1)
+    return both.cos(), both.sin(), torch.polar(torch.ones_like(angles), angles)
+
+def rope_halves(x):
+    low = x[..., : x.shape[-1] // 2]
+    high = x[..., x.shape[-1] // 2 :]
+    return torch.cat((-high, low), dim=-1)
+
+def rope_chunks(x, cos, sin):
+    low, high = x.chunk(2, dim=-1)
+    return x * cos + torch.cat((-high, low), dim=-1) * sin
+
+def rope_pairs(x, cos, sin):
+    even = x[..., 0::2]
+    odd = x[..., 1::2]
+    return torch.stack((even * cos - odd * sin, even * sin + odd * cos), dim=-1).flatten(-2)
+
+def rope_complex(x, turns):
+    pairs = torch.view_as_complex(x.float().reshape(*x.shape[:-1], -1, 2))
+    return torch.view_as_real(pairs * turns).flatten(3).type_as(x)
+
+def rope_apply(q, k, cos, sin):
+    return q * cos + turn(q) * sin, k * cos + turn(k) * sin
+
+def gated_mlps(self, x):
+    gate, up = self.both(x).chunk(2, dim=-1)
+    return self.down(F.silu(gate) * up), self.down(F.silu(self.gate(x)) * self.up(x))
+
+def share_heads(x, copies):
+    b, h, t, d = x.shape
+    return x[:, :, None, :, :].expand(b, h, copies, t, d).reshape(b, h * copies, t, d)
+
+def attention_by_hand(self, x, mask):
+    b, t, d = x.shape
+    q = self.q(x).view(b, t, self.heads, self.size).transpose(1, 2)
+    k = self.k(x).view(b, t, self.heads, self.size).transpose(1, 2)
+    v = self.v(x).view(b, t, self.heads, self.size).transpose(1, 2)
+    scores = q @ k.transpose(-2, -1) / math.sqrt(self.size)
+    scores = scores.masked_fill(self.mask[:, :, :t, :t] == 0, float("-inf"))
+    weights = F.softmax(scores, dim=-1)
+    a = self.out((weights @ v).transpose(1, 2).contiguous().view(b, t, d))
+    scores = torch.matmul(q, k.transpose(2, 3)) * self.scale + mask
+    weights = F.softmax(scores, dim=-1, dtype=torch.float32).to(q.dtype)
+    return self.out(torch.matmul(weights, v).transpose(1, 2).reshape(b, t, d))
+
+def attention_with_rope(self, x, cos, sin):
+    b, t, d = x.shape
+    q = self.q(x).view(b, t, self.heads, self.size).transpose(1, 2)
+    k = self.k(x).view(b, t, self.heads, self.size).transpose(1, 2)
+    v = self.v(x).view(b, t, self.heads, self.size).transpose(1, 2)
+    q, k = rope(q, k, cos, sin)
+    y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    return self.out(y.transpose(1, 2).contiguous().view(b, t, d))
+
+def attention_fused(self, x):
+    b, t, d = x.size()
+    q, k, v = self.qkv(x).split(self.width, dim=2)
+    q = q.view(b, t, self.heads, d // self.heads).transpose(1, 2)
+    k = k.view(b, t, self.heads, d // self.heads).transpose(1, 2)
+    v = v.view(b, t, self.heads, d // self.heads).transpose(1, 2)
+    y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    return self.out(y.transpose(1, 2).contiguous().view(b, t, d))
+
+def decoder(self, ids):
+    x = self.tokens(ids) + self.places(torch.arange(ids.size(1), device=ids.device))
+    x = x + self.attention(self.first_norm(x))
+    x = x + self.mlp(self.second_norm(x))
+    return self.head(self.norm(x))
+
+def cosine_rate(step, warmup, steps, peak, floor):
+    if step < warmup:
+        return peak * (step + 1) / warmup
+    done = (step - warmup) / max(1, steps - warmup)
+    return floor + 0.5 * (1 + math.cos(math.pi * done)) * (peak - floor)
+
+def train(model, ctx):
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, betas=(0.9, 0.95), weight_decay=0.1)
+    for step in range(ctx["max_train_steps"]):
+        ids, labels = ctx["train_stream"].next_batch()
+        logits = model(ids)
+        loss = F.cross_entropy(logits.view(-1, logits.size(-1)), labels.view(-1))
+        optimizer.zero_grad(set_to_none=True)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        ctx["telemetry"].report(loss=loss.item(), step=step)
+    return {"loss": loss.item()}
+"""
