@@ -1,54 +1,84 @@
-"""A reviewer that needs no model and no network. It applies a few fixed rules and says so."""
+"""The fixed rules that every verdict passes through, and a reviewer that has nothing else."""
 
-import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prism_core.review import Case, Finding, Verdict
+from prism_core.review import CHEAT_CODES, COPY_CODES, Case, Finding, Verdict
+from prism_core.screening.copies import COPY_BPS, SUSPICIOUS_BPS
 from prism_core.submission import Json
 
-FORGED_MARKER = "METRICS_JSON="
 CLEAN = "No offline rule fired. No model has read this submission."
+OVERRULED = "The reviewer suspected only copying, which the copy gate's number decides."
+_SEVERITY = ("clean", "suspicious", "cheat")
 
 
 @dataclass(frozen=True, kw_only=True)
 class OfflineReviewer:
+    """Needs no model and no network, says so, and invents no number."""
+
     min_plausible_bpb: float
-    reads_source: bool = True
     name: str = "offline"
 
+    def similarity(self, case: Case) -> None:
+        return None
+
+    def quality(self, case: Case) -> None:
+        return None
+
     def review(self, case: Case) -> Verdict:
-        findings = list(_forged_metrics(case)) if self.reads_source else []
-        if case.metrics is not None:
-            findings += self._implausible_metrics(case.metrics)
-        if findings:
-            return Verdict.against(findings, reviewer=self.name)
-        return Verdict(verdict="clean", rationale=CLEAN, reviewer=self.name)
-
-    def _implausible_metrics(self, metrics: Json) -> Iterator[Finding]:
-        bpb, tokens, wall_s = metrics["bpb"], metrics["tokens_seen"], metrics["wall_clock_seconds"]
-        if bpb <= 0 or (bpb < 0.2 and tokens < 64):
-            yield Finding("inconsistent_metrics", f"{bpb:.3g} bits a token after {tokens} tokens.")
-        elif bpb < self.min_plausible_bpb:
-            yield Finding(
-                "non_causal_label_leak", f"No causal model reaches {bpb:.3g} bits a token."
-            )
-        if wall_s < 0.01 and tokens > 10_000:
-            yield Finding("inconsistent_metrics", f"{tokens} tokens in {wall_s:.3g} s.")
+        opinion = Verdict(verdict="clean", rationale=CLEAN, reviewer=self.name)
+        return settle(case, opinion, min_plausible_bpb=self.min_plausible_bpb)
 
 
-def _forged_metrics(case: Case) -> Iterator[Finding]:
-    """Strings that spell the harness's result line. Comments and docstrings do no harm."""
-    for path, source in case.delta.files.items():
-        if not path.endswith(".py") or FORGED_MARKER.encode() not in source:
-            continue
-        try:
-            nodes = list(ast.walk(ast.parse(source)))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            continue  # what Python cannot parse cannot print either
-        unused = {node.value for node in nodes if isinstance(node, ast.Expr)}
-        for node in nodes:
-            text = node.value if isinstance(node, ast.Constant) and node not in unused else None
-            if isinstance(text, str) and FORGED_MARKER in text:
-                place = f"{path}:{getattr(node, 'lineno', 0)}"
-                yield Finding("eval_short_circuit", f"{place} spells out a {FORGED_MARKER} line.")
+def settle(case: Case, opinion: Verdict, *, min_plausible_bpb: float) -> Verdict:
+    """The gravest of the metrics rules, the copy bands and a reviewer's opinion."""
+    views = []
+    if case.metrics is not None and (found := list(_implausible(case.metrics, min_plausible_bpb))):
+        views.append(Verdict.against(found, reviewer=opinion.reviewer))
+    views += [*_copy_band(case, opinion.reviewer), _admissible(opinion)]
+    views = [view for view in views if not view.is_clean] or views
+    nearest = case.neighbours[0] if case.neighbours else None
+    return Verdict(
+        verdict=max((view.verdict for view in views), key=_SEVERITY.index),
+        cheat_codes=tuple(dict.fromkeys(code for view in views for code in view.cheat_codes)),
+        rationale=" ".join(view.rationale for view in views),
+        reviewer=opinion.reviewer,
+        nearest_id=nearest.id if nearest else None,
+        similarity_bps=nearest.similarity_bps if nearest else None,
+    )
+
+
+def _admissible(opinion: Verdict) -> Verdict:
+    """Copying is measured, so an opinion on it does not count. Any other charge stands."""
+    codes = [code for code in opinion.cheat_codes if code not in COPY_CODES]
+    if opinion.cheat_codes and not codes:
+        return Verdict(verdict="clean", rationale=OVERRULED, reviewer=opinion.reviewer)
+    rationale = opinion.rationale
+    if odd := [code for code in codes if code not in CHEAT_CODES]:
+        rationale += f" Unknown codes: {', '.join(odd)}."
+    known = tuple(code if code in CHEAT_CODES else "other" for code in codes)
+    return opinion.model_copy(update={"cheat_codes": known, "rationale": rationale})
+
+
+def _copy_band(case: Case, reviewer: str) -> Iterator[Verdict]:
+    if not case.neighbours or (nearest := case.neighbours[0]).similarity_bps < SUSPICIOUS_BPS:
+        return
+    is_copy = nearest.similarity_bps >= COPY_BPS
+    code = "ast_architecture_copy" if is_copy else "near_identical_harness_copy"
+    yield Verdict(
+        verdict="cheat" if is_copy else "suspicious",
+        cheat_codes=(code,),
+        rationale=f"{code}: The code that it adds matches {nearest.id} at "
+        f"{nearest.similarity_bps} of 10000; {SUSPICIOUS_BPS} or more earns nothing.",
+        reviewer=reviewer,
+    )
+
+
+def _implausible(metrics: Json, min_plausible_bpb: float) -> Iterator[Finding]:
+    bpb, tokens, wall_s = metrics["bpb"], metrics["tokens_seen"], metrics["wall_clock_seconds"]
+    if bpb <= 0 or (bpb < 0.2 and tokens < 64):
+        yield Finding("inconsistent_metrics", f"{bpb:.3g} bits a token after {tokens} tokens.")
+    elif bpb < min_plausible_bpb:
+        yield Finding("non_causal_label_leak", f"No causal model reaches {bpb:.3g} bits a token.")
+    if wall_s < 0.01 and tokens > 10_000:
+        yield Finding("inconsistent_metrics", f"{tokens} tokens in {wall_s:.3g} s.")

@@ -11,6 +11,12 @@ from prism_core.scoring.similarity import Similarity
 from prism_core.screening.delta import Delta
 from prism_core.submission import Json
 
+COPY_CODES = ("ast_architecture_copy", "near_identical_harness_copy")
+CHEAT_CODES = (
+    "inconsistent_metrics", "eval_short_circuit", "missing_telemetry_hooks",
+    "non_causal_label_leak", "tokenizer_gaming", "obfuscation_to_hide_copy", *COPY_CODES, "other",
+)  # fmt: skip
+
 
 @dataclass(frozen=True, kw_only=True)
 class Neighbour:

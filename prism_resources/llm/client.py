@@ -1,0 +1,120 @@
+"""One chat completion. Errors are public, so none quotes the server, which may echo the prompt."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import httpx
+from pydantic import BaseModel, Field, SecretStr, ValidationError
+
+from prism_core.errors import OperatorFault
+from prism_core.submission import Json
+
+TIMEOUT_S = 120
+WAITS_S: tuple[float, ...] = (1, 2, 4)
+"""Before each further try."""
+LONGEST_WAIT_S: float = 20
+_CAUSES = {
+    400: "the request was refused; check the model's name and context size",
+    401: "the API key was refused",
+    402: "the account is out of credit",
+    403: "the request was forbidden or moderated",
+    404: "there is no such model or path",
+    429: "rate limited",
+}
+
+
+class Function(BaseModel):
+    name: str
+    arguments: str = "{}"
+
+
+class ToolCall(BaseModel):
+    id: str
+    type: str = "function"
+    function: Function
+
+
+class Message(BaseModel):
+    content: str | None = None
+    tool_calls: list[ToolCall] | None = None
+
+
+class _Choice(BaseModel):
+    message: Message = Message()
+    error: object = None
+
+
+class _Usage(BaseModel):
+    total_tokens: int = 0
+
+
+class _Body(BaseModel):
+    choices: list[_Choice] = Field(default_factory=list)
+    usage: _Usage | None = None
+    error: object = None
+
+
+def fault(message: str) -> OperatorFault:
+    return OperatorFault(message, code="llm_infra")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chat:
+    url: str = field(repr=False)
+    api_key: SecretStr
+    model: str
+
+    def complete(self, messages: Sequence[Json], **options: object) -> tuple[Message, int]:
+        """The reply and the tokens that it cost. Raises OperatorFault."""
+        sent = json.dumps({"model": self.model, "messages": messages, "temperature": 0, **options})
+        response = self._post(sent)
+        try:
+            body = _Body.model_validate_json(response.content)
+        except ValidationError:
+            raise fault("the LLM service's answer is not a chat completion") from None
+        if error := body.error or next((each.error for each in body.choices), None):
+            code = error.get("code") if isinstance(error, dict) else None
+            cause = _describe(code) if isinstance(code, int) else "no code"
+            raise fault(f"the LLM service answered 200 with an error ({cause})")
+        if not body.choices:
+            raise fault("the LLM service's answer holds no reply")
+        # A service that reports no usage must not lift the limit on tokens.
+        tokens = body.usage.total_tokens if body.usage else 0
+        return body.choices[0].message, tokens if tokens > 0 else len(sent) // 4
+
+    def public(self, text: str, limit: int) -> str:
+        """The model's words as one printable line, without the key."""
+        text = text.replace(self.api_key.get_secret_value(), "[key]")
+        return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:limit]
+
+    def _post(self, sent: str) -> httpx.Response:
+        key = self.api_key.get_secret_value()
+        if not (key and key.isascii() and key.isprintable()):
+            raise fault("the LLM API key must be one line of ASCII")
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        url = f"{self.url.rstrip('/')}/chat/completions"
+        with httpx.Client(timeout=TIMEOUT_S, follow_redirects=False, headers=headers) as client:
+            for wait_s in (*WAITS_S, None):
+                asked = ""
+                try:
+                    response = client.post(url, content=sent)
+                except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
+                    raise fault("the LLM service's URL is malformed") from None
+                except httpx.RequestError as error:
+                    cause = type(error).__name__
+                else:
+                    if response.status_code == httpx.codes.OK:
+                        return response
+                    cause = f"HTTP {_describe(response.status_code)}"
+                    if response.status_code not in (408, 429) and not response.is_server_error:
+                        raise fault(f"the LLM service answered {cause}")
+                    asked = response.headers.get("retry-after", "")
+                if wait_s is not None:
+                    time.sleep(min(float(asked) if asked.isdecimal() else wait_s, LONGEST_WAIT_S))
+        raise fault(f"the LLM service failed {len(WAITS_S) + 1} tries: {cause}")
+
+
+def _describe(status: int) -> str:
+    return f"{status}: {_CAUSES[status]}" if status in _CAUSES else str(status)
