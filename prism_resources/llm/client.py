@@ -1,9 +1,11 @@
 """One chat completion. Errors are public, so none quotes the server, which may echo the prompt."""
 
 import json
+import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import httpx
 from pydantic import BaseModel, Field, SecretStr, ValidationError
@@ -95,11 +97,11 @@ class Chat:
             raise fault("the LLM API key must be one line of ASCII")
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         url = f"{self.url.rstrip('/')}/chat/completions"
-        with httpx.Client(timeout=TIMEOUT_S, follow_redirects=False, headers=headers) as client:
+        with httpx.Client(verify=_trust(), timeout=TIMEOUT_S, follow_redirects=False) as client:
             for wait_s in (*WAITS_S, None):
                 asked = ""
                 try:
-                    response = client.post(url, content=sent)
+                    response = client.post(url, content=sent, headers=headers)
                 except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
                     raise fault("the LLM service's URL is malformed") from None
                 except httpx.RequestError as error:
@@ -114,6 +116,12 @@ class Chat:
                 if wait_s is not None:
                     time.sleep(min(float(asked) if asked.isdecimal() else wait_s, LONGEST_WAIT_S))
         raise fault(f"the LLM service failed {len(WAITS_S) + 1} tries: {cause}")
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """Loading the certificates is slow."""
+    return httpx.create_ssl_context()
 
 
 def _describe(status: int) -> str:
