@@ -4,17 +4,28 @@ The source is parsed and never run, so this shows that the names are bound, not 
 """
 
 import ast
+from collections.abc import Mapping
 
 from prism_core.errors import Refusal
-from prism_core.intake.limits import MAX_ENTRY_BYTES
+from prism_core.screening.source import parse_all
 
 _SIGNATURES = {"build_model": "build_model(ctx)", "train": "train(model, ctx)"}
 _INNER_SCOPES = (ast.AsyncFunctionDef, ast.Lambda, ast.comprehension)
 
 
-def check_entry(path: str, source: bytes) -> None:
-    """Refuse an entry that does not bind `build_model` and `train` at module level."""
-    bound = _module_names(_parse(path, source))
+def check_entry(path: str, source: bytes, touched: Mapping[str, bytes] | None = None) -> None:
+    """Refuse an entry that does not bind `build_model` and `train` at module level.
+
+    Any of the `touched` files that is unusable Python is refused too. Each is parsed once.
+    """
+    if not path.endswith(".py"):
+        raise Refusal("patch", f"The entry {path} is not Python. Name a .py file in prism.toml.")
+    for name, tree in parse_all({**(touched or {}), path: source}):
+        if name == path:
+            _check_names(path, _module_names(tree))
+
+
+def _check_names(path: str, bound: set[str]) -> None:
     missing = [f"`{call}`" for name, call in _SIGNATURES.items() if name not in bound]
     if missing and "*" not in bound:
         raise Refusal(
@@ -22,35 +33,6 @@ def check_entry(path: str, source: bytes) -> None:
             f"The entry {path} does not define {' or '.join(missing)} at module level. "
             "Add what is missing, or name another file as `entry` in prism.toml.",
         )
-
-
-def _parse(path: str, source: bytes) -> ast.Module:
-    if not path.endswith(".py"):
-        raise Refusal("patch", f"The entry {path} is not Python. Name a .py file in prism.toml.")
-    if len(source) > MAX_ENTRY_BYTES:
-        raise Refusal(
-            "patch",
-            f"The entry {path} is larger than {MAX_ENTRY_BYTES:,} bytes. "
-            "Move code into modules that it imports.",
-        )
-    if b"\0" in source:
-        line = source.count(b"\n", 0, source.index(b"\0")) + 1
-        raise Refusal("patch", f"The entry {path}, line {line}, holds a NUL byte. Remove it.")
-    try:
-        return ast.parse(source)
-    except SyntaxError as error:
-        raise Refusal(
-            "patch",
-            f"The entry {path}, line {error.lineno or 1}, is not valid Python: {error.msg}. "
-            "Correct it and make the patch again.",
-        ) from error
-    except UnicodeError as error:
-        raise Refusal("patch", f"The entry {path} cannot be decoded. Save it as UTF-8.") from error
-    except (RecursionError, MemoryError) as error:  # the parser's two ways to run out of stack
-        raise Refusal(
-            "patch",
-            f"The entry {path} is nested too deeply to parse. Split its longest expression.",
-        ) from error
 
 
 def _module_names(module: ast.Module) -> set[str]:

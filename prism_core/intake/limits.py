@@ -1,4 +1,7 @@
-"""Every bound on an upload. Intake is open to strangers, so no cost may grow without one."""
+"""Every bound on an upload. Intake is open to strangers, so no cost may grow without one.
+
+Those on Python source stand with the parser, in `prism_core.screening.source`.
+"""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -17,9 +20,6 @@ MAX_TOUCHED_BYTES = 64 * MIB
 
 MAX_PATH_BYTES = 255
 MAX_PATH_DEPTH = 32
-
-MAX_ENTRY_BYTES = 512 * KIB
-"""A syntax tree takes hundreds of times the memory of its source."""
 
 MAX_MANIFEST_BYTES = 64 * KIB
 MAX_PIN_ID_CHARS = 128

@@ -109,7 +109,7 @@ class Pin:
                     "prism.toml, or add the file: `git diff` omits it until you `git add -N` it.",
                 )
         file = patched[entry] if entry in patched else read_file(self.root / entry)
-        check_entry(entry, file.content)
+        check_entry(entry, file.content, {path: new.content for path, new in patched.items()})
 
 
 def _check_growth(sections: Iterable[Section], listing: Mapping[str, Stamp]) -> None:

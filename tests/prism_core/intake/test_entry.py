@@ -1,6 +1,7 @@
 import pytest
 
-from prism_core.intake import check_entry, limits
+from prism_core.intake import check_entry
+from prism_core.screening.source import MAX_FILE_BYTES
 from tests.prism_core.intake.samples import ENTRY, refused
 
 BUILD = "def build_model(ctx): ...\n"
@@ -52,7 +53,7 @@ def test_things_that_do_not_bind_train(rest):
         (b"(" * 1000, "run.py, line 1, .* nested"),
         (b"-" * 20_000 + b"1", "run.py is nested too deeply"),
         (b"1" + b"+1" * 20_000, "run.py is nested too deeply"),
-        (b"#" * (limits.MAX_ENTRY_BYTES + 1), "larger than"),
+        (b"#" * (MAX_FILE_BYTES + 1), "larger than"),
     ],
     ids=["empty", "syntax", "nul", "coding", "brackets", "unary", "sum", "large"],
 )
