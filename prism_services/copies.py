@@ -40,8 +40,8 @@ def nearest(
     Every earlier entry counts, however it ended, because its patch is or will be public. Call
     this outside a transaction: it indexes whatever is not indexed yet.
     """
-    version, published = index_version(platform), _published(platform)
-    ours = fingerprint(delta, published)
+    version, known = index_version(platform), published(platform)
+    ours = fingerprint(delta, known)
     while True:
         with platform.store.read() as tx:
             rows = tx.fingerprints.earlier(platform.recipe.competition_id, before_ms, version)
@@ -50,7 +50,7 @@ def nearest(
                 matches = _matches(tx.fingerprints, ours, rows, hotkey, coldkey)
                 return sorted(matches, key=lambda match: -match.similarity_bps)[:limit]
         for submission_id in missing:
-            theirs = fingerprint(_delta_of(platform, submission_id), published)
+            theirs = fingerprint(_delta_of(platform, submission_id), known)
             with platform.store.write() as tx:
                 tx.fingerprints.add(submission_id, version, theirs)
 
@@ -65,6 +65,20 @@ def common_files() -> dict[str, bytes]:
     """What anyone may use, beside the pin."""
     files = {p: text.encode() for name in REFERENCES for p, text in example_files(name).items()}
     return {**files, "standard_parts.py": STANDARD_PARTS}
+
+
+def published(platform: Platform) -> frozenset[int]:
+    """The hashes that belong to nobody. The pin is read once, and the result kept in the home."""
+    path = platform.home / "fingerprints" / index_version(platform)
+    with platform.lock("fingerprints"):
+        if not path.exists():
+            pin, hashes = platform.pin, published_hashes(common_files())
+            pin.verify()
+            for name in list_tree(pin.root):
+                hashes |= published_hashes({name: (pin.root / name).read_bytes()})
+            with atomic_path(path) as partial:
+                partial.write_bytes(array("q", sorted(hashes)).tobytes())
+    return frozenset(array("q", path.read_bytes()))
 
 
 def _matches(
@@ -97,16 +111,3 @@ def _delta_of(platform: Platform, submission_id: str) -> Delta:
         return platform.pin.check(bundle)
     except Refusal:  # made for another pin; it must not hold up every later entry
         return Delta(files={})
-
-
-def _published(platform: Platform) -> frozenset[int]:
-    path = platform.home / "fingerprints" / index_version(platform)
-    with platform.lock("fingerprints"):
-        if not path.exists():
-            pin, hashes = platform.pin, published_hashes(common_files())
-            pin.verify()
-            for name in list_tree(pin.root):
-                hashes |= published_hashes({name: (pin.root / name).read_bytes()})
-            with atomic_path(path) as partial:
-                partial.write_bytes(array("q", sorted(hashes)).tobytes())
-    return frozenset(array("q", path.read_bytes()))

@@ -14,7 +14,7 @@ from prism_core.screening.source import parse_python
 
 COPY_BPS = 9500
 SUSPICIOUS_BPS = 8500
-MIN_SHARED = 20
+MIN_SHARED = 16
 """Fewer hashes in common are no evidence."""
 SUBSTANTIAL = 60
 """An entry with this many hashes is recognised inside any amount of other code."""
@@ -57,14 +57,15 @@ def fingerprint(delta: Delta, published: Set[int]) -> Fingerprint:
 def similarity_bps(later: Fingerprint, *, earlier_size: int, shared: int, owned: int = 0) -> int:
     """The share of the smaller side that is in the other, so that padding dilutes nothing.
 
-    A small earlier entry is measured against what the later one uses, up to SUBSTANTIAL: nobody
-    can claim a snippet and so end every entry that holds it. `owned` counts the shared hashes
-    that the later miner had submitted first; they are left out of both sides.
+    A small earlier entry is measured against two thirds of what the later one uses, up to
+    SUBSTANTIAL: nobody can claim a snippet and so end every entry that holds it. `owned` counts
+    the shared hashes that the later miner had submitted first; they are left out of both sides.
     """
     if shared - owned < MIN_SHARED:
         return 0
     smaller = min(len(later.hashes), earlier_size)
-    return 10_000 * (shared - owned) // max(smaller - owned, min(later.used - owned, SUBSTANTIAL))
+    floor = min((later.used - owned) * 2 // 3, SUBSTANTIAL)
+    return 10_000 * (shared - owned) // max(smaller - owned, floor)
 
 
 def compare(later: Fingerprint, earlier: Fingerprint) -> int:

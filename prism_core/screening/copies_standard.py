@@ -12,6 +12,11 @@ def rms_norms(self, x):
     power = wide.pow(2).mean(dim=-1, keepdim=True)
     return self.weight * (wide * torch.rsqrt(power + self.eps)).to(x.dtype)
 
+def rms_norm_in_steps(self, x):
+    power = x.pow(2).mean(-1, keepdim=True)
+    x = x * torch.rsqrt(power + self.eps)
+    return self.weight * x.to(self.dtype), self.weight * x
+
 def layer_norm(self, x):
     mean, spread = x.mean(-1, keepdim=True), x.var(-1, keepdim=True, unbiased=False)
     return self.weight * (x - mean) / torch.sqrt(spread + self.eps) + self.bias
@@ -87,6 +92,14 @@ def decoder(self, ids):
     x = x + self.attention(self.first_norm(x))
     x = x + self.mlp(self.second_norm(x))
     return self.head(self.norm(x))
+
+def newton_schulz(gradient, steps, a, b, c):
+    x = gradient.bfloat16()
+    x = x / (x.norm() + 1e-7)
+    for _ in range(steps):
+        gram = x @ x.T
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x
 
 def cosine_rate(step, warmup, steps, peak, floor):
     if step < warmup:

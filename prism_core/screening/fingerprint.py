@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
-ALGORITHM = 1
+ALGORITHM = 2
 """Raise it with any change to the hashes; stored fingerprints are then made again."""
-LEVELS = 3
+LEVELS = 4
 MIN_OPERATIONS = 3
 """Smaller computations are in everyone's code."""
 
@@ -34,14 +34,16 @@ def hashes_of(statement: ast.stmt) -> set[int]:
     """Signed 64-bit hashes for one top-level statement. Where it stands makes no difference."""
     found: set[bytes] = set()
     scopes: list[Sequence[ast.AST]] = [[statement]]
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    needed = {name.id for name in names if isinstance(name.ctx, ast.Load)}
     while scopes:
-        scopes += _Scope(found).read(scopes.pop())
+        scopes += _Scope(found, needed).read(scopes.pop())
     return {int.from_bytes(each, signed=True) for each in found}
 
 
 class _Scope:
-    def __init__(self, found: set[bytes]) -> None:
-        self.found = found
+    def __init__(self, found: set[bytes], needed: set[str]) -> None:
+        self.found, self.needed = found, needed
         self.variables: dict[str, _Value] = {}
         self.shadowed: list[dict[str, _Value]] = [{}]
 
@@ -88,6 +90,8 @@ class _Scope:
 
     def _assign(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
         if len(targets) == 1 and _may_do_nothing(targets[0], source):
+            return
+        if all(isinstance(each, ast.Name) and each.id not in self.needed for each in targets):
             return
         value = self._evaluate(source)
         for target in targets:
@@ -165,8 +169,10 @@ def _operands(node: ast.AST) -> list[ast.AST]:
 
 def _may_do_nothing(target: ast.expr, source: ast.expr) -> bool:
     """`x = x * 1`, `x = x.to(x.dtype)`, `x = same(x)`: one step that reads only x and constants."""
-    if not isinstance(target, ast.Name) or not isinstance(source, ast.Call | ast.BinOp):
+    if not isinstance(target, ast.Name):
         return False
+    if not isinstance(source, ast.Call | ast.BinOp):
+        return isinstance(source, ast.Name) and source.id == target.id
     roots = []
     for operand in _operands(source):
         while isinstance(operand, ast.Attribute | ast.UnaryOp):
