@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from prism_core.errors import Refusal
 
 MAX_FILE_BYTES = 512 << 10
-"""A syntax tree takes hundreds of times the memory of its source."""
+MAX_FILE_TOKENS = 150_000
+"""Words and signs, counted before parsing: each can cost the parser over a kilobyte."""
 MAX_TOTAL_BYTES = 4 << 20
 MAX_TOTAL_NODES = 600_000
 MAX_DEPTH = 200
@@ -18,6 +19,7 @@ MAX_BRACES = 4096
 """Python 3.11 rereads an f-string once for each of its fields."""
 
 _FILENAME = "<submission>"
+_TOKEN = re.compile(rb"[\w\x80-\xff]+|\S")
 _CODING = re.compile(rb"[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 # These spell code that a reader cannot see, and the last two decode in quadratic time.
 _DISGUISES = {"utf-7", "unicode-escape", "raw-unicode-escape", "idna", "punycode"}
@@ -70,6 +72,8 @@ def _check_bytes(path: str, source: bytes) -> None:
     split = "Move code into modules that it imports."
     if len(source) > MAX_FILE_BYTES:
         raise Refusal("patch", f"{path} is larger than {MAX_FILE_BYTES:,} bytes. {split}")
+    if len(source) > MAX_FILE_TOKENS and _TOKEN.subn(b"", source)[1] > MAX_FILE_TOKENS:
+        raise Refusal("patch", f"{path} holds over {MAX_FILE_TOKENS:,} words and signs. {split}")
     if source.count(b"{") > MAX_BRACES:
         raise Refusal("patch", f"{path} holds more than {MAX_BRACES:,} opening braces. {split}")
     if b"\0" in source:

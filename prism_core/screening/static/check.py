@@ -26,7 +26,7 @@ class _Found(NamedTuple):
     finding: StaticFinding
     shape: int
     """The same for the same code, wherever it stands and however it is laid out."""
-    scope: str
+    scope: int
 
 
 def check_source(delta: Delta) -> list[StaticFinding]:
@@ -75,7 +75,7 @@ def _run_rules(code: Code) -> Iterator[_Found]:
         shape = [last_word(part) or code.texts.get(part) or type(part) for part in parts]
         scopes = (n.name for n in code.ancestors(node) if isinstance(n, ast.FunctionDef))
         finding = StaticFinding.at(kind, code.path, getattr(node, "lineno", 1), message)
-        yield _Found(finding, hash((message, *shape)), f"{code.path}:{next(scopes, '')}")
+        yield _Found(finding, hash((message, *shape)), hash((code.path, next(scopes, ""))))
 
 
 def _survey_pin(before: Mapping[str, bytes]) -> tuple[list[_Found], Cargo]:

@@ -15,8 +15,10 @@ _LENGTH = re.compile(
     r"|n_ctx|n_positions|block_size|max_position_embeddings"
 )
 _MIXER = re.compile(r"(^|[._])(token|seq|t|time)_?mix")
+_WIDTH = re.compile(r"^[dcDC]$|^d_|dim|emb|hidden|width|channel|feature|inner")
 _MASKING = re.compile(r"tri[lu]|mask|causal", re.IGNORECASE)
 _SWAPS = {"transpose", "swapaxes", "swapdims", "movedim"}
+_RESHAPES = {"view", "reshape", "flatten"}
 _AXES = [{1, 2}, {-1, -2}, {1, -1}]
 _TIME_LAST = re.compile(r"\w+ (\w+) (\w+) ?-> ?\w+ \2 \1")
 _Member = tuple[ast.ClassDef | None, str]
@@ -65,8 +67,11 @@ def _maps_over_time(code: Code) -> tuple[set[_Member], set[_Member]]:
     for call in code.all(ast.Call):  # an inner call comes before the one around it
         word, given = last_word(call.func), arguments(call)
         if word == "Linear" or (word == "Sequential" and linears.intersection(given[:1])):
-            linears.add(call)
-            if given and (_is_length(given[0]) or given[0] in layers):
+            if not given or _WIDTH.search(last_word(given[0])):
+                continue
+            if word == "Sequential" or variable(given[0]) or _is_length(given[0]):
+                linears.add(call)
+            if given[0] in layers or _spans_sequence(given):
                 layers.add(call)
         elif word in {"randn", "rand", "zeros", "ones", "empty"} and given:
             shape = given[0].elts if isinstance(given[0], ast.Tuple | ast.List) else call.args
@@ -84,6 +89,12 @@ def _maps_over_time(code: Code) -> tuple[set[_Member], set[_Member]]:
     return found
 
 
+def _spans_sequence(sizes: list[ast.expr]) -> bool:
+    """`block_size` is nanoGPT's context, but also a finished block that is pooled to a summary."""
+    needed = sizes[:2] if last_word(sizes[0]) == "block_size" else sizes[:1]
+    return all(map(_is_length, needed))
+
+
 def _is_length(node: ast.AST) -> bool:
     return bool(_LENGTH.fullmatch(last_word(node)))
 
@@ -98,7 +109,9 @@ def _swapped(code: Code) -> set[ast.AST]:
                 swapped.add(node)
             case ast.Attribute(value=base, attr="mT") if base not in swapped:
                 swapped.add(node)
-            case ast.Call(func=function, args=given):
+            case ast.Subscript(value=base) | ast.BinOp(left=base) if base in swapped:
+                swapped.add(node)
+            case ast.Call(func=function, args=given) if last_word(function) not in _RESHAPES:
                 inputs = [*given[:1], getattr(function, "value", function)]
                 if _is_swap(code, node) != any(value in swapped for value in inputs):
                     swapped.add(node)

@@ -4,9 +4,17 @@ import ast
 import re
 from collections.abc import Iterator
 
-from prism_core.screening.static.code import UNKNOWN, Code, arguments, is_constant, last_word
+from prism_core.screening.static.code import (
+    MAX_TEXT_CHARS,
+    UNKNOWN,
+    Code,
+    arguments,
+    is_constant,
+    last_word,
+)
 from prism_core.screening.static.finding import Hit, quoted
 
+_MAX_WORDS = 64
 _VERBS = "get|post|put|patch|delete|head|request|stream"
 _CLIENT = re.compile(
     rf"(requests|httpx|aiohttp|urllib3)(\.\w+)?\.({_VERBS}|\w*(Session|Client|Manager|Pool))"
@@ -38,8 +46,10 @@ _LOCAL = re.compile(r"|localhost|127(\.\d+){3}|0\.0\.0\.0|\[?::1?]?")
 
 
 def network_use(code: Code) -> Iterator[Hit]:
+    has_sockets = any("socket" in name for name in (*code.names.values(), *code.stars))
     for call in code.all(ast.Call):
-        if reason := _client(code, call) or _address(code, call) or _program(code, call):
+        reason = _client(code, call) or _address(code, call, has_sockets) or _program(code, call)
+        if reason:
             yield Hit("NetworkExfil", call, reason)
 
 
@@ -50,7 +60,7 @@ def command(code: Code, call: ast.Call) -> str:
     words: list[ast.expr] = []
     for given in arguments(call):
         words += given.elts if isinstance(given, ast.List | ast.Tuple) else [given]
-    return " ".join(map(code.text, words))
+    return " ".join(map(code.text, words[:_MAX_WORDS]))[:MAX_TEXT_CHARS]
 
 
 def _client(code: Code, call: ast.Call) -> str | None:
@@ -72,14 +82,14 @@ def _client(code: Code, call: ast.Call) -> str | None:
     return f"{quoted(client)} uses the network"
 
 
-def _address(code: Code, call: ast.Call) -> str | None:
+def _address(code: Code, call: ast.Call, has_sockets: bool) -> str | None:
     """Sockets also find a free port and join workers, so only a named outside host counts."""
     given, word = arguments(call), last_word(call.func)
     called = code.name(call.func)
     hosts = []
     if _RESOLVERS.fullmatch(called):
         hosts = [code.text(node) for node in given[:1]]
-    elif word in _DIALLERS or called.endswith("socket.create_connection"):
+    elif has_sockets and (word in _DIALLERS or called == "socket.create_connection"):
         hosts = [code.text(n.elts[0]) for n in given if isinstance(n, ast.Tuple) and n.elts]
     elif word in _OPENERS:
         hosts = [url[1] for node in given if (url := _URL.match(code.text(node)))]

@@ -19,12 +19,13 @@ _PIN_PACKAGE = "nemo_automodel."
 
 
 def disabled_telemetry(code: Code) -> Iterator[Hit]:
+    unsaved = _HOOKS - set(code.bound.values())  # a wrapper keeps the hook, to call it
     for node in (*code.all(ast.Attribute), *code.all(ast.Subscript)):
         assert isinstance(node, ast.Attribute | ast.Subscript)
         if isinstance(node.ctx, ast.Load):
             continue
         if isinstance(node, ast.Attribute):
-            replaced = f"{code.name(node.value)}.{node.attr}" in _HOOKS
+            replaced = f"{code.name(node.value)}.{node.attr}" in unsaved
         else:
             replaced = code.name(node) == _SHIM and _is_dropped(code, node)
         if replaced and not _is_fallback(code, node):
@@ -89,6 +90,11 @@ def may_report(code: Code, modules: Collection[str], *, is_entry: bool) -> bool:
             given = arguments(call)
             if any(last_word(node) == "ctx" or code.name(node) == _SHIM for node in given):
                 signs.append(call)
+    signs += [
+        node
+        for node, name in code.names.items()
+        if name.startswith(f"{_PIN_PACKAGE}recipes.") and not _in_view(name, modules)
+    ]
     if is_entry:
         train = code.bound.get("train")
         sources = [train] if train else [f"{module}.train" for module in code.stars]
