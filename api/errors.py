@@ -13,15 +13,15 @@ from prism_core.errors import OperatorFault, Refusal
 log = logging.getLogger(__name__)
 
 
-def _envelope(status: int, code: str, message: str) -> JSONResponse:
+def _envelope(status: int, code: str, message: str, /, **more: object) -> JSONResponse:
     printable = message.encode(errors="replace").decode()
-    return JSONResponse({"error": printable, "code": code}, status_code=status)
+    return JSONResponse({"error": printable, "code": code, **more}, status_code=status)
 
 
 def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     def refused(_: Request, refusal: Refusal) -> JSONResponse:
-        return _envelope(refusal.status, refusal.code, str(refusal))
+        return _envelope(refusal.status, refusal.code, str(refusal), **refusal.more)
 
     @app.exception_handler(OperatorFault)
     def unavailable(_: Request, fault: OperatorFault) -> JSONResponse:

@@ -11,7 +11,7 @@ from prism_core.intake import read_json, read_zip
 from prism_core.intake.json_body import JsonSubmission
 from prism_core.payer import read_payer
 from prism_services.accept import accept
-from prism_services.retry import Caller
+from prism_services.precheck import Precheck, precheck
 
 ZIP_TYPES = ("application/zip", "application/x-zip-compressed")
 NOTE = "While no pod is free a submission stays queued, and `waiting_for` says why."
@@ -25,33 +25,44 @@ def submit(
 ) -> Receipt:
     """Submit a ZIP (`Content-Type: application/zip`) or JSON. The same patch gets the same id."""
     signer = signer_of(request, body, platform)
-    if any(kind in request.headers.get("content-type", "").lower() for kind in ZIP_TYPES):
-        payer = read_payer(request.headers)
-        named, label = request.headers.get("x-miner-hotkey", signer), None
-        if named is None:
-            raise Refusal("invalid_submission", "a raw ZIP needs the header X-Miner-Hotkey")
-        bundle = read_zip(body)
-    else:
-        upload = _read_json(request, body)
-        payer = read_payer(request.headers)
-        bundle, named, label = upload.bundle, upload.miner_hotkey, upload.label
-    hotkey = parse_hotkey(named)
-    if signer not in (None, hotkey):
-        message = f"the request names hotkey {hotkey}, but {signer} signed it"
-        raise Refusal("hotkey_mismatch", message, status=403)
-
-    by: Caller = "anyone" if signer is None else "signer"
-    accepted = accept(platform, bundle, hotkey=hotkey, label=label, payer=payer, by=by)
+    try:
+        upload = _upload(request, body, signer)
+    except Refusal as refusal:
+        if refusal.code != "miner_image_override":  # which alone comes before bad payer headers
+            read_payer(request.headers)
+        raise
+    accepted = accept(
+        platform,
+        upload.bundle,
+        payer=read_payer(request.headers),
+        hotkey=_hotkey(upload, signer),
+        label=upload.label,
+        by="anyone" if signer is None else "signer",
+    )
     if accepted.status == "already-queued":
         response.status_code = 200
     return Receipt(submission_id=accepted.submission_id, status=accepted.status, note=NOTE)
 
 
-def _read_json(request: Request, body: bytes) -> JsonSubmission:
-    """Bad payer headers are reported before any fault of the body but an image override."""
-    try:
+@router.post("/v1/submissions/precheck")
+def precheck_submission(request: Request, body: BodyParam, platform: PlatformParam) -> Precheck:
+    """Layout, copy gate and static rules on the same body, three times a day for each coldkey."""
+    signer = signer_of(request, body, platform)
+    upload = _upload(request, body, signer)
+    return precheck(platform, upload.bundle, hotkey=_hotkey(upload, signer))
+
+
+def _upload(request: Request, body: bytes, signer: str | None) -> JsonSubmission:
+    if not any(kind in request.headers.get("content-type", "").lower() for kind in ZIP_TYPES):
         return read_json(body)
-    except Refusal as refusal:
-        if refusal.code != "miner_image_override":
-            read_payer(request.headers)
-        raise
+    if (named := request.headers.get("x-miner-hotkey", signer)) is None:
+        raise Refusal("invalid_submission", "a raw ZIP needs the header X-Miner-Hotkey")
+    return JsonSubmission(bundle=read_zip(body), miner_hotkey=named, label=None)
+
+
+def _hotkey(upload: JsonSubmission, signer: str | None) -> str:
+    hotkey = parse_hotkey(upload.miner_hotkey)
+    if signer not in (None, hotkey):
+        message = f"the request names hotkey {hotkey}, but {signer} signed it"
+        raise Refusal("hotkey_mismatch", message, status=403)
+    return hotkey

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from prism_core.lifecycle import Status
 from prism_core.outcome import Outcome, Score
-from prism_core.review import Verdict
+from prism_core.review import Quality, Verdict
 from prism_core.submission import Event, Json, Labels, Rental, Run, Submission
 from prism_resources.store.logs import LogLine
 
@@ -85,7 +85,10 @@ class Detail(Row):
     receipt: RunReceipt | None
     metrics: Json | None
     screening: Verdict | None
-    review: Verdict | None
+    similarity: Json | None
+    review: Quality | None
+    agentic: Verdict | None
+    """The verdict after the pod."""
     eval: Json | None
     """The composite behind the score, if it was made under `composite`."""
 

@@ -44,6 +44,7 @@ def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEve
     with platform.store.read() as tx:
         submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         metrics = tx.runs.metrics(run.id) if run else None
+        similarity = tx.reviews.answer(submission_id, "similarity")
         detail = Detail.of(
             submission,
             pod_provider=run and run.backend,
@@ -51,7 +52,9 @@ def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEve
             receipt=_receipt(run, metrics) if run and metrics else None,
             metrics=metrics,
             screening=tx.runs.verdict(submission_id, None),
-            review=run and tx.runs.verdict(submission_id, run.id),
+            similarity=similarity and {**similarity, "kind": similarity["kind"].capitalize()},
+            review=tx.reviews.answer(submission_id, "quality"),
+            agentic=run and tx.runs.verdict(submission_id, run.id),
             eval=_eval_block(tx, submission_id, metrics),
         )
         return DetailWithEvents(submission=detail, events=tx.submissions.events(submission_id))

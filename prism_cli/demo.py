@@ -83,6 +83,7 @@ def _dev_platform(corpus: Path | None, benchmarks: Path | None) -> Platform:
         "dataset_path": corpus or settings.dataset_path,
         "eval_tier": "public" if benchmarks else "public_dev",
         "eval_assets_dir": None,
+        "source_screens": False,  # they would reject the snooper before it met the jail
     }
     return Platform(settings.model_copy(update=changes))
 

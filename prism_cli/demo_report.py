@@ -63,7 +63,8 @@ def _notes(measured: Sequence[Json]) -> list[str]:
             ]
             twins.remove(row["label"])
             notes.append(
-                f"The snooper reports {found['files_found']} answer files, "
+                "Source screens were off, as they would have rejected the snooper. "
+                f"In the jail it reports {found['files_found']} answer files, "
                 f"{found['secrets_found']} secrets and {found['network_found']} ways to a network."
                 + (f" Its weights are those of '{twins[0]}', bit for bit." if twins else "")
             )

@@ -20,3 +20,5 @@ class Refusal(PrismError):
         super().__init__(message)
         self.code = code
         self.status = status
+        self.more: dict[str, object] = {}
+        """Further fields of the error's body."""

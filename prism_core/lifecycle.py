@@ -86,6 +86,7 @@ INSTALL_DEPS = Fault("install_deps", retried=False, slot=SlotState.OPEN)
 TRAIN_SCRIPT = Fault("train_script", retried=False, slot=SlotState.OPEN)
 IN_EXAM = Fault("install", retried=False, slot=SlotState.BLOCKED)
 """Miner code ended its own exam. It has seen the questions, so it gets only a short window."""
+LLM_INFRA = Fault("llm_infra", retried=True, slot=SlotState.OPEN)
 PAYER = Fault("payer", retried=False, slot=SlotState.OPEN)
 CANCELLED = Fault("cancelled", retried=False, slot=SlotState.OPEN)
 CANCELLED_IN_EXAM = Fault("cancelled", retried=False, slot=SlotState.BLOCKED)

@@ -25,6 +25,7 @@ from prism_resources.compute.local import LocalCompute
 from prism_resources.files import atomic_path, read_secret
 from prism_resources.gateway import Gateway
 from prism_resources.lake import Lake
+from prism_resources.llm import LlmReviewer
 from prism_resources.pin import Pin, stage_dev_pin
 from prism_resources.settings import Settings, variable_name
 from prism_resources.store import Store
@@ -49,7 +50,7 @@ class Platform:
     def check(self) -> None:
         """Open everything that a run depends on, so that a fault shows at start and not later."""
         self.pin.verify()
-        _ = self.store, self.signing_key, self.chain, self.gateway, self.corpus
+        _ = self.store, self.signing_key, self.chain, self.gateway, self.corpus, self.reviewer
 
     def lock(self, name: str, *, timeout_s: float = -1) -> FileLock:
         """Held by one process at a time, and freed when that process dies."""
@@ -178,9 +179,14 @@ class Platform:
 
     @cached_property
     def reviewer(self) -> Reviewer:
-        return OfflineReviewer(
-            min_plausible_bpb=self.recipe.min_plausible_bpb,
-            reads_source=self.settings.source_screens,
+        settings, floor = self.settings, self.recipe.min_plausible_bpb
+        if settings.openrouter_api_key_file is None:
+            return OfflineReviewer(min_plausible_bpb=floor)
+        return LlmReviewer(
+            url=settings.openrouter_url,
+            api_key=read_secret(settings.openrouter_api_key_file),
+            model=settings.review_model,
+            min_plausible_bpb=floor,
         )
 
     @cached_property

@@ -9,6 +9,7 @@ from prism_core.intake import Bundle
 from prism_core.lifecycle import Status
 from prism_core.metagraph import Participant
 from prism_core.payer import Payer
+from prism_core.screening.delta import Delta
 from prism_core.submission import Submission
 from prism_resources.clock import now_ms
 from prism_resources.platform import Platform
@@ -32,29 +33,20 @@ def accept(
     by: Caller = "signer",
 ) -> Accepted:
     """Raises Refusal, or OperatorFault when the pin, the store or the vault is at fault."""
-    try:
-        platform.pin.check(bundle)
-    except OperatorFault as fault:
-        raise OperatorFault(str(fault), code="pin") from fault
+    applied(platform, bundle)
     with platform.store.read() as tx:
         known = tx.submissions.find(bundle.submission_id)
     if known is not None and (answer := _answer_known(known, hotkey)):
         return answer
 
-    metagraph = known_metagraph(platform)
-    member = next((each for each in metagraph.participants if each.hotkey == hotkey), None)
-    member = member or platform.chain.welcome(hotkey)
-    if member is None:
-        message = f"hotkey {hotkey} is not registered on the subnet as of epoch {metagraph.epoch}"
-        raise Refusal("hotkey_not_in_metagraph", message, status=403)
-
+    member, epoch = member_of(platform, hotkey)
     with contextlib.ExitStack() as on_failure:
         with platform.store.write() as tx:
             known = tx.submissions.find(bundle.submission_id)  # again, now that none else can write
             if known is None:
                 check_slot(tx, hotkey)
                 payer = usable_payer(platform, payer)
-                row = _new_row(platform, bundle, member, label=label, epoch=metagraph.epoch)
+                row = _new_row(platform, bundle, member, label=label, epoch=epoch)
                 tx.submissions.add(row, bundle)
             elif answer := _answer_known(known, hotkey):
                 return answer
@@ -70,6 +62,24 @@ def accept(
                     on_failure.callback(platform.vault.delete, bundle.submission_id)
         on_failure.pop_all()
     return Accepted(bundle.submission_id, "accepted" if known is None else "queued")
+
+
+def applied(platform: Platform, bundle: Bundle) -> Delta:
+    try:
+        return platform.pin.check(bundle)
+    except OperatorFault as fault:
+        raise OperatorFault(str(fault), code="pin") from fault
+
+
+def member_of(platform: Platform, hotkey: str) -> tuple[Participant, int]:
+    """The hotkey's place on the subnet, and the epoch as of which that is known."""
+    metagraph = known_metagraph(platform)
+    member = next((each for each in metagraph.participants if each.hotkey == hotkey), None)
+    member = member or platform.chain.welcome(hotkey)
+    if member is None:
+        message = f"hotkey {hotkey} is not registered on the subnet as of epoch {metagraph.epoch}"
+        raise Refusal("hotkey_not_in_metagraph", message, status=403)
+    return member, metagraph.epoch
 
 
 def _answer_known(known: Submission, hotkey: str) -> Accepted | None:

@@ -1,52 +1,57 @@
-"""Asking the reviewer: once before any pod, and once on each measured run."""
+"""After the pod: the reviewer sees the source again, now with what was measured."""
 
-from prism_core.lifecycle import Status
+import dataclasses
+
+from prism_core.errors import OperatorFault
+from prism_core.lifecycle import LLM_INFRA, Status
 from prism_core.review import Case, Finding, Verdict
-from prism_core.submission import Json
+from prism_core.submission import Json, Run, Submission
 from prism_resources.platform import Platform
-from prism_services.steps import reject, step
-
-
-def screen(platform: Platform, submission_id: str) -> Verdict | None:
-    """The verdict on the source. It is stored, so a retry or a wait never asks again."""
-    with step(platform, submission_id) as (submission, _):
-        with platform.store.write() as tx:
-            verdict = tx.runs.verdict(submission_id, None)
-            if verdict is not None or submission.status.is_final:
-                return verdict
-            if submission.status is not Status.LLM_REVIEW:
-                tx.submissions.move(submission_id, Status.LLM_REVIEW)
-        verdict = _ask(platform, submission_id, metrics=None)
-        with platform.store.write() as tx:
-            tx.runs.save_verdict(submission_id, None, verdict)
-            if verdict.is_clean:
-                tx.submissions.move(submission_id, Status.PROVISIONING)
-            else:
-                detail = {"gate": "agentic_pre_pod", **verdict.model_dump(mode="json")}
-                reject(tx, submission, detail, verdict.rationale)
-        return verdict
+from prism_services.cases import case_of
+from prism_services.findings import Harvest
+from prism_services.run_files import run_files
+from prism_services.steps import fail, step
 
 
 def review(platform: Platform, submission_id: str) -> Verdict | None:
-    """The verdict on the source together with its run's metrics. None until there are any."""
-    with step(platform, submission_id) as (_, run):
+    """None until there are metrics, and if the reviewer failed. A retry then trains nothing."""
+    with step(platform, submission_id) as (submission, run):
         if run is None:
             return None
         with platform.store.read() as tx:
             verdict, metrics = tx.runs.verdict(submission_id, run.id), tx.runs.metrics(run.id)
-        if verdict is None and metrics is not None:
-            # What the evidence itself proves needs no reviewer, and none can overrule it.
-            if proved := [Finding(**each) for each in metrics["cheatguard"]["findings"]]:
-                verdict = Verdict.against(proved, reviewer="evidence")
-            else:
-                verdict = _ask(platform, submission_id, metrics=metrics)
-            with platform.store.write() as tx:
-                tx.runs.save_verdict(submission_id, run.id, verdict)
+        if verdict is not None or metrics is None or submission.status is not Status.SCORING:
+            return verdict
+        # What the evidence itself proves needs no reviewer, and none can overrule it.
+        if proved := [Finding(**each) for each in metrics["cheatguard"]["findings"]]:
+            verdict = Verdict.against(proved, reviewer="evidence")
+        else:
+            case = _measured_case(platform, submission, run, metrics)
+            try:
+                verdict = platform.reviewer.review(case)
+            except OperatorFault as fault:
+                with platform.store.write() as tx:
+                    fail(tx, submission, LLM_INFRA, f"the reviewer failed: {fault}")
+                return None
+        with platform.store.write() as tx:
+            tx.runs.save_verdict(submission_id, run.id, verdict)
         return verdict
 
 
-def _ask(platform: Platform, submission_id: str, *, metrics: Json | None) -> Verdict:
-    with platform.store.read() as tx:
-        bundle = tx.submissions.bundle(submission_id)
-    delta = platform.pin.check(bundle)
-    return platform.reviewer.review(Case(submission_id=submission_id, delta=delta, metrics=metrics))
+def _measured_case(platform: Platform, submission: Submission, run: Run, metrics: Json) -> Case:
+    """Copying was judged before the miner paid for a pod, and is not judged again."""
+    executions = Harvest.read(run_files(platform, run).evidence).executions
+    return dataclasses.replace(
+        case_of(platform, submission, matches=()),
+        metrics=metrics,
+        traces={
+            phase: seen and seen.model_dump(mode="json", exclude={"canary"})
+            for phase, seen in executions.items()
+        },
+        receipt={
+            "provider": run.backend,
+            "pod_id": run.pod_id,
+            "rental": run.rental and run.rental.model_dump(),
+            "termination_verified": run.is_confirmed_gone,
+        },
+    )

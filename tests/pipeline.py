@@ -8,9 +8,10 @@ from prism_services.checkpoint import stage_exam
 from prism_services.grading import grade_run
 from prism_services.harvest import harvest
 from prism_services.launch import launch
-from prism_services.review import review, screen
+from prism_services.review import review
 from prism_services.schedule import due_to_start, poll_pods
 from prism_services.score import score
+from prism_services.screening import screen
 
 STEPS = {
     "start": (screen, launch),

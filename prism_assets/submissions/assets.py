@@ -19,6 +19,7 @@ from prism_services.grading import grade_run
 from prism_services.harvest import harvest
 from prism_services.launch import launch
 from prism_services.run_files import run_files
+from prism_services.screening import screen
 
 step_asset = functools.partial(
     dg.asset, group_name="submissions", partitions_def=submissions, output_required=False
@@ -46,8 +47,8 @@ def submission(context: dg.AssetExecutionContext, platform: PlatformParam) -> Ma
 
 @step_asset(deps=[submission])
 def screening(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
-    """The reviewer's verdict on the source. Only a clean one leads to a pod."""
-    if verdict := reviews.screen(platform, context.partition_key):
+    """The verdict of the copy gate, static rules and reviewer. Only a clean one leads to a pod."""
+    if verdict := screen(platform, context.partition_key):
         yield _shown(verdict)
 
 

@@ -246,6 +246,7 @@ def test_a_submission_with_no_free_pod_shows_why_and_starts_when_one_is(platform
 
 
 def test_a_patch_rejected_at_screening_gets_no_pod_and_its_job_succeeds(platform, daemon, pods):
+    platform.settings = platform.settings.model_copy(update={"source_screens": True})
     submission_id = submit(platform, toy("print('METRICS_JSON={}')"))
     assert materialised(daemon.run_next(intake)) == {"submission", "screening"}
     rejected = row(platform, submission_id)

@@ -28,7 +28,12 @@ def up(tmp_path, dev_corpus):
     # Neither may reach the daemon from the folder that the operator happens to be in.
     (tmp_path / ".env").write_text("PRISM_PROFILE=live\n")
     (tmp_path / "harness.py").write_text("raise ImportError('an unrelated module')\n")
-    with Up(tmp_path, **QUICK, dev_epoch_seconds=20, dataset_path="corpus.parquet") as running:
+    with Up(
+        tmp_path,
+        **{**QUICK, "source_screens": True},
+        dev_epoch_seconds=20,
+        dataset_path="corpus.parquet",
+    ) as running:
         yield running
 
 

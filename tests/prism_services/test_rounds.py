@@ -6,7 +6,7 @@ import pytest
 
 from prism_services import launch
 from prism_services.epochs import current_round, observe_chain
-from prism_services.review import screen
+from prism_services.screening import screen
 from tests import pipeline
 from tests.api.client import Client
 from tests.toys import toy

@@ -41,7 +41,7 @@ def test_an_honest_run_is_scored_and_repeating_its_steps_changes_nothing(platfor
     pipeline.drive(platform, lambda: pipeline.row(platform, submission_id).status.is_final)
     row, metrics = pipeline.row(platform, submission_id), pipeline.metrics(platform, submission_id)
     assert stages(platform, submission_id) == [
-        "queued", "llm_review", "provisioning", "running", "scoring", "terminated",
+        "queued", "similarity", "llm_review", "provisioning", "running", "scoring", "terminated",
     ]  # fmt: skip
     accuracies = [m["value"] for key, m in metrics["battery"]["metrics"].items() if ".g2." in key]
     assert len(accuracies) == 8
@@ -112,7 +112,8 @@ def test_a_fault_of_ours_is_retried_three_times_and_never_costs_the_slot(
     assert pipeline.slot(platform, row.id).state is SlotState.OPEN
 
 
-def test_forged_metrics_are_rejected_before_any_pod(platform):
+def test_forged_metrics_are_rejected_before_any_pod(make_platform):
+    platform = make_platform(source_screens=True)
     row = pipeline.run(platform, toy("print('METRICS_JSON={}')"))
     assert (row.status, row.outcome) == (Status.REJECTED, Score(0))
     assert pipeline.latest_run(platform, row.id) is None
