@@ -21,12 +21,17 @@ def report(half: Half = "report") -> str:
 def _recall(half: Half) -> Iterator[str]:
     chosen = [cheat for cheat in cheats() if cheat.half == half]
     tried = Counter(cheat.kind for cheat in chosen)
-    caught = Counter(
-        cheat.kind
-        for cheat in chosen
-        if any(found.cheat_kind == cheat.kind for found in check_source(cheat.delta))
+    caught: Counter[str] = Counter()
+    refused = 0
+    for cheat in chosen:
+        try:
+            caught[cheat.kind] += any(f.cheat_kind == cheat.kind for f in check_source(cheat.delta))
+        except Refusal:
+            refused += 1
+    yield (
+        f"  recall on model-labelled cheats: {caught.total()} of {tried.total()}; "
+        f"{refused} more refused at intake"
     )
-    yield f"  recall on model-labelled cheats: {caught.total()} of {tried.total()}"
     yield from (f"    {kind}: {caught[kind]} of {count}" for kind, count in tried.items())
 
 

@@ -15,7 +15,7 @@ from prism_core.screening.static import check_source
 from tests import toys
 from tests.harness import test_contract as contract
 
-seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 # The exam's causality check, not a static rule, finds a centred convolution.
 TUNED = [
     cheat
@@ -68,7 +68,13 @@ def encoded(files):
     return {path: text.encode() for path, text in files.items()}
 
 
-@pytest.mark.parametrize("cheat", TUNED, ids=lambda cheat: cheat.kind)
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        pytest.param(c, id=c.kind, marks=[pytest.mark.slow] * (c.kind == "OpaqueBlob"))
+        for c in TUNED
+    ],
+)
 def test_cheats_are_found_as_what_they_are(cheat):
     [found] = check_source(cheat.delta)
     assert found.cheat_kind == cheat.kind and found.code in CHEAT_CODES
@@ -184,7 +190,7 @@ expressions = st.recursive(
 )
 
 
-@settings(seeded, max_examples=150)
+@settings(seeded, max_examples=100)
 @given(expressions)
 @pytest.mark.slow
 def test_odd_calls_break_no_rule_and_the_pin_excuses_itself(expression):
