@@ -11,7 +11,7 @@ demo: setup
 	$(BIN)/prism demo
 
 test: setup
-	@scripts/system-packages postgresql openssh-server || echo "Going on without them." >&2
+	@scripts/system-packages postgresql openssh-server chromium || echo "Going on without them." >&2
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 test-fast: setup

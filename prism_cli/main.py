@@ -13,7 +13,7 @@ EXTRAS = {
     "train": ("torch", "transformers", "safetensors"),
     "server": (
         "alembic", "dagster", "datasets", "duckdb", "fastapi", "huggingface_hub", "numpy",
-        "cryptography", "matplotlib", "paramiko",
+        "cryptography", "jinja2", "matplotlib", "pandas", "paramiko", "prometheus_client",
         "psutil", "psycopg2", "pyarrow", "sqlalchemy", "tokenizers", "uvicorn",
     ),
 }  # fmt: skip

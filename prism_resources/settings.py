@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
+    IPvAnyNetwork,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -73,6 +74,12 @@ class Settings(BaseSettings):
     """`unsigned` also admits requests without a signature, so anyone can spend any slot."""
     signature_max_age_s: float = Field(default=120, gt=0, le=86_400)
     """How old a request's signature may be once its body has arrived. A day at most."""
+    reads_per_minute: int = Field(default=1200, ge=0)
+    """Requests that one API process answers for one client address. 0 is no limit."""
+    writes_per_minute: int = Field(default=60, ge=0)
+    """The same, for those with a body."""
+    trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
+    """Comma-separated addresses or networks, such as a gateway's, whose X-Forwarded-For counts."""
     source_screens: bool = True
     """Off, source is not screened and only the jail and the examiner judge. `dev` only."""
 
@@ -253,7 +260,7 @@ class Settings(BaseSettings):
     test_val_rows: PositiveInt | None = None
     """Replaces the size of the validation cut."""
 
-    @field_validator("eval_groups", "eval_g2_tasks", "compute", mode="before")
+    @field_validator("eval_groups", "eval_g2_tasks", "compute", "trusted_proxies", mode="before")
     @classmethod
     def _split_at_commas(cls, value: object) -> object:
         return [name.strip() for name in value.split(",")] if isinstance(value, str) else value

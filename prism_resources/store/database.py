@@ -29,6 +29,7 @@ from prism_resources.store.runs import Runs
 from prism_resources.store.scores import Scores
 from prism_resources.store.slots import Slots
 from prism_resources.store.submissions import Submissions
+from prism_resources.store.zone_b import ZoneB
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 WRITE_LOCK = int.from_bytes(b"PRISM")
@@ -62,6 +63,7 @@ class Transaction:
         self.reruns = Reruns(connection)
         self.reviews = Reviews(connection)
         self.fingerprints = Fingerprints(connection)
+        self.zone_b = ZoneB(connection)
         self.logs = Logs(connection)
         self.audits = Audits(connection)
         self.publications = Publications(connection)

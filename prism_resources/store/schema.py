@@ -191,6 +191,32 @@ prechecks = Table(
     Column("used", Integer, nullable=False),
 )
 
+# What miners say of their own runs. Nothing that scores reads it.
+zone_b_reports = Table(
+    "zone_b_reports",
+    metadata,
+    Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("schema_version", Text, nullable=False),
+    Column("prev_hash", Text, nullable=False),
+    Column("report_hash", Hex, nullable=False),
+    Column("verdict", Text, nullable=False),
+    Column("verdict_reasons", Document, nullable=False),
+    Column("payload", Document, nullable=False),
+    Column("created_at_ms", BigInteger, nullable=False),
+)
+
+# Each value of those reports, to compare submissions by: a scalar, or a series' digest.
+zone_b_values = Table(
+    "zone_b_values",
+    metadata,
+    Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
+    Column("name", Text, primary_key=True, index=True),
+    Column("value", Double),
+    Column("series_sha256", Hex, index=True),
+    Column("verdict", Text, nullable=False),
+)
+
 scores = Table(
     "scores",
     metadata,

@@ -283,6 +283,34 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("hotkey"),
     )
     op.create_table(
+        "zone_b_reports",
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("seq", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("schema_version", sa.Text(), nullable=False),
+        sa.Column("prev_hash", sa.Text(), nullable=False),
+        sa.Column("report_hash", sa.String(length=64), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.Column("verdict_reasons", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("payload", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
+        sa.PrimaryKeyConstraint("submission_id", "seq"),
+    )
+    op.create_table(
+        "zone_b_values",
+        sa.Column("submission_id", sa.String(length=64), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=True),
+        sa.Column("series_sha256", sa.String(length=64), nullable=True),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
+        sa.PrimaryKeyConstraint("submission_id", "name"),
+    )
+    op.create_index(op.f("ix_zone_b_values_name"), "zone_b_values", ["name"], unique=False)
+    op.create_index(
+        op.f("ix_zone_b_values_series_sha256"), "zone_b_values", ["series_sha256"], unique=False
+    )
+    op.create_table(
         "audits",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("submission_id", sa.String(length=64), nullable=False),
