@@ -1,0 +1,109 @@
+"""Taking in a miner's own report, and showing a submission's chain of them."""
+
+from typing import Literal
+
+from prism_core.errors import Refusal
+from prism_core.record import Record
+from prism_core.submission import Submission
+from prism_core.zone_b import MAX_REPORTS, Series, read_report, report_hash
+from prism_core.zone_b_verdict import (
+    Context,
+    Observed,
+    Reason,
+    Verdict,
+    reasons_against,
+    verdict_of,
+)
+from prism_resources.clock import now_ms
+from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_resources.store.zone_b import StoredReport
+
+
+class ReportChain(Record):
+    """What the miner says of their own run, oldest first. None of it is scored."""
+
+    zone: Literal["b"] = "b"
+    provenance: Literal["participant-reported"] = "participant-reported"
+    reports: list[StoredReport]
+
+
+class ReportReceipt(Record):
+    submission_id: str
+    seq: int
+    prev_hash: str
+    report_hash: str
+    verdict: Verdict
+    reasons: list[Reason]
+
+
+def chain_of(tx: Transaction, submission_id: str) -> ReportChain:
+    return ReportChain(reports=tx.zone_b.reports(submission_id))
+
+
+def known_submission(tx: Transaction, submission_id: str) -> Submission:
+    if (found := tx.submissions.find(submission_id)) is None:
+        message = f"no submission has the id {submission_id!r}"
+        raise Refusal("unknown_submission", message, status=404)
+    return found
+
+
+def take_report(
+    platform: Platform, submission_id: str, body: bytes, *, signer: str | None
+) -> ReportReceipt:
+    """`signer` is None where unsigned requests are allowed. Raises Refusal."""
+    with platform.store.read() as tx:
+        hotkey = known_submission(tx, submission_id).miner_hotkey
+    if signer not in (None, hotkey):
+        message = f"only hotkey {hotkey} reports on this submission, but {signer} signed"
+        raise Refusal("hotkey_mismatch", message, status=403)
+    report = read_report(body)
+    metrics = report.envelope.metrics
+    digests = [each.sha256 for each in metrics.values() if isinstance(each, Series)]
+
+    with platform.store.write() as tx:
+        hashes = tx.zone_b.hashes(submission_id)
+        if len(hashes) >= MAX_REPORTS:
+            message = f"a submission takes {MAX_REPORTS} reports at most"
+            raise Refusal("too_many_reports", message, status=409)
+        context = Context(
+            prev_hash=hashes[-1] if hashes else submission_id,
+            observed=_observed(tx, submission_id),
+            cohorts=tx.zone_b.cohorts(metrics, but=submission_id),
+            series_owners=tx.zone_b.series_owners(digests, but=submission_id),
+        )
+        reasons = reasons_against(report, context)
+        stored = StoredReport(
+            seq=len(hashes),
+            schema_version=report.envelope.schema_version,
+            prev_hash=context.prev_hash,  # ours, so that a wrong claim does not break the chain
+            report_hash=report_hash(submission_id, len(hashes), context.prev_hash, report.envelope),
+            verdict=verdict_of(reasons),
+            verdict_reasons=reasons,
+            payload=report.envelope,
+            created_at=now_ms(),
+        )
+        tx.zone_b.append(submission_id, stored)
+    return ReportReceipt(
+        submission_id=submission_id,
+        seq=stored.seq,
+        prev_hash=stored.prev_hash,
+        report_hash=stored.report_hash,
+        verdict=stored.verdict,
+        reasons=reasons,
+    )
+
+
+def _observed(tx: Transaction, submission_id: str) -> Observed | None:
+    run = tx.runs.latest(submission_id)
+    metrics = run and tx.runs.metrics(run.id)
+    if run is None or not metrics or metrics.get("bpb") is None:
+        return None
+    return Observed(
+        tokens_seen=metrics["tokens_seen"],
+        wall_s=metrics["wall_clock_seconds"],
+        bits_per_token=metrics["bpb"],
+        n_params=metrics["n_params"],
+        gpu_type=metrics["gpu_type"],
+        gpu_count=run.rental.gpu_count if run.rental else 1,
+    )
