@@ -23,6 +23,7 @@ from prism_assets.rescoring import sensors as rescoring_sensors
 from prism_assets.submissions import assets as submission_assets
 from prism_assets.submissions import jobs as submission_jobs
 from prism_assets.submissions import sensors as submission_sensors
+from prism_assets.upkeep import jobs as upkeep_jobs
 from prism_assets.upkeep import sensors as upkeep_sensors
 from prism_resources.dagster import PlatformResource
 
@@ -64,6 +65,9 @@ defs = dg.Definitions(
         epoch_jobs.emit,
         epoch_jobs.rerun,
         analytics_jobs.publish,
+        upkeep_jobs.retry_submission,
+        upkeep_jobs.reset_slot,
+        upkeep_jobs.request_an_audit,
     ],
     sensors=SENSORS,
     resources={"platform": PlatformResource()},

@@ -87,11 +87,8 @@ def audit_now(
     while True:
         with platform.store.write() as tx:
             audits = tx.audits.of(tx.submissions.get(submission_id).id)
-            for audit in reversed(audits):
-                if audit.state == "failed" or (
-                    audit.state == "passed" and audit.retrain >= retrain
-                ):
-                    return audit
+            if standing := _standing(audits, retrain=retrain):
+                return standing
             broken = [each for each in audits if each.state == "faulted"][len(earlier) :]
             # Hours of training are not repeated unasked.
             if len(broken) > (0 if retrain else MAX_AUTO_RETRIES):
@@ -109,6 +106,24 @@ def audit_now(
             progress(_activity(platform, current, submission_id))
             advance_audit(platform, current.submission_id)
         time.sleep(POLL_S)
+
+
+def request_audit(platform: Platform, submission_id: str, *, retrain: bool) -> None:
+    """Open an audit out of turn, for the sensor to carry on."""
+    with platform.store.write() as tx:
+        _check_auditable(tx, submission_id)
+        if _standing(tx.audits.of(submission_id), retrain=retrain):
+            raise PrismError(f"submission {submission_id} has had that audit, and it stands")
+        if not audit_compute_is_free(tx):
+            raise PrismError("the audit compute is busy; ask again once its present work has ended")
+        _open(platform, tx, submission_id, retrain=retrain)
+
+
+def _standing(audits: list[Audit], *, retrain: bool) -> Audit | None:
+    for audit in reversed(audits):
+        if audit.state == "failed" or (audit.state == "passed" and audit.retrain >= retrain):
+            return audit
+    return None
 
 
 def _check_auditable(tx: Transaction, submission_id: str) -> None:

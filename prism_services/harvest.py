@@ -45,7 +45,8 @@ def harvest(platform: Platform, submission_id: str) -> Run | None:
                 tx.submissions.move(submission_id, Status.SCORING)
         release(platform, run)
         shutil.rmtree(files.exam, ignore_errors=True)
-        return None if failure else run
+        with platform.store.read() as tx:
+            return None if failure else tx.runs.get(run.id)
 
 
 def keep_evidence(platform: Platform, run: Run) -> None:

@@ -2,8 +2,9 @@
 
 import dagster as dg
 
+from prism_assets.display import table
 from prism_assets.partitions import epochs
-from prism_assets.shared import MaybeResult, PlatformParam, Result, nothing_to_check
+from prism_assets.shared import MaybeResult, PlatformParam, Result, checked, nothing_to_check
 from prism_assets.submissions.assets import score
 from prism_core.hotkeys import to_ss58
 from prism_core.leaves import verify_leaf
@@ -13,12 +14,25 @@ from prism_services.emit import compose_leaves, deliver_leaves
 from prism_services.epochs import stored_metagraph
 from prism_services.reruns import advance_rerun
 
+WRONG_KEY = (
+    "If the signing key has been changed since, these leaves stand as they were signed. If not, "
+    "check BASE_CHALLENGE_SK_FILE against the key that the gateway has for this challenge."
+)
+
 
 @dg.asset(group_name="epochs", partitions_def=epochs)
 def metagraph(context: dg.AssetExecutionContext, platform: PlatformParam) -> Result:
     """The hotkeys that were registered when the epoch began. Each is owed exactly one leaf."""
     found = stored_metagraph(platform, int(context.partition_key))
-    return dg.MaterializeResult(metadata={"block": found.block, "hotkeys": len(found.participants)})
+    return dg.MaterializeResult(
+        metadata={
+            "block": found.block,
+            "hotkeys": len(found.participants),
+            "members": table(
+                ("uid", "hotkey"), sorted((uid, to_ss58(key)) for key, uid in found.uids.items())
+            ),
+        }
+    )
 
 
 @dg.asset(
@@ -46,8 +60,8 @@ def epoch_leaves(context: dg.AssetExecutionContext, platform: PlatformParam) -> 
         signed = [leaf.hotkey for leaf in leaves if verify_leaf(platform.signing_key.hotkey, leaf)]
         complete = signed == sorted(stored_metagraph(platform, epoch).uids)
         yield dg.MaterializeResult(
-            metadata={"leaves": len(leaves), "paid": paid},
-            check_results=[dg.AssetCheckResult(passed=complete)],
+            metadata={"leaves": len(leaves), "paid": table(("hotkey", "score"), paid.items())},
+            check_results=[checked("one_valid_leaf_per_hotkey", complete, advice=WRONG_KEY)],
         )
     else:
         yield nothing_to_check("one_valid_leaf_per_hotkey", f"Epoch {epoch} has no leaves.")
@@ -62,6 +76,7 @@ def leaf_delivery(context: dg.AssetExecutionContext, platform: PlatformParam) ->
             metadata={
                 "revision": epoch.delivered_revision,
                 "merkle_root": epoch.seal.merkle_root,
+                "weights": table(("uid", "share"), sorted(epoch.seal.weights.items())),
                 "burned": epoch.seal.weights.get(BURN_UID, 0.0),
                 **({"standing": epoch.standing.note} if epoch.standing else {}),
             }

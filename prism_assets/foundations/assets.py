@@ -7,9 +7,10 @@ import dagster as dg
 
 from eval_packs import Tier
 from harness.corpus import training_texts
+from prism_assets.display import table
 from prism_assets.foundations import checks
 from prism_assets.partitions import anchor_versions, tiers
-from prism_assets.shared import MaybeResult, PlatformParam, Result
+from prism_assets.shared import MaybeResult, PlatformParam, Result, checked
 from prism_services.anchors import published_set
 from prism_services.epochs import current_round, observe_chain
 from prism_services.packs import build_and_adopt, round_pack
@@ -73,7 +74,7 @@ def eval_pack(
         metadata={
             "digest": pack.digest,
             "groups": ", ".join(pack.groups),
-            "rows": pack.row_counts,
+            "rows": table(("file", "rows"), pack.row_counts.items()),
             "stand_ins": pack.stand_ins,
             "notes": pack.notes,
         },
@@ -99,4 +100,8 @@ def anchor_set(context: dg.AssetExecutionContext, platform: PlatformParam) -> Ma
         data_version=dg.DataVersion(entry.sha256),
         metadata=published_set(platform, version).model_dump(mode="json", exclude={"text"}),
     )
-    yield dg.AssetCheckResult(check_name="frozen", passed=entry.is_intact)
+    yield checked(
+        "frozen",
+        entry.is_intact,
+        advice="Restore the database from a backup, or calibrate and activate a new set.",
+    )

@@ -8,8 +8,11 @@ from eval_packs import Pack
 from eval_packs.checks import Inspection
 from eval_packs.overlap import RUN_WORDS
 from eval_packs.pack import MAX_ROWS
+from prism_assets.shared import checked
 
 _WARNING = "no_corpus_overlap"
+_REBUILD = "Mend or remove those rows in the source files, then materialise this partition again."
+_IN_CORPUS = "Models may have trained on these rows. If they are many, use other source files."
 
 EVAL_PACK = [
     dg.AssetCheckSpec(name, asset="eval_pack", description=description)
@@ -34,13 +37,13 @@ def check_pack(pack: Pack, corpus: Iterable[str]) -> list[dg.AssetCheckResult]:
         "private_disjoint": inspection.public_in_private(),
         _WARNING: inspection.in_corpus(corpus),
     }
-    severity = dg.AssetCheckSeverity
     return [
-        dg.AssetCheckResult(
-            check_name=name,
-            passed=not rows,
-            severity=severity.WARN if name == _WARNING else severity.ERROR,
-            metadata={"rows_at_fault": dict(rows)},
+        checked(
+            name,
+            not rows,
+            advice=_IN_CORPUS if name == _WARNING else _REBUILD,
+            warns=name == _WARNING,
+            rows_at_fault=dict(rows),
         )
         for name, rows in faults.items()
     ]

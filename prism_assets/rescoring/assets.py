@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import dagster as dg
 
+from prism_assets.display import table
 from prism_assets.partitions import rules
 from prism_assets.shared import PlatformParam, Result
 from prism_assets.submissions.assets import run_metrics
@@ -41,10 +42,7 @@ def rescoring(
             "applied": applies,
             **report.model_dump(include={"runs", "changed", "champion_changes"}),
             "moved": len(report.moves),
-            "moves": dg.MetadataValue.table(
-                [dg.TableRecord(row) for row in shown],
-                dg.TableSchema([dg.TableColumn(header) for header in HEADERS]),
-            ),
+            "moves": table(HEADERS, (move.cells for move in report.moves[:MOVES_SHOWN])),
         }
     )
 

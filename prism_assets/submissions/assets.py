@@ -4,14 +4,14 @@ import functools
 
 import dagster as dg
 
+from prism_assets.display import table
 from prism_assets.foundations.assets import anchor_set, automodel_pin, eval_pack
 from prism_assets.partitions import submissions
-from prism_assets.shared import MaybeResult, PlatformParam, Result, nothing_to_check
-from prism_assets.submissions import checks
+from prism_assets.shared import MaybeResult, PlatformParam, nothing_to_check
+from prism_assets.submissions import checks, metadata
 from prism_core.hotkeys import to_ss58
 from prism_core.intake import diffstat
 from prism_core.outcome import Score
-from prism_core.review import Verdict
 from prism_services import review as reviews
 from prism_services import score as scoring
 from prism_services.checkpoint import stage_exam
@@ -39,7 +39,9 @@ def submission(context: dg.AssetExecutionContext, platform: PlatformParam) -> Ma
             "label": dg.MetadataValue.text(row.label or ""),
             "profile": row.profile,
             "entry": dg.MetadataValue.text(bundle.entry),
-            "files": len(changes.files),
+            "files": table(
+                ("path", "added", "deleted"), ((f.path, f.added, f.deleted) for f in changes.files)
+            ),
             "lines_added": changes.total_added,
         }
     )
@@ -49,7 +51,7 @@ def submission(context: dg.AssetExecutionContext, platform: PlatformParam) -> Ma
 def screening(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
     """The verdict of the copy gate, static rules and reviewer. Only a clean one leads to a pod."""
     if verdict := screen(platform, context.partition_key):
-        yield _shown(verdict)
+        yield dg.MaterializeResult(metadata=metadata.of_verdict(verdict))
 
 
 @step_asset(deps=[screening], kinds={"pytorch"})
@@ -85,7 +87,14 @@ def measurement(context: dg.AssetExecutionContext, platform: PlatformParam) -> M
     """The model's raw responses, frozen as evidence. The pod is released, also after a failure."""
     if run := harvest(platform, context.partition_key):
         evidence = dg.MetadataValue.path(run_files(platform, run).evidence)
-        yield dg.MaterializeResult(metadata={"evidence": evidence, "pod": run.pod_id})
+        yield dg.MaterializeResult(
+            metadata={
+                "evidence": evidence,
+                "pod": run.pod_id,
+                "cost_usd": run.cost_usd,
+                "pod_is_gone": run.is_confirmed_gone,
+            }
+        )
 
 
 @step_asset(
@@ -95,10 +104,8 @@ def measurement(context: dg.AssetExecutionContext, platform: PlatformParam) -> M
 def run_metrics(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
     """The responses, graded against a key that never left the master. Needs no pod."""
     if metrics := grade_run(platform, context.partition_key):
-        figures = ("bits_per_byte", "n_params", "tokens_seen", "wall_clock_seconds", "eval_tier")
-        graded = {key: metric["value"] for key, metric in metrics["battery"]["metrics"].items()}
         yield dg.MaterializeResult(
-            metadata={**{key: metrics[key] for key in (*figures, "replay_digest")}, **graded},
+            metadata=metadata.of_metrics(metrics),
             check_results=checks.check_metrics(metrics),
         )
     else:
@@ -110,7 +117,7 @@ def run_metrics(context: dg.AssetExecutionContext, platform: PlatformParam) -> M
 def review(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeResult:
     """The reviewer's verdict on the source together with what was measured."""
     if verdict := reviews.review(platform, context.partition_key):
-        yield _shown(verdict)
+        yield dg.MaterializeResult(metadata=metadata.of_verdict(verdict))
 
 
 @step_asset(deps=[review, dg.AssetDep(anchor_set, partition_mapping=dg.AllPartitionMapping())])
@@ -118,15 +125,8 @@ def score(context: dg.AssetExecutionContext, platform: PlatformParam) -> MaybeRe
     """The score, 0 to 1,000,000, with how far it can be trusted. It enters the outbox."""
     row = scoring.score(platform, context.partition_key)
     if isinstance(row.outcome, Score) and row.labels:
-        yield dg.MaterializeResult(metadata={"score": row.outcome.value, **row.labels.model_dump()})
-
-
-def _shown(verdict: Verdict) -> Result:
-    return dg.MaterializeResult(
-        metadata={
-            "verdict": verdict.verdict,
-            "reviewer": verdict.reviewer,
-            "cheat_codes": ", ".join(verdict.cheat_codes),
-            "rationale": dg.MetadataValue.text(verdict.rationale),
-        }
-    )
+        with platform.store.read() as tx:
+            timeline = metadata.timeline(tx.submissions.events(row.id))
+        yield dg.MaterializeResult(
+            metadata={"score": row.outcome.value, **row.labels.model_dump(), "timeline": timeline}
+        )

@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from prism_assets.shared import checked
 from prism_core.submission import Json
 
 RUN_METRICS = [
@@ -22,16 +23,21 @@ def check_metrics(metrics: Json) -> list[dg.AssetCheckResult]:
     model, unigram = metrics["bits_per_byte"], metrics["unigram_bits_per_byte"]
     unanswered = metrics["battery"]["unanswered"]
     return [
-        dg.AssetCheckResult(
-            check_name="beats_unigram",
-            passed=unigram is not None and model < unigram,
-            severity=dg.AssetCheckSeverity.WARN,
-            metadata={"bits_per_byte": model, "unigram": unigram},
+        checked(
+            "beats_unigram",
+            unigram is not None and model < unigram,
+            advice="The model learnt next to nothing. If other runs fail this too, check the "
+            "corpus and the recipe's caps; if not, nothing needs doing.",
+            warns=True,
+            bits_per_byte=model,
+            unigram=unigram,
         ),
-        dg.AssetCheckResult(
-            check_name="all_answered",
-            passed=unanswered == 0,
-            severity=dg.AssetCheckSeverity.WARN,
-            metadata={"unanswered": unanswered},
+        checked(
+            "all_answered",
+            unanswered == 0,
+            advice="Read exam.log in the run's evidence. If many runs are cut short, raise "
+            "PRISM_EVAL_BATTERY_BUDGET_S.",
+            warns=True,
+            unanswered=unanswered,
         ),
     ]

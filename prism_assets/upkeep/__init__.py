@@ -1,1 +1,1 @@
-"""What keeps a deployment tidy after a crash."""
+"""Keeping a deployment in order, by sensor and by hand."""
