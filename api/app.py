@@ -12,6 +12,7 @@ from api import (
     playground,
     rounds,
     runs,
+    slots,
     submissions,
     weights,
 )
@@ -26,7 +27,7 @@ def create_app(platform: Platform) -> FastAPI:
     )
     app.state.platform = platform
     add_error_handlers(app)
-    public = (intake, submissions, runs, competition, rounds, weights, anchors)
+    public = (intake, submissions, runs, slots, competition, rounds, weights, anchors)
     for routes in (*public, operations, playground):
         app.include_router(routes.router)
     return app

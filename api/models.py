@@ -79,6 +79,8 @@ class Detail(Row):
     recipe: str
     competition_id: str
     retry_count: int
+    queue_position: int | None
+    """From 1, while it waits for a pod. `waiting_for` says why it waits."""
     cancel_asked_at_ms: int | None
     pod_provider: str | None
     runs: list[RunBody]

@@ -13,6 +13,7 @@ from prism_core.hotkeys import parse_hotkey
 from prism_core.lifecycle import Status
 from prism_core.submission import Json, Run
 from prism_resources.store import Transaction
+from prism_services.queue import place_of
 
 MAX_ROWS = 500
 
@@ -47,6 +48,7 @@ def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEve
         similarity = tx.reviews.answer(submission_id, "similarity")
         detail = Detail.of(
             submission,
+            queue_position=place_of(tx, submission),
             pod_provider=run and run.backend,
             runs=[RunBody.of(each) for each in tx.runs.of(submission_id)],
             receipt=_receipt(run, metrics) if run and metrics else None,

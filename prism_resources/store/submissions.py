@@ -52,11 +52,21 @@ class Submissions(Tables):
     ) -> list[Submission]:
         query = WITH_SCORE.order_by(submissions.c.created_at_ms.desc(), submissions.c.id)
         if statuses is not None:
-            query = query.where(submissions.c.status.in_(statuses))
+            # As an expression it has no index, so SQLite takes the miner's, which is far narrower.
+            status = submissions.c.status.concat("") if miner_hotkey else submissions.c.status
+            query = query.where(status.in_(statuses))
         if miner_hotkey is not None:
             query = query.where(submissions.c.miner_hotkey == miner_hotkey)
         rows = self.db.execute(query.limit(limit).offset(offset)).mappings()
         return [read_submission(row) for row in rows]
+
+    def count_before(self, submission: Submission, statuses: Collection[Status]) -> int:
+        """How many in these states come after it in `newest`. It reads only their index entries."""
+        count = sa.select(sa.func.count()).where(submissions.c.status.in_(statuses))
+        created = submissions.c.created_at_ms
+        older = count.where(created < submission.created_at_ms)
+        tied = count.where(created == submission.created_at_ms, submissions.c.id > submission.id)
+        return sum(self.db.execute(query).scalar_one() for query in (older, tied))
 
     def cancelling(self) -> list[str]:
         unfinished = submissions.c.status.in_([each for each in Status if not each.is_final])
