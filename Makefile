@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test test-fast lint bench system-packages
+.PHONY: setup demo test test-all test-fast lint bench system-packages
 .NOTPARALLEL:
 
 setup: system-packages $(INSTALLED)
@@ -10,12 +10,13 @@ setup: system-packages $(INSTALLED)
 demo: setup
 	$(BIN)/prism demo
 
-test: setup
+test: TESTS = -m "not long"
+test test-all: setup
 	@scripts/system-packages postgresql openssh-server chromium || echo "Going on without them." >&2
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup $(TESTS)
 
 test-fast: setup
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: setup
 	$(BIN)/ruff check
@@ -30,7 +31,9 @@ system-packages:
 	@scripts/system-packages git bubblewrap util-linux strace
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install -c constraints.txt -e ".[server,train,chain,dev]"
+	$(BIN)/python -m pip install --no-compile -c constraints.txt -e ".[server,train,chain,dev]"
+	@# On every core. A jail cannot write bytecode, and some packages ship files that do not compile.
+	@$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib harness || true
 	@touch $@
 
 $(BIN)/pip:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from harness.jail.bubblewrap import GPU_VARIABLES, NoJail
 from harness.jail.cell import KINDS, close_to_others
+from harness.jail.log import JailLog
 from harness.jail.process import Jail
 from harness.protocol import claims
 from harness.protocol.frames import Channel, FrameTooLarge
@@ -31,13 +32,16 @@ class Session:
     def __init__(self, jail: Jail, channel: Channel, paths: Mapping[str, str]) -> None:
         self.paths = paths
         """Where the jail sees what was shared with it, by name."""
-        self.log = jail.log
         self._jail = jail
         self._channel = channel
         self._stage: Stage = "jail"
         self._allowed_s = self._limit_s = 0.0
         self._started = time.monotonic()
         self._canary = ""
+
+    @property
+    def log(self) -> JailLog | None:
+        return self._jail.log
 
     def greet(self, probe: Probe, *, jailed: bool) -> None:
         self.enter("jail", START_TIMEOUT_S)

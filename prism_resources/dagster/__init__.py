@@ -1,6 +1,8 @@
 """The clients as a Dagster resource. Only `prism_assets` imports this."""
 
 import contextlib
+import functools
+import os
 from collections.abc import Generator
 
 import dagster as dg
@@ -17,19 +19,24 @@ def run_lease(run_id: str) -> str:
     return f"dagster/{run_id}"
 
 
+@functools.lru_cache(maxsize=1)
+def _platform(environment: frozenset[tuple[str, str]]) -> Platform:
+    """Sensors tick every second in one process, and opening the store costs more than a tick."""
+    return Platform(load_settings())
+
+
 class PlatformResource(dg.ConfigurableResource[Platform]):
     """Store, lake, pin, compute, chain and reviewer, set up by the `PRISM_*` and `BASE_*`
     variables. It has no config of its own, so no secret can reach Dagster's storage.
     """
 
     def create_resource(self, context: dg.InitResourceContext) -> Platform:
-        return Platform(load_settings())
+        return _platform(frozenset(os.environ.items()))
 
     @contextlib.contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Generator[Platform]:
-        """Every sensor tick opens the store anew, in a process that lives on."""
         platform = self.create_resource(context)
-        with contextlib.closing(platform.store), contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             if context.run is not None:
                 name = run_lease(context.run.run_id)
                 stack.enter_context(keeping_lease(platform.store, name, seconds=RUN_LEASE_S))

@@ -107,7 +107,8 @@ def arena(platforms, jail):
 
 
 def play_on(platform, changes):
-    return Played(platform, pipeline.run(platform, toy(changes)).id)
+    note = {"note.txt": f"{type(platform.compute).__name__}\n"}  # or the two jails' patches are one
+    return Played(platform, pipeline.run(platform, toy(changes, note)).id)
 
 
 @pytest.fixture

@@ -82,6 +82,7 @@ def test_a_pod_cannot_report_a_gap_that_is_not_a_number():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_honest_dropless_mixture_in_bf16_fails_under_one_audit_in_a_thousand(dev_corpus):
     import pyarrow.parquet
 

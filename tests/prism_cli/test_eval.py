@@ -35,6 +35,7 @@ def test_distilgpt2_matches_lm_evaluation_harness_through_the_jail(prism, shared
     assert list((tmp_path / "home/references").glob("*/*"))
 
 
+@pytest.mark.long
 def test_g1_of_gpt2_is_what_transformers_computes_directly(prism, shared, tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -72,6 +73,7 @@ def test_g1_of_gpt2_is_what_transformers_computes_directly(prism, shared, tmp_pa
     )
 
 
+@pytest.mark.long
 def test_gpt2_copies_and_induces_and_with_random_weights_does_not(platform, tmp_path, monkeypatch):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer

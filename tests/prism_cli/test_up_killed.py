@@ -33,6 +33,7 @@ def contents(folder):
 
 
 @pytest.mark.timeout(1200)
+@pytest.mark.long
 def test_it_ends_correctly_is_trained_once_on_each_pod_and_leaks_no_pod_or_key(
     tmp_path, dev_corpus
 ):

@@ -64,7 +64,7 @@ def train(model, ctx):
 """
 
 
-@pytest.mark.parametrize("name", ["dense", "hybrid"])
+@pytest.mark.parametrize("name", ["dense", pytest.param("hybrid", marks=pytest.mark.long)])
 def test_a_dev_run_of_a_reference_measures_every_key(make_platform, name):
     platform = make_platform(
         eval_groups=None, seq_len=None, max_train_steps=None, train_flops_cap=4e10
@@ -109,6 +109,7 @@ def test_a_dev_run_of_a_reference_measures_every_key(make_platform, name):
     assert independent_verifier.replay(frozen) == (metrics["replay_digest"], row.outcome.value)
 
 
+@pytest.mark.long
 def test_peeking_only_in_the_snapshots_fails_the_audit(make_platform):
     platform = make_platform(eval_groups="g2,g6")
     metrics = pipeline.metrics(platform, pipeline.run(platform, toy(FALSE_START)).id)
@@ -126,6 +127,7 @@ def test_what_a_group_has_no_time_for_is_wrong_and_the_run_says_so(make_platform
 
 
 @pytest.mark.parametrize("memorises", [True, False], ids=["overfitted", "honest"])
+@pytest.mark.long
 def test_memorising_the_public_rows_draws_a_mirror_penalty(make_platform, shared, memorises):
     platform = make_platform(
         eval_tier="private", eval_source_dir=shared / "data/benchmarks", eval_g2_tasks=FOUR_TASKS

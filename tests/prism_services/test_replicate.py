@@ -8,6 +8,7 @@ from tests.toys import toy
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_three_seeds_are_trained_outside_the_competition_and_their_spread_is_published(platform):
     shown = []
     variance = replicate(platform, toy(), seeds=3, progress=shown.append)
