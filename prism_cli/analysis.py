@@ -1,14 +1,12 @@
-"""Commands that measure a model or query the results."""
+"""The command that measures a model."""
 
-import math
 import re
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from prism_cli.output import JsonFlag, print_json, print_table, progress
+from prism_cli.output import JsonFlag, print_json, progress
 from prism_cli.packs import Groups, split_groups
 from prism_cli.serve import require_torch
 from prism_core.errors import PrismError
@@ -78,27 +76,3 @@ def evaluate(
     print(f"{model} on the {opened.tier} pack left {grades.unanswered} requests unanswered.")
     scored = [f"Score: {score:,}"] if any(".g2." in key for key in metrics) else []
     print(*scored, *reasons, *(f"Wrote {path}" for path in drawn), sep="\n")
-
-
-@app.command()
-def sql(query: str, json: JsonFlag = False) -> None:
-    """Query the views submissions, run_metrics, run_items, scores, leaves and events."""
-    from prism_resources.lake import Lake
-    from prism_resources.settings import load_settings
-
-    table = Lake(load_settings().home.expanduser() / "lake").query(query)
-    if json:
-        print_json(
-            [{name: _plain(value) for name, value in row.items()} for row in table.to_pylist()]
-        )
-    else:
-        print_table(
-            table.column_names, zip(*(each.to_pylist() for each in table.columns), strict=True)
-        )
-
-
-def _plain(value: object) -> object:
-    """DuckDB sums are decimals, and JSON has no NaN."""
-    if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value

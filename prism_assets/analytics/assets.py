@@ -10,8 +10,9 @@ from prism_services.analytics import publish
 
 @dg.asset(group_name="analytics", deps=[score, leaf_delivery], kinds={"parquet", "duckdb"})
 def analytics(platform: PlatformParam) -> Result:
-    """Submissions, metrics, scores, leaves and events as Parquet, for `prism sql`."""
+    """The analysts' views, as Parquet for `prism sql` and as one file for any DuckDB client."""
     rows = {f"{view}_rows": count for view, count in publish(platform).items()}
+    paths = {"path": platform.lake.root, "duckdb": platform.lake.database}
     return dg.MaterializeResult(
-        metadata={"path": dg.MetadataValue.path(platform.lake.root), **rows}
+        metadata={**{name: dg.MetadataValue.path(path) for name, path in paths.items()}, **rows}
     )

@@ -1,6 +1,8 @@
 """The rows that analysts get. Seeds, patches and answer keys are not among them."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -11,10 +13,13 @@ from prism_resources.store.schema import (
     events,
     leaves,
     outbox,
+    packs,
+    rounds,
     run_metrics,
     runs,
     scores,
     submissions,
+    zone_b_reports,
 )
 from prism_resources.store.submissions import WITH_SCORE
 
@@ -45,23 +50,96 @@ RUN_FIGURES = (
 )
 
 
+class Graded(NamedTuple):
+    """One grading of a run. Each touches the submission, so this changes with the metrics."""
+
+    submission_id: str
+    run_id: int
+    updated_at_ms: int
+
+
+class Report(NamedTuple):
+    submission_id: str
+    seq: int
+    report_hash: str
+
+
 def views(db: sa.Connection) -> dict[str, Iterator[Json]]:
-    """The rows of each view, read as they are consumed."""
-    return {**{name: _rows(db, name) for name in QUERIES}, "run_metrics": _metric_rows(db)}
+    """The rows of each view that is copied whole, read as they are consumed."""
+    return {name: _rows(db, name) for name in QUERIES}
 
 
-def _metric_rows(db: sa.Connection) -> Iterator[Json]:
+def graded(db: sa.Connection) -> list[Graded]:
+    """The last graded run of each submission. It reads no METRICS_JSON."""
     query = (
-        sa.select(runs.c.submission_id, run_metrics.c.metrics)
-        .join(run_metrics)
+        sa.select(submissions.c.id, sa.func.max(runs.c.id), submissions.c.updated_at_ms)
+        .select_from(runs.join(run_metrics).join(submissions))
         .where(runs.c.state == "harvested")
-        .order_by(runs.c.submission_id)
+        .group_by(submissions.c.id, submissions.c.updated_at_ms)
+        .order_by(submissions.c.id)
     )
-    for submission_id, metrics in db.execute(query.execution_options(yield_per=20)):
-        figures = {key: {"value": metrics[key]} for key in RUN_FIGURES}
-        for key, metric in (metrics["battery"]["metrics"] | figures).items():
-            figure = {"value": metric["value"], "censored": metric.get("censored")}
-            yield {**figure, "submission_id": submission_id, "key": key, "zone": "a"}
+    return [Graded(*row) for row in db.execute(query)]
+
+
+def metric_rows(db: sa.Connection, run: Graded) -> Iterator[Json]:
+    metrics = db.execute(sa.select(run_metrics.c.metrics).filter_by(run_id=run.run_id)).scalar_one()
+    figures = {key: {"value": metrics[key]} for key in RUN_FIGURES if key in metrics}
+    shared = {**run._asdict(), "zone": "a", "jail": metrics.get("jail")}
+    for key, metric in (metrics["battery"]["metrics"] | figures).items():
+        yield {**shared, "key": key, "value": metric["value"], "censored": metric.get("censored")}
+
+
+def run_rows(db: sa.Connection, jails: Mapping[int, str | None]) -> Iterator[Json]:
+    columns = (column for column in runs.c if column.name not in ("order", "battery"))
+    query = sa.select(*columns).order_by(runs.c.id)
+    for row in db.execute(query.execution_options(yield_per=10_000)):
+        yield {**(row.rental or {}), **row._asdict(), "run_id": row.id, "jail": jails.get(row.id)}
+
+
+def reports(db: sa.Connection) -> list[Report]:
+    query = sa.select(*(zone_b_reports.c[name] for name in Report._fields))
+    return [Report(*row) for row in db.execute(query.order_by(*zone_b_reports.primary_key))]
+
+
+def report_rows(db: sa.Connection, report: Report) -> Iterator[Json]:
+    shared = db.execute(zone_b_reports.select().filter_by(**report._asdict())).one()._asdict()
+    shared["provenance"] = "participant-reported"
+    for name, metric in shared.pop("payload")["metrics"].items():
+        named = {"name": name, **{key: metric.get(key) for key in ("kind", "unit", "direction")}}
+        for point in _points(metric):
+            yield {**shared, **named, **point}
+
+
+def _points(metric: Json) -> Iterator[Json]:
+    """A miner may send 64 unsigned bits, which no signed column holds."""
+    if metric["kind"] == "series":
+        for step, value in zip(metric["step"], metric["value"], strict=True):
+            yield {"step": step if step < 2**63 else None, "value": value}
+    elif metric["kind"] == "histogram":
+        buckets = itertools.pairwise([None, *metric["boundaries"], None])
+        for (low, high), count in zip(buckets, metric["counts"], strict=True):
+            yield {"bucket_low": low, "bucket_high": high, "value": float(count)}
+    else:
+        yield {"value": metric["value"]}
+
+
+def on_a_slice_in_use(db: sa.Connection, submission_id: str | None = None) -> set[str]:
+    """Those examined on a private pack whose round is unrevealed, or that still serves."""
+    current = sa.select(sa.func.max(rounds.c.number)).correlate(None).scalar_subquery()
+    query = (
+        sa.select(runs.c.submission_id)
+        .join(packs, packs.c.digest == runs.c.pack_digest)
+        .join(rounds, rounds.c.number == runs.c.round)
+        .where(
+            packs.c.tier == "private",
+            rounds.c.revealed_at_ms.is_(None)
+            | packs.c.round.is_(None)
+            | (packs.c.round == current),
+        )
+    )
+    if submission_id is not None:
+        query = query.where(runs.c.submission_id == submission_id)
+    return set(db.scalars(query))
 
 
 def _rows(db: sa.Connection, table: str) -> Iterator[Json]:
@@ -80,6 +158,11 @@ def watermark(db: sa.Connection) -> str:
         sa.func.max(scores.c.id),
         sa.func.count(outbox.c.emitted_epoch),
         sa.func.sum(epochs.c.revision + epochs.c.delivered_revision),
+        sa.func.count(zone_b_reports.c.seq),
+        sa.func.count(rounds.c.revealed_at_ms),
+        sa.func.count(runs.c.id)
+        + sa.func.count(runs.c.round)
+        + sa.func.count(runs.c.released_at_ms),
         # A regrading writes no event, but it touches the row.
         sa.func.max(submissions.c.updated_at_ms).filter(submissions.c.status == Status.TERMINATED),
     )

@@ -1,0 +1,116 @@
+"""The analysts' copy of everything, as Parquet. Reading it takes no lock."""
+
+import contextlib
+import itertools
+import json
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prism_core.errors import PrismError
+from prism_core.submission import Json
+from prism_resources.lake.database import OFFLINE, write_database
+from prism_resources.lake.parquet import PART, Folder
+from prism_resources.lake.views import VIEWS
+
+__all__ = ["ITEMS", "VIEWS", "Lake"]
+
+ITEMS = "run_items"
+"""The view that is written a run at a time, and compacted."""
+WHOLE = "all"
+K = TypeVar("K")
+
+
+@dataclass(frozen=True)
+class Lake:
+    """Anyone may `write` and `query` at any time. The rest is for one publisher at a time."""
+
+    root: Path
+
+    @property
+    def database(self) -> Path:
+        return self.root / "prism.duckdb"
+
+    def folder(self, view: str) -> Folder:
+        return Folder(self.root / view, VIEWS[view].schema)
+
+    def write(self, view: str, rows: Iterable[Json], *, part: str = WHOLE) -> int:
+        """Replace one part of a view, by rename. Only the view's declared columns are kept."""
+        folder = self.folder(view)
+        return folder.write(folder.file(part), _tables(rows, folder.schema))
+
+    def refresh(
+        self, view: str, sources: Collection[K], rows_of: Callable[[K], Iterable[Json]]
+    ) -> None:
+        """Make a view hold these sources' rows, asking only for those that it lacks.
+
+        A source is known by its `str`, which must change whenever its rows do.
+        """
+        folder, width = self.folder(view), len(VIEWS[view].columns)
+        wanted = {f"{source}/{width}": source for source in sources}  # a new column renews all
+        held = set(pc.unique(folder.snapshot()[0].to_table(columns=[PART])[PART]).to_pylist())
+        if held == wanted.keys():
+            return
+        is_wanted = pc.field(PART).isin(pa.array(wanted, pa.string()))
+        kept = (table.filter(is_wanted) for table in folder.read(folder.file(WHOLE)))
+        lacking = ((name, source) for name, source in wanted.items() if name not in held)
+        rows = ({**row, PART: name} for name, source in lacking for row in rows_of(source))
+        folder.write(folder.file(WHOLE), itertools.chain(kept, _tables(rows, folder.schema)))
+
+    def move(self, view: str, part: str, to: "Lake", *, replace: bool) -> None:
+        """Hand a loose part to another lake. Without `replace`, that lake's own version wins."""
+        source, target = self.folder(view).file(part), to.folder(view).file(part)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if replace:
+            source.replace(target)
+            return
+        with contextlib.suppress(FileExistsError):
+            os.link(source, target)
+        source.unlink()
+
+    def write_database(self) -> dict[str, int]:
+        """Renew the `.duckdb` file, and count each view's rows. Items get there once compacted."""
+        files = {}
+        for view in VIEWS:
+            folder = self.folder(view)
+            files[view] = folder.merged() if view == ITEMS else [*map(folder.file, folder.loose())]
+        return write_database(self.database, files)
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
+        """Each `?` takes a parameter. Raises PrismError with DuckDB's explanation."""
+        with duckdb.connect(config={**OFFLINE}) as connection:
+            try:
+                for view in VIEWS:
+                    self._relation(connection, view).create_view(view)
+                relation = connection.sql(sql, params=parameters or None)
+                return pa.table({}) if relation is None else relation.to_arrow_table()
+            except (duckdb.Error, pa.ArrowException) as error:
+                raise PrismError(str(error)) from None
+
+    def _relation(self, db: duckdb.DuckDBPyConnection, view: str) -> duckdb.DuckDBPyRelation:
+        dataset, hidden = self.folder(view).snapshot()
+        rows = db.from_arrow(dataset)
+        if hidden:
+            part = duckdb.SQLExpression(f"coalesce({PART}, '')")
+            rows = rows.filter(part.isnotin(*map(duckdb.ConstantExpression, hidden)))
+        return rows.project(", ".join(f'"{name}"' for name in VIEWS[view].columns))
+
+
+def _tables(rows: Iterable[Json], schema: pa.Schema) -> Iterator[pa.Table]:
+    names = set(schema.names)
+    flat = (
+        {
+            k: json.dumps(v) if isinstance(v, dict | list) else v
+            for k, v in row.items()
+            if k in names
+        }
+        for row in rows
+    )
+    while chunk := list(itertools.islice(flat, 10_000)):
+        yield pa.Table.from_pylist(chunk, schema)

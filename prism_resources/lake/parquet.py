@@ -1,0 +1,153 @@
+"""A view's files: a loose one for each part, and `merged/`, where compaction gathers them.
+
+Readers need no lock because of three rules. A loose part hides its namesake among the merged rows.
+A part never moves from one merged file to another. A loose file is removed only after its rows are
+merged, and readers open the loose files first. So a crash at any step shows every row once.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset
+import pyarrow.parquet as pq
+from filelock import FileLock
+
+from prism_resources.files import atomic_path
+
+FORMAT = "2"
+PART = "_part"
+"""A column that files have and views do not: where a row came from."""
+GROUP_ROWS, MERGED_ROWS = 120_000, 2_000_000
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    columns: pa.Schema
+
+    @property
+    def schema(self) -> pa.Schema:
+        stored = self.columns.append(pa.field(PART, pa.string()))
+        return stored.with_metadata({"prism_lake_format": FORMAT})
+
+    def file(self, part: str) -> Path:
+        return self.path / f"{part}.parquet"
+
+    def loose(self) -> list[str]:
+        return sorted(path.stem for path in self.path.glob("*.parquet"))
+
+    def merged(self) -> list[Path]:
+        """Counted, not listed: a listing may skip a file that is being replaced."""
+        return list(itertools.takewhile(Path.exists, map(self._merged_file, itertools.count())))
+
+    def dataset(self, contents: Iterable[pa.Buffer]) -> pyarrow.dataset.Dataset:
+        parquet = pyarrow.dataset.ParquetFileFormat()
+        fragments = [parquet.make_fragment(each) for each in contents]
+        return pyarrow.dataset.FileSystemDataset(fragments, self.schema, parquet)
+
+    def snapshot(self) -> tuple[pyarrow.dataset.Dataset, list[str]]:
+        """The files as they are now, and the parts whose merged rows must be left out."""
+        loose = {}
+        for part in self.loose():
+            with contextlib.suppress(FileNotFoundError):  # merged since it was listed
+                loose[part] = mapped(self.file(part))
+        merged = [mapped(path) for path in self.merged()]
+        return self.dataset([*merged, *loose.values()]), list(loose) if merged else []
+
+    def read(self, path: Path) -> Iterator[pa.Table]:
+        """A row group at a time, with nulls for the columns that an older file lacks."""
+        if path.exists():
+            for group in next(self.dataset([mapped(path)]).get_fragments()).split_by_row_group():
+                yield group.to_table(schema=self.schema)
+
+    def write(self, path: Path, tables: Iterable[pa.Table], parts: Iterable[str] = ()) -> int:
+        """Replace a file by rename, and return its number of rows."""
+        count, schema = 0, self.schema
+        with contextlib.ExitStack() as held, atomic_path(path) as partial:
+            with pq.ParquetWriter(partial, schema, compression="zstd") as writer:
+                writer.add_key_value_metadata({"parts": json.dumps(sorted(parts))})
+                for table in _regrouped(tables):
+                    writer.write_table(table)
+                    count += table.num_rows
+            _sync(partial)
+            held.enter_context(self._renaming())  # until the rename is done
+        return count
+
+    def compact(self, parts: Iterable[str]) -> None:
+        """Merge these loose parts. Only one process may do so at a time."""
+        merged = self.merged()
+        held = {path: json.loads(pq.read_metadata(path).metadata[b"parts"]) for path in merged}
+        homes = {part: path for path, names in held.items() for part in names}
+        last = len(merged) - 1
+        rows = pq.read_metadata(merged[-1]).num_rows if merged else MERGED_ROWS
+        plan = defaultdict(list)
+        for part in parts:
+            if part not in homes:
+                if rows >= MERGED_ROWS:
+                    last, rows = last + 1, 0
+                homes[part] = self._merged_file(last)
+                rows += pq.read_metadata(mapped(self.file(part))).num_rows
+            plan[homes[part]].append(part)
+        for path in sorted(plan):
+            self._merge(path, held.get(path, []), plan[path])
+
+    def _merge(self, path: Path, held: list[str], parts: list[str]) -> None:
+        contents = {part: self.file(part).read_bytes() for part in parts}
+        kept = (table.filter(~pc.field(PART).isin(parts)) for table in self.read(path))
+        added = (self._tagged(part, content) for part, content in contents.items())
+        self.write(path, itertools.chain(kept, added), {*held, *parts})
+        _sync(path.parent)
+        for part, content in contents.items():
+            with self._renaming():
+                if self.file(part).read_bytes() == content:  # or else regraded meanwhile
+                    self.file(part).unlink()
+
+    def _tagged(self, part: str, content: bytes) -> pa.Table:
+        table = self.dataset([pa.py_buffer(content)]).to_table(columns=self.columns.names)
+        return table.append_column(PART, pa.repeat(part, table.num_rows))
+
+    def _merged_file(self, number: int) -> Path:
+        return self.path / "merged" / f"{number:06}.parquet"
+
+    def _renaming(self) -> FileLock:
+        """Writers hold it for a moment. Readers never do."""
+        return FileLock(self.path / ".lock")
+
+
+def mapped(path: Path) -> pa.Buffer:
+    """A file's bytes, through one descriptor.
+
+    Given a path, DuckDB opens it more than once, and a rename in between would pair one version's
+    footer with another's pages.
+    """
+    with pa.memory_map(str(path)) as file:
+        return file.read_buffer()
+
+
+def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small row groups are as slow to read as small files."""
+    waiting, rows = [], 0
+    for table in tables:
+        waiting.append(table)
+        rows += table.num_rows
+        if rows >= GROUP_ROWS:
+            yield pa.concat_tables(waiting)
+            waiting, rows = [], 0
+    if rows:
+        yield pa.concat_tables(waiting)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,226 @@
+import json
+import re
+import shutil
+
+import duckdb
+import pyarrow.parquet
+import pytest
+from typer.testing import CliRunner
+
+from prism_assets.analytics.assets import analytics as asset
+from prism_cli.lake import app
+from prism_core.errors import PrismError
+from prism_core.lifecycle import Status
+from prism_core.outcome import Score
+from prism_core.rounds import Round
+from prism_core.submission import Labels, Rental
+from prism_resources.lake import VIEWS, frames
+from prism_resources.platform import Platform
+from prism_resources.settings import Settings
+from prism_resources.store import exports
+from prism_resources.store.zone_b import StoredReport
+from prism_services import analytics
+from prism_services.emit import compose_leaves, deliver_leaves
+from prism_services.epochs import observe_chain
+from prism_services.visibility import why_withheld
+from tests.conftest import ROOT
+from tests.rescoring import add_reviewed, run_metrics
+from tests.rows import ALICE, BOB, add_scored
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lake")]
+
+MANUAL = (ROOT / "docs/analysts.md").read_text()
+SECRET = "the-answer-is-otter"
+ITEM = {"group": "g2", "task": "piqa", "gold": SECRET, "row": 7, "logprobs": [-1.0, -2.0]}
+CLAIMS = {
+    "miner.train.tokens_seen": {"kind": "scalar", "value": 900.0, "unit": "tokens"},
+    "miner.train.loss": {"kind": "series", "step": [1, 2**64 - 1], "value": [3.0, None]},
+    "miner.grad.norm": {"kind": "histogram", "boundaries": [0.5], "counts": [3, 2**64 - 1]},
+}
+
+
+def add_run(platform, hotkey, accuracy=0.5, tier="public_dev"):
+    metrics = run_metrics(accuracy, 2.0) | {"tokens_seen": 1000, "eval_tier": tier}
+    metrics["battery"]["metrics"]["org.g2.piqa_acc"]["clusters"] = {SECRET: 1.0}
+    submission_id = add_reviewed(platform, hotkey, metrics, label="=cmd")
+    with platform.store.read() as tx:
+        return tx.runs.latest(submission_id)
+
+
+def items(run):
+    marks = ({"value": n, "answered": bool(n)} for n in (0, 1))
+    return [{**ITEM, **mark, "submission_id": run.submission_id} for mark in marks]
+
+
+def add_claims(tx, submission_id):
+    report = StoredReport(
+        seq=0, schema_version="1", prev_hash=submission_id, report_hash="ab" * 32, verdict="ok",
+        verdict_reasons=[], payload={"schema_version": "1", "metrics": CLAIMS}, created_at=1,
+    )  # fmt: skip
+    tx.zone_b.append(submission_id, report)
+
+
+def rows(platform, sql):
+    return [tuple(row.values()) for row in platform.lake.query(sql).to_pylist()]
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    platform = Platform(Settings(home=tmp_path_factory.mktemp("filled")))
+    platform.chain.register(ALICE)
+    platform.chain.advance()
+    epoch = observe_chain(platform).epoch
+    run = add_run(platform, ALICE)
+    analytics.save_items(platform, run.submission_id, items(run))
+    rental = Rental(
+        provider_pod_id="p", gpu="H100", gpu_count=1, usd_per_hour=2, image="i", rented_at_ms=5
+    )
+    with platform.store.write() as tx:
+        tx.runs.update(run.id, rental=rental, cost_usd=3.5, released_at_ms=9, order=SECRET)
+        labels = Labels(profile="dev", attested=True)
+        tx.scores.record(run.submission_id, Score(7), mode="benchmarks", labels=labels)
+        tx.submissions.move(run.submission_id, Status.TERMINATED)
+        add_claims(tx, run.submission_id)
+    compose_leaves(platform, epoch)
+    yield platform, asset.op.compute_fn.decorated_fn(platform).metadata
+    platform.store.close()
+
+
+def test_the_manual_describes_every_view_and_column():
+    documented = {
+        name: (
+            about,
+            {c: (t, m) for c, t, m in re.findall(r"\| `(\w+)` \| (\w+) \| (.+) \|", table)},
+        )
+        for name, about, table in re.findall(r"### `(\w+)`\n\n(.+)\n\n((?:\|.+\n)+)", MANUAL)
+    }
+    assert documented == VIEWS
+
+
+def test_the_ten_queries_find_rows_in_the_lake_and_in_a_copy_of_the_database(filled, tmp_path):
+    lake, queries = filled[0].lake, re.findall(r"```sql\n(.+?)```", MANUAL, re.DOTALL)
+    assert len(queries) == 10
+    with duckdb.connect() as db:
+        db.execute(f"ATTACH '{shutil.copy(lake.database, tmp_path)}' AS copied; USE copied")
+        for sql in queries:
+            assert lake.query(sql).num_rows == len(db.sql(sql).fetchall()) > 0, sql
+        described = "SELECT comment FROM duckdb_columns() WHERE table_name = 'leaves'"
+        meanings = [(meaning,) for _, meaning in VIEWS["leaves"].columns.values()]
+        assert db.sql(described).fetchall() == meanings
+
+
+def test_the_asset_shows_row_counts_and_the_database(filled):
+    platform, shown = filled
+    assert shown["duckdb"].value == str(platform.lake.database)
+    assert (shown["runs_rows"], shown["run_items_rows"], shown["run_metrics_rows"]) == (1, 2, 3)
+
+
+def test_a_run_shows_its_backend_jail_and_cost(filled):
+    found = rows(filled[0], "SELECT backend, jail, gpu, cost_usd, rented_at_ms FROM runs")
+    assert found == [("local", "bubblewrap", "H100", 3.5, 5)]
+
+
+def test_zone_b_is_flat_and_marked(filled):
+    sql = """SELECT kind, step, bucket_low, bucket_high, value FROM zone_b_self_reported
+             WHERE provenance = 'participant-reported' AND verdict_reasons = '[]' ORDER BY ALL"""
+    assert rows(filled[0], sql) == [
+        ("histogram", None, 0.5, None, 2.0**64),
+        ("histogram", None, None, 0.5, 3),
+        ("scalar", None, None, None, 900),
+        ("series", 1, None, None, 3),
+        ("series", None, None, None, None),
+    ]
+
+
+def test_no_file_holds_an_answer_a_seed_or_a_patch(filled):
+    platform = filled[0]
+    with platform.store.read() as tx:
+        seed = tx.rounds.current().seed
+    files = platform.lake.root.rglob("*.parquet")
+    text = "".join(str(pyarrow.parquet.read_table(path).to_pylist()) for path in files)
+    assert "piqa" in text and ALICE in text
+    for secret in (SECRET, "logprobs", "'row'", seed.hex(), repr(seed), "patch 0"):
+        assert secret not in text
+
+
+@pytest.mark.parametrize("serves_every_round", [False, True])
+def test_items_wait_while_their_private_slice_is_in_use(platform, serves_every_round):
+    observe_chain(platform)
+    saved, stray = (add_run(platform, hotkey, tier="private") for hotkey in (ALICE, BOB))
+    with platform.store.write() as tx:
+        number = tx.rounds.current().number
+        tx.rounds.adopt_pack("d" * 64, "private", None if serves_every_round else number)
+        for run in (saved, stray):
+            tx.runs.update(run.id, round=number, pack_digest="d" * 64)
+            tx.submissions.move(run.submission_id, Status.TERMINATED)
+    analytics.save_items(platform, saved.submission_id, items(saved))
+    assert not list(platform.lake.root.rglob("*.parquet"))
+    platform.lake.write("run_items", items(stray), part=stray.submission_id)
+    assert analytics.publish(platform)["run_items"] == 0
+    assert not list(platform.lake.folder("run_items").path.rglob("*.parquet"))
+
+    mark = analytics.watermark(platform)
+    with platform.store.write() as tx:
+        tx.rounds.add(Round(number=number + 1, first_epoch=900, last_epoch=901, seed=bytes(32)))
+        tx.rounds.reveal_finished()
+        assert bool(why_withheld(tx, tx.runs.get(saved.id))) == serves_every_round
+    assert analytics.watermark(platform) != mark
+    assert analytics.publish(platform)["run_items"] == (0 if serves_every_round else 4)
+
+
+def test_only_new_or_regraded_metrics_are_read(platform, monkeypatch):
+    observe_chain(platform)
+    _, regraded = (add_run(platform, hotkey) for hotkey in (ALICE, BOB))
+    analytics.publish(platform)
+    read, real = [], exports.metric_rows
+    monkeypatch.setattr(exports, "metric_rows", lambda *a: read.append(a[1].run_id) or real(*a))
+    with platform.store.write() as tx:
+        tx.runs.save_metrics(regraded.id, run_metrics(0.75, 2.0))
+        tx.submissions.update(regraded.submission_id, bpb=2.0)
+    analytics.publish(platform)
+    assert read == [regraded.id]
+    sql = "SELECT value FROM run_metrics WHERE key LIKE 'org.%' ORDER BY run_id"
+    assert rows(platform, sql) == [(0.5,), (0.75,)]
+
+
+def test_a_data_frame_takes_parameters_and_keeps_its_types(filled, tmp_path):
+    sql = (
+        "SELECT step, sum(seq) AS n FROM zone_b_self_reported WHERE kind = ? GROUP BY 1 ORDER BY 1"
+    )
+    frame = frames.query(sql, "series", home=filled[0].home)
+    assert [str(kind) for kind in frame.dtypes] == ["Int64", "float64"]
+    assert frame["step"].isna().tolist() == [False, True]
+    with pytest.raises(PrismError, match="no lake at"):
+        frames.query("FROM runs", home=tmp_path)
+
+
+def test_the_command_exports_csv_and_parquet(filled, tmp_path):
+    def sql(*options):
+        arguments = ["SELECT label, score FROM submissions", *map(str, options)]
+        return CliRunner().invoke(app, arguments, env={"PRISM_HOME": str(filled[0].home)})
+
+    assert sql("--csv", tmp_path / "a").stdout == ""
+    assert (tmp_path / "a").read_text() == '"label","score"\n"\'=cmd",7\n'
+    printed = json.loads(sql("--parquet", tmp_path / "b", "--json").stdout)
+    assert printed == pyarrow.parquet.read_table(tmp_path / "b").to_pylist()
+    assert printed == [{"label": "=cmd", "score": 7}]
+    assert "existing folder" in str(sql("--csv", tmp_path / "no/a").exception)
+    assert "not both" in str(sql("--csv", tmp_path / "a", "--parquet", tmp_path / "b").exception)
+
+
+def test_publishing_copies_scores_and_leaves(make_platform, database_url):
+    platform = make_platform(BASE_DATABASE_URL=database_url)
+    platform.chain.register(ALICE)
+    platform.chain.advance()
+    epoch, marks = observe_chain(platform).epoch, [analytics.watermark(platform)]
+    add_scored(platform.store, ALICE, Score(7))
+    for step in (compose_leaves, deliver_leaves):
+        step(platform, epoch)
+        marks.append(analytics.watermark(platform))
+    analytics.publish(platform)
+    found = platform.lake.query(
+        "SELECT score, profile, is_current, emitted_epoch, delivered "
+        "FROM scores JOIN leaves USING (miner_hotkey, score)"
+    )
+    assert [tuple(row.values()) for row in found.to_pylist()] == [(7, "dev", True, epoch, True)]
+    assert len(set(marks)) == 3
