@@ -16,7 +16,9 @@ from rich.text import Text
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 PLAIN_PROGRESS_PERIOD_S = 5
-CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+CONTROL_CHARACTERS = re.compile(
+    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 # Markup is off because much of what is printed is other people's text.
 results = Console(
@@ -42,6 +44,11 @@ def print_table(
 def printable(text: str) -> str:
     """Text that cannot steer a terminal."""
     return CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def say(text: str, console: Console = results) -> None:
+    """One message. Its later lines are indented, so that none can pass for a message of ours."""
+    console.print(printable(text).replace("\n", "\n    "), soft_wrap=True)
 
 
 @contextlib.contextmanager

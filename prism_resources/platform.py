@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -24,13 +25,15 @@ from prism_resources.compute import Compute
 from prism_resources.compute.local import LocalCompute
 from prism_resources.files import atomic_path, read_secret
 from prism_resources.gateway import Gateway
-from prism_resources.lake import Lake
 from prism_resources.llm import LlmReviewer
 from prism_resources.pin import Pin, stage_dev_pin
 from prism_resources.settings import Settings, variable_name
-from prism_resources.store import Store
 from prism_resources.tokenizers import fitted_tokenizer, gpt2_tokenizer
-from prism_resources.vault import Vault
+
+if TYPE_CHECKING:  # imported when first used: the miner's kit has none of their libraries
+    from prism_resources.lake import Lake
+    from prism_resources.store import Store
+    from prism_resources.vault import Vault
 
 LIVE_NEEDS = ("automodel_pin_dir", "dataset_path", "challenge_sk_file", "chain_endpoint")
 
@@ -45,7 +48,6 @@ class Platform:
         if settings.profile == "live":
             _refuse_stand_ins(settings)
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.lake = Lake(self.home / "lake")
 
     def check(self) -> None:
         """Open everything that a run depends on, so that a fault shows at start and not later."""
@@ -58,7 +60,15 @@ class Platform:
         return FileLock(self.home / "locks" / name, timeout=timeout_s)
 
     @cached_property
-    def store(self) -> Store:
+    def lake(self) -> "Lake":
+        from prism_resources.lake import Lake
+
+        return Lake(self.home / "lake")
+
+    @cached_property
+    def store(self) -> "Store":
+        from prism_resources.store import Store
+
         if self.settings.database_url is not None:
             return Store(self.settings.database_url.get_secret_value())
         with self.lock("store"):  # two processes cannot both switch a new file to WAL
@@ -152,7 +162,9 @@ class Platform:
         return self.settings.ssh_key_file or self._own_key("ssh.key", new_private_key)
 
     @cached_property
-    def vault(self) -> Vault:
+    def vault(self) -> "Vault":
+        from prism_resources.vault import Vault
+
         settings = self.settings
         return Vault(
             settings.payer_vault_dir or self.home / "vault",

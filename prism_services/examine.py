@@ -17,9 +17,8 @@ from prism_resources.files import link_or_copy
 from prism_resources.platform import Platform
 from prism_services.artifacts import verify_parked
 from prism_services.batteries import hand_battery
-from prism_services.checkpoint import heldout_texts
 from prism_services.findings import Harvest, causality_findings
-from prism_services.orders import make_order, staged_inputs
+from prism_services.orders import heldout_texts, make_order, staged_inputs
 from prism_services.own_pod import own_pod
 from prism_services.rules import anchors_in_use
 from prism_services.run_files import run_files

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
+from harness import corpus
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import (
     DependencyFile,
@@ -19,11 +20,13 @@ from harness.protocol.order import (
     Timeouts,
 )
 from harness.protocol.proof import Probe
+from prism_core.errors import OperatorFault
 from prism_core.intake import Bundle
 from prism_core.rounds import Round
 from prism_resources.platform import Platform
 from prism_services.batteries import configured_groups
 
+HELDOUT_CHARS = 2048
 MIB = 1 << 20
 LIMITS = {
     "dev": Limits(
@@ -91,6 +94,16 @@ def make_order(
         ),
         threads=settings.jail_threads,
     )
+
+
+def heldout_texts(order: Order) -> list[str]:
+    if not isinstance(order.subject, Submitted):
+        return []
+    try:
+        corpus.verify(order.subject.corpus)
+        return [text[:HELDOUT_CHARS] for text in corpus.validation_texts(order.subject.corpus)]
+    except corpus.BadCorpus as error:
+        raise OperatorFault(str(error)) from None
 
 
 @contextlib.contextmanager

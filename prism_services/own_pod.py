@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.protocol.exam import Exam, Responses
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Phase
-from harness.protocol.report import TrainingReport
+from harness.protocol.report import Failure, TrainingReport
 from prism_core.errors import PrismError
 from prism_resources.compute import Compute
 from prism_resources.platform import Platform
-from prism_resources.store import Transaction
 from prism_services.run_files import EXAM, RESPONSES, TRAINING
+
+if TYPE_CHECKING:
+    from prism_resources.store import Transaction
 
 POLL_S = 0.2
 Progress = Callable[[str], None]
@@ -23,9 +26,15 @@ IN_USE, LEASE_S = "audit-compute", 900
 """The lease is long enough for a checkpoint to be sent, as nothing renews it meanwhile."""
 
 
+class PhaseFailed(PrismError):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(f"{failure.reason} at stage {failure.stage}: {failure.message}")
+        self.failure = failure
+
+
 @dataclass(frozen=True)
 class OwnPod:
-    """A phase that fails raises PrismError."""
+    """A phase that fails raises PhaseFailed."""
 
     compute: Compute
     id: str
@@ -46,8 +55,7 @@ class OwnPod:
             self.progress(pod.detail)
             time.sleep(POLL_S)
         if pod.failure is not None:
-            failure = pod.failure
-            raise PrismError(f"{failure.reason} at stage {failure.stage}: {failure.message}")
+            raise PhaseFailed(pod.failure)
         self.compute.fetch(self.id, f"results/{result}", self.scratch / result)
         return self.scratch / result
 
@@ -63,7 +71,7 @@ def own_pod(platform: Platform, inputs: RunFolder, progress: Progress) -> Iterat
         compute.release(pod_id)
 
 
-def audit_compute_is_free(tx: Transaction) -> bool:
+def audit_compute_is_free(tx: "Transaction") -> bool:
     """It does one thing at a time: sharing it would spoil an audit's timings, or its memory."""
     return not (tx.audits.unfinished() or tx.reruns.unfinished() or tx.leases.is_held(IN_USE))
 

@@ -1,11 +1,17 @@
-"""Commands for miners. They need no extra."""
+"""Commands for miners. Only those that run a model need an extra."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from prism_cli.miner import local, remote, watching
+
 app = typer.Typer()
+kit = typer.Typer(help="The miner's kit: from a checkout to a score.", no_args_is_help=True)
+for commands in (local, remote, watching):
+    kit.add_typer(commands.app)
+app.add_typer(kit, name="miner")
 
 
 @app.command()

@@ -1,0 +1,176 @@
+"""From a checkout to a checked ZIP, on the miner's own machine."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from prism_cli.miner.options import NoJail, Zip
+from prism_cli.output import JsonFlag, print_json, print_table, progress, say
+from prism_cli.packs import split_groups
+from prism_core.errors import PrismError
+from prism_core.submission import Json
+
+if TYPE_CHECKING:
+    from prism_resources.settings import Settings
+    from prism_services.kit import Report
+
+app = typer.Typer()
+UNJAILED = "NOT JAILED: the code had your own rights, and could have read the answers."
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    reference: Annotated[
+        Literal["dense", "hybrid"], typer.Option(help="The model to start from.")
+    ] = "dense",
+    api: Annotated[
+        str | None,
+        typer.Option(envvar="PRISM_API_URL", help="Take this API's pin. Unset: PRISM_PROFILE's."),
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Make a git checkout of the pin, with a reference model applied."""
+    from prism_cli.miner.client import Client
+    from prism_core.recipe import RECIPES
+    from prism_resources.settings import load_settings
+    from prism_services.kit_checkout import make_checkout
+
+    settings = load_settings()
+    recipe = settings.recipe
+    if api is not None:
+        with Client(api) as client:
+            digest = client.get("/v1/recipe").get("automodel_content_sha256")
+        if not (known := [r for r in RECIPES.values() if r.automodel_content_sha256 == digest]):
+            raise PrismError("that API has a pin that this kit does not know: upgrade the kit")
+        recipe = known[0]
+    with progress() as show:
+        make_checkout(folder, settings, recipe, reference, show)
+    if json:
+        print_json({"folder": folder, "pin_id": recipe.automodel_pin_id, "reference": reference})
+        return
+    say(f"{folder} holds {recipe.automodel_pin_id}, with the {reference} reference on top.")
+    say("Edit nemo_automodel/components/models/ there, then run `prism miner pack`.")
+
+
+@app.command()
+def pack(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The checkout.")] = Path(),
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Unset: submission.zip in the checkout.")
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Make the ZIP of all that differs from the pin, new files included."""
+    from prism_core.intake import parse_patch, write_zip
+    from prism_resources.settings import load_settings
+    from prism_services.kit_checkout import find_checkout, pack_checkout
+
+    bundle = pack_checkout(folder, load_settings(), out=out)
+    out = out or (find_checkout(folder) or folder) / "submission.zip"
+    out.write_bytes(write_zip(bundle))
+    files = [section.path for section in parse_patch(bundle.patch)]
+    if json:
+        print_json({"zip": out, "submission_id": bundle.submission_id, "files": files})
+        return
+    say("\n".join(["The patch touches:", *files]))
+    say(f"Wrote {out}. Its submission id is {bundle.submission_id}.")
+
+
+@app.command()
+def check(path: Zip, no_jail: NoJail = False, json: JsonFlag = False) -> None:
+    """Run the server's layout, static, parameter and tokenizer checks, offline."""
+    from prism_services.kit import Report, lacking_for_training, reporting, screened
+
+    settings, report = _settings(no_jail=no_jail), Report()
+    with reporting(report), screened(path, settings, report) as entry:
+        if lacking_for_training():
+            report.skipped.append("Parameters and tokenizer: they need the [train] extra.")
+        elif report.reasons:
+            report.skipped.append("Parameters and tokenizer: rejected code is not run.")
+        else:
+            from prism_services.kit_run import check_model
+
+            report.warnings += [UNJAILED] if no_jail else []
+            with progress() as show:
+                show("building the tokenizer and the model")
+                check_model(entry, settings, report, jailed=not no_jail)
+    _finish(report, json=json)
+
+
+@app.command()
+def run(
+    path: Zip,
+    groups: Annotated[
+        str | None, typer.Option(help="Such as g1,g3. The score's g2 is always asked. Unset: all.")
+    ] = None,
+    no_jail: NoJail = False,
+    json: JsonFlag = False,
+) -> None:
+    """Train and examine at dev size, in the server's jail, and print the score card."""
+    from prism_services.kit import Report, lacking_for_training, reporting, screened
+
+    settings, report = _settings(no_jail=no_jail), Report()
+    with reporting(report), screened(path, settings, report) as entry:
+        if name := lacking_for_training():
+            raise PrismError(f"this command needs {name}: install PRISM with its [train] extra")
+        if not report.reasons:
+            from prism_cli.score_card import print_grades
+            from prism_services.kit_run import run_entry
+
+            report.warnings += [UNJAILED] if no_jail else []
+            asked = split_groups(groups)
+            with progress() as show:
+                grades = run_entry(
+                    entry, settings, report, groups=asked, jailed=not no_jail, progress=show
+                )
+            if grades is not None and not json:
+                print_grades(grades)
+    if report.status == "rejected":
+        report.score = 0
+    _finish(report, json=json)
+
+
+def print_labels(labels: Json) -> None:
+    words = [{True: "yes", False: "no"}[v] if isinstance(v, bool) else v for v in labels.values()]
+    print_table(["how it was earned", ""], zip(labels, words, strict=True))
+
+
+def _settings(*, no_jail: bool) -> "Settings":
+    from prism_resources.settings import load_settings
+
+    settings = load_settings()
+    if no_jail and settings.profile != "dev":
+        raise PrismError("--no-jail is for the dev profile only")
+    return settings
+
+
+def _finish(report: "Report", *, json: bool) -> None:
+    if json:
+        print_json(dataclasses.asdict(report))
+    else:
+        _print_report(report)
+    if report.status != "passed":
+        raise PrismError(f"the ZIP did not pass: {report.status}")
+
+
+def _print_report(report: "Report") -> None:
+    if report.labels:
+        print_labels(report.labels)
+    if report.n_params is not None:
+        say(f"Parameters: {report.n_params:,}")
+    if report.tokenizer:
+        say("Tokenizer: {source}, {vocab_size:,} entries".format(**report.tokenizer))
+    if report.metrics:
+        trained = "Trained on {tokens_seen:,} tokens, to {bits_per_byte:.4f} held-out bits a byte"
+        say(trained.format(**report.metrics))
+    notes = {"Skipped": report.skipped, "Warning": report.warnings, "Reason": report.reasons}
+    for kind, lines in notes.items():
+        for line in lines:
+            say(f"{kind}: {line}")
+    if report.score is not None:
+        say(f"Score: {report.score:,} of 1,000,000")
+    if report.status == "passed":
+        say("Passed. Only the server has the copy gate and the reviewer: see `submit --precheck`.")

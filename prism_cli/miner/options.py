@@ -1,0 +1,39 @@
+"""Options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from prism_core.errors import PrismError
+
+LOCAL_API = "http://127.0.0.1:8092"
+WALLETS = Path("~/.bittensor/wallets")
+
+
+def _submission_id(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", digits := text.strip().lower()):
+        raise PrismError("a submission's id is the 64 hex digits that `pack` and `submit` print")
+    return digits
+
+
+Zip = Annotated[Path, typer.Argument(metavar="ZIP", help="What `prism miner pack` wrote.")]
+Id = Annotated[str, typer.Argument(metavar="ID", callback=_submission_id)]
+Api = Annotated[
+    str, typer.Option(envvar="PRISM_API_URL", help="The API's URL, with any gateway prefix.")
+]
+Wallet = Annotated[str, typer.Option(help="The Bittensor wallet's name.")]
+Hotkey = Annotated[str, typer.Option(help="The name of the hotkey in that wallet.")]
+WalletPath = Annotated[Path, typer.Option(help="The folder of wallets.")]
+KeyFile = Annotated[
+    Path | None,
+    typer.Option(help="A key in hex, in place of a wallet. For a dev API, `submit` makes it."),
+]
+Provider = Annotated[
+    Literal["lium", "verda"] | None,
+    typer.Option(help="Where to rent, if there is a choice. Keys come from the environment."),
+]
+NoJail = Annotated[
+    bool, typer.Option("--no-jail", help="For your own code, where there is no jail. Dev only.")
+]

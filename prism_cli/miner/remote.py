@@ -1,0 +1,156 @@
+"""Signed requests: submitting, retrying and cancelling."""
+
+import base64
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from pydantic import BaseModel
+
+from prism_cli.miner.options import (
+    LOCAL_API,
+    WALLETS,
+    Api,
+    Hotkey,
+    Id,
+    KeyFile,
+    Provider,
+    Wallet,
+    WalletPath,
+    Zip,
+)
+from prism_cli.output import JsonFlag, errors, print_json, say
+from prism_core.errors import PrismError
+from prism_core.submission import Json
+
+if TYPE_CHECKING:
+    from prism_cli.miner.client import Client
+
+app = typer.Typer()
+
+
+class Slot(BaseModel):
+    state: str
+    admits: bool
+    submission_id: str | None = None
+
+
+class Cost(BaseModel):
+    max_usd: float | None
+    typical_usd: float | None
+
+
+@app.command()
+def submit(
+    path: Zip,
+    api: Api = LOCAL_API,
+    wallet: Wallet = "default",
+    hotkey: Hotkey = "default",
+    wallet_path: WalletPath = WALLETS,
+    key_file: KeyFile = None,
+    provider: Provider = None,
+    label: Annotated[str | None, typer.Option(help="A public name for it.")] = None,
+    precheck: Annotated[
+        bool, typer.Option("--precheck", help="Only ask what screening would say. Spends no slot.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before spending money.")] = False,
+    json: JsonFlag = False,
+) -> None:
+    """Sign a ZIP with your hotkey and send it. It takes the hotkey's one slot."""
+    from prism_cli.miner.client import Client, Deployment
+    from prism_cli.miner.keys import payer_headers, signing_key
+    from prism_core.hotkeys import to_ss58
+    from prism_core.intake import write_zip
+    from prism_services.kit import read_bundle
+
+    bundle = read_bundle(path)
+    with Client(api) as client:
+        to = client.read("/v1/status", Deployment)
+        key = signing_key(wallet_path, wallet, hotkey, key_file, may_make=to.profile == "dev")
+        archive = base64.b64encode(write_zip(bundle)).decode()
+        body: Json = {"miner_hotkey": key.hotkey, "zip_base64": archive, "label": label}
+        say(f"Hotkey {to_ss58(key.hotkey)}, on the {to.profile} API at {client.url}", errors)
+        slot = client.read(f"/v1/slots/{key.hotkey}", Slot)
+        held = f", by {slot.submission_id}" if slot.submission_id and not slot.admits else ""
+        say(f"Slot: {slot.state}{held}", errors)
+        cost = _show_cost(client)
+        if precheck:
+            _show_precheck(client.post("/v1/submissions/precheck", body, key, to, {}), json=json)
+            return
+        payer = payer_headers(to.compute, provider, may_ask=slot.admits and client.is_private)
+        if payer and cost.max_usd and slot.admits and not yes and sys.stdin.isatty():
+            typer.confirm("Rent on your account?", abort=True, err=True)
+        answer = client.post("/v1/submissions", body, key, to, payer)
+    _show_answer(answer, bundle.submission_id, json=json)
+
+
+@app.command()
+def retry(
+    submission_id: Id,
+    api: Api = LOCAL_API,
+    wallet: Wallet = "default",
+    hotkey: Hotkey = "default",
+    wallet_path: WalletPath = WALLETS,
+    key_file: KeyFile = None,
+    provider: Provider = None,
+    json: JsonFlag = False,
+) -> None:
+    """Queue a failed submission again, on the stored provider key unless you have set one."""
+    from prism_cli.miner.client import Client, Deployment
+    from prism_cli.miner.keys import payer_headers, signing_key
+
+    key = signing_key(wallet_path, wallet, hotkey, key_file)
+    with Client(api) as client:
+        to = client.read("/v1/status", Deployment)
+        payer = payer_headers(to.compute, provider, may_ask=provider is not None)
+        answer = client.post(f"/v1/submissions/{submission_id}/retry", None, key, to, payer)
+    _show_answer(answer, submission_id, json=json)
+
+
+@app.command()
+def cancel(
+    submission_id: Id,
+    api: Api = LOCAL_API,
+    wallet: Wallet = "default",
+    hotkey: Hotkey = "default",
+    wallet_path: WalletPath = WALLETS,
+    key_file: KeyFile = None,
+    json: JsonFlag = False,
+) -> None:
+    """End a submission's run, and have its pod released."""
+    from prism_cli.miner.client import Client, Deployment
+    from prism_cli.miner.keys import signing_key
+
+    key = signing_key(wallet_path, wallet, hotkey, key_file)
+    with Client(api) as client:
+        to = client.read("/v1/status", Deployment)
+        answer = client.post(f"/v1/submissions/{submission_id}/cancel", None, key, to, {})
+    _show_answer(answer, submission_id, json=json)
+
+
+def _show_cost(client: "Client") -> Cost:
+    cost = client.read("/v1/cost", Cost)
+    if cost.max_usd:
+        typical = "" if cost.typical_usd is None else f"typically ${cost.typical_usd:,.2f}, "
+        say(f"Cost: {typical}at most ${cost.max_usd:,.2f}", errors)
+    else:
+        say(f"Cost: {'not known' if cost.max_usd is None else 'nothing'}", errors)
+    return cost
+
+
+def _show_precheck(answer: Json, *, json: bool) -> None:
+    if json:
+        print_json(answer)
+    else:
+        say(str(answer.get("message")))
+        if isinstance(quota := answer.get("quota"), dict):
+            say(f"Nothing was submitted. Prechecks left today: {quota.get('remaining')}")
+    if answer.get("passes") is not True:
+        raise PrismError("screening would reject it")
+
+
+def _show_answer(answer: Json, submission_id: str, *, json: bool) -> None:
+    if json:
+        print_json(answer)
+    else:
+        say(f"Status: {answer.get('status')}. Follow it with: prism miner watch {submission_id}")

@@ -1,0 +1,114 @@
+"""Following a submission to its end."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from pydantic import BaseModel
+from rich.console import Console
+
+from prism_cli.miner.local import print_labels
+from prism_cli.miner.options import LOCAL_API, Api, Id
+from prism_cli.output import JsonFlag, errors, print_json, results, say
+from prism_core.errors import PrismError
+from prism_core.submission import Json
+
+if TYPE_CHECKING:
+    from prism_cli.miner.client import Client
+
+app = typer.Typer()
+POLL_S = 2.0
+FINAL = ("terminated", "rejected", "failed")
+HEARTBEAT = "heartbeat| "
+"""Such a line repeats `waiting_for`."""
+
+
+class Outcome(BaseModel):
+    value: int | None = None
+
+
+class Row(BaseModel):
+    status: str
+    waiting_for: str | None = None
+    queue_position: int | None = None
+    error_detail: str | None = None
+    score: Outcome | None = None
+    labels: Json | None = None
+    metrics: Json | None = None
+
+
+class Detail(BaseModel):
+    submission: Row
+
+
+class Line(BaseModel):
+    line: str
+
+
+class Logs(BaseModel):
+    logs: list[Line]
+    next_since: int
+
+
+@app.command()
+def watch(
+    submission_id: Id,
+    api: Api = LOCAL_API,
+    patience: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for an API that has gone away.")
+    ] = 900,
+    json: JsonFlag = False,
+) -> None:
+    """Follow a submission's stage, log and loss, and end with its score."""
+    from prism_cli.miner.client import Client
+
+    with Client(api) as client:
+        row = follow(client, submission_id, patience_s=patience, to=errors if json else results)
+    score = row.score.value if row.score else None
+    reasons = [row.error_detail] if row.error_detail else []
+    if json:
+        print_json({"status": row.status, "score": score, "reasons": reasons, "labels": row.labels})
+    else:
+        if row.labels:
+            print_labels(row.labels)
+        if isinstance(bits := (row.metrics or {}).get("bits_per_byte"), float):
+            say(f"Held-out loss: {bits:.4f} bits a byte")
+        for reason in reasons:
+            say(f"Reason: {reason}")
+        say("No score." if score is None else f"Score: {score:,} of 1,000,000")
+    if row.status == "failed":
+        raise PrismError(f"it failed; `prism miner retry {submission_id}` queues it again")
+    if row.status == "rejected" or reasons:
+        raise PrismError("it was rejected")
+
+
+def follow(client: "Client", submission_id: str, *, patience_s: float, to: Console) -> Row:
+    from prism_cli.miner.client import Unavailable
+
+    path, since, shown = f"/v1/submissions/{submission_id}", 0, ""
+    away_since: float | None = None
+    while True:
+        try:
+            row = client.read(path, Detail).submission  # first, so the last lines are not missed
+            logs = client.read(f"{path}/logs?since={since}", Logs)
+        except Unavailable as error:
+            away_since, is_news = away_since or time.monotonic(), away_since is None
+            if time.monotonic() - away_since >= patience_s:
+                raise
+            if is_news:
+                say(f"{error}. Trying again for {patience_s:g} s.", errors)
+        else:
+            away_since, since = None, logs.next_since
+            for each in logs.logs:
+                if not each.line.startswith(HEARTBEAT):
+                    say(f"  | {each.line}", to)
+            if (state := _state(row)) != shown:
+                say(f"{time.strftime('%H:%M:%S')} {(shown := state)}", to)
+            if row.status in FINAL:
+                return row
+        time.sleep(POLL_S)
+
+
+def _state(row: Row) -> str:
+    place = "" if row.queue_position is None else f", number {row.queue_position} in the queue"
+    return row.status + place + (f", waiting for {row.waiting_for}" if row.waiting_for else "")

@@ -1,0 +1,95 @@
+"""The server's verdict on a ZIP, reached on the miner's machine. This part needs no extra."""
+
+import contextlib
+import importlib.util
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from prism_core.errors import PrismError, Refusal
+from prism_core.intake import MAX_BODY_BYTES, Bundle, read_zip
+from prism_core.recipe import Recipe
+from prism_core.screening.delta import Delta
+from prism_core.screening.static import check_source
+from prism_core.submission import Json
+from prism_resources.pin import Pin
+from prism_resources.settings import Settings
+from prism_services.kit_checkout import find_pin, terms_for
+from prism_services.kit_meter import meter_warnings
+
+TRAIN_EXTRA = ("torch", "numpy", "pyarrow", "tokenizers", "psutil", "safetensors")
+
+
+@dataclass
+class Report:
+    status: Literal["passed", "refused", "rejected", "failed"] = "passed"
+    """`refused` at intake, `rejected` for breaking a rule, or `failed` with no verdict."""
+    score: int | None = None
+    reasons: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    submission_id: str | None = None
+    n_params: int | None = None
+    tokenizer: Json | None = None
+    labels: Json | None = None
+    metrics: Json | None = None
+
+    def reject(self, reasons: list[str]) -> None:
+        if reasons:
+            self.status = "rejected"
+            self.reasons += reasons
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A ZIP that the intake would take."""
+
+    bundle: Bundle
+    terms: Recipe
+    pin: Pin
+    delta: Delta
+
+
+def read_bundle(path: Path) -> Bundle:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BODY_BYTES + 1)
+    except OSError as error:
+        raise PrismError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BODY_BYTES:
+        raise Refusal("payload_too_large", f"{path} is over {MAX_BODY_BYTES:,} bytes.")
+    return read_zip(data)
+
+
+def lacking_for_training() -> str | None:
+    return next((name for name in TRAIN_EXTRA if importlib.util.find_spec(name) is None), None)
+
+
+@contextlib.contextmanager
+def reporting(report: Report) -> Iterator[None]:
+    """An error that a user can put right ends the block, and becomes the report's reason."""
+    try:
+        yield
+    except Refusal as refusal:
+        report.status, report.reasons = "refused", [f"{refusal.code}: {refusal}"]
+    except PrismError as error:
+        report.status, report.reasons = "failed", [str(error)]
+
+
+@contextlib.contextmanager
+def screened(path: Path, settings: Settings, report: Report) -> Iterator[Entry]:
+    """The layout and the static rules. The copy gate and the reviewer are the server's alone."""
+    bundle = read_bundle(path)
+    report.submission_id = bundle.submission_id
+    terms = terms_for(settings, bundle.pin_id)
+    with tempfile.TemporaryDirectory(prefix="prism-kit-") as scratch:
+        pin = find_pin(settings, terms, near=path, scratch=Path(scratch))
+        delta = pin.check(bundle)
+        if settings.source_screens:
+            report.reject([f"{finding.code}: {finding}" for finding in check_source(delta)])
+        else:
+            report.skipped.append("The static rules: PRISM_SOURCE_SCREENS is off.")
+        report.warnings += meter_warnings(delta)
+        yield Entry(bundle=bundle, terms=terms, pin=pin, delta=delta)
