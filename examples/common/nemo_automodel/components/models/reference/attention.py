@@ -6,8 +6,8 @@ The price is that one layer cannot recall anything from before its window.
 """
 
 import torch
-import torch.nn.functional as F
 from nemo_automodel.components.models.reference.geometry import Geometry
+from nemo_automodel.components.models.reference.kernels import sliding_window_attention
 from torch import Tensor, nn
 
 ROPE_BASE = 10_000.0
@@ -23,29 +23,6 @@ def rotate(x: Tensor) -> Tensor:
     cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
     first, second = x.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
-
-
-def sliding_window_attention(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
-    """Each position attends to itself and the `window - 1` before it, one block at a time.
-
-    All tensors are (batch, heads, time, head_dim).
-    """
-    first = slice(0, window)
-    blocks = [
-        F.scaled_dot_product_attention(
-            q[:, :, first], k[:, :, first], v[:, :, first], is_causal=True
-        )
-    ]
-    # A later block sees the previous block and itself, so its query i sits at key window + i.
-    band = torch.ones(window, 2 * window, dtype=torch.bool, device=q.device).triu(1).tril(window)
-    for start in range(window, q.size(2), window):
-        size = min(window, q.size(2) - start)
-        own, seen = slice(start, start + size), slice(start - window, start + size)
-        mask = band[:size, : window + size]
-        blocks.append(
-            F.scaled_dot_product_attention(q[:, :, own], k[:, :, seen], v[:, :, seen], mask)
-        )
-    return torch.cat(blocks, dim=2)
 
 
 class Attention(nn.Module):

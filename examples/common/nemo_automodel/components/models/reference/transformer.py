@@ -6,6 +6,7 @@ from typing import Any
 import torch.nn.functional as F
 from nemo_automodel.components.models.reference.attention import Attention
 from nemo_automodel.components.models.reference.geometry import Geometry, choose_geometry
+from nemo_automodel.components.models.reference.kernels import swiglu
 from torch import Tensor, nn
 
 NORM_EPS = 1e-6
@@ -22,7 +23,7 @@ class SwiGLU(nn.Module):
         self.down = nn.Linear(hidden, d_model, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(F.silu(self.gate(x)) * self.up(x))
+        return self.down(swiglu(self.gate(x), self.up(x)))
 
 
 class Block(nn.Module):

@@ -1,0 +1,1 @@
+"""Added to each cell of an attribution: the kernels are checked before anything trains."""
