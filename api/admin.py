@@ -1,10 +1,11 @@
-"""Who the operator is. Routes under /v1/admin depend on `require_admin`."""
+"""Who the operator is. Routes under /v1/admin are `ADMIN_ONLY`."""
 
 import hashlib
 import hmac
 import logging
 
-from fastapi import Request
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
 
 from api.dependencies import PlatformParam
 from prism_core.errors import Refusal
@@ -24,6 +25,10 @@ def require_admin(request: Request, platform: PlatformParam) -> None:
     if scheme.lower() != "bearer" or not matches:
         message = "this needs the header Authorization: Bearer, with an admin token"
         raise Refusal("unauthorized", message, status=401)
+
+
+ADMIN_ONLY = [Depends(HTTPBearer(auto_error=False)), Depends(require_admin)]
+"""The first only names the scheme in OpenAPI."""
 
 
 def _tokens(platform: Platform) -> list[bytes]:

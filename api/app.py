@@ -3,31 +3,55 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from prometheus_client import CollectorRegistry
 
 from api import (
     anchors,
+    architectures,
+    attribution,
     competition,
     intake,
+    monitoring,
     operations,
+    pages,
     playground,
+    results,
     rounds,
     runs,
     slots,
     submissions,
     weights,
+    zone_b,
 )
-from api.errors import add_error_handlers
+from api.errors import ERRORS, add_error_handlers
+from api.limits import Limits
 from prism_resources.platform import Platform
+
+ROUTES = {
+    "submissions": (intake, submissions, runs, results, zone_b, attribution),
+    "competition": (competition, slots, architectures, rounds, weights, anchors),
+    "monitoring": (monitoring,),
+    "admin": (operations, playground),
+}
 
 
 def create_app(platform: Platform) -> FastAPI:
     # The interactive pages are left out because they load their scripts from a CDN.
     app = FastAPI(
-        title="PRISM", version=version("prism-competition"), docs_url=None, redoc_url=None
+        title="PRISM",
+        version=version("prism-competition"),
+        docs_url=None,
+        redoc_url=None,
+        responses=ERRORS,
     )
     app.state.platform = platform
+    app.state.registry = registry = CollectorRegistry()
+    registry.register(monitoring.StoreGauges(platform))
     add_error_handlers(app)
-    public = (intake, submissions, runs, slots, competition, rounds, weights, anchors)
-    for routes in (*public, operations, playground):
-        app.include_router(routes.router)
+    app.add_middleware(Limits, settings=platform.settings)
+    app.add_middleware(monitoring.Timing, histogram=monitoring.request_times(registry))
+    for tag, modules in ROUTES.items():
+        for module in modules:
+            app.include_router(module.router, tags=[tag])
+    app.include_router(pages.router)  # last, as it answers browsers at any other path
     return app

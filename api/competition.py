@@ -1,63 +1,141 @@
 """The competition as a whole: its terms and its state."""
 
-from typing import get_args
+from typing import Literal, get_args
 
 from fastapi import APIRouter
+from pydantic import Field
 
 from api.dependencies import PlatformParam
 from harness.protocol.order import SAMPLE_ROWS, DependencyFile
 from prism_core.leaves import CHALLENGE_ID
 from prism_core.lifecycle import Status
-from prism_core.payer import RENTED, Backend
-from prism_core.submission import Json
+from prism_core.payer import Backend
+from prism_core.recipe import Profile, Recipe
+from prism_core.record import Record
+from prism_core.screening.source import MAX_TOTAL_BYTES
+from prism_examples import example_bundle, example_files
 from prism_resources.settings import Settings
+from prism_services.batteries import BUDGET_S
+
+BASELINE, REFERENCE = "dense", "nemo_automodel/components/models/reference"
 
 router = APIRouter()
 
 
+class Health(Record):
+    status: Literal["ok"]
+    challenge_id: str
+
+
+class Terms(Recipe):
+    pin_hex: str
+    """The digest of the recipe."""
+    profile: Profile
+    lifetime_hours: int = Field(serialization_alias="pod_lifetime_hours_cap")
+    pod_image_ref: str | None
+    eval_global_budget_s: float
+    flops_probe_cv_max: None
+    """No limit is set on the spread of the FLOPs probes."""
+    max_source_bytes: int
+    """All the Python that a patch touches."""
+    sample_rows: int
+    miner_install_supported: bool
+    miner_deps_members: tuple[str, ...]
+
+
+class Baseline(Record):
+    architecture_py: str
+    """To read: it imports its neighbours. Submit the last three fields."""
+    training_py: str
+    automodel_base: str
+    automodel_patch: str
+    prism_toml: str | None
+
+
+class Queues(Record):
+    queued: int
+    active: int
+    """Provisioning or running."""
+
+
+class State(Record):
+    challenge_id: str
+    profile: Profile
+    backend: str = Field(examples=["lium/openrouter/openrouter/postgresql"])
+    compute: tuple[Backend, ...]
+    lium_capacity_note: str
+    verda_capacity_note: str
+    netuid: int
+    epoch: int | None
+    queues: Queues
+    recent_terminal: int
+    recipe_pin: str
+    intake_auth: Literal["signed", "unsigned"]
+    public_key: str
+    """It signs leaves, and is the receiver of signed requests."""
+
+
 @router.get("/health")
-def health() -> dict[str, str]:
-    return {"status": "ok", "challenge_id": CHALLENGE_ID}
+def health() -> Health:
+    return Health(status="ok", challenge_id=CHALLENGE_ID)
 
 
 @router.get("/v1/recipe")
-def recipe(platform: PlatformParam) -> Json:
+def recipe(platform: PlatformParam) -> Terms:
     """The pin, the corpus and the caps that every entry trains under."""
-    terms = platform.recipe
-    return {
+    terms, settings = platform.recipe, platform.settings
+    return Terms(
         **terms.model_dump(),
-        "pin_hex": terms.digest,
-        "profile": platform.settings.profile,
-        "pod_lifetime_hours_cap": terms.pod_lifetime_hours_cap,
-        "pod_image_ref": platform.settings.pod_image_ref,
-        "sample_rows": SAMPLE_ROWS,
-        "miner_install_supported": True,
-        "miner_deps_members": get_args(DependencyFile),
-    }
+        pin_hex=terms.digest,
+        profile=settings.profile,
+        lifetime_hours=terms.pod_lifetime_hours_cap,
+        pod_image_ref=settings.pod_image_ref,
+        eval_global_budget_s=settings.eval_battery_budget_s or BUDGET_S[settings.profile],
+        flops_probe_cv_max=None,
+        max_source_bytes=MAX_TOTAL_BYTES,
+        sample_rows=SAMPLE_ROWS,
+        miner_install_supported=True,
+        miner_deps_members=get_args(DependencyFile),
+    )
+
+
+@router.get("/v1/recipe/baseline")
+def baseline(platform: PlatformParam) -> Baseline:
+    """The dense example, which anyone may build on."""
+    files = example_files(BASELINE)
+    bundle = example_bundle(BASELINE, platform.recipe.automodel_pin_id)
+    return Baseline(
+        architecture_py=files[f"{REFERENCE}/transformer.py"],
+        training_py=files[f"{REFERENCE}/training.py"],
+        automodel_base=bundle.pin_id,
+        automodel_patch=bundle.patch.decode(),
+        prism_toml=bundle.prism_toml,
+    )
 
 
 @router.get("/v1/status")
-def status(platform: PlatformParam) -> Json:
+def status(platform: PlatformParam) -> State:
     with platform.store.read() as tx:
         counts, epoch = tx.submissions.counts(), tx.epochs.newest()
-    reviewer, compute = platform.reviewer.name, platform.settings.compute
-    return {
-        "challenge_id": CHALLENGE_ID,
-        "profile": platform.settings.profile,
-        "backend": f"{'+'.join(compute)}/{reviewer}/{reviewer}/{platform.store.dialect}",
-        "compute": compute,
-        **{f"{name}_capacity_note": _capacity_note(platform.settings, name) for name in RENTED},
-        "netuid": platform.settings.netuid,
-        "epoch": epoch and epoch.number,
-        "queues": {
-            "queued": counts[Status.QUEUED],
-            "active": counts[Status.PROVISIONING] + counts[Status.RUNNING],
-        },
-        "recent_terminal": sum(count for each, count in counts.items() if each.is_final),
-        "recipe_pin": platform.recipe.digest,
-        "intake_auth": platform.settings.intake_auth,
-        "public_key": platform.signing_key.hotkey,
-    }
+    reviewer, settings = platform.reviewer.name, platform.settings
+    return State(
+        challenge_id=CHALLENGE_ID,
+        profile=settings.profile,
+        backend=f"{'+'.join(settings.compute)}/{reviewer}/{reviewer}/{platform.store.dialect}",
+        compute=settings.compute,
+        lium_capacity_note=_capacity_note(settings, "lium"),
+        verda_capacity_note=_capacity_note(settings, "verda"),
+        netuid=settings.netuid,
+        epoch=epoch.number if epoch else None,
+        queues=Queues(
+            queued=counts[Status.QUEUED],
+            active=counts[Status.PROVISIONING] + counts[Status.RUNNING],
+        ),
+        recent_terminal=sum(count for each, count in counts.items() if each.is_final),
+        recipe_pin=platform.recipe.digest,
+        intake_auth=settings.intake_auth,
+        public_key=platform.signing_key.hotkey,
+    )
 
 
 def _capacity_note(settings: Settings, provider: Backend) -> str:

@@ -2,11 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, Path, Request
 from starlette.requests import ClientDisconnect
 
 from prism_core.errors import Refusal
-from prism_core.intake import MAX_BODY_BYTES
 from prism_resources.platform import Platform
 
 
@@ -16,21 +15,13 @@ def _platform(request: Request) -> Platform:
 
 
 async def _body(request: Request) -> bytes:
-    too_large = Refusal(
-        "payload_too_large", f"a request may hold {MAX_BODY_BYTES:,} bytes at most", status=413
-    )
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
+    """`api.limits` stops the reading once there is too much."""
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise too_large
+        return await request.body()
     except ClientDisconnect:
         raise Refusal("invalid_submission", "the upload was cut off") from None
-    return bytes(body)
 
 
 PlatformParam = Annotated[Platform, Depends(_platform)]
 BodyParam = Annotated[bytes, Depends(_body)]
+SubmissionId = Annotated[str, Path(description="64 hex digits.", examples=["5e" * 32])]

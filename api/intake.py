@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from api.dependencies import BodyParam, PlatformParam
+from api.documents import PRECHECK, SUBMIT
 from api.identity import signer_of
 from api.models import Receipt
 from prism_core.errors import Refusal
@@ -19,7 +20,12 @@ NOTE = "While no pod is free a submission stays queued, and `waiting_for` says w
 router = APIRouter()
 
 
-@router.post("/v1/submissions", status_code=202)
+@router.post(
+    "/v1/submissions",
+    status_code=202,
+    responses={200: {"model": Receipt, "description": "Already queued."}},
+    openapi_extra=SUBMIT,
+)
 def submit(
     request: Request, response: Response, body: BodyParam, platform: PlatformParam
 ) -> Receipt:
@@ -44,7 +50,7 @@ def submit(
     return Receipt(submission_id=accepted.submission_id, status=accepted.status, note=NOTE)
 
 
-@router.post("/v1/submissions/precheck")
+@router.post("/v1/submissions/precheck", openapi_extra=PRECHECK)
 def precheck_submission(request: Request, body: BodyParam, platform: PlatformParam) -> Precheck:
     """Layout, copy gate and static rules on the same body, three times a day for each coldkey."""
     signer = signer_of(request, body, platform)

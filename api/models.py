@@ -2,8 +2,9 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
+from api.paging import Paged
 from prism_core.lifecycle import Status
 from prism_core.outcome import Outcome, Score
 from prism_core.review import Quality, Verdict
@@ -22,6 +23,8 @@ class NoScoreBody(BaseModel):
 
 
 class Row(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     id: str
     miner_hotkey: str
     epoch: int
@@ -71,7 +74,8 @@ class RunReceipt(BaseModel):
     """The image or template that really ran. Null on the operator's own compute."""
     submission_hash: str
     metrics_hash: str
-    """The SHA-256 of `metrics`, as ASCII JSON with sorted keys and no spaces."""
+    """The SHA-256 of `metrics`, as ASCII JSON with sorted keys and no spaces, once nothing of it
+    is withheld."""
     termination_verified: bool
 
 
@@ -85,7 +89,13 @@ class Detail(Row):
     pod_provider: str | None
     runs: list[RunBody]
     receipt: RunReceipt | None
+    architecture_sha256: str | None
+    """The registry's digest of its model code. Null until it has an `arch_id`."""
+    training_sha256: str
+    """Of the whole patch."""
     metrics: Json | None
+    metrics_withheld: str | None
+    """Why each `clusters` in `metrics` is empty for now, if so."""
     screening: Verdict | None
     similarity: Json | None
     review: Quality | None
@@ -95,11 +105,11 @@ class Detail(Row):
     """The composite behind the score, if it was made under `composite`."""
 
 
-class Rows(BaseModel):
+class Rows(Paged):
     submissions: list[Row]
 
 
-class Events(BaseModel):
+class Events(Paged):
     events: list[Event]
 
 
@@ -125,7 +135,7 @@ class Job(BaseModel):
     retry_count: int
 
 
-class Jobs(BaseModel):
+class Jobs(Paged):
     jobs: list[Job]
 
 
@@ -133,6 +143,11 @@ class Receipt(BaseModel):
     submission_id: str
     status: Literal["accepted", "already-queued", "queued"]
     note: str
+
+
+class Asked(BaseModel):
+    submission_id: str
+    status: Literal["queued", "cancelling"]
 
 
 def _score_body(outcome: Outcome) -> ScoreBody | NoScoreBody:

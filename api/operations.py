@@ -4,29 +4,35 @@ import re
 from collections.abc import Iterator
 
 import anyio.from_thread
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Request
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from api.admin import require_admin
+from api.admin import ADMIN_ONLY
 from api.dependencies import PlatformParam
+from api.documents import CHECKPOINT
 from prism_core.errors import Refusal
 from prism_core.hotkeys import parse_hotkey
-from prism_core.submission import Json
 from prism_resources.artifacts import Receipt
 from prism_services.artifacts import parked_receipt, receive_upload
 
 SHA256 = re.compile("[0-9a-f]{64}")
 
-router = APIRouter(prefix="/v1/admin", dependencies=[Depends(require_admin)])
+router = APIRouter(prefix="/v1/admin", dependencies=ADMIN_ONLY)
+
+
+class Reset(BaseModel):
+    ok: bool
+    hotkey: str
 
 
 @router.post("/gating/{hotkey}/reset")
-def reset_gating(hotkey: str, platform: PlatformParam) -> Json:
+def reset_gating(hotkey: str, platform: PlatformParam) -> Reset:
     """Open a hotkey's slot, whatever its state. Its submissions stay as they are."""
     hotkey = parse_hotkey(hotkey)
     with platform.store.write() as tx:
         tx.slots.reopen(hotkey)
-    return {"ok": True, "hotkey": hotkey}
+    return Reset(ok=True, hotkey=hotkey)
 
 
 @router.get("/artifacts/{submission_id}")
@@ -35,7 +41,7 @@ def get_receipt(submission_id: str, platform: PlatformParam) -> Receipt:
     return parked_receipt(platform, _checked(submission_id))
 
 
-@router.post("/artifacts/{submission_id}/receive")
+@router.post("/artifacts/{submission_id}/receive", openapi_extra=CHECKPOINT)
 def receive(submission_id: str, request: Request, platform: PlatformParam) -> Receipt:
     """Restore a checkpoint from an uncompressed tar of its folder, hashed in `X-Prism-Sha256`."""
     _checked(submission_id)

@@ -1,13 +1,10 @@
 """Rounds: the hash of each seed from the start, and the seed once it can help nobody."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 from pydantic import BaseModel
 
 from api.dependencies import PlatformParam
-
-MAX_ROWS = 500
+from api.paging import Limit, Offset, Page, Paged
 
 router = APIRouter()
 
@@ -20,17 +17,15 @@ class RoundRow(BaseModel):
     seed: str | None
 
 
-class Rounds(BaseModel):
+class Rounds(Paged):
     rounds: list[RoundRow]
 
 
 @router.get("/v1/rounds")
-def list_rounds(
-    platform: PlatformParam,
-    limit: Annotated[int, Query(ge=1, description=f"More than {MAX_ROWS} gets {MAX_ROWS}.")] = 50,
-    offset: Annotated[int, Query(ge=0, lt=1 << 31)] = 0,
-) -> Rounds:
+def list_rounds(platform: PlatformParam, limit: Limit = 50, offset: Offset = 0) -> Rounds:
     """Newest first. `commitment` is the SHA-256 of the seed, which is null until revealed."""
+    page = Page.of(limit, offset)
     with platform.store.read() as tx:
-        found = tx.rounds.newest(min(limit, MAX_ROWS), offset=offset)
-    return Rounds(rounds=[RoundRow.model_validate(round.published()) for round in found])
+        found, next_offset = page.cut(tx.rounds.newest(page.to_fetch, offset=offset))
+    rows = [RoundRow.model_validate(round.published()) for round in found]
+    return Rounds(rounds=rows, next_offset=next_offset)

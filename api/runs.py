@@ -6,9 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from api.admin import require_admin
-from api.dependencies import BodyParam, PlatformParam
-from api.identity import signer_of
-from api.models import Job, Jobs, Logs
+from api.dependencies import BodyParam, PlatformParam, SubmissionId
+from api.documents import SIGNED_WITH_PAYER
+from api.identity import check_owner, signer_of
+from api.models import Asked, Job, Jobs, Logs
+from api.paging import Limit, Offset, Page
 from prism_core.errors import Refusal
 from prism_core.payer import read_payer
 from prism_core.submission import Event
@@ -24,29 +26,33 @@ POD_SEQ = 1_000_000
 router = APIRouter(prefix="/v1")
 
 
-@router.post("/submissions/{submission_id}/retry", status_code=202)
+@router.post("/submissions/{submission_id}/retry", status_code=202, openapi_extra=SIGNED_WITH_PAYER)
 def retry_submission(
-    submission_id: str, request: Request, body: BodyParam, platform: PlatformParam
-) -> dict[str, str]:
+    submission_id: SubmissionId, request: Request, body: BodyParam, platform: PlatformParam
+) -> Asked:
     """Queue a failed submission again. For its hotkey, or the operator."""
     by = _caller(submission_id, request, body, platform)
     retry(platform, submission_id, by=by, payer=read_payer(request.headers))
-    return {"submission_id": submission_id, "status": "queued"}
+    return Asked(submission_id=submission_id, status="queued")
 
 
-@router.post("/submissions/{submission_id}/cancel", status_code=202)
+@router.post(
+    "/submissions/{submission_id}/cancel", status_code=202, openapi_extra=SIGNED_WITH_PAYER
+)
 def cancel_submission(
-    submission_id: str, request: Request, body: BodyParam, platform: PlatformParam
-) -> dict[str, str]:
+    submission_id: SubmissionId, request: Request, body: BodyParam, platform: PlatformParam
+) -> Asked:
     """Ask for the run to be ended and its pod released. For its hotkey, or the operator."""
     by = _caller(submission_id, request, body, platform)
     cancel(platform, submission_id, by=by, payer=read_payer(request.headers))
-    return {"submission_id": submission_id, "status": "cancelling"}
+    return Asked(submission_id=submission_id, status="cancelling")
 
 
 @router.get("/submissions/{submission_id}/logs")
 def get_logs(
-    submission_id: str, platform: PlatformParam, since: Annotated[int, Query(ge=0, lt=1 << 31)] = 0
+    submission_id: SubmissionId,
+    platform: PlatformParam,
+    since: Annotated[int, Query(ge=0, lt=1 << 31)] = 0,
 ) -> Logs:
     """The last lines and heartbeats of its pods or, until there are any, its events."""
     with platform.store.read() as tx:
@@ -66,12 +72,14 @@ def get_logs(
 
 
 @router.get("/jobs")
-def list_jobs(platform: PlatformParam) -> Jobs:
-    """Of the newest 200 submissions, those that are unfinished or have had a pod."""
+def list_jobs(platform: PlatformParam, limit: Limit = RECENT_JOBS, offset: Offset = 0) -> Jobs:
+    """Of a page of the newest submissions, those that are unfinished or have had a pod."""
+    page = Page.of(limit, offset)
     with platform.store.read() as tx:
-        recent = tx.submissions.newest(limit=RECENT_JOBS)
+        recent, next_offset = page.cut(tx.submissions.newest(limit=page.to_fetch, offset=offset))
     shown = (each for each in recent if each.pod_id or not each.status.is_final)
-    return Jobs(jobs=[Job.model_validate({**vars(row), "submission_id": row.id}) for row in shown])
+    jobs = [Job.model_validate({**vars(row), "submission_id": row.id}) for row in shown]
+    return Jobs(jobs=jobs, next_offset=next_offset)
 
 
 def _caller(submission_id: str, request: Request, body: bytes, platform: Platform) -> Caller:
@@ -83,9 +91,7 @@ def _caller(submission_id: str, request: Request, body: bytes, platform: Platfor
     if submission is None:
         message = f"no submission has the id {submission_id!r}"
         raise Refusal("unknown_submission", message, status=404)
-    if signer not in (None, submission.miner_hotkey):
-        message = f"the submission is hotkey {submission.miner_hotkey}'s, but {signer} signed"
-        raise Refusal("hotkey_mismatch", message, status=403)
+    check_owner(submission, signer)
     return "admin" if is_admin else "signer" if signer else "anyone"
 
 

@@ -4,18 +4,18 @@ import hashlib
 import json
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 from pydantic import BeforeValidator
 
-from api.dependencies import PlatformParam
+from api.dependencies import PlatformParam, SubmissionId
 from api.models import Detail, DetailWithEvents, Events, Row, Rows, RunBody, RunReceipt
+from api.paging import MAX_ROWS, Limit, Offset, Page
 from prism_core.hotkeys import parse_hotkey
 from prism_core.lifecycle import Status
 from prism_core.submission import Json, Run
 from prism_resources.store import Transaction
 from prism_services.queue import place_of
-
-MAX_ROWS = 500
+from prism_services.visibility import public_metrics
 
 router = APIRouter(prefix="/v1/submissions")
 
@@ -25,26 +25,29 @@ def list_submissions(
     platform: PlatformParam,
     status: Annotated[Status | None, BeforeValidator(lambda text: text or None)] = None,
     miner: str | None = None,
-    limit: Annotated[int, Query(ge=1, description=f"More than {MAX_ROWS} gets {MAX_ROWS}.")] = 50,
-    offset: Annotated[int, Query(ge=0, lt=1 << 31)] = 0,
+    limit: Limit = 50,
+    offset: Offset = 0,
 ) -> Rows:
     """Newest first."""
+    page = Page.of(limit, offset)
     with platform.store.read() as tx:
         found = tx.submissions.newest(
             statuses=None if status is None else [status],
             miner_hotkey=parse_hotkey(miner) if miner else None,
-            limit=min(limit, MAX_ROWS),
+            limit=page.to_fetch,
             offset=offset,
         )
-    return Rows(submissions=[Row.of(submission) for submission in found])
+    shown, next_offset = page.cut(found)
+    return Rows(submissions=[Row.of(each) for each in shown], next_offset=next_offset)
 
 
 @router.get("/{submission_id}")
-def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEvents:
+def get_submission(submission_id: SubmissionId, platform: PlatformParam) -> DetailWithEvents:
     """The row, with its metrics, verdicts and timeline."""
     with platform.store.read() as tx:
         submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         metrics = tx.runs.metrics(run.id) if run else None
+        shown, withheld = public_metrics(tx, run) if run else (None, None)
         similarity = tx.reviews.answer(submission_id, "similarity")
         detail = Detail.of(
             submission,
@@ -52,7 +55,10 @@ def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEve
             pod_provider=run and run.backend,
             runs=[RunBody.of(each) for each in tx.runs.of(submission_id)],
             receipt=_receipt(run, metrics) if run and metrics else None,
-            metrics=metrics,
+            architecture_sha256=submission.arch_id and tx.architectures.digest(submission.arch_id),
+            training_sha256=hashlib.sha256(tx.submissions.bundle(submission_id).patch).hexdigest(),
+            metrics=shown,
+            metrics_withheld=withheld,
             screening=tx.runs.verdict(submission_id, None),
             similarity=similarity and {**similarity, "kind": similarity["kind"].capitalize()},
             review=tx.reviews.answer(submission_id, "quality"),
@@ -63,11 +69,18 @@ def get_submission(submission_id: str, platform: PlatformParam) -> DetailWithEve
 
 
 @router.get("/{submission_id}/events")
-def get_events(submission_id: str, platform: PlatformParam) -> Events:
+def get_events(
+    submission_id: SubmissionId,
+    platform: PlatformParam,
+    limit: Limit = MAX_ROWS,
+    offset: Offset = 0,
+) -> Events:
     """Oldest first. An unknown id has none."""
     with platform.store.read() as tx:
         known = tx.submissions.find(submission_id)
-        return Events(events=tx.submissions.events(submission_id) if known else [])
+        events = tx.submissions.events(submission_id) if known else []
+    shown, next_offset = Page.of(limit, offset).within(events)
+    return Events(events=shown, next_offset=next_offset)
 
 
 def _receipt(run: Run, metrics: Json) -> RunReceipt:

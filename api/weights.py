@@ -4,9 +4,11 @@ import hashlib
 import json
 import uuid
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter
+from pydantic import BaseModel
 
 from api.dependencies import PlatformParam
 from prism_core.hotkeys import to_ss58
@@ -27,7 +29,55 @@ VERSIONS = {
 router = APIRouter()
 
 
-@router.get("/v1/weights/latest")
+class MetagraphIdentity(BaseModel):
+    hash: str | None
+    block: int | None
+    uid_count: int
+    burn_uid: int
+
+
+class LeafBody(BaseModel):
+    challenge_id: str
+    miner_hotkey: str
+    epoch: int
+    score_or_absence: dict[Literal["score", "no_score"], dict[Literal["value", "reason"], int]]
+    challenge_sig: str
+
+
+class Weights(BaseModel):
+    protocol_version: str
+    emission_policy_version: str
+    burn_policy_version: str
+    mapping_policy_version: str
+    profile: str
+    netuid: int
+    chain_endpoint: str
+    sealed: bool
+    epoch: int | None
+    revision: int
+    uids: list[int]
+    weights: list[float]
+    chain_domain_bytes: str
+    final_vector: list[tuple[int, int]]
+    hotkey_weights: dict[str, float]
+    merkle_root: str
+    burn_outcome: bool
+    vector_id: str | None
+    vector_digest: str | None
+    metagraph_hash: str | None
+    metagraph_block: int | None
+    metagraph_identity: MetagraphIdentity
+    emission_shares: dict[str, float]
+    source_challenges: list[dict[str, str | float]]
+    source_snapshots: list[dict[str, str]]
+    source_outcomes: list[dict[str, str]]
+    computed_at: datetime
+    metagraph_updated_at: datetime
+    expires_at: datetime
+    leaves: list[LeafBody]
+
+
+@router.get("/v1/weights/latest", response_model=Weights)
 def latest_weights(platform: PlatformParam) -> Json:
     """The newest sealed epoch, with its signed leaves. Until someone wins, everything burns."""
     with platform.store.read() as tx:

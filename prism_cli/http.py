@@ -44,5 +44,8 @@ def serve_in_background(platform: Platform) -> Iterator[str]:
 
 
 def _server(platform: Platform) -> uvicorn.Server:
-    config = uvicorn.Config(create_app(platform), log_level="warning", timeout_graceful_shutdown=5)
+    # PRISM_TRUSTED_PROXIES alone decides whose X-Forwarded-For counts.
+    config = uvicorn.Config(
+        create_app(platform), log_level="warning", timeout_graceful_shutdown=5, proxy_headers=False
+    )
     return uvicorn.Server(config)

@@ -4,6 +4,7 @@ from statistics import median
 
 from prism_core.lifecycle import Status
 from prism_core.record import Record
+from prism_resources.compute.lium.offers import Wanted
 from prism_resources.platform import Platform
 
 RECENT = 25
@@ -38,8 +39,11 @@ def cost(platform: Platform) -> Cost:
             if (usd := run.cost_usd if settings.rents_pods else 0.0) is not None:
                 prices.append(usd)
     hourly = settings.max_price_per_gpu_hour * settings.pod_gpu_count if settings.rents_pods else 0
+    gpu = (
+        ",".join(Wanted.of(settings).names) if "lium" in settings.compute else settings.pod_gpu_name
+    )
     return Cost(
-        gpu=settings.pod_gpu_name if settings.rents_pods else None,
+        gpu=gpu if settings.rents_pods else None,
         gpu_count=settings.pod_gpu_count if settings.rents_pods else None,
         max_usd_per_hour=round(hourly, 6),
         max_hours=recipe.pod_lifetime_hours_cap,

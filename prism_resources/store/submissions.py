@@ -68,6 +68,11 @@ class Submissions(Tables):
         tied = count.where(created == submission.created_at_ms, submissions.c.id > submission.id)
         return sum(self.db.execute(query).scalar_one() for query in (older, tied))
 
+    def oldest_ms(self, statuses: Collection[Status]) -> int | None:
+        oldest = sa.select(sa.func.min(submissions.c.created_at_ms))
+        found: int | None = self.db.scalar(oldest.where(submissions.c.status.in_(statuses)))
+        return found
+
     def cancelling(self) -> list[str]:
         unfinished = submissions.c.status.in_([each for each in Status if not each.is_final])
         asked = submissions.c.cancel_asked_at_ms.is_not(None)

@@ -29,13 +29,13 @@ def refusal(response):
 
 
 class Client(TestClient):
-    def __init__(self, platform):
-        super().__init__(create_app(platform), base_url="http://127.0.0.1")
+    def __init__(self, platform, **options):
+        super().__init__(create_app(platform), base_url="http://127.0.0.1", **options)
         self.receiver = platform.signing_key.hotkey
 
-    def signed(self, body=ARCHIVE, *, key=MINER, path=PATH, **changes):
+    def signed(self, body=ARCHIVE, *, key=MINER, path=PATH, method="POST", **changes):
         options = {"receiver": self.receiver, "now_ns": time.time_ns(), **changes}
-        return sign_request(key, "POST", path, body, **options)
+        return sign_request(key, method, path, body, **options)
 
     def submit(self, body=ARCHIVE, kind=ZIP, *, key=MINER, headers=None):
         """Signed by `key`, unless `headers` are given."""

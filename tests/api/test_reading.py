@@ -62,7 +62,7 @@ def test_the_detail_has_the_timeline_and_no_made_up_result(client, platform):
     body = client.get(f"{PATH}/{submission_id}").json()
     timeline = [(event["stage"], event["detail"]) for event in body["events"]]
     assert timeline == [("queued", None), ("failed", {"class": "install"})]
-    assert client.get(f"{PATH}/{submission_id}/events").json() == {"events": body["events"]}
+    assert client.get(f"{PATH}/{submission_id}/events").json()["events"] == body["events"]
     assert {body["submission"][key] for key in ("score", "bpb", "metrics", "review")} == {None}
 
 
@@ -70,7 +70,7 @@ def test_what_does_not_exist_gets_the_envelope(client):
     assert refusal(client.get(f"{PATH}/{ALICE}")) == (404, "not_found")
     assert refusal(client.get("/v1/nothing")) == (404, "not_found")
     assert refusal(client.delete(PATH)) == (405, "method_not_allowed")
-    assert client.get(f"{PATH}/{ALICE}/events").json() == {"events": []}
+    assert client.get(f"{PATH}/{ALICE}/events").json() == {"events": [], "next_offset": None}
 
 
 def test_odd_parameters_never_cause_a_500(make_platform, database_url):
