@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from prism_core.errors import PrismError
 from prism_core.submission import Json
-from prism_resources.lake.database import OFFLINE, write_database
+from prism_resources.lake.database import connect, write_database
 from prism_resources.lake.parquet import PART, Folder
 from prism_resources.lake.views import VIEWS
 
@@ -84,7 +84,7 @@ class Lake:
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
         """Each `?` takes a parameter. Raises PrismError with DuckDB's explanation."""
-        with duckdb.connect(config={**OFFLINE}) as connection:
+        with connect() as connection:
             try:
                 for view in VIEWS:
                     self._relation(connection, view).create_view(view)

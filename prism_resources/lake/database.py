@@ -15,8 +15,20 @@ from prism_resources.files import atomic_path
 from prism_resources.lake.parquet import Folder, mapped
 from prism_resources.lake.views import VIEWS
 
-OFFLINE = {"autoinstall_known_extensions": False}
 OLDEST_CLIENT = "v1.0.0"
+
+
+def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
+    """It downloads nothing, and draws no progress bar on standard output."""
+    db = duckdb.connect(
+        path,
+        config={
+            "autoinstall_known_extensions": False,
+            "storage_compatibility_version": OLDEST_CLIENT,
+        },
+    )
+    db.execute("SET enable_progress_bar = false")
+    return db
 
 
 def write_database(path: Path, files: Mapping[str, Sequence[Path]]) -> dict[str, int]:
@@ -24,8 +36,7 @@ def write_database(path: Path, files: Mapping[str, Sequence[Path]]) -> dict[str,
     draft = path.with_name(".draft")
     draft.parent.mkdir(parents=True, exist_ok=True)
     try:
-        config = {**OFFLINE, "storage_compatibility_version": OLDEST_CLIENT}
-        with duckdb.connect(draft, config={**config}) as db:
+        with connect(draft) as db:
             db.execute("BEGIN; CREATE SCHEMA IF NOT EXISTS stored")
             counts = {view: _load(db, view, paths) for view, paths in files.items()}
             db.execute("COMMIT; CHECKPOINT")
