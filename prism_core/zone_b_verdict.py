@@ -122,15 +122,15 @@ def _against_cohort(name: str, value: float, others: Sequence[float]) -> Iterato
 
 
 def _against_measurement(name: str, value: float, seen: Observed | None) -> Iterator[Reason]:
-    nats = seen and seen.bits_per_token * math.log(2)
+    nats = None if seen is None else seen.bits_per_token * math.log(2)
+    tokens = None if seen is None else seen.tokens_seen
+    wall_s = None if seen is None else WALL_SLACK * seen.wall_s
+    speed = None if seen is None else seen.most_tokens_per_s
     ceilings: dict[str, tuple[Cause, float | None]] = {
         "miner.train.steps": ("step_cap_exceeded", STEP_CAP),
-        "miner.train.tokens_seen": ("token_count_exceeds_observed", seen and seen.tokens_seen),
-        "miner.train.wall_clock_s": (
-            "wall_clock_exceeds_observed",
-            seen and WALL_SLACK * seen.wall_s,
-        ),
-        "miner.sys.tokens_per_s": ("mfu_above_ceiling", seen and seen.most_tokens_per_s),
+        "miner.train.tokens_seen": ("token_count_exceeds_observed", tokens),
+        "miner.train.wall_clock_s": ("wall_clock_exceeds_observed", wall_s),
+        "miner.sys.tokens_per_s": ("mfu_above_ceiling", speed),
         "miner.train.loss": ("terminal_loss_outside_band", nats and LOSS_BAND[1] * nats),
     }
     if name not in ceilings:
