@@ -78,5 +78,5 @@ CHECKPOINT = {
             "X-Prism-N-Params": "Read only if the run was never graded.",
         }
     ),
-    "requestBody": {"required": True, "content": {"application/x-tar": BINARY}},
+    "requestBody": {"required": True, "content": {"application/octet-stream": BINARY}},
 }
