@@ -5,7 +5,7 @@ import sys
 
 from prism_cli.output import print_table
 
-BENCHMARKS = ("intake", "corpus", "causality", "composite", "screening", "artifacts")
+BENCHMARKS = ("intake", "corpus", "causality", "composite", "screening", "lake", "artifacts")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -12,6 +12,7 @@ from prism_resources import evidence
 from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
+from prism_services.analytics import save_items
 from prism_services.audit_files import standing_evidence
 from prism_services.corrections import run_corrections
 from prism_services.findings import Harvest
@@ -53,7 +54,7 @@ def graded(platform: Platform, submission: Submission, run: Run, audit_id: int |
         key = corrected(harvest.key, run_corrections(tx, run, harvest.key, list_id))
     grades = grade(key, harvest.responses, harvest.training)
     items = ({"submission_id": submission.id, **item.model_dump()} for item in grades.items)
-    platform.lake.write("run_items", items, part=submission.id)
+    save_items(platform, submission.id, items)
     traces = inference_traces(Exam.read(folder / EXAM), key, harvest.responses)
     with atomic_path(run_files(platform, run).traces) as partial:
         partial.write_text(json.dumps(traces))
