@@ -1,0 +1,214 @@
+import html
+import random
+import re
+import statistics
+
+import pytest
+import sqlalchemy as sa
+
+from api.pages import diff
+from api.pages.charts import MAX_POINTS, curve_of
+from api.pages.routes import PAGE_ROWS
+from prism_core.hotkeys import to_ss58
+from prism_core.lifecycle import OPERATOR, Status
+from prism_core.outcome import Score
+from prism_core.scoring.anchors import builtin_anchor_sets
+from prism_core.submission import Rental
+from prism_services.emit import compose_leaves
+from prism_services.intervals import mean_accuracy_interval
+from prism_services.steps import fail
+from tests.api.client import Client
+from tests.api.pages_data import ITEM, add_measured, begin, fill, measured, patch_of, set_patch
+from tests.rows import ALICE, BOB, add_row, add_scored
+
+BROWSER = {"Accept": "text/html,*/*;q=0.8"}
+
+
+@pytest.fixture
+def client(platform):
+    return Client(platform)
+
+
+def words(client, path):
+    response = client.get(path)
+    assert response.status_code == 200
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
+
+
+def test_the_best_score_is_first_and_the_leaves_say_who_is_paid(platform, client):
+    fill(platform)
+    first, second = words(client, "/").split("What the labels mean")[0].split(" 2 </title>")
+    assert "Cannot be paid: it trained around the meter. 700,000" in first
+    assert "✕ not attested" in first and "Hotkey is paid" not in first
+    # Agresti and Coull for 60 of 100: 62/104, give or take 1.96 * sqrt(62 * 42 / 104**3).
+    assert "Hotkey is paid 100% 600,000 501,851 to 690,457" in second
+    assert "✓ jailed ✓ live ✓ attested ✕ not contamination-checked ✕ not audited" in second
+    assert "profile dev · pack public_dev · reviewer test" in second
+
+
+def test_leaves_that_are_not_delivered_pay_nobody_yet(platform, client):
+    epoch = begin(platform)
+    add_measured(platform, ALICE, measured(60))
+    compose_leaves(platform, epoch)
+    assert "Nobody. No epoch is sealed yet" in words(client, "/")
+    assert "Who will be paid, once these leaves are delivered" in words(client, f"/epochs/{epoch}")
+
+
+def test_neither_a_zero_nor_another_competition_is_ranked(platform, client):
+    add_scored(platform.store, ALICE, Score(0))
+    add_scored(platform.store, BOB, Score(900_000), profile="live")
+    assert "Nobody has a score yet" in words(client, "/")
+
+
+@pytest.mark.slow
+def test_a_page_asks_the_store_for_as_much_however_many_rows_lie_beyond_it(platform, client):
+    begin(platform)
+    asked = []
+
+    def cost(hotkeys):
+        for n in hotkeys:
+            add_measured(platform, f"{n:064x}", measured(90 - n), label=f"entry-{n}.")
+        asked.clear()
+        assert words(client, "/").count("entry-") == PAGE_ROWS
+        return len(asked), sum("FROM run_metrics" in query for query in asked)
+
+    with platform.store.read() as tx:
+        sa.event.listen(
+            tx.connection.engine, "before_cursor_execute", lambda *a: asked.append(a[2])
+        )
+    few, many = cost(range(1, PAGE_ROWS + 1)), cost(range(PAGE_ROWS + 1, PAGE_ROWS + 6))
+    assert few == many and many[1] == PAGE_ROWS
+    assert "Page 1 Next" in words(client, "/")
+    assert re.search("21 entry-21.*25 entry-25.*Previous Page 2 Bars", words(client, "/?page=2"))
+
+
+def test_the_interval_covers_the_true_mean_19_times_in_20():
+    draw, rates = random.Random(0), (0.02, 0.3, 0.6)
+    exams = ([[draw.random() < p for _ in range(40)] for p in rates] for _ in range(2000))
+    covered = [lo <= statistics.fmean(rates) <= hi for lo, hi in map(mean_accuracy_interval, exams)]
+    assert 0.93 < statistics.fmean(covered) < 0.975
+
+
+def whole_battery():
+    metrics = measured(60)
+    for group in builtin_anchor_sets()[3].groups.values():
+        for key in group.metrics:
+            marks = {str(n): float(n < 30) for n in range(40)}
+            metrics["battery"]["metrics"][key] = {"value": 0.75, "clusters": marks}
+    return metrics
+
+
+@pytest.mark.slow
+def test_groups_have_intervals_and_say_that_their_anchors_are_placeholders(platform, client):
+    begin(platform)
+    page = words(client, f"/submissions/{add_measured(platform, ALICE, whole_battery())}")
+    assert "That set is a placeholder" in page and "The score was not made from these" in page
+    point, low, high = map(float, re.search(r"G2 Benchmarks (\S+) (\S+) to (\S+)", page).groups())
+    assert low < point < high
+
+
+def test_a_composite_score_takes_its_interval_from_the_stored_bootstrap(platform, client):
+    submission_id = add_scored(platform.store, ALICE, Score(1))
+    with platform.store.write() as tx:
+        labels, composite = tx.submissions.get(submission_id).labels, {"composite": 0.5, "se": 0.01}
+        tx.scores.record(
+            submission_id, Score(483_550), mode="composite", labels=labels, composite=composite
+        )
+    assert "483,550 480,400 to 519,600 By another rule" in words(client, "/")
+
+
+def test_a_zero_by_the_composite_names_its_gates(make_platform):
+    platform = make_platform(scoring_mode="composite")
+    begin(platform)
+    page = words(Client(platform), f"/submissions/{add_measured(platform, ALICE, measured(60))}")
+    assert "Gates that it failed" in page and "missing_group group g1" in page
+    assert "G1 Bits per byte not examined" in page
+
+
+def test_cost_and_audit_are_shown_without_the_operators_error(platform, client):
+    submission_id = fill(platform)["paid"]
+    rental = Rental(
+        provider_pod_id="p", gpu="B200", gpu_count=4, usd_per_hour=20, image="i", rented_at_ms=0
+    )
+    report = {"pod_gap": {"items": 900, "flips": {"gained": 2, "lost": 1}}, "findings": []}
+    with platform.store.write() as tx:
+        run = tx.runs.update(tx.runs.latest(submission_id).id, rental=rental, cost_usd=81.5)
+        for ending in (("faulted", {"error": "host-7"}), ("passed", {"report": report})):
+            tx.audits.update(tx.audits.open(submission_id, run.id, retrain=False).id, *ending)
+    page = words(client, f"/submissions/{submission_id}")
+    assert re.search(r"\$81.50 4 . B200 at \$20.00 an hour", page)
+    assert "Of 900 answers, 2 were right only on the pod" in page and "host-7" not in page
+
+
+def test_a_patch_is_withheld_while_it_can_still_run(platform, client):
+    with platform.store.write() as tx:
+        submission_id = add_row(tx)
+        set_patch(tx, submission_id, ["my_idea = 1"])
+    assert "my_idea" not in words(client, f"/submissions/{submission_id}")
+    with platform.store.write() as tx:
+        fail(tx, tx.submissions.get(submission_id), OPERATOR, "no jail", retry=False)
+    page = words(client, f"/submissions/{submission_id}")
+    assert "Why it failed no jail" in page and "my_idea" not in page
+    with platform.store.write() as tx:
+        tx.submissions.update(submission_id, status=Status.TERMINATED)
+    assert "my_idea" in words(client, f"/submissions/{submission_id}")
+
+
+def test_no_page_names_an_item_or_the_seed(make_platform, database_url):
+    client = Client(platform := make_platform(database_url=database_url))
+    paths = [f"/submissions/{each}" for each in fill(platform).values()]
+    with platform.store.read() as tx:
+        seed, epoch = tx.rounds.current().seed.hex(), tx.epochs.newest().number
+    for path in ("/", "/submissions", "/epochs", f"/epochs/{epoch}", *paths):
+        page = client.get(path)
+        assert page.status_code == 200 and seed not in page.text and ITEM not in page.text
+        assert page.headers["content-security-policy"].startswith("default-src 'none'")
+
+
+def test_a_hotkeys_submissions_are_listed_alone(platform, client):
+    fill(platform)
+    page = words(client, f"/submissions?miner={to_ss58(BOB)}")
+    assert "around" in page and "patient" not in page
+
+
+def test_a_browser_gets_a_page_for_what_is_not_there_and_a_program_the_envelope(client):
+    for path in (
+        "/a/b", "/submissions/%00", "/submissions/beef", "/submissions?miner=x",
+        "/submissions?page=2",
+        "/epochs/7", f"/epochs/{'9' * 30}", "/epochs?page=-1", "/?page=0", "/?page=2", "/?page=x",
+    ):  # fmt: skip
+        response = client.get(path, headers=BROWSER)
+        assert response.status_code == 404 and "<h1>Not found</h1>" in response.text, path
+    for response in (
+        client.get("/a/b"),
+        client.post("/a/b", headers=BROWSER),
+        client.get("/v1/nothing", headers=BROWSER),
+    ):
+        assert (response.status_code, response.json()["code"]) == (404, "not_found")
+    assert client.get("/health", headers=BROWSER).json()["status"] == "ok"
+    assert not {"/", "/epochs", "/{path}"} & client.get("/openapi.json").json()["paths"].keys()
+
+
+def test_a_diff_numbers_the_patched_file_and_shows_what_would_be_invisible():
+    patch = "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -7,2 +7,2 @@\n same\n--- old\n+new\u202e\n"
+    assert diff.diff_of(patch.encode()).files[0].lines[1:] == [
+        ("same", 7, " same"),
+        ("deleted", None, "--- old"),
+        ("added", 8, "+new<U+202E>"),
+    ]
+
+
+def test_a_long_diff_is_cut_and_still_names_every_file():
+    shown = diff.diff_of(patch_of(["x"] * diff.MAX_LINES, "a.py") + patch_of(["y"], "b.py"))
+    assert shown.is_cut
+    assert [(f.path, len(f.lines)) for f in shown.files] == [("a.py", diff.MAX_LINES), ("b.py", 0)]
+
+
+@pytest.mark.parametrize(
+    "losses", [[0, 0], [5, 5, 5], [1e308, -1e308, 2, None, 1], [-3, 1e-300], [1] * 5000 + [9, 1, 1]]
+)
+def test_any_reported_losses_stay_inside_the_chart(losses):
+    curve = curve_of(list(enumerate(losses)))
+    assert all(0 <= curve.x.at(x) <= 100 and 0 <= curve.y.at(y) <= 100 for x, y in curve.points)
+    assert len(curve.points) <= MAX_POINTS + 2 and len(curve.y.ticks) <= 7
+    assert max(y for _, y in curve.points) == max(y for y in losses if y is not None and y < 1e9)
