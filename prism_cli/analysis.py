@@ -28,11 +28,12 @@ def evaluate(
     """Examine a model with the examiner, jail and grader of a real run."""
     require_torch()
     from eval_packs import Pack
-    from prism_cli.score_card import interval, print_grades, write_plots
+    from prism_cli.score_card import print_grades, write_plots
     from prism_core.scoring.lattices import g2_lattice
     from prism_resources.platform import Platform
     from prism_resources.settings import load_settings
     from prism_services.examine import examine
+    from prism_services.intervals import metric_interval
     from prism_services.references import record_reference
 
     if items is not None and (items.is_dir() or not items.parent.is_dir()):
@@ -62,7 +63,9 @@ def evaluate(
                 "model": model,
                 "pack_tier": opened.tier,
                 "metrics": metrics,
-                "intervals": {key: interval(metric) for key, metric in grades.metrics.items()},
+                "intervals": {
+                    key: metric_interval(metric) for key, metric in grades.metrics.items()
+                },
                 "censored": {key: m.censored for key, m in grades.metrics.items() if m.censored},
                 "score": score,
                 "reasons": reasons,

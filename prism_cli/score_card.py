@@ -1,14 +1,13 @@
 """A model's grades, as tables and plots."""
 
 import itertools
-import math
-import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 from eval_packs import Grades, Metric
 from eval_packs.g6 import ProbePoint
 from prism_cli.output import print_table, results
+from prism_services.intervals import metric_interval
 
 TITLES = {
     "g1": "bits per byte (lower is better)",
@@ -20,23 +19,6 @@ TITLES = {
     "g7": "inference",
     "g8": "stability",
 }
-Z_95 = 1.96
-
-
-def interval(metric: Metric) -> tuple[float, float] | None:
-    """95%: Wilson's for items that are right or wrong, else the normal one over the clusters."""
-    values, n = list(metric.clusters.values()), len(metric.clusters)
-    if n < 2 or metric.censored:
-        return None
-    if set(values) <= {0, 1}:
-        shrink = 1 / (1 + Z_95**2 / n)
-        centre = (metric.value + Z_95**2 / (2 * n)) * shrink
-        reach = (
-            Z_95 * math.sqrt(metric.value * (1 - metric.value) / n + (Z_95 / (2 * n)) ** 2) * shrink
-        )
-    else:
-        centre, reach = metric.value, Z_95 * statistics.stdev(values) / math.sqrt(n)
-    return max(0.0, centre - reach), centre + reach
 
 
 def print_grades(grades: Grades) -> None:
@@ -57,7 +39,7 @@ def print_grades(grades: Grades) -> None:
 
 
 def _row(key: str, metric: Metric, chance: float | None) -> list[object]:
-    bounds = interval(metric)
+    bounds = metric_interval(metric)
     return [
         key,
         f"{metric.value:.4g}",

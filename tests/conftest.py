@@ -6,6 +6,8 @@ from hypothesis import settings as hypothesis_settings
 
 from tests.postgres import database_url, postgres_server, postgres_url  # noqa: F401
 
+os.environ["OMP_NUM_THREADS"] = "1"  # workers share the cores, and idle threads spin
+
 hypothesis_settings.register_profile("prism", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("prism")
 

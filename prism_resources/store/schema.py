@@ -222,7 +222,7 @@ scores = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
-    Column("score", BigInteger),
+    Column("score", BigInteger, index=True),
     Column("no_score_reason", Integer),
     Column("scoring_mode", Text, nullable=False),
     Column("scoring_version", Integer, nullable=False),

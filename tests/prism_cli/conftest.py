@@ -13,7 +13,12 @@ def prism(tmp_path):
     def run(*arguments, fails=False, **variables):
         done = subprocess.run(
             [sys.executable, "-P", "-m", "prism_cli", *map(str, arguments)],
-            env={**os.environ, "PRISM_HOME": str(tmp_path / "home"), **variables},
+            env={
+                **os.environ,
+                "PRISM_HOME": str(tmp_path / "home"),
+                "PRISM_JAIL_THREADS": "1",
+                **variables,
+            },
             cwd=tmp_path,
             capture_output=True,
             text=True,

@@ -41,7 +41,7 @@ def test_on_real_text_the_demo_trains_scores_and_emits(prism, shared, tmp_path):
     (tmp_path / "rows").mkdir()
     for source in (shared / "data/benchmarks").iterdir():
         (tmp_path / "rows" / source.name).write_text("".join(source.open().readlines()[:20]))
-    variables = {"PRISM_JAIL_THREADS": "1", "PRISM_EVAL_GROUPS": "g2,g6"}
+    variables = {"PRISM_EVAL_GROUPS": "g2,g6"}
     result = prism("demo", "--corpus", train, "--benchmarks", "rows", "--json", **variables)
 
     dense, hybrid, snooper = rows = result["submissions"]

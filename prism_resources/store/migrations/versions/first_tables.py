@@ -272,6 +272,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["submission_id"], ["submissions.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(op.f("ix_scores_score"), "scores", ["score"], unique=False)
     op.create_index(op.f("ix_scores_submission_id"), "scores", ["submission_id"], unique=False)
     op.create_table(
         "slots",
