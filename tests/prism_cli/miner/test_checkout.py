@@ -3,8 +3,11 @@ import subprocess
 import pytest
 
 from prism_core.intake import DEV_PIN_ID, read_zip
+from prism_core.recipe import LIVE, RECIPES
 from prism_examples import example_files
 from prism_resources.pin import Pin, stage_dev_pin, tree_hash
+from prism_resources.pin.tree import File, write_tree
+from prism_services import kit, kit_checkout
 
 
 def git(folder, *arguments):
@@ -64,3 +67,20 @@ def test_mistakes_are_named(miner, tmp_path):
     (tmp_path / "m/prism.toml").write_bytes(b'\xef\xbb\xbfentry = "gone.py"\r\n')
     assert "gone.py is not a file" in miner("pack", "m", fails=True).err
     assert not (tmp_path / "m/submission.zip").exists()
+
+
+def test_work_on_the_live_pin_is_checked_against_the_checkouts_copy(miner, tmp_path, monkeypatch):
+    write_tree(source := tmp_path / "source", [("nemo_automodel/live.py", File(b"A = 1\n"))])
+    recipe = LIVE.model_copy(update={"automodel_content_sha256": tree_hash(source)})
+    monkeypatch.setitem(RECIPES, "live", recipe)
+    monkeypatch.setattr(kit_checkout, "LIVE", recipe)
+    monkeypatch.setattr(kit, "TRAIN_EXTRA", ("absent_library",))
+    with monkeypatch.context() as live:
+        live.setenv("PRISM_PROFILE", "live")
+        live.setenv("PRISM_AUTOMODEL_PIN_DIR", str(source))
+        miner("init", "m")
+    (tmp_path / "m/nemo_automodel/live.py").write_text("A = 2\n")
+    assert "nemo_automodel/live.py" in miner("pack", "m", "--json").json["files"]
+    miner("check", "m/submission.zip")
+    (tmp_path / "m/submission.zip").rename(tmp_path / "away.zip")
+    assert f"no copy of {LIVE.automodel_pin_id}" in miner("check", "away.zip", fails=True).out
