@@ -161,7 +161,9 @@ def test_a_typical_cost_comes_only_from_runs_on_this_compute(client, platform, m
     assert rented.get("/v1/cost").json()["typical_usd"] == 3.0
 
 
-def test_pages_of_each_list_add_up_to_the_whole(client, platform):
+def test_pages_of_each_list_add_up_to_the_whole(make_platform, database_url):
+    platform = make_platform(round_epochs=1, BASE_DATABASE_URL=database_url)
+    client = Client(platform)
     add_measured(platform)
     end_round(platform)
     with platform.store.write() as tx:
@@ -176,3 +178,6 @@ def test_pages_of_each_list_add_up_to_the_whole(client, platform):
             assert len(page[name]) <= 1
             seen, offset = seen + page[name], page["next_offset"]
         assert len(seen) > 1 and seen == client.get(path).json()[name]
+    (own,) = client.get(f"{PATH}?miner={MINER.hotkey}&status=terminated").json()["submissions"]
+    assert own["id"] == ID
+    assert client.get(f"{PATH}/{row}").json()["submission"]["queue_position"] == 2
