@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from prism_cli import analysis, anchors, audit, evidence, host, lake, miner, packs, rescore, serve
+from prism_cli import (
+    analysis,
+    anchors,
+    attribution,
+    audit,
+    evidence,
+    host,
+    lake,
+    miner,
+    packs,
+    rescore,
+    serve,
+)
 from prism_cli.output import errors
 from prism_core.errors import PrismError
 
@@ -24,7 +36,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serve, host, analysis, lake, evidence, audit, rescore, miner):
+for commands in (serve, host, analysis, lake, evidence, audit, rescore, miner, attribution):
     app.add_typer(commands.app)
 app.add_typer(packs.app, name="pack")
 app.add_typer(anchors.app, name="anchors")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from prism_core.errors import Refusal
 from prism_core.intake import Bundle, new_files_patch, parse_patch
-from prism_core.intake.entry import _module_names as module_names
+from prism_core.intake.entry import module_names as module_names
 from prism_core.screening.delta import Delta
 from prism_core.screening.source import parse_all
 

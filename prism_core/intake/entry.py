@@ -22,7 +22,7 @@ def check_entry(path: str, source: bytes, touched: Mapping[str, bytes] | None = 
         raise Refusal("patch", f"The entry {path} is not Python. Name a .py file in prism.toml.")
     for name, tree in parse_all({**(touched or {}), path: source}):
         if name == path:
-            _check_names(path, _module_names(tree))
+            _check_names(path, module_names(tree))
 
 
 def _check_names(path: str, bound: set[str]) -> None:
@@ -35,7 +35,7 @@ def _check_names(path: str, bound: set[str]) -> None:
         )
 
 
-def _module_names(module: ast.Module) -> set[str]:
+def module_names(module: ast.Module) -> set[str]:
     """Names bound in the module's own scope, under any condition; `*` for a star import."""
     names = set()
     pending: list[ast.AST] = [module]

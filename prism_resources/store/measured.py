@@ -1,6 +1,6 @@
 """All of a competition's runs that can be scored again, read in bulk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,7 +36,8 @@ class Measured(Tables):
     def marks(self, profile: Profile, competition_id: str) -> dict[str, Mark]:
         digest = run_metrics.c.metrics["replay_digest"].as_string()
         query = _select(profile, competition_id, scores.c.id, digest)
-        return {row[0]: Mark(row[1], row[2]) for row in self.db.execute(query)}
+        rows: Iterable[Sequence[Any]] = self.db.execute(query)
+        return {id: Mark(*mark) for id, *mark in rows}
 
     def stream(
         self, profile: Profile, competition_id: str, *, only: str | None = None

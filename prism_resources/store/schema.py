@@ -40,7 +40,7 @@ submissions = Table(
     Column("pod_id", Text),
     Column("bpb", Double),
     Column("n_params", BigInteger),
-    Column("arch_id", Text),
+    Column("arch_id", Text, index=True),
     Column("cancel_asked_at_ms", BigInteger),
     Column("score_id", Integer),  # the score that counts; older ones stay as history
     Column("created_at_ms", BigInteger, nullable=False, index=True),

@@ -140,6 +140,7 @@ def test_a_wrong_kernel_fails_its_cell_in_the_jail_at_build(platform):
     assert re.match(r"crashed at stage build: .*kernel `swiglu` .* not match", row.error_detail)
 
 
+@pytest.mark.long
 def test_a_right_kernel_is_scored_and_a_report_on_it_changes_nothing(platform):
     row = run_cell(platform, OWN_KERNELS)
     assert (row.status, type(row.outcome)) == (Status.TERMINATED, Score), row

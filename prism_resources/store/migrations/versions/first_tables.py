@@ -118,6 +118,7 @@ def upgrade() -> None:
         sa.Column("updated_at_ms", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(op.f("ix_submissions_arch_id"), "submissions", ["arch_id"], unique=False)
     op.create_index(
         op.f("ix_submissions_created_at_ms"), "submissions", ["created_at_ms"], unique=False
     )
