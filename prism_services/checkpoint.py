@@ -6,20 +6,18 @@ from eval_packs import Battery, Key, draw_exam
 from harness import corpus
 from harness.protocol.exam import Exam
 from harness.protocol.layout import CHECKPOINT_INDEX
-from harness.protocol.order import Order, Submitted
-from prism_core.errors import OperatorFault
+from harness.protocol.order import Order
 from prism_core.lifecycle import Status
 from prism_core.submission import Run
 from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
 from prism_services.artifacts import pull_checkpoint
 from prism_services.batteries import run_battery
+from prism_services.orders import heldout_texts
 from prism_services.packs import current_pack, kept_pack, pack_is_of_round
 from prism_services.rules import anchors_in_use
 from prism_services.run_files import EXAM, KEY, run_files
 from prism_services.steps import step
-
-HELDOUT_CHARS = 2048
 
 
 def stage_exam(platform: Platform, submission_id: str) -> Run | None:
@@ -41,16 +39,6 @@ def stage_exam(platform: Platform, submission_id: str) -> Run | None:
         compute.start(run.pod_id, "exam")
         with platform.store.write() as tx:
             return tx.runs.update(run.id, state="examining")
-
-
-def heldout_texts(order: Order) -> list[str]:
-    if not isinstance(order.subject, Submitted):
-        return []
-    try:
-        corpus.verify(order.subject.corpus)
-        return [text[:HELDOUT_CHARS] for text in corpus.validation_texts(order.subject.corpus)]
-    except corpus.BadCorpus as error:
-        raise OperatorFault(str(error)) from None
 
 
 def _bind(platform: Platform, run: Run, checkpoint_sha256: str) -> Run:

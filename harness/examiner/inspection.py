@@ -11,7 +11,7 @@ from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.session import open_session
 from harness.examiner.size import check_range, count_parameters
 from harness.examiner.tokenizer import check_folder
-from harness.examiner.training import _accept_tokenizer
+from harness.examiner.training import accept_tokenizer
 from harness.protocol import claims
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import SAMPLE_ROWS, Order, Submitted
@@ -35,7 +35,7 @@ def inspect_model(folder: RunFolder, order: Order) -> tuple[int, TokenizerReport
         session.enter("contract", order.timeouts.build_s)
         session.send("train", {"ctx": plain_context(subject, session.paths)})
         session.expect(claims.Imported)
-        tokenizer = _accept_tokenizer(session, folder)
+        tokenizer = accept_tokenizer(session, folder)
         session.enter("build")
         session.send("build", {**tokenizer.report.model_dump(), "flops_seeds": []}, tokenizer.data)
         built, _ = session.expect(claims.Built)

@@ -68,7 +68,7 @@ def _train(
     session.enter("contract", timeouts.build_s)
     session.send("train", {"ctx": plain_context(order.subject, session.paths)})
     imported, _ = session.expect(claims.Imported)
-    tokenizer = _accept_tokenizer(session, folder)
+    tokenizer = accept_tokenizer(session, folder)
     vocab_size = tokenizer.report.vocab_size
 
     heartbeat.detail = "building the model"
@@ -119,7 +119,7 @@ def _train(
     )
 
 
-def _accept_tokenizer(session: Session, folder: RunFolder) -> Tokenizer:
+def accept_tokenizer(session: Session, folder: RunFolder) -> Tokenizer:
     session.enter("tokenizer")
     export, payload = session.expect(claims.TokenizerExport)
     data = folder.default_tokenizer.read_bytes() if export.source == "default" else bytes(payload)
