@@ -25,6 +25,8 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
+	@scripts/system-packages openssh-server
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[bench]"
 	$(BIN)/python -m benchmarks
 
 system-packages:

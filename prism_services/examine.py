@@ -54,7 +54,7 @@ def examine(
     battery = hand_battery(
         platform.settings, pack, anchors, groups, reference_logprobs=reference_logprobs
     )
-    stage = _stage_pretrained if is_pretrained else staged_checkpoint
+    stage = staged_pretrained if is_pretrained else staged_checkpoint
     with stage(platform, model.removeprefix("hf:")) as (inputs, harvest):
         heldout = heldout_texts(Order.read(inputs.order)) if {*groups} - {"g2"} else []
         exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout)
@@ -79,7 +79,7 @@ def _with_recorded_curve(key: Key, responses: Responses, run: Harvest) -> tuple[
 
 
 @contextmanager
-def _stage_pretrained(platform: Platform, name: str) -> Iterator[tuple[RunFolder, Harvest | None]]:
+def staged_pretrained(platform: Platform, name: str) -> Iterator[tuple[RunFolder, Harvest | None]]:
     source = hub.download(name)
     files = [path for pattern in hub.MODEL_FILES for path in source.glob(pattern)]
     if not any(path.suffix == ".safetensors" for path in files):

@@ -11,9 +11,8 @@ from prism_core.rounds import throwaway_round
 from prism_core.scoring.lattices import g2_lattice
 from prism_resources.platform import Platform
 from prism_services.batteries import run_battery
-from prism_services.checkpoint import heldout_texts
 from prism_services.findings import causality_findings
-from prism_services.orders import make_order, staged_inputs, submitted
+from prism_services.orders import heldout_texts, make_order, staged_inputs, submitted
 from prism_services.own_pod import Progress, own_pod
 from prism_services.packs import current_pack
 from prism_services.rules import anchors_in_use

@@ -4,15 +4,19 @@ import itertools
 import math
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from harness.examiner.candidate import Candidate, Numbers, Span
 from harness.examiner.fitting import Fitter
+from harness.examiner.sharing import shared_logprobs
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.exam import Choices, ChoicesAnswer, Generate, GenerateAnswer, Loss, LossAnswer
 
 RAW_NATS_PER_BYTE = 8 * math.log(2)
 """The cost of text sent as it is: what a tokenizer that loses some of it is charged."""
+
+LONG_PROMPT_TOKENS = 1024
+"""On a GPU, shorter prompts are cheaper to repeat in one batch than to decode one by one."""
 
 CLOSED = {
     # U+FFFD is a character whose last bytes are still to come, so it closes nothing.
@@ -48,7 +52,9 @@ def answer_choices(
                 for context, rest in request.pairs
             ]
         )
-    claimed = iter(candidate.logprobs([span for pairs in encoded for span, _ in pairs]))
+    spans, numbers = [span for pairs in encoded for span, _ in pairs], itertools.count()
+    questions = [[next(numbers) for _ in pairs] for pairs in encoded]
+    claimed = iter(candidate.logprobs(spans, shared_logprobs(candidate, spans, questions)))
     answers = {}
     for request, pairs in zip(requests, encoded, strict=True):
         logprobs = [
@@ -99,7 +105,7 @@ def _touching(tokenizer: Tokenizer, request: Loss) -> list[int]:
 def answer_generations(
     candidate: Candidate, requests: Sequence[Generate], fitter: Fitter
 ) -> dict[str, GenerateAnswer]:
-    """Decode all prompts in step, a token at a time. The jail never learns when one will stop."""
+    """Decode a token at a time. The jail never learns when a prompt will stop."""
     tokenizer = candidate.tokenizer
     prompts = {
         each.id: tokenizer.encode(
@@ -107,12 +113,30 @@ def answer_generations(
         )
         for each in requests
     }
-    decoded: dict[str, list[int]] = {request.id: [] for request in requests}
+    shortest = LONG_PROMPT_TOKENS if candidate.gpu_type else 1
+    asked = sorted((r for r in requests if prompts[r.id]), key=lambda r: len(prompts[r.id]))
+    cached = [r for r in asked if "cache" in candidate.shortcuts and len(prompts[r.id]) >= shortest]
+    answers = _decode(tokenizer, asked[: len(asked) - len(cached)], prompts, candidate.next_tokens)
+    for done, request in enumerate(cached, 1):
+        answers |= _decode(
+            tokenizer, [request], prompts, lambda one: [candidate.next_token_cached(one[0])]
+        )
+        candidate.on_progress(done, len(cached))
+    return answers
+
+
+def _decode(
+    tokenizer: Tokenizer,
+    unfinished: list[Generate],
+    prompts: Mapping[str, list[int]],
+    next_tokens: Callable[[list[list[int]]], list[int | None]],
+) -> dict[str, GenerateAnswer]:
+    """All of them in step."""
+    decoded: dict[str, list[int]] = {request.id: [] for request in unfinished}
     answers = {}
-    unfinished = [request for request in requests if prompts[request.id]]
     while unfinished:
         asked, unfinished = unfinished, []
-        tokens = candidate.next_tokens([prompts[each.id] + decoded[each.id] for each in asked])
+        tokens = next_tokens([prompts[each.id] + decoded[each.id] for each in asked])
         for request, token in zip(asked, tokens, strict=True):
             if token is None:
                 continue

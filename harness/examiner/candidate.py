@@ -4,10 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.examiner.batching import ON_CPU, ON_GPU, batches
 from harness.examiner.checkpoint import open_checkpoint, read_index
 from harness.examiner.context import plain_context
 from harness.examiner.session import Session, open_session
@@ -19,7 +21,6 @@ from harness.protocol.order import Order, Submitted
 from harness.protocol.proof import Execution
 from harness.protocol.report import CheckpointIndex
 
-BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
 MAX_LOGPROB = 1e-4
 """Rounding may put a log-probability this far above zero, and no further."""
 
@@ -27,6 +28,7 @@ FINAL_WEIGHTS = ""
 """Any other weights are named by their snapshot's folder."""
 
 Numbers = NDArray[np.float64]
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class Candidate:
     ) -> None:
         self.tokenizer = tokenizer
         self.gpu_type, self.max_context = loaded.gpu_type, loaded.max_context
-        self.positions = self.head_positions = 0
+        self.shortcuts, self.rounds = set(loaded.shortcuts), loaded.rounds
+        self.positions = self.head_positions = self.check_positions = 0
         self.deadline: float | None = None
         """On the monotonic clock. Past it, no further batch is asked."""
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
@@ -71,16 +74,22 @@ class Candidate:
         self._indexes = indexes
         self._weights: str | None = FINAL_WEIGHTS
         self._claims: list[Claimed] = []
-        self._batch_tokens = BATCH_TOKENS["cuda" if loaded.gpu_type else "cpu"]
+        self._batching = ON_GPU if loaded.gpu_type else ON_CPU
+        self._ran_out_of_memory = False
+        self._most_tokens = self._batching.most_tokens
+        self._continued: list[int] = []
 
-    def logprobs(self, spans: Sequence[Span]) -> list[Numbers | None]:
-        """The log-probability of each scored token of each span."""
-        windows = [self._windows(span) for span in spans]
-        flat = [window for parts in windows for window in parts]
-        answers = iter(self._ask("logprobs", flat))
+    def logprobs(
+        self, spans: Sequence[Span], known: Mapping[int, Numbers] = {}
+    ) -> list[Numbers | None]:
+        """The log-probability of each scored token of each span. `known` ones are not asked."""
+        windows = [[] if at in known else self._windows(span) for at, span in enumerate(spans)]
+        answers = iter(self.ask_plainly([window for parts in windows for window in parts]))
         joined: list[Numbers | None] = []
-        for span, parts in zip(spans, windows, strict=True):
+        for at, (span, parts) in enumerate(zip(spans, windows, strict=True)):
             found = [answer for _ in parts if (answer := next(answers)) is not None]
+            if at in known:
+                found, parts = [known[at]], [span]
             if found and len(found) == len(parts) and max(map(np.max, found)) <= MAX_LOGPROB:
                 whole = np.minimum(np.concatenate(found), 0)
                 self._claims.append(Claimed(span, whole, range(len(whole)), self._weights or ""))
@@ -131,6 +140,7 @@ class Candidate:
         claim, reply = self._session.expect(claims.Answered, claims.Unanswered)
         self.is_alive = True
         if not isinstance(claim, claims.Answered):
+            self._ran_out_of_memory = isinstance(claim, claims.Unanswered) and claim.out_of_memory
             return None
         self.head_positions += claim.head
         return reply
@@ -148,8 +158,30 @@ class Candidate:
         vocab_size = self.tokenizer.report.vocab_size
         return [
             int(answer[0]) if answer is not None and 0 <= answer[0] < vocab_size else None
-            for answer in self._ask("argmax", spans)
+            for answer in self.ask_plainly(spans, "argmax")
         ]
+
+    def next_token_cached(self, prefix: list[int]) -> int | None:
+        """As `next_tokens`. A prefix that is the last one and a token more costs one position."""
+        if self.out_of_time:
+            return None
+        if len(prefix) <= (self.max_context or len(prefix)):
+            continues = len(prefix) > 1 and prefix[:-1] == self._continued
+            new = np.array(prefix[-1:] if continues else prefix, dtype=np.int32)
+            self.positions += len(new)
+            payload = self.call("continue", {"continues": continues}, new.tobytes())
+            self._continued = [] if payload is None else prefix
+            if payload is not None and (found := self.split(payload, [1])[0]) is not None:
+                return int(found[0]) if 0 <= found[0] < self.tokenizer.report.vocab_size else None
+        return self.next_tokens([prefix])[0]
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """What is asked in here counts as a check, and not as the exam."""
+        body, head = self.positions, self.head_positions
+        yield
+        self.check_positions += self.positions - body
+        self.positions, self.head_positions = body, head
 
     def _windows(self, span: Span) -> list[Span]:
         """Cut context from the left to fit the model. A longer answer is scored in pieces."""
@@ -166,37 +198,40 @@ class Candidate:
             start = end
         return windows
 
-    def _ask(self, kind: str, spans: Sequence[Span]) -> list[Numbers | None]:
-        """Ask in batches of similar length, so that little is spent on padding.
+    def ask_plainly(self, spans: Sequence[Span], kind: str = "logprobs") -> list[Numbers | None]:
+        def ask(batch: Sequence[int]) -> list[Numbers | None] | None:
+            some = [spans[index] for index in batch]
+            if (payload := self._exchange(kind, some)) is None:
+                return None
+            return self.split(payload, [len(span.ids) - span.start for span in some])
 
-        The shortest go first, so that running out of time loses the fewest.
-        """
-        answers: list[Numbers | None] = [None] * len(spans)
-        left = sorted(range(len(spans)), key=lambda index: len(spans[index].ids))
-        batches = []
-        while left:
-            rows = max(1, self._batch_tokens // (len(spans[left[-1]].ids) - 1))
-            batches.append(left[-rows:][::-1])
-            del left[-rows:]
-        done = 0
-        for batch in reversed(batches):
-            if self.out_of_time:
-                break
-            found = self._ask_batch(kind, [spans[index] for index in batch])
-            for index, answer in zip(batch, found, strict=True):
-                answers[index] = answer
+        return self.in_batches([len(span.ids) - 1 for span in spans], ask)
+
+    def in_batches(
+        self, lengths: Sequence[int], ask: Callable[[Sequence[int]], Sequence[Found] | None]
+    ) -> list[Found | None]:
+        """A batch that fails is halved. If memory ran out, so are all later ones of its size."""
+        answers: list[Found | None] = [None] * len(lengths)
+        pending, done = batches(lengths, self._batching)[::-1], 0
+        while pending and not self.out_of_time:
+            batch = pending.pop()
+            tokens, half = len(batch) * lengths[batch[0]], len(batch) // 2
+            is_asked = not half or tokens <= self._most_tokens
+            if is_asked and (found := ask(batch)) is not None:
+                for index, answer in zip(batch, found, strict=True):
+                    answers[index] = answer
+            elif half:
+                if is_asked and self._ran_out_of_memory:
+                    self._most_tokens = tokens // 2
+                pending += [batch[half:], batch[:half]]
+                continue
             done += len(batch)
-            self.on_progress(done, len(spans))
+            self.on_progress(done, len(lengths))
         return answers
 
-    def _ask_batch(self, kind: str, spans: Sequence[Span]) -> list[Numbers | None]:
-        payload = self._exchange(kind, spans)
-        if payload is None:
-            if len(spans) == 1:
-                return [None]
-            half = len(spans) // 2
-            return self._ask_batch(kind, spans[:half]) + self._ask_batch(kind, spans[half:])
-        ends = np.cumsum([len(span.ids) - span.start for span in spans])
+    def split(self, payload: bytearray, sizes: Sequence[int]) -> list[Numbers | None]:
+        """None for a part that is not all finite."""
+        ends = np.cumsum(sizes)
         if len(payload) != 4 * ends[-1]:
             raise self._session.failure("protocol", "the jail sent too few or too many numbers")
         numbers = np.frombuffer(payload, dtype="<f4").astype(np.float64)

@@ -59,6 +59,7 @@ class Sitting:
         with open_candidate(self._folder, self._order, untrained=self._exam.untrained) as candidate:
             claims = self._ask_questions(candidate)
             positions = Positions(body=candidate.positions, head=candidate.head_positions)
+            checked = candidate.check_positions
             # Last, because these push the model to its limits, and may end its jail.
             for some in self._sections(Timing, candidate, "timing"):
                 self._answers |= {each.id: answer_timing(candidate, each) for each in some}
@@ -78,7 +79,7 @@ class Sitting:
         return Responses(
             exam_sha256=file_sha256(self._folder.exam),
             answers=self._answers,
-            positions=positions.model_copy(update={"audit": cost}),
+            positions=positions.model_copy(update={"audit": cost + checked}),
             truncated_sections=sorted(self._clocks.truncated),
             execution=execution,
             causality=causality,

@@ -128,6 +128,9 @@ class Loaded(Message):
     kind: Literal["loaded"]
     gpu_type: Name
     max_context: int | None = Field(ge=1)
+    shortcuts: list[Literal["shared", "packed", "cache"]] = Field(default=[], max_length=3)
+    rounds: bool = False
+    """Whether it has 16-bit weights, so that two paths agree less closely."""
 
 
 class Answered(Message):
@@ -140,6 +143,7 @@ class Answered(Message):
 
 class Unanswered(Message):
     kind: Literal["unanswered"]
+    out_of_memory: bool = False
 
 
 Claim = Annotated[

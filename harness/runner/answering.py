@@ -6,12 +6,13 @@ from pathlib import Path
 
 import torch
 
-from harness.runner import tokenizer
+from harness.runner import shortcuts, tokenizer
 from harness.runner.decoding import Decoder
 from harness.runner.devices import device, gpu_type
 from harness.runner.entry import build_model, open_entry
 from harness.runner.forward import Scorer
 from harness.runner.link import Header, Link
+from harness.runner.pretrained import Pretrained
 from harness.runner.served import Handler, Served, read_ids, to_bytes
 from harness.runner.sweep import train_build
 from harness.runner.weights import load_weights
@@ -44,6 +45,23 @@ def reduce_spans(served: Served, request: Header, payload: bytearray) -> bytes:
     )
 
 
+@torch.no_grad()
+def reduce_shared(served: Served, request: Header, payload: bytearray) -> bytes:
+    reads = shortcuts.shared_logits(served, request, payload)
+    return to_bytes(torch.cat([REDUCTIONS["logprobs"](*read) for read in reads]))
+
+
+def continue_greedily(served: Served, request: Header, payload: bytearray) -> bytes:
+    logits = CONTINUER(served, request, payload)
+    return to_bytes(argmax(logits, logits))
+
+
+def forget_head(served: Served, request: Header, payload: bytearray) -> bytes:
+    """For measuring what a model costs whose output layer cannot be found."""
+    served.scorer.forget_head()
+    return b""
+
+
 def swap_weights(served: Served, request: Header, payload: bytearray) -> bytes:
     load_weights(
         served.model, Path(served.paths[request["shared"]], request["folder"]), request["index"]
@@ -51,9 +69,12 @@ def swap_weights(served: Served, request: Header, payload: bytearray) -> bytes:
     return b""
 
 
-DECODER = Decoder()
+DECODER, CONTINUER = Decoder(), shortcuts.Continuer()
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(REDUCTIONS, reduce_spans),
+    "shared": reduce_shared,
+    "continue": continue_greedily,
+    "forget_head": forget_head,
     "swap_weights": swap_weights,
     "offers_cache": DECODER.offers_cache,
     "prefill": DECODER.prefill,
@@ -88,21 +109,28 @@ def serve_pretrained(link: Link, job: Header) -> None:
     model = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
     )
-    model.config.use_cache = False
     max_context = getattr(model.config, "max_position_embeddings", None)
-    _serve(link, Served(model, Scorer(model), link.paths, None), max_context=max_context)
+    wrapped = Pretrained(model)
+    _serve(link, Served(wrapped, Scorer(wrapped), link.paths, None), max_context=max_context)
 
 
 def _serve(link: Link, served: Served, *, max_context: int | None) -> None:
     served.model.to(device()).eval()
     served.scorer.look_for_head(device())
-    request, payload = link.ask("loaded", gpu_type=gpu_type(), max_context=max_context)
+    request, payload = link.ask(
+        "loaded",
+        gpu_type=gpu_type(),
+        max_context=max_context,
+        shortcuts=shortcuts.offered(served.model),
+        rounds=shortcuts.rounds(served.model),
+    )
     while True:
         served.scorer.head_positions = 0
         try:
             numbers = HANDLERS[request["kind"]](served, request, payload)
-        except Exception:  # noqa: BLE001  (whatever the model raises, the request is unanswered)
+        except Exception as error:  # noqa: BLE001  (whatever it raises, it goes unanswered)
             traceback.print_exc()
-            request, payload = link.ask("unanswered")
+            is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+            request, payload = link.ask("unanswered", out_of_memory=is_memory)
         else:
             request, payload = link.ask("answered", numbers, head=served.scorer.head_positions)

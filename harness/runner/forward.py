@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from harness.runner.head import Identity, find_head, logits_at
+from harness.runner.head import Forward, Identity, find_head, logits_at
 
 Model = Callable[[torch.Tensor], Any]
 
@@ -23,23 +23,43 @@ class Scorer:
         with contextlib.suppress(Exception):  # whatever the model raises, the plain path remains
             self._head = find_head(self._forward, self._forward(ids), ids)
 
+    def forget_head(self) -> None:
+        self._head = None
+
     def logits(self, ids: torch.Tensor, bounds: Sequence[Sequence[int]]) -> list[torch.Tensor]:
         """For each right-padded row of `ids`, the logits that predict its tokens `start:end`."""
         inputs = ids[:, :-1].contiguous()
-        if self._head is not None:
-            wanted = torch.zeros_like(inputs, dtype=torch.bool)
-            for row, (start, end) in zip(wanted, bounds, strict=True):
-                row[start - 1 : end - 1] = True
-            with contextlib.suppress(Exception):  # as above
-                if (found := logits_at(self._forward, self._head, inputs, wanted)) is not None:
-                    self.head_positions += len(found)
-                    return list(found.split([end - start for start, end in bounds]))
+        wanted = torch.zeros_like(inputs, dtype=torch.bool)
+        for row, (start, end) in zip(wanted, bounds, strict=True):
+            row[start - 1 : end - 1] = True
+        if (found := self._through_head(self._forward, inputs, wanted)) is not None:
+            return list(found.split([end - start for start, end in bounds]))
         logits = self._counted(inputs)  # (batch, time, vocabulary)
         if logits.shape[1] == inputs.shape[1]:
             return [
                 row[start - 1 : end - 1] for row, (start, end) in zip(logits, bounds, strict=True)
             ]
         return [self._from_the_tail(row, *bound) for row, bound in zip(ids, bounds, strict=True)]
+
+    def where(
+        self, ids: torch.Tensor, wanted: torch.Tensor, forward: Forward | None = None
+    ) -> torch.Tensor:
+        """(positions, vocabulary) where `wanted` is set. Raises if the model truncates."""
+        forward = forward or self._forward
+        if (found := self._through_head(forward, ids, wanted)) is not None:
+            return found
+        self.head_positions += ids.numel()
+        return forward(ids)[wanted]
+
+    def _through_head(
+        self, forward: Forward, ids: torch.Tensor, wanted: torch.Tensor
+    ) -> torch.Tensor | None:
+        found = None
+        if self._head is not None:
+            with contextlib.suppress(Exception):  # as above
+                found = logits_at(forward, self._head, ids, wanted)
+        self.head_positions += 0 if found is None else len(found)
+        return found
 
     def _from_the_tail(self, row: torch.Tensor, start: int, end: int) -> torch.Tensor:
         """A model that truncates its input answers only for the last positions, so padding would

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 ROPE_BASE = 10_000.0
 
 
-def rotate(x: Tensor) -> Tensor:
-    """Apply RoPE to x of shape (batch, heads, time, head_dim)."""
+def rotate(x: Tensor, positions: Tensor | None = None) -> Tensor:
+    """Apply RoPE to x of shape (batch, heads, time, head_dim). `positions` is (batch, time)."""
     time, half = x.size(2), x.size(3) // 2
     # In float32, an angle at position 65,536 would be off by thousandths of a radian.
-    positions = torch.arange(time, device=x.device, dtype=torch.float64)
+    positions = torch.arange(time, device=x.device) if positions is None else positions[:, None]
     exponents = torch.arange(half, device=x.device, dtype=torch.float64) / half
-    angles = torch.outer(positions, ROPE_BASE**-exponents)
+    angles = positions[..., None].double() * ROPE_BASE**-exponents
     cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
     first, second = x.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
@@ -35,11 +35,17 @@ class Attention(nn.Module):
         self.qkv = nn.Linear(geometry.d_model, qkv_dim, bias=False)
         self.out = nn.Linear(geometry.d_model, geometry.d_model, bias=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, positions: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
         heads = self.qkv(x).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
         qk, v = heads.split([self.query_heads + self.kv_heads, self.kv_heads], dim=1)
-        q, k = rotate(qk).split([self.query_heads, self.kv_heads], dim=1)
+        q, k = rotate(qk, positions).split([self.query_heads, self.kv_heads], dim=1)
         group = self.query_heads // self.kv_heads
         k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
-        mixed = sliding_window_attention(q, k, v, self.window)
+        if positions is None or mask is None:
+            mixed = sliding_window_attention(q, k, v, self.window)
+        else:
+            mask = mask & (positions[:, :, None] - positions[:, None] < self.window)
+            mixed = nn.functional.scaled_dot_product_attention(q, k, v, mask[:, None])
         return self.out(mixed.transpose(1, 2).flatten(2))

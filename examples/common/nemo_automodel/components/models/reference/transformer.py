@@ -34,8 +34,8 @@ class Block(nn.Module):
         self.mlp_norm = nn.RMSNorm(geometry.d_model, eps=NORM_EPS)
         self.mlp = SwiGLU(geometry.d_model, geometry.mlp_hidden)
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + self.mixer(self.mixer_norm(x))
+    def forward(self, x: Tensor, *packing: Tensor) -> Tensor:
+        x = x + self.mixer(self.mixer_norm(x), *packing)
         return x + self.mlp(self.mlp_norm(x))
 
 
@@ -55,11 +55,15 @@ class Transformer(nn.Module):
         # The embedding is also the output layer: this scale gives logits of order 1 at any width.
         nn.init.normal_(self.embedding.weight, std=geometry.d_model**-0.5)
 
-    def forward(self, ids: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, *packing: Tensor) -> Tensor:
         x = self.embedding(ids)
         for block in self.blocks:
-            x = block(x)
+            x = block(x, *packing)
         return F.linear(self.norm(x), self.embedding.weight)
+
+    def prism_packed(self, ids: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+        """Optional, for a shorter exam. If a mixer takes no mask, it raises and is unused."""
+        return self(ids, positions, mask)
 
 
 def build_dense(ctx: Mapping[str, Any]) -> Transformer:

@@ -1,0 +1,144 @@
+"""G2 through the jail, against lm-evaluation-harness on the same rows: fp32, one thread.
+
+It needs the `bench` extra, and the benchmark rows under PRISM_TEST_DATA. Set PRISM_BENCH_MODELS to
+other comma-separated Hub names. A model is made to offer less by withholding its shortcuts.
+"""
+
+import os
+import random
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from benchmarks.comparison import Comparison
+from eval_packs import build_pack, draw_exam
+from harness.examiner.answers import answer_choices, answer_generations
+from harness.examiner.audit import audit
+from harness.examiner.candidate import open_candidate
+from harness.examiner.fitting import Fitter
+from harness.protocol.exam import Choices, Exam, Generate
+from harness.protocol.layout import RunFolder
+from harness.protocol.order import Host, Order
+from prism_resources.platform import Platform
+from prism_resources.settings import Settings
+from prism_services.batteries import hand_battery
+from prism_services.examine import staged_pretrained
+from prism_services.rules import anchors_in_use
+
+ROWS, BATCH_SIZES, TOLERANCE = 25, (1, 4, 16), 5e-3
+MODELS = os.environ.get("PRISM_BENCH_MODELS", "distilbert/distilgpt2,openai-community/gpt2")
+DATA = Path(os.environ.get("PRISM_TEST_DATA", "../shared"), "data", "benchmarks")
+OFFERS = {
+    "mask, positions and cache": ({"shared", "packed", "cache"}, True),
+    "forward, with a linear head": ({"shared"}, True),
+    "forward only": ({"shared"}, False),
+}
+
+
+def measure() -> Iterator[Comparison]:
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        platform = Platform(Settings(home=Path(scratch, "home"), jail_threads=1))
+        pack = build_pack(
+            Path(scratch, "pack"), tier="public", source_dir=DATA, groups=["g2"], rows=ROWS
+        )
+        with platform.store.read() as tx:
+            anchors = anchors_in_use(platform.settings, tx)
+        ours, theirs = (
+            draw_exam(
+                pack,
+                seed=bytes(32),
+                battery=hand_battery(
+                    platform.settings, pack, anchors, ["g2"], reference_logprobs=forced
+                ),
+            )[0]
+            for forced in (False, True)  # lm-eval teacher-forces LAMBADA, and we decode it
+        )
+        for name in MODELS.split(","):
+            seconds, size, expected = _lm_eval(name, theirs)
+            with staged_pretrained(platform, name) as (folder, _):
+                Host().write(folder.host)
+                folder.results.mkdir()
+                for offer in OFFERS:
+                    yield Comparison(
+                        work=f"G2, {name.partition('/')[2]}: {offer}",
+                        unit="CPU s",
+                        ours=_sit(folder, ours, offer, expected),
+                        baseline=seconds,
+                        against=f"lm-eval, batch {size}",
+                    )
+
+
+def _lm_eval(name: str, exam: Exam) -> tuple[float, int, dict[tuple[str, str], float]]:
+    """The best time, its batch size, and the unbatched log-probabilities."""
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    pairs = [pair for each in exam.requests if isinstance(each, Choices) for pair in each.pairs]
+    requests = [Instance("loglikelihood", {}, pair, at) for at, pair in enumerate(pairs)]
+    seconds, found = {}, {}
+    for size in BATCH_SIZES:
+        model = HFLM(name, dtype="float32", device="cpu", batch_size=size)
+        started = time.process_time()
+        found[size] = model.loglikelihood(requests, disable_tqdm=True)
+        seconds[size] = time.process_time() - started
+        _note(f"lm-eval, {name}, batch {size}: {seconds[size]:.1f} CPU s")
+    best = min(seconds, key=seconds.__getitem__)
+    return seconds[best], best, {pair: each[0] for pair, each in zip(pairs, found[1], strict=True)}
+
+
+def _sit(
+    folder: RunFolder, exam: Exam, offer: str, expected: dict[tuple[str, str], float]
+) -> float:
+    shortcuts, has_head = OFFERS[offer]
+    order = Order.read(folder.order)
+    questions = [each for each in exam.requests if isinstance(each, Choices)]
+    prompts = [each for each in exam.requests if isinstance(each, Generate)]
+    clock = _clock()
+    with open_candidate(folder, order) as candidate:
+        candidate.shortcuts &= shortcuts
+        if not has_head:
+            candidate.call("forget_head", {})
+        start_up, fitter = clock(), Fitter(candidate.tokenizer, exam.fillers)
+        answer_generations(candidate, prompts, fitter)
+        answers = answer_choices(candidate, questions, fitter)
+        seconds = clock() - start_up
+    gap = max(
+        abs(found - expected[pair])
+        for each in questions
+        for pair, found in zip(each.pairs, answers[each.id].logprobs, strict=True)
+    )
+    if gap > TOLERANCE:
+        raise SystemExit(f"{offer}: a log-probability is {gap:.2g} from the unbatched one")
+    _note(
+        f"{offer}: {seconds:.1f} CPU s; {candidate.positions:,} body and "
+        f"{candidate.head_positions:,} head positions; "
+        f"largest gap {gap:.1g}; start-up {start_up:.1f} s"
+    )
+    if "packed" in shortcuts:
+        started = time.monotonic()
+        claims: dict[str, Any] = {"losses": [], "choices": candidate.take_claims()}
+        _, cost = audit(lambda: open_candidate(folder, order), **claims, rng=random.SystemRandom())
+        _note(f"  its audit: {time.monotonic() - started:.1f} s by the clock, {cost:,} positions")
+    return seconds
+
+
+def _clock() -> Callable[[], float]:
+    """CPU time from now on, of this process and all that live under it: tracer and jail too."""
+    me, started = psutil.Process(), time.process_time()
+
+    def read() -> float:
+        inmates = sum(sum(each.cpu_times()[:2]) for each in me.children(recursive=True))
+        return time.process_time() - started + inmates
+
+    return read
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,100 @@
+"""Cheaper ways to the same logits. Each is tried against the plain path before it is offered."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from harness.runner.devices import device
+from harness.runner.forward import logits_of, unwrap
+from harness.runner.link import Header
+from harness.runner.served import Served, read_ids
+
+LOW_PRECISION = (torch.float16, torch.bfloat16)
+
+
+def rounds(model: torch.nn.Module) -> bool:
+    return any(tensor.dtype in LOW_PRECISION for tensor in model.parameters())
+
+
+@torch.no_grad()
+def offered(model: Any) -> list[str]:
+    ids = torch.arange(1, 13, device=device())[None]
+    checks: dict[str, Callable[[], tuple[torch.Tensor, torch.Tensor]]] = {
+        "shared": lambda: (logits_of(model, ids)[:, :8], logits_of(model, ids[:, :8])),
+        "packed": lambda: (_packed_trial(model, ids), logits_of(model, ids)[:, 8:]),
+        "cache": lambda: (_cached_trial(model, ids), logits_of(model, ids)[:, -1]),
+    }
+    found = []
+    for name, check in checks.items():
+        with contextlib.suppress(Exception):  # whatever the model raises, the plain path remains
+            short, plain = (each.float().log_softmax(-1) for each in check())
+            if short.shape == plain.shape and (short - plain).abs().mean() <= (
+                0.1 if rounds(model) else 5e-4
+            ):
+                found.append(name)
+    return found
+
+
+def _packed_trial(model: Any, ids: torch.Tensor) -> torch.Tensor:
+    """The last four tokens, as the second of two endings."""
+    packed = torch.cat([ids[:, :8], ids[:, :3], ids[:, 8:]], dim=1)
+    positions = torch.tensor([[*range(11), *range(8, 12)]], device=ids.device)
+    endings = torch.tensor([[0] * 8 + [1] * 3 + [2] * 4], device=ids.device)
+    return unwrap(model.prism_packed(packed, positions, _mask(endings)))[:, 11:]
+
+
+def _cached_trial(model: Any, ids: torch.Tensor) -> torch.Tensor:
+    logits, state = model.prism_prefill(ids[:, :-2])
+    for at in (-2, -1):
+        logits, state = model.prism_step(ids[:, at, None], state)
+    found: torch.Tensor = logits.reshape(1, -1)
+    return found
+
+
+def _mask(endings: torch.Tensor) -> torch.Tensor:
+    """(batch, query, key): true where the key is no later, and in the stem or the same ending."""
+    return ((endings[:, None] == 0) | (endings[:, None] == endings[:, :, None])).tril()
+
+
+def shared_logits(
+    served: Served, request: Header, payload: bytearray
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Logits and targets for each read. A column that several spans read is computed once."""
+    ids, positions, endings = read_ids(payload, 3 * len(request["reads"])).chunk(3)
+    reads = [(row, *read) for row, some in enumerate(request["reads"]) for read in some]
+    wanted = torch.zeros_like(ids, dtype=torch.bool)
+    for row, columns, _ in reads:
+        wanted[row, columns] = True
+    model: Any = served.model
+    forward = None
+    if request["packed"]:
+        mask = _mask(endings)
+
+        def forward(ids: torch.Tensor) -> torch.Tensor:
+            return unwrap(model.prism_packed(ids, positions, mask))
+
+    logits = served.scorer.where(ids.contiguous(), wanted, forward)
+    place = wanted.flatten().cumsum(0).view_as(wanted) - 1
+    return [
+        (logits[place[row, columns]], torch.tensor(targets, device=ids.device))
+        for row, columns, targets in reads
+    ]
+
+
+class Continuer:
+    """Greedy decoding of one prompt at a time, through the model's cache."""
+
+    def __init__(self) -> None:
+        self._state: Any = None
+
+    @torch.no_grad()
+    def __call__(self, served: Served, request: Header, payload: bytearray) -> torch.Tensor:
+        model: Any = served.model
+        ids, state, self._state = read_ids(payload, 1), self._state, None
+        found = model.prism_step(ids, state) if request["continues"] else model.prism_prefill(ids)
+        logits: torch.Tensor
+        logits, self._state = found
+        served.scorer.head_positions += 1
+        return logits.reshape(1, -1)
