@@ -2,6 +2,7 @@
 
 import ast
 import json
+from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import islice
 from typing import ClassVar
@@ -41,8 +42,8 @@ class Tool(BaseModel):
 
     name: ClassVar[str]
 
-    def run(self, folder: Folder) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def run(self, folder: Folder) -> str: ...
 
 
 class ListDir(Tool):
