@@ -16,10 +16,11 @@ from prism_core.submission import Submission
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_resources.store.measured import Mark
+from prism_resources.store.scores import NewScore
 from prism_services.audit_queue import show_waits
 from prism_services.field import is_eligible
 from prism_services.rules import configured_rule, rule_named
-from prism_services.score import record_score, scale_of, score_under, stored_composite
+from prism_services.score import scale_of, score_under, stored_composite
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +92,10 @@ def apply_rescoring(platform: Platform, plan: Plan) -> None:
                 f"nothing was rescored: submission {min(overtaken)[0]} was regraded or rescored "
                 "in the meantime. Rescore again"
             )
-        for id, scored in plan.changes.items():
-            _rescore(tx, plan.rows[id], rule, scored)
+        changes = [(plan.rows[id], scored) for id, scored in plan.changes.items()]
+        tx.scores.record_all([_new_score(*change) for change in changes], scale_of(rule))
+        for change in changes:
+            _settle(tx, *change)
         show_waits(platform, tx)
 
 
@@ -100,9 +103,12 @@ def value_of(outcome: Outcome | None) -> int | None:
     return outcome.value if isinstance(outcome, Score) else None
 
 
-def _rescore(tx: Transaction, row: Submission, rule: Rule, scored: Scored) -> None:
+def _new_score(row: Submission, scored: Scored) -> NewScore:
     assert row.labels is not None
-    record_score(tx, row.id, rule, scored, row.labels)
+    return NewScore(row.id, scored.outcome, row.labels, stored_composite(scored))
+
+
+def _settle(tx: Transaction, row: Submission, scored: Scored) -> None:
     if isinstance(scored.outcome, NoScore):  # our doing, so it costs the miner no slot
         tx.submissions.update(row.id, error_detail=scored.why)
         tx.slots.settle(row.id, SlotState.OPEN)
@@ -157,11 +163,12 @@ def _why_mixed(
     platform: Platform, tx: Transaction, rule: Rule, rescored: Collection[str]
 ) -> str | None:
     """A zero is a zero on every scale. A hotkey that has left can return, so its score counts."""
-    scales = tx.scores.scales()
+    scale = scale_of(rule)
+    others = {id for id, its in tx.scores.scales().items() if its != scale and id not in rescored}
     left = sum(
-        scales[row.id] != scale_of(rule)
-        for row in tx.submissions.newest()
-        if value_of(row.outcome) and is_eligible(platform, row) and row.id not in rescored
+        row.id in others and is_eligible(platform, row)
+        for row in (tx.submissions.newest() if others else ())
+        if value_of(row.outcome)
     )
     if not left:
         return None

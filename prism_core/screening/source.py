@@ -23,6 +23,7 @@ _TOKEN = re.compile(rb"[\w\x80-\xff]+|\S")
 _CODING = re.compile(rb"[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 # These spell code that a reader cannot see, and the last two decode in quadratic time.
 _DISGUISES = {"utf-7", "unicode-escape", "raw-unicode-escape", "idna", "punycode"}
+_LEAVES = {ast.Name, ast.Constant}
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -47,10 +48,12 @@ def parse_all(files: Mapping[str, bytes]) -> Iterator[tuple[str, ast.Module]]:
 def children(node: ast.AST) -> list[ast.AST]:
     """Like `ast.iter_child_nodes`, but faster, and without the Load and Store markers."""
     found: list[ast.AST] = []
-    for name, value in vars(node).items():
+    for name in node._fields:
+        value = getattr(node, name, None)
         if type(value) is list:
-            found += [item for item in value if isinstance(item, ast.AST)]
-        elif isinstance(value, ast.AST) and name != "ctx":
+            if value:
+                found += [item for item in value if isinstance(item, ast.AST)]
+        elif name != "ctx" and isinstance(value, ast.AST):
             found.append(value)
     return found
 
@@ -61,7 +64,7 @@ def _measured(path: str, source: bytes) -> tuple[ast.Module, int]:
     level: list[ast.AST] = [tree]
     nodes = 0
     for _ in range(MAX_DEPTH):
-        level = [child for node in level for child in children(node)]
+        level = [child for node in level if type(node) not in _LEAVES for child in children(node)]
         if not level:
             return tree, nodes
         nodes += len(level)

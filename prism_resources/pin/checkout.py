@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from prism_core.errors import OperatorFault, Refusal
 from prism_core.intake import Bundle, DiffStat, Section, check_entry, parse_patch
@@ -130,9 +130,11 @@ def _check_growth(sections: Iterable[Section], listing: Mapping[str, Stamp]) -> 
 
 def _check_folders(paths: set[str]) -> None:
     """git saw only the touched files, so it could not notice a clash with the rest."""
-    folders = {path.rpartition("/")[0] for path in paths}
-    ancestors = {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
-    if clashes := paths & (folders | ancestors):
+    folders: set[str] = set()
+    level = paths
+    while level := {path.rpartition("/")[0] for path in level} - folders:
+        folders |= level
+    if clashes := paths & folders:
         raise Refusal(
             "patch",
             f"automodel.patch makes {min(clashes)} both a file and a folder. Rename one of them.",

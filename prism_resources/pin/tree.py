@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,9 @@ class Stamp(NamedTuple):
 
 def list_tree(root: Path) -> dict[str, Stamp]:
     """Every file by its `/`-joined relative path."""
-    return dict(_walk(str(root), prefix=""))
+    found: dict[str, Stamp] = {}
+    _walk(str(root), "", found)
+    return found
 
 
 def tree_hash(root: Path) -> str:
@@ -54,13 +56,17 @@ def write_tree(root: Path, files: Iterable[tuple[str, File]]) -> None:
         (root / folder).chmod(0o755)
 
 
-def _walk(folder: str, *, prefix: str) -> Iterator[tuple[str, Stamp]]:
-    with os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not entry.name.startswith(".")]
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, prefix=f"{prefix}{entry.name}/")
-        elif entry.is_file():
-            status = entry.stat()
-            stamp = Stamp(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-            yield prefix + entry.name, stamp
+def _walk(folder: str, prefix: str, found: dict[str, Stamp]) -> None:
+    """Every intake pays for this. From an open folder, `stat` has only one name to look up."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for entry in list(os.scandir(descriptor)):
+            if (name := entry.name).startswith("."):
+                continue
+            if entry.is_file():
+                s = entry.stat()
+                found[prefix + name] = Stamp(s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns)
+            elif entry.is_dir():
+                _walk(f"{folder}/{name}", f"{prefix}{name}/", found)
+    finally:
+        os.close(descriptor)

@@ -1,6 +1,6 @@
 """Scores, and the outbox through which each reaches exactly one epoch."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -22,6 +22,13 @@ class Scale(NamedTuple):
     anchor_version: int | None
 
 
+class NewScore(NamedTuple):
+    submission_id: str
+    outcome: Outcome
+    labels: Labels
+    composite: Json | None
+
+
 class Scores(Tables):
     def record(
         self,
@@ -34,20 +41,32 @@ class Scores(Tables):
         composite: Json | None = None,
     ) -> None:
         """Make this the submission's score, and put it in the outbox."""
-        insert = scores.insert().values(
-            submission_id=submission_id,
-            scoring_mode=mode,
-            scoring_version=SCORING_VERSIONS[mode],
-            anchor_version=anchor_version,
-            composite=composite,
-            labels=labels.model_dump(),
-            scored_at_ms=now_ms(),
-            **outcome_columns(outcome),
-        )
-        score_id = self.db.execute(insert.returning(scores.c.id)).scalar_one()
-        self.db.execute(outbox.insert().values(score_id=score_id))
+        scale = Scale(mode, SCORING_VERSIONS[mode], anchor_version)
+        self.record_all([NewScore(submission_id, outcome, labels, composite)], scale)
+
+    def record_all(self, new: Sequence[NewScore], scale: Scale) -> None:
+        """`record` for any number of distinct submissions, in three statements."""
+        if not new:
+            return
+        rows = [
+            {
+                "submission_id": each.submission_id,
+                "scoring_mode": scale.mode,
+                "scoring_version": scale.version,
+                "anchor_version": scale.anchor_version,
+                "composite": each.composite,
+                "labels": each.labels.model_dump(),
+                "scored_at_ms": now_ms(),
+                **outcome_columns(each.outcome),
+            }
+            for each in new
+        ]
+        insert = scores.insert().returning(scores.c.id, scores.c.submission_id)
+        made = self.db.execute(insert, rows).all()
+        self.db.execute(outbox.insert(), [{"score_id": score_id} for score_id, _ in made])
         self.db.execute(
-            submissions.update().where(submissions.c.id == submission_id).values(score_id=score_id)
+            submissions.update().where(submissions.c.id == sa.bindparam("scored")),
+            [{"score_id": score_id, "scored": id} for score_id, id in made],
         )
 
     def scales(self, submission_id: str | None = None) -> dict[str, Scale]:

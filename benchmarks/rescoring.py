@@ -1,0 +1,107 @@
+"""Rescoring 10,000 stored runs under G2, applied, against one Dagster run for each.
+
+The backfill is timed on a sample and scaled up. Its runs share one process and one loaded job, so
+it is spared the daemon and the worker that a launched backfill starts for every partition.
+"""
+
+import multiprocessing
+import re
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.comparison import Comparison
+from benchmarks.stored_runs import stock
+from prism_core.scoring.final import SCORING_VERSIONS, Rule
+from prism_resources.platform import Platform
+from prism_resources.settings import Settings
+from prism_resources.store.schema import scores
+from prism_services.rescore import apply_rescoring, plan_rescoring
+from prism_services.rescore_report import Report
+from prism_services.score import record_score, scale_of, score_under
+
+RUNS, SAMPLE, REPEATS, LIMIT_MB = 10_000, 7, 3, 1000
+G2 = Rule("benchmarks")
+
+
+def measure() -> list[Comparison]:
+    ours, backfill = [], []
+    spawn = multiprocessing.get_context("spawn")  # so that the peak is the rescoring's own
+    with tempfile.TemporaryDirectory() as home, ProcessPoolExecutor(1, spawn) as worker:
+        platform = _platform(home)
+        ids = stock(platform, scored=RUNS)
+        for repeat in range(REPEATS):
+            backfill += _backfill(platform, ids[repeat * SAMPLE :][:SAMPLE])
+            with platform.store.write() as tx:  # every score is out of date again
+                stale = {"scoring_mode": "shadow", "scoring_version": SCORING_VERSIONS["shadow"]}
+                tx.connection.execute(scores.update().values(score=1, **stale))
+            ours.append(worker.submit(_rescore, home).result())
+        platform.store.close()
+    seconds, peaks = zip(*ours, strict=True)
+    work = f"rescore {RUNS:,} runs under G2, applied"
+    return [
+        Comparison(
+            work=work,
+            unit="CPU s",
+            ours=statistics.median(seconds),
+            baseline=RUNS * statistics.median(backfill),
+            against=f"a Dagster run each, scaled up from {len(backfill)}",
+        ),
+        Comparison(
+            work=f"{work}: peak memory",
+            unit="MB",
+            ours=max(peaks),
+            baseline=LIMIT_MB,
+            against="the limit",
+        ),
+    ]
+
+
+def _platform(home: str) -> Platform:
+    return Platform(Settings(home=Path(home), dev_epoch_seconds=3600))
+
+
+def _rescore(home: str) -> tuple[float, float]:
+    """CPU seconds to plan, report and apply, and the process's peak in MB."""
+    platform, started = _platform(home), time.process_time()
+    plan = plan_rescoring(platform)
+    report = Report.of(plan, platform.settings)
+    apply_rescoring(platform, plan)
+    seconds = time.process_time() - started
+    with platform.store.read() as tx:
+        assert report.changed == RUNS and set(tx.scores.scales().values()) == {scale_of(G2)}
+    platform.store.close()
+    # `ru_maxrss` would start from the parent's peak.
+    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return seconds, int(peak_kib) * 1024 / 1e6
+
+
+def _backfill(platform: Platform, sample: list[str]) -> list[float]:
+    """The CPU seconds of each partition's run, on an instance that keeps its records on disk."""
+    import dagster as dg  # here, to keep it out of the worker
+
+    @dg.asset(partitions_def=dg.DynamicPartitionsDefinition(name="submission"))
+    def score(context: dg.AssetExecutionContext) -> None:
+        with platform.store.write() as tx:
+            row, run = tx.submissions.get(id := context.partition_key), tx.runs.latest(id)
+            assert run and row.labels
+            metrics, verdict = tx.runs.metrics(run.id), tx.runs.verdict(id, run.id)
+            assert metrics and verdict
+            scored = score_under(G2, id, metrics, verdict, require_private=False)
+            record_score(tx, id, G2, scored, row.labels)
+
+    job = dg.Definitions([score], jobs=[dg.define_asset_job("each")]).resolve_job_def("each")
+    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    times = []
+    with (
+        tempfile.TemporaryDirectory() as home,
+        dg.DagsterInstance.local_temp(home, {"telemetry": {"enabled": False}}) as instance,
+    ):
+        instance.add_dynamic_partitions("submission", sample)
+        for id in sample:
+            started = time.process_time()
+            job.execute_in_process(quiet, instance=instance, partition_key=id)
+            times.append(time.process_time() - started)
+    return times
