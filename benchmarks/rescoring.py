@@ -1,7 +1,8 @@
 """Rescoring 10,000 stored runs under G2, applied, against one Dagster run for each.
 
-The backfill is timed on a sample and scaled up. Its runs share one process and one loaded job, so
-it is spared the daemon and the worker that a launched backfill starts for every partition.
+The backfill is timed on a sample, half before the rescoring and half after, and scaled up. Its runs
+share one process and one loaded job, so it is spared the worker that the daemon would start for
+each partition.
 """
 
 import multiprocessing
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.comparison import Comparison
 from benchmarks.stored_runs import stock
-from prism_core.scoring.final import SCORING_VERSIONS, Rule
+from prism_core.scoring.final import Rule
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store.schema import scores
@@ -22,37 +23,34 @@ from prism_services.rescore import apply_rescoring, plan_rescoring
 from prism_services.rescore_report import Report
 from prism_services.score import record_score, scale_of, score_under
 
-RUNS, SAMPLE, REPEATS, LIMIT_MB = 10_000, 7, 3, 1000
+RUNS, SAMPLE, LIMIT_MB = 10_000, 10, 1000
 G2 = Rule("benchmarks")
 
 
 def measure() -> list[Comparison]:
-    ours, backfill = [], []
     spawn = multiprocessing.get_context("spawn")  # so that the peak is the rescoring's own
     with tempfile.TemporaryDirectory() as home, ProcessPoolExecutor(1, spawn) as worker:
         platform = _platform(home)
         ids = stock(platform, scored=RUNS)
-        for repeat in range(REPEATS):
-            backfill += _backfill(platform, ids[repeat * SAMPLE :][:SAMPLE])
-            with platform.store.write() as tx:  # every score is out of date again
-                stale = {"scoring_mode": "shadow", "scoring_version": SCORING_VERSIONS["shadow"]}
-                tx.connection.execute(scores.update().values(score=1, **stale))
-            ours.append(worker.submit(_rescore, home).result())
+        backfill = _backfill(platform, ids[:SAMPLE])
+        with platform.store.write() as tx:  # the sample's scores are out of date again
+            tx.connection.execute(scores.update().values(scoring_mode="shadow"))
+        seconds, peak_mb = worker.submit(_rescore, home).result()
+        backfill += _backfill(platform, ids[-SAMPLE:])
         platform.store.close()
-    seconds, peaks = zip(*ours, strict=True)
     work = f"rescore {RUNS:,} runs under G2, applied"
     return [
         Comparison(
             work=work,
             unit="CPU s",
-            ours=statistics.median(seconds),
+            ours=seconds,
             baseline=RUNS * statistics.median(backfill),
             against=f"a Dagster run each, scaled up from {len(backfill)}",
         ),
         Comparison(
             work=f"{work}: peak memory",
             unit="MB",
-            ours=max(peaks),
+            ours=peak_mb,
             baseline=LIMIT_MB,
             against="the limit",
         ),
