@@ -5,9 +5,6 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow
-import pyarrow.parquet
-
 from harness.protocol.order import CorpusCut
 
 MIN_ROW_CHARS = 100
@@ -58,6 +55,8 @@ def training_texts(cut: CorpusCut) -> Iterator[str]:
 
 
 def _usable_rows(path: Path) -> Iterator[str]:
+    import pyarrow.parquet
+
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             if "text" not in file.schema_arrow.names:

@@ -10,11 +10,8 @@ from typing import Self
 import dagster as dg
 
 from prism_assets import partitions
-from prism_assets.definitions import defs
-from prism_assets.submissions.jobs import JOB_NAMES
 from prism_core.errors import OperatorFault
 from prism_resources.platform import Platform
-from prism_services.schedule import due_to_start, poll_pods
 
 POLL_S = 0.5
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -66,6 +63,8 @@ class Instance:
 
     def run(self, job_name: str, partition_key: str | None = None, **config: object) -> None:
         """Run a job in this process. Keywords are assets' names, each with that asset's config."""
+        from prism_assets.definitions import defs  # `prism up` leaves this to its children
+
         job = defs.resolve_job_def(job_name)
         if partition_key and job.partitions_def in (partitions.submissions, partitions.epochs):
             assert isinstance(job.partitions_def, dg.DynamicPartitionsDefinition)
@@ -79,6 +78,9 @@ class Instance:
 
     def finish_submissions(self, on_wait: Callable[[], None] = lambda: None) -> None:
         """Do what the sensors would, without their delays, until every submission has ended."""
+        from prism_assets.submissions.jobs import JOB_NAMES
+        from prism_services.schedule import due_to_start, poll_pods
+
         while True:
             for due in (*poll_pods(self._platform), *due_to_start(self._platform)):
                 self.run(JOB_NAMES[due.step], due.submission.id)

@@ -6,17 +6,22 @@ own. So the items of a private slice wait outside the lake for as long as the sl
 
 from collections.abc import Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from prism_core.submission import Json
-from prism_resources.lake import ITEMS, Lake
 from prism_resources.platform import Platform
 from prism_resources.store import exports
+
+if TYPE_CHECKING:  # every Dagster run imports this module, and few need DuckDB or pandas
+    from prism_resources.lake import Lake
 
 JAILS = "SELECT DISTINCT run_id, jail FROM run_metrics"
 
 
 def save_items(platform: Platform, submission_id: str, items: Iterable[Json]) -> None:
     """Replace a submission's graded items, in the lake or where they wait for it."""
+    from prism_resources.lake import ITEMS
+
     with platform.store.read() as tx:
         is_secret = bool(exports.on_a_slice_in_use(tx.connection, submission_id))
     (_withheld(platform) if is_secret else platform.lake).write(ITEMS, items, part=submission_id)
@@ -24,6 +29,8 @@ def save_items(platform: Platform, submission_id: str, items: Iterable[Json]) ->
 
 def publish(platform: Platform) -> dict[str, int]:
     """Bring the views up to one snapshot of the store, and return each one's number of rows."""
+    from prism_resources.lake import ITEMS
+
     lake, withheld = platform.lake, _withheld(platform)
     with platform.lock("lake"):
         # Listed before the store is read, so that it knows the exam of every one of them.
@@ -51,5 +58,7 @@ def watermark(platform: Platform) -> str:
         return exports.watermark(tx.connection)
 
 
-def _withheld(platform: Platform) -> Lake:
+def _withheld(platform: Platform) -> "Lake":
+    from prism_resources.lake import Lake
+
     return Lake(platform.home / "withheld")
