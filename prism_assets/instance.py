@@ -1,6 +1,8 @@
 """The Dagster instance of a PRISM home, and running its jobs without the daemon."""
 
 import json
+import os
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -14,6 +16,14 @@ from prism_core.errors import OperatorFault
 from prism_resources.platform import Platform
 
 POLL_S = 0.5
+DATABASE_VARIABLE = "DAGSTER_DATABASE_URL"
+ON_POSTGRES = f"""
+# PRISM sets this variable from BASE_DATABASE_URL. Remove the block to go back to SQLite.
+storage:
+  postgres:
+    postgres_url:
+      env: {DATABASE_VARIABLE}
+"""
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 UNDER_WAY = [
     dg.DagsterRunStatus.NOT_STARTED,
@@ -40,11 +50,20 @@ class Instance:
         self.home.mkdir(exist_ok=True)
         if not (self.home / "dagster.yaml").exists():
             shutil.copyfile(Path(__file__).with_name("dagster.yaml"), self.home / "dagster.yaml")
+        self._share_the_database()
         self._dagster = dg.DagsterInstance.from_config(str(self.home))
         # A run left by the last scheduler would stay under way, and hold up its work, for good.
         for run in self._dagster.get_runs(dg.RunsFilter(statuses=UNDER_WAY)):
             self._dagster.report_run_canceled(run, "PRISM was stopped while this ran.")
         return self
+
+    def _share_the_database(self) -> None:
+        """Dagster has a `runs` table too, so it gets a schema of its own."""
+        store, path = self._platform.store, self.home / "dagster.yaml"
+        if store.dialect == "postgresql":
+            os.environ[DATABASE_VARIABLE] = store.schema_url("dagster")
+            if not re.search("^storage:", text := path.read_text(), re.MULTILINE):
+                path.write_text(text + ON_POSTGRES)
 
     def __exit__(self, *_: object) -> None:
         self._dagster.dispose()

@@ -17,23 +17,38 @@ app = typer.Typer()
 
 @app.command()
 def doctor(json: JsonFlag = False) -> None:
-    """Prove each property of the jail on this host, and say how to mend any that fails."""
+    """Prove each property of the jail on this host. Under `live`, also list all that is lacking."""
     from harness.doctor.diagnosis import diagnose
 
     with progress() as show:
         diagnosis = diagnose(show)
-    second = diagnosis.second
+    second, (blockers, risks) = diagnosis.second, _lacking()
     if json:
-        print_json(diagnosis.model_dump())
+        print_json({**diagnosis.model_dump(), "blockers": blockers, "risks": risks})
     else:
         _print_findings(diagnosis.checks)
         if second:
             results.print(f"The second jail, {second.jail}:")
             _print_findings(second.checks)
+        for kind, texts in (("Lacking", blockers), ("Risk", risks)):
+            for text in texts:
+                results.print(f"{kind}: {text}", soft_wrap=True)
     if not diagnosis.ok:
         failed = ", ".join(each.name for each in diagnosis.checks if each.status == "failed")
         as_pod = " except as a pod, in the second jail" if second and second.ok else ""
         raise PrismError(f"this host is not fit to run miner code{as_pod}; failed: {failed}")
+    if blockers:
+        raise PrismError(f"this deployment is not fit for live; things lacking: {len(blockers)}")
+
+
+def _lacking() -> tuple[list[str], list[str]]:
+    from prism_resources.settings import load_settings
+
+    if (settings := load_settings()).profile != "live":
+        return [], []
+    from prism_services.readiness import blockers, risks
+
+    return list(blockers(settings)), list(risks(settings))
 
 
 def _print_findings(findings: "list[Finding]") -> None:

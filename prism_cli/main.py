@@ -9,6 +9,7 @@ from prism_cli import (
     anchors,
     attribution,
     audit,
+    deployment,
     evidence,
     host,
     lake,
@@ -36,7 +37,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serve, host, analysis, lake, evidence, audit, rescore, miner, attribution):
+for commands in (
+    serve,
+    host,
+    deployment,
+    analysis,
+    lake,
+    evidence,
+    audit,
+    rescore,
+    miner,
+    attribution,
+):
     app.add_typer(commands.app)
 app.add_typer(packs.app, name="pack")
 app.add_typer(anchors.app, name="anchors")

@@ -45,8 +45,8 @@ class Platform:
         self.settings = settings
         self.recipe = settings.recipe
         self.home = settings.home.expanduser().resolve()
-        if settings.profile == "live":
-            _refuse_stand_ins(settings)
+        if settings.profile == "live" and (lacking := lacking_for_live(settings)):
+            raise OperatorFault(f"the live profile takes no dev stand-in: set {', '.join(lacking)}")
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def check(self) -> None:
@@ -222,8 +222,6 @@ class Platform:
         return fitted_tokenizer(self.home / "tokenizers", corpus)
 
 
-def _refuse_stand_ins(settings: Settings) -> None:
+def lacking_for_live(settings: Settings) -> list[str]:
     needs = (*LIVE_NEEDS, *(["payer_vault_key_file"] if settings.rents_pods else []))
-    lacking = [variable_name(name) for name in needs if getattr(settings, name) is None]
-    if lacking:
-        raise OperatorFault(f"the live profile takes no dev stand-in: set {', '.join(lacking)}")
+    return [variable_name(name) for name in needs if getattr(settings, name) is None]

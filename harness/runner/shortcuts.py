@@ -97,4 +97,4 @@ class Continuer:
         logits: torch.Tensor
         logits, self._state = found
         served.scorer.head_positions += 1
-        return logits.reshape(1, -1)
+        return torch.reshape(logits, (1, -1))

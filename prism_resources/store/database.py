@@ -93,6 +93,14 @@ class Store:
     def write(self) -> contextlib.AbstractContextManager[Transaction]:
         return self._transaction(writes=True)
 
+    def schema_url(self, name: str) -> str:
+        """On PostgreSQL: makes a schema for another program's tables. The URL has the password."""
+        with self.write() as tx:
+            tx.connection.execute(sa.schema.CreateSchema(name, if_not_exists=True))
+        url = self._engine.url
+        options = f"{url.query.get('options', '')} -csearch_path={name}".strip()
+        return url.update_query_dict({"options": options}).render_as_string(hide_password=False)
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -127,7 +127,7 @@ def test_the_same_patch_again_changes_nothing(client, platform):
     assert spent(platform.store) == {1}
 
 
-def test_known_bytes_from_another_hotkey_are_refused(client, platform):
+def test_k20_known_bytes_from_another_hotkey_are_refused(client, platform):
     client.submit()
     assert refusal(client.submit(key=RIVAL)) == (409, "duplicate_submission")
     assert spent(platform.store) == {1}

@@ -58,7 +58,7 @@ answering.REDUCTIONS["logprobs"] = lambda logits, targets: answering.logprobs(lo
         pytest.param(FORGED_REDUCTION, 0.51, id="replaces the runner's reduction"),
     ],
 )
-def test_claims_that_beat_the_prefix_alone_fail_the_audit(play, control, cheat, kept):
+def test_k15_claims_that_beat_the_prefix_alone_fail_the_audit(play, control, cheat, kept):
     played = play(cheat)
     assert played.bits < kept * control.bits
     assert (played.row.outcome, played.findings) == (Score(0), ["non_causal_label_leak"])

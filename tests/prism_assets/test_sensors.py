@@ -227,7 +227,7 @@ def test_a_step_that_keeps_failing_ends_the_submission_with_its_slot_open(
     assert pods.held == set()
 
 
-def test_a_submission_with_no_free_pod_shows_why_and_starts_when_one_is(platform, daemon):
+def test_k23_a_submission_with_no_free_pod_shows_why_and_starts_when_one_is(platform, daemon):
     first = submit(platform, toy())
     daemon.run_next(intake)
     second = submit(platform, toy("# another"))

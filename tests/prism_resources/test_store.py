@@ -115,7 +115,7 @@ def test_text_from_a_crashed_run_can_always_be_stored(store):
         }
 
 
-def test_row_slot_and_first_event_commit_together_or_not_at_all(platform, monkeypatch):
+def test_k2_row_slot_and_first_event_commit_together_or_not_at_all(platform, monkeypatch):
     claim = Slots.claim
 
     def claim_then_crash(*arguments):
