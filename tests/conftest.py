@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,15 @@ hypothesis_settings.register_profile("prism", derandomize=True, deadline=None, d
 hypothesis_settings.load_profile("prism")
 
 ROOT = Path(__file__).parent.parent
+ALL_SLOW = re.compile(r"^pytestmark = \[?pytest\.mark\.slow", re.MULTILINE)
 SHARED = Path(os.environ.get("PRISM_TEST_DATA", ROOT.parent / "shared")).resolve()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Merely importing the modules that are slow throughout takes a quarter of `make test-fast`."""
+    if config.option.markexpr == "not slow" and collection_path.match("test_*.py"):
+        return bool(ALL_SLOW.search(collection_path.read_text())) or None
+    return None
 
 
 def skip_outside_ci(reason):

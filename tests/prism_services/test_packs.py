@@ -79,7 +79,7 @@ def test_live_takes_only_a_whole_pack_of_real_sources(make_platform, tmp_path):
     sources, out = shutil.copytree(DEV_ROWS, tmp_path / "sources"), tmp_path / "pack"
     live = {"automodel_pin_dir": tmp_path, "challenge_sk_file": tmp_path / "key", **NO_DEV_KNOBS}
     live["chain_endpoint"] = "ws://127.0.0.1"
-    platform = make_platform(profile="live", eval_assets_dir=out, **live)
+    platform = make_platform(profile="live", eval_assets_dir=out, source_screens=True, **live)
     whole = build_pack(out, tier="public", source_dir=sources)
     assert current_pack(platform).digest == whole.digest
     (sources / "longbench.jsonl").unlink()

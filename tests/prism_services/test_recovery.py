@@ -16,6 +16,7 @@ from tests.pipeline import events, latest_run, row, slot, submit, tick
 from tests.pods import PAYER, RENTING, Pods
 from tests.toys import toy
 
+pytestmark = pytest.mark.slow
 HOUR_MS = 3_600_000
 
 

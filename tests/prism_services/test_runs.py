@@ -61,7 +61,7 @@ def test_an_honest_run_is_scored_and_repeating_its_steps_changes_nothing(platfor
         run.id,
         [],
     )
-    assert len(stages(platform, submission_id)) == 6
+    assert len(stages(platform, submission_id)) == 7
 
     responses = run_files(platform, run).evidence / "responses.json"
     responses.chmod(0o644)
