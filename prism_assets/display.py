@@ -13,10 +13,14 @@ Cell = str | int | float | bool | None
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> dg.TableMetadataValue:
     """Unlike Markdown, a table shows a miner's text as text. Longer ones are cut."""
     records = [
-        dg.TableRecord(dict(zip(headers, row, strict=True)))
+        dg.TableRecord(dict(zip(headers, map(_rounded, row), strict=True)))
         for _, row in zip(range(MAX_ROWS), rows, strict=False)
     ]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(h) for h in headers]))
+
+
+def _rounded(cell: Cell) -> Cell:
+    return float(f"{cell:.5g}") if isinstance(cell, float) else cell
 
 
 def plot(points: Sequence[tuple[float, float]], *, x: str, y: str) -> dg.MarkdownMetadataValue:
