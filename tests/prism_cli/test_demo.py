@@ -36,6 +36,7 @@ def unigram_bits_per_byte(corpus_path, tokenizer_path):
     ) / len(texts)
 
 
+@pytest.mark.long
 def test_on_real_text_the_demo_trains_scores_and_emits(prism, shared, tmp_path):
     train = shared / "data/corpus/train.parquet"
     (tmp_path / "rows").mkdir()
