@@ -7,12 +7,13 @@ import socket
 import struct
 import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from prism_core.sr25519 import verify
+from tests.loopback import serve
 
 HANG_UP = 0
 """For `before` to return: close the connection without an answer."""
@@ -65,10 +66,7 @@ class FakeGateway:
         self._lock = threading.Lock()
 
     def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.gateway = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        self._server, self.url = serve(_Handler, gateway=self)
         return self
 
     def __exit__(self, *_):

@@ -4,11 +4,12 @@ import base64
 import hashlib
 import itertools
 import json
-import threading
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, unquote, urlsplit
 from urllib.request import urlopen
+
+from tests.loopback import serve
 
 
 @dataclass
@@ -27,10 +28,7 @@ class StandIn:
 
     def __enter__(self):
         self.requests, self.before = [], lambda request: None
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.stand_in = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        self._server, self.url = serve(_Handler, stand_in=self)
         return self
 
     def __exit__(self, *_):

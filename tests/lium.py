@@ -9,7 +9,7 @@ import time
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,7 @@ import pytest
 from prism_core.payer import LiumPayer
 from prism_resources.compute.lium import renting
 from prism_resources.settings import Settings, variable_name
+from tests.loopback import serve
 from tests.sshd import Sshd, pod_python
 
 KEY = "sk_planted_lium_key_5f0c1e"
@@ -87,10 +88,8 @@ class FakeLium:
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         self._python = str(pod_python(self.folder))
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.lium = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/api"
-        threading.Thread(target=self._server.serve_forever, args=[0.002], daemon=True).start()
+        self._server, self.url = serve(_Handler, lium=self)
+        self.url += "/api"
         return self
 
     def __exit__(self, *_):

@@ -2,10 +2,11 @@
 
 import itertools
 import json
-import threading
 from collections import defaultdict, deque
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
+
+from tests.loopback import serve
 
 KEY = "sk-or-stand-in-0123456789"
 _ids = itertools.count()
@@ -67,10 +68,8 @@ class FakeOpenRouter:
         self._scripts = defaultdict(deque)
 
     def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.llm = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/api/v1"
-        threading.Thread(target=self._server.serve_forever, args=[0.005], daemon=True).start()
+        self._server, self.url = serve(_Handler, llm=self)
+        self.url += "/api/v1"
         return self
 
     def __exit__(self, *_):

@@ -12,13 +12,14 @@ import sys
 import tempfile
 import threading
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import psutil
 import pytest
 
 from prism_core.payer import VerdaPayer
+from tests.loopback import serve
 
 KEYS = {
     "client_id": "planted-verda-client",
@@ -68,10 +69,7 @@ class FakeVerda:
 
     def __enter__(self):
         self.root.mkdir(parents=True, exist_ok=True)
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.verda = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        self._server, self.url = serve(_Handler, verda=self)
         return self
 
     def __exit__(self, *_):
