@@ -23,7 +23,10 @@ def matches_of(platform: Platform, submission: Submission, delta: Delta) -> list
     )
 
 
-def case_of(platform: Platform, submission: Submission, matches: Sequence[Match]) -> Case:
+def case_of(
+    platform: Platform, submission: Submission, matches: Sequence[Match], delta: Delta | None = None
+) -> Case:
+    """`delta` spares applying the patch again, where the caller has done so."""
     with platform.store.read() as tx:
         bundle = tx.submissions.bundle(submission.id)
         rivals = [(match, tx.submissions.bundle(match.submission_id)) for match in matches]
@@ -40,5 +43,5 @@ def case_of(platform: Platform, submission: Submission, matches: Sequence[Match]
         )
         for match, theirs in rivals
     ]
-    delta = platform.pin.check(bundle)
+    delta = delta or platform.pin.check(bundle)
     return Case(submission_id=submission.id, delta=delta, patch=bundle.patch, neighbours=neighbours)

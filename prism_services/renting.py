@@ -1,4 +1,4 @@
-"""Asking for a machine, and giving it back. Call these within a step."""
+"""Asking for a machine. Call it within a step."""
 
 from prism_core.lifecycle import PAYER, Status
 from prism_core.submission import Run

@@ -35,7 +35,7 @@ def screen(platform: Platform, submission_id: str) -> Verdict | None:
         delta = platform.pin.check(bundle)
         matches = matches_of(platform, submission, delta)
         judgement = _copy_gate(matches) or _static_rules(platform, delta)
-        judgement = judgement or _reviewed(platform, submission, matches)
+        judgement = judgement or _reviewed(platform, submission, matches, delta)
         if judgement is None:
             return None
         verdict, detail = judgement
@@ -78,13 +78,13 @@ def _static_rules(platform: Platform, delta: Delta) -> Judgement | None:
 
 
 def _reviewed(
-    platform: Platform, submission: Submission, matches: Sequence[Match]
+    platform: Platform, submission: Submission, matches: Sequence[Match], delta: Delta
 ) -> Judgement | None:
     """None if the reviewer failed. That is our fault, and never a reason to rent."""
     if submission.status is not Status.LLM_REVIEW:
         with platform.store.write() as tx:
             tx.submissions.move(submission.id, Status.LLM_REVIEW)
-    case = case_of(platform, submission, matches)
+    case = case_of(platform, submission, matches, delta)
     try:
         reviewer = platform.reviewer
         similarity = _once(platform, case, "similarity", Similarity, reviewer.similarity)

@@ -10,10 +10,6 @@ def patch_is_public(submission: Submission) -> bool:
     return submission.status in (Status.TERMINATED, Status.REJECTED)
 
 
-def traces_are_public(tx: Transaction, run: Run) -> bool:
-    return why_withheld(tx, run) is None
-
-
 def why_withheld(tx: Transaction, run: Run) -> str | None:
     """Why the prompts and answers of a run's exam may not be shown yet. None once they may."""
     if run.round is None:
