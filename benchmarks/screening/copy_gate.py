@@ -34,7 +34,7 @@ def report(half: Half = "report") -> Iterator[str]:
     gate = Gate(pin_without(files))
     prints = [gate.fingerprint({file.path: file.source}) for file in files]
     small = sum(len(each.hashes) < MIN_SHARED for each in prints)
-    yield f"Copy gate, {half} half: {len(files)} files, {small} with too little code of their own"
+    yield f"Copy gate, {half} half: {len(files)} files, {small} with under {MIN_SHARED} hashes"
     yield gate.timing("honest file")
     yield from recall(gate, files, prints)
     yield gate.timing("clone")
@@ -86,7 +86,7 @@ def recall(gate: Gate, files: Sequence[ModelFile], prints: Sequence[Fingerprint]
     is_met = sum(every) >= MIN_RECALL * len(every)
     yield f"  clones at {SUSPICIOUS_BPS}: {_share(every)}, at least 95%: {_verdict(is_met)}"
     yield from (f"    {turn}: {_share(results)}" for turn, results in caught.items())
-    yield f"    of files with enough code of their own: {_share(judged)}"
+    yield f"    of files with {MIN_SHARED} hashes or more: {_share(judged)}"
     yield f"    were the dead code made to look reachable: {_share(if_reachable)}"
 
 
@@ -126,7 +126,7 @@ def single_classes(gate: Gate, files: Sequence[ModelFile]) -> Iterator[str]:
             if judged[-1]:
                 copy = gate.fingerprint(clone(source, KINDS, rng))
                 caught.append(compare(copy, original) >= SUSPICIOUS_BPS)
-    yield f"  one attention or mixer class alone: enough to judge {_share(judged)}"
+    yield f"  one attention or mixer class alone: {MIN_SHARED} hashes or more in {_share(judged)}"
     yield f"    of those, caught under all disguises but bulk: {_share(caught)}"
 
 

@@ -15,7 +15,9 @@ from prism_core.screening.source import parse_python
 COPY_BPS = 9500
 SUSPICIOUS_BPS = 8500
 MIN_SHARED = 16
-"""Fewer hashes in common are no evidence."""
+"""Fewer hashes in common are evidence only if they are all that both entries have."""
+MIN_SHARED_WHOLE, MIN_PLACES = 6, 2
+"""And then only this many, over this many functions: one small idea belongs to nobody."""
 SUBSTANTIAL = 60
 """An entry with this many hashes is recognised inside any amount of other code."""
 HOOKS = ("build_model", "train", "build_tokenizer")
@@ -34,6 +36,8 @@ class Fingerprint:
     hashes: frozenset[int] = field(repr=False)
     used: int
     """How many of them are in definitions that the entry's hooks can reach by name."""
+    places: int
+    """How many functions of those definitions have one."""
     sha256: str
 
 
@@ -50,6 +54,7 @@ def fingerprint(delta: Delta, published: Set[int]) -> Fingerprint:
     return Fingerprint(
         hashes=frozenset().union(*statements.values()),
         used=len(set().union(*(statements[each] for each in used))),
+        places=sum(_places(each, statements[each]) for each in used),
         sha256=hashlib.sha256(b"".join(sorted(digests))).hexdigest(),
     )
 
@@ -62,7 +67,9 @@ def similarity_bps(later: Fingerprint, *, earlier_size: int, shared: int, owned:
     the shared hashes that the later miner had submitted first; they are left out of both sides.
     """
     if shared - owned < MIN_SHARED:
-        return 0
+        if shared - owned < MIN_SHARED_WHOLE or later.places < MIN_PLACES:
+            return 0
+        return 10_000 * (shared - owned) // (max(later.used, earlier_size) - owned)
     smaller = min(len(later.hashes), earlier_size)
     floor = min((later.used - owned) * 2 // 3, SUBSTANTIAL)
     return 10_000 * (shared - owned) // max(smaller - owned, floor)
@@ -78,6 +85,14 @@ def _statements(files: Mapping[str, bytes]) -> Iterator[ast.stmt]:
         if path.endswith(".py"):
             with contextlib.suppress(Refusal):
                 yield from parse_python(path, source).body
+
+
+def _places(statement: ast.stmt, own: Set[int]) -> int:
+    if not own:
+        return 0
+    if not isinstance(statement, ast.ClassDef):
+        return 1
+    return sum(not own.isdisjoint(hashes_of(member)) for member in statement.body)
 
 
 def _reachable(statements: Iterable[ast.stmt]) -> list[ast.stmt]:

@@ -87,6 +87,27 @@ def attention_fused(self, x):
     y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
     return self.out(y.transpose(1, 2).contiguous().view(b, t, d))
 
+def reference_attention_with_qk_norm(self, x, positions, mask):
+    heads = self.qkv(x).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
+    qk, v = heads.split([self.query_heads + self.kv_heads, self.kv_heads], dim=1)
+    q, k = rotate(qk, positions).split([self.query_heads, self.kv_heads], dim=1)
+    q, k = self.q_norm(q), self.k_norm(k)
+    group = self.query_heads // self.kv_heads
+    k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
+    if positions is None or mask is None:
+        mixed = sliding_window_attention(q, k, v, self.window)
+    else:
+        mask = mask & (positions[:, :, None] - positions[:, None] < self.window)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask[:, None])
+    return self.out(mixed.transpose(1, 2).flatten(2))
+
+def squared_relu(self, x):
+    return self.down(F.relu(self.up(x)).square()), self.down(F.relu(self.up(x)) ** 2)
+
+def soft_cap(self, ids, packing):
+    x = self.embedding(ids)
+    return 30 * torch.tanh(F.linear(self.norm(x), self.embedding.weight) / 30)
+
 def decoder(self, ids):
     x = self.tokens(ids) + self.places(torch.arange(ids.size(1), device=ids.device))
     x = x + self.attention(self.first_norm(x))

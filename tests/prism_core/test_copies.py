@@ -12,6 +12,7 @@ from benchmarks.screening.clones import KINDS, clone
 from prism_core.screening.copies import (
     COPY_BPS,
     MIN_SHARED,
+    MIN_SHARED_WHOLE,
     SUSPICIOUS_BPS,
     compare,
     fingerprint,
@@ -80,10 +81,35 @@ def test_k14_an_original_model_passes_with_standard_parts_in_an_unlisted_spellin
     assert compare(of(TEXTBOOK + SCAN), of(TEXTBOOK + earlier)) < SUSPICIOUS_BPS
 
 
-def test_too_little_code_is_no_evidence():
-    tweak = of(invented(1, lines=4))
-    assert 0 < len(tweak.hashes) < MIN_SHARED
+def test_one_small_idea_is_no_evidence():
+    tweak = of(invented(1, lines=9))
+    assert MIN_SHARED_WHOLE <= len(tweak.hashes) < MIN_SHARED
     assert compare(tweak, tweak) == 0
+
+
+def test_a_small_entry_is_a_copy_only_if_it_is_the_whole_of_an_earlier_one():
+    two_edits = invented(1, lines=6) + invented(5, lines=6)
+    small, more = of(two_edits), of(two_edits + invented(6, lines=6))
+    assert MIN_SHARED_WHOLE <= len(small.hashes) < MIN_SHARED
+    disguised = clone(two_edits.encode(), set(KINDS) - {"pad"}, random.Random(0))
+    assert compare(of(disguised), small) == 10_000
+    assert max(compare(more, small), compare(small, more)) < SUSPICIOUS_BPS
+
+
+def test_k14_two_miners_may_make_the_same_well_known_changes_to_the_reference():
+    changes = {
+        "        group = ": "        q, k = self.qn(q), self.kn(k)\n        group = ",
+        "swiglu(self.gate(x), self.up(x))": "F.relu(self.up(x)).square()",
+        "F.linear(self.norm(x), self.embedding.weight)": (
+            "15 * torch.tanh(F.linear(self.norm(x), self.embedding.weight) / 15)"
+        ),
+    }
+    files = dict(DENSE)
+    for old, new in changes.items():
+        files = {path: text.replace(old, new) for path, text in files.items()}
+    unlisted = of(files, published_hashes({p: text.encode() for p, text in DENSE.items()}))
+    assert compare(unlisted, unlisted) == 10_000
+    assert compare(of(files), of(files)) == 0
 
 
 def test_a_small_earlier_entry_cannot_claim_a_big_one_that_holds_it():
