@@ -134,6 +134,10 @@ class Settings(BaseSettings):
     """The part of the winner's leaf that goes to its architecture's owner. Over 5000 is 5000."""
     emitter_lease_s: PositiveFloat = 180
     """How long a silent emitter keeps others out."""
+    rescore_chunk_runs: PositiveInt = 200
+    """Runs in each step of a rescoring that fans out."""
+    celery_broker_url: SecretStr | None = None
+    """A Redis URL. Set, those steps go to Celery workers; unset, they run on this machine."""
 
     compute: Annotated[tuple[Backend, ...], NoDecode] = ("local",)
     """Where runs happen: `local`, `ssh`, or `lium`, `verda` or `lium,verda` on miners' keys."""
