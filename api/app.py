@@ -23,6 +23,7 @@ from api import (
     weights,
     zone_b,
 )
+from api.access_log import AccessLog
 from api.errors import ERRORS, add_error_handlers
 from api.limits import Limits
 from prism_resources.platform import Platform
@@ -50,6 +51,7 @@ def create_app(platform: Platform) -> FastAPI:
     add_error_handlers(app)
     app.add_middleware(Limits, settings=platform.settings)
     app.add_middleware(monitoring.Timing, histogram=monitoring.request_times(registry))
+    app.add_middleware(AccessLog)
     for tag, modules in ROUTES.items():
         for module in modules:
             app.include_router(module.router, tags=[tag])

@@ -84,7 +84,7 @@ def pin(
         settings = load_settings()
         out = settings.automodel_pin_dir
         if out is None:
-            settings.home.expanduser().mkdir(mode=0o700, parents=True, exist_ok=True)
+            settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             out = settings.home / "pins" / LIVE.automodel_pin_id
     out = out.expanduser().resolve()
     with progress() as show:

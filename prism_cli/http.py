@@ -1,6 +1,7 @@
 """Serving the API."""
 
 import contextlib
+import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -8,9 +9,10 @@ from collections.abc import Iterator
 import uvicorn
 
 from api.app import create_app
-from prism_cli.output import errors
 from prism_core.errors import PrismError
 from prism_resources.platform import Platform
+
+log = logging.getLogger(__name__)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -24,7 +26,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve_forever(platform: Platform, host: str, port: int) -> None:
     with listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
-        errors.print(f"API ({platform.settings.profile} profile) on http://{host}:{port}")
+        log.info("API (%s profile) on http://%s:%s", platform.settings.profile, host, port)
         _server(platform).run([listener])
 
 
@@ -46,6 +48,11 @@ def serve_in_background(platform: Platform) -> Iterator[str]:
 def _server(platform: Platform) -> uvicorn.Server:
     # PRISM_TRUSTED_PROXIES alone decides whose X-Forwarded-For counts.
     config = uvicorn.Config(
-        create_app(platform), log_level="warning", timeout_graceful_shutdown=5, proxy_headers=False
+        create_app(platform),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        timeout_graceful_shutdown=5,
+        proxy_headers=False,
     )
     return uvicorn.Server(config)

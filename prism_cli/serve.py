@@ -47,6 +47,7 @@ def up(
 def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
     """Start the API alone."""
     from prism_cli.http import serve_forever
+    from prism_resources import logs
     from prism_resources.platform import Platform
     from prism_resources.settings import load_settings
     from prism_services.rules import check_rules
@@ -55,6 +56,7 @@ def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
     platform.check()
     with platform.store.read() as tx:
         check_rules(platform, tx)
+    logs.configure()
     serve_forever(platform, host, port)
 
 

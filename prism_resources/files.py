@@ -38,10 +38,20 @@ def link_or_copy(source: str | Path, destination: str | Path) -> None:
 
 def read_secret(path: Path) -> SecretStr:
     """The one token in a file. Raises OperatorFault, which never quotes the file."""
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
-    except OSError as error:
-        raise OperatorFault(f"cannot read {path}: {error.strerror}") from None
-    if not re.fullmatch("[!-~]+", text):
+    if not re.fullmatch("[!-~]+", text := _read(path)):
         raise OperatorFault(f"{path} must hold one token, and nothing else")
     return SecretStr(text)
+
+
+def read_line(path: Path) -> str:
+    """As `read_secret`, for a value that may hold spaces."""
+    if not (text := _read(path)) or not text.isprintable() or "\N{REPLACEMENT CHARACTER}" in text:
+        raise OperatorFault(f"{path} must hold one line of UTF-8 text, and nothing else")
+    return text
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise OperatorFault(f"cannot read {path}: {error.strerror}") from None

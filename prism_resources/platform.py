@@ -44,7 +44,7 @@ class Platform:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.recipe = settings.recipe
-        self.home = settings.home.expanduser().resolve()
+        self.home = settings.home.resolve()
         if settings.profile == "live" and (lacking := lacking_for_live(settings)):
             raise OperatorFault(f"the live profile takes no dev stand-in: set {', '.join(lacking)}")
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)

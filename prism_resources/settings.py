@@ -10,20 +10,25 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from prism_core.errors import PrismError
+from prism_core.errors import OperatorFault, PrismError
 from prism_core.payer import RENTED, Backend
 from prism_core.recipe import RECIPES, Profile, Recipe
+from prism_resources.files import read_line
 
 Group = Literal["g1", "g2", "g3", "g4", "g5", "g6", "g7", "g8"]
 G2Task = Literal[
     "lambada", "hellaswag", "piqa", "arc_easy", "arc_challenge", "winogrande", "boolq", "openbookqa"
 ]
 REPO = r"^[\w-][\w.-]*/[\w-][\w.-]*$"
+PLAIN_URL = r"^https?://[^@\s/?#]+(/[^\s#]*)?$"
+ALSO_FROM_FILE = ("database_url", "chain_endpoint", "gateway_endpoint", "celery_broker_url")
+"""URLs that may hold a password. Each is declared after its `_file` field, which can fill it."""
 RECIPE_OVERRIDES = {
     "seed_override": "seed",
     "seq_len": "seq_len",
@@ -48,6 +53,7 @@ class Settings(BaseSettings):
         env_prefix="PRISM_",
         env_ignore_empty=True,
         frozen=True,
+        hide_input_in_errors=True,
         allow_inf_nan=False,
         validate_by_name=True,
         use_attribute_docstrings=True,
@@ -57,18 +63,34 @@ class Settings(BaseSettings):
     """Where all state lives."""
     profile: Profile = "dev"
     """`dev` is a whole competition at laptop size; `live` is recipe 2.1.0."""
+    database_url_file: Path | None = Field(default=None, validation_alias="BASE_DATABASE_URL_FILE")
+    """A file that holds `BASE_DATABASE_URL`, to keep its password out of the environment."""
     database_url: SecretStr | None = Field(default=None, validation_alias="BASE_DATABASE_URL")
-    """A PostgreSQL URL. Unset, the store is SQLite under the home."""
+    """PostgreSQL, as a URL or `host=... dbname=...`. Unset, the store is SQLite under the home."""
     challenge_sk_file: Path | None = Field(default=None, validation_alias="BASE_CHALLENGE_SK_FILE")
     """The key that signs leaves: 32 raw bytes or 64 hex digits. `dev` makes a throwaway one."""
     netuid: int = Field(default=100, ge=0, lt=1 << 16, validation_alias="BASE_NETUID")
     """The subnet."""
+    chain_endpoint_file: Path | None = Field(
+        default=None, validation_alias="BASE_CHAIN_ENDPOINT_FILE"
+    )
+    """A file that holds `BASE_CHAIN_ENDPOINT`, for a URL with a key in it."""
     chain_endpoint: str | None = Field(default=None, validation_alias="BASE_CHAIN_ENDPOINT")
     """A Bittensor network's name, or a ws:// or wss:// URL. Unset, `dev` has a local chain."""
+    gateway_endpoint_file: Path | None = Field(
+        default=None, validation_alias="BASE_CHALLENGE_GATEWAY_ENDPOINT_FILE"
+    )
+    """A file that holds `BASE_CHALLENGE_GATEWAY_ENDPOINT`, for a URL with a password in it."""
     gateway_endpoint: str | None = Field(
         default=None, validation_alias="BASE_CHALLENGE_GATEWAY_ENDPOINT"
     )
     """Where leaves are posted. Unset or `dry-run`, they are only sealed here."""
+    gateway_register_url: str | None = Field(default=None, pattern=PLAIN_URL)
+    """The whole URL of the gateway's registry, with no password. Set, the API registers there."""
+    gateway_register_token_file: Path | None = None
+    """A bearer token for that request."""
+    public_url: str | None = Field(default=None, pattern=PLAIN_URL)
+    """Where the gateway reaches this API, such as `http://prism-challenge:8092`."""
 
     intake_auth: Literal["signed", "unsigned"] = "signed"
     """`unsigned` also admits requests without a signature, so anyone can spend any slot."""
@@ -136,6 +158,8 @@ class Settings(BaseSettings):
     """How long a silent emitter keeps others out."""
     rescore_chunk_runs: PositiveInt = 200
     """Runs in each step of a rescoring that fans out."""
+    celery_broker_url_file: Path | None = None
+    """A file that holds `PRISM_CELERY_BROKER_URL`."""
     celery_broker_url: SecretStr | None = None
     """A Redis URL. Set, those steps go to Celery workers; unset, they run on this machine."""
 
@@ -268,6 +292,33 @@ class Settings(BaseSettings):
     @classmethod
     def _split_at_commas(cls, value: object) -> object:
         return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("*")
+    @classmethod
+    def _paths_are_absolute(cls, value: object) -> object:
+        """Links are kept, as a mounted secret is renewed by pointing its link elsewhere."""
+        try:
+            return value.expanduser().absolute() if isinstance(value, Path) else value
+        except RuntimeError:
+            raise ValueError(f"{value} names a home folder that is not known") from None
+
+    @field_validator(*ALSO_FROM_FILE, mode="before")
+    @classmethod
+    def _read_from_its_file(cls, value: object, info: ValidationInfo) -> object:
+        if (path := info.data.get(name := f"{info.field_name}_file")) is None:
+            return value
+        if value is not None:
+            raise ValueError(f"set this or {variable_name(name)}, not both")
+        try:
+            return read_line(path)
+        except OperatorFault as fault:
+            raise ValueError(str(fault)) from None
+
+    @model_validator(mode="after")
+    def _the_gateway_can_find_us(self) -> Self:
+        if self.gateway_register_url is not None and self.public_url is None:
+            raise ValueError("PRISM_GATEWAY_REGISTER_URL needs PRISM_PUBLIC_URL")
+        return self
 
     @model_validator(mode="after")
     def _the_exam_can_be_scored(self) -> Self:

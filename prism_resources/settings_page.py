@@ -5,6 +5,7 @@ from prism_resources.settings import Settings, variable_name
 HEAD = """# Settings
 
 Settings are environment variables, read once when a process starts. An empty one counts as unset.
+A relative path is taken from the folder that the command starts in, and `~` is your home folder.
 This page is generated: `python -m prism_resources.settings_page > docs/settings.md`.
 
 | Variable | Default | Meaning |

@@ -86,7 +86,7 @@ def _plain(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
 def _elsewhere(platform: Platform) -> dict[str, Path]:
     settings = platform.settings
     named = {"artifacts": settings.artifact_dir, "vault": settings.payer_vault_dir}
-    return {name: platform.home / path for name, path in named.items() if path is not None}
+    return {name: path for name, path in named.items() if path is not None}
 
 
 @contextlib.contextmanager

@@ -29,12 +29,12 @@ class RunFiles:
 
 
 def run_files(platform: Platform, run: Run) -> RunFiles:
-    def under(folder: str | Path) -> Path:
-        return platform.home / folder / run.submission_id / f"run-{run.id}"
+    def under(folder: Path) -> Path:
+        return folder / run.submission_id / f"run-{run.id}"
 
     return RunFiles(
-        checkpoint=under(platform.settings.artifact_dir or "artifacts"),
+        checkpoint=under(platform.settings.artifact_dir or platform.home / "artifacts"),
         exam=platform.home / "exams" / run.pod_id,
-        evidence=under("evidence"),
-        traces=under("traces").with_suffix(".json"),
+        evidence=under(platform.home / "evidence"),
+        traces=under(platform.home / "traces").with_suffix(".json"),
     )

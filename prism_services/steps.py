@@ -1,15 +1,22 @@
 """What every step of a submission shares: it runs alone, and it can end the submission."""
 
 import contextlib
+import logging
+import sys
+import time
 from collections.abc import Iterator
 
 from prism_core.errors import PrismError
 from prism_core.lifecycle import MAX_AUTO_RETRIES, Fault, SlotState, Status
 from prism_core.outcome import NoScore, Outcome, Reason, Score
 from prism_core.submission import Json, Labels, Run, Submission
+from prism_resources.logs import about
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_services.releasing import release
+
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())  # a command for people prints the fault itself
 
 
 class Busy(Exception):
@@ -25,13 +32,15 @@ def step(
     A step looks at these and does nothing unless its work is still to do, so it is safe to
     repeat. If it raises, the submission shows the cause as its reason for waiting.
     """
+    name = sys._getframe(2).f_code.co_name  # the function with the `with`, above contextlib's
     with platform.store.read() as tx:
         tx.submissions.get(submission_id)
     try:
         held = platform.lock(submission_id).acquire(blocking=waits)
     except TimeoutError:
         raise Busy from None
-    with held:
+    # A step that does not wait is a poll, which comes every few seconds.
+    with held, about(submission_id), _logged(name, logging.INFO if waits else logging.DEBUG):
         with platform.store.read() as tx:
             submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         try:
@@ -42,6 +51,20 @@ def step(
                 if (run := tx.runs.latest(submission_id)) is not None:
                     tx.runs.update(run.id, seen=None)  # until its pod is seen to answer
             raise
+
+
+@contextlib.contextmanager
+def _logged(name: str, level: int) -> Iterator[None]:
+    began = time.monotonic()
+    log.log(level, "step %s began", name)
+    try:
+        yield
+    except BaseException as error:
+        # Only our own errors are known to quote no secret.
+        cause = error if isinstance(error, PrismError | OSError) else type(error).__name__
+        log.error("step %s failed: %s", name, cause)
+        raise
+    log.log(level, "step %s ended after %.1f s", name, time.monotonic() - began)
 
 
 def reject(tx: Transaction, submission: Submission, detail: Json, message: str) -> None:

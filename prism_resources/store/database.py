@@ -109,7 +109,8 @@ class Store:
         try:
             with self._engine.begin() as connection:
                 connection.exec_driver_sql(BEGIN[self.dialect, writes])
-                yield Transaction(connection)
+                yield (tx := Transaction(connection))
+            tx.submissions.log_changes()
         except sa.exc.DatabaseError as error:
             # SQLite reports a damaged file with the base class. Other subclasses are our bugs.
             if type(error) not in (sa.exc.OperationalError, sa.exc.DatabaseError):

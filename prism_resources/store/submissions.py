@@ -1,6 +1,7 @@
 """Submissions, their bundles and their events."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Collection
 
@@ -11,6 +12,7 @@ from prism_core.intake import Bundle
 from prism_core.lifecycle import Status, check_transition
 from prism_core.submission import Event, Json, Labels, Submission
 from prism_resources.clock import now_ms
+from prism_resources.logs import about
 from prism_resources.store.rows import Tables, read_outcome, storable
 from prism_resources.store.schema import bundles, events, scores, submissions
 
@@ -18,8 +20,20 @@ WITH_SCORE = sa.select(
     submissions, scores.c.score, scores.c.no_score_reason, scores.c.labels
 ).outerjoin(scores, scores.c.id == submissions.c.score_id)
 
+log = logging.getLogger(__name__)
+
 
 class Submissions(Tables):
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        self._changes: list[tuple[str, str]] = []
+
+    def log_changes(self) -> None:
+        """For after the commit, so that the log tells of nothing that was rolled back."""
+        for submission_id, change in self._changes:
+            with about(submission_id):
+                log.info("%s", change)
+
     def add(self, submission: Submission, bundle: Bundle) -> None:
         row = {k: v for k, v in dataclasses.asdict(submission).items() if k in submissions.c}
         self.db.execute(submissions.insert().values(row))
@@ -120,6 +134,7 @@ class Submissions(Tables):
         if current.waiting_for != reason and not current.status.is_final:
             since_ms = current.waiting_since_ms or now_ms()
             self.update(submission_id, waiting_for=reason, waiting_since_ms=since_ms)
+            self._changes.append((submission_id, f"waiting for {reason}"))
 
     def update(self, submission_id: str, **columns: object) -> None:
         self.db.execute(
@@ -138,6 +153,7 @@ class Submissions(Tables):
                 submission_id=submission_id, stage=stage, detail=storable(detail), at_ms=now_ms()
             )
         )
+        self._changes.append((submission_id, f"now {stage}" + (f": {detail}" if detail else "")))
 
 
 def read_submission(row: sa.RowMapping) -> Submission:

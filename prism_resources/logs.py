@@ -1,0 +1,61 @@
+"""A service's log: one JSON object a line, with the id of the submission that it concerns."""
+
+import contextlib
+import functools
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+OURS = ("api", "prism_assets", "prism_cli", "prism_resources", "prism_services")
+SPOKEN_FOR = ("dagster", "paramiko")
+"""Dagster writes its own lines, and paramiko logs what it also raises."""
+MAX_MESSAGE_CHARS = 2000
+
+_submission_id: ContextVar[str | None] = ContextVar("submission_id", default=None)
+
+
+@contextlib.contextmanager
+def about(submission_id: str | None) -> Iterator[None]:
+    """Lines logged within carry this id."""
+    token = _submission_id.set(submission_id)
+    try:
+        yield
+    finally:
+        _submission_id.reset(token)
+
+
+class JsonLines(logging.Formatter):
+    """All ASCII, so no miner's text can start a line or drive a terminal.
+
+    `extra={"fields": {...}}` adds keys to the line.
+    """
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage()[:MAX_MESSAGE_CHARS],
+            **getattr(record, "fields", {}),
+        }
+        if (submission_id := _submission_id.get()) is not None:
+            line["submission_id"] = submission_id
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line, default=str)
+
+
+@functools.cache
+def configure() -> None:
+    """Send our lines, and libraries' warnings, to standard error. For services, not for people."""
+    # A copy of the descriptor, as Dagster points the original at a file of its own during a run.
+    handler = logging.StreamHandler(os.fdopen(os.dup(2), "w"))
+    handler.setFormatter(JsonLines())
+    handler.addFilter(lambda record: not record.name.startswith(SPOKEN_FOR))
+    logging.getLogger().addHandler(handler)
+    logging.captureWarnings(True)
+    for name in OURS:
+        logging.getLogger(name).setLevel(logging.INFO)
