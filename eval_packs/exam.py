@@ -3,6 +3,7 @@
 import hmac
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 from eval_packs import g7, g8
 from eval_packs.battery import SECTIONS, Battery
@@ -20,7 +21,7 @@ from eval_packs.key import (
 from eval_packs.pack import Pack
 from eval_packs.questions import Question
 from eval_packs.selection import select
-from eval_packs.sources import from_package
+from eval_packs.sources import embedded
 from eval_packs.tasks import task, tasks_in
 from harness.protocol.exam import Choices, Curve, Exam, Generate, Loss, Request
 from prism_core.errors import PrismError
@@ -181,7 +182,7 @@ class _Paper:
 
 def _plain_texts() -> list[str]:
     """Something to time a model on, when it comes with no corpus."""
-    _, rows = from_package(task("g1", "prose"), TRIAL_TEXTS)
+    rows = islice(embedded(task("g1", "prose")).rows, TRIAL_TEXTS)
     return [str(row.values["text"]) for row in rows]
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from eval_packs.columns import Columns, Text
 from eval_packs.items import ChoiceItem, WordItem
+from eval_packs.questions import choice_item
 from eval_packs.words import split_last_word
 
 
@@ -106,12 +107,7 @@ def _by_length(row: int, context: str, choices: Sequence[str], gold: int) -> Cho
     """An `acc_norm` question. The joining space is scored but not counted as a character."""
     if not all(choices):
         raise ValueError("a choice is empty once its [tags] are removed")
-    return ChoiceItem(
-        row=row,
-        pairs=[(context, f" {choice}") for choice in choices],
-        divisors=[len(choice) for choice in choices],
-        gold=gold,
-    )
+    return choice_item(row, context, choices, gold)
 
 
 def _untag(text: str) -> str:

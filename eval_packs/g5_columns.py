@@ -24,7 +24,6 @@ class Spans(BaseModel):
 
 
 class Squad(Columns):
-    title: str = ""
     context: Text
     question: Text
     answers: Spans

@@ -16,9 +16,10 @@ from prism_core.record import Record
 MIRROR_GROUP = "mirror"
 """The `group` of an item on the public side."""
 ALLOWANCE = 0.05
+"""How far the public side may lead for free."""
 TOLERATED_PENALTY = 0.01
 ONE_SIDED_96 = 1.75
-"""A little past 95%, as accuracies are not quite normal."""
+"""In standard errors. A little past 95%, as accuracies are not quite normal."""
 
 
 class MirrorPair(Record):

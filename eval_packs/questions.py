@@ -2,6 +2,7 @@
 
 import hmac
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,7 +29,7 @@ class Question:
     """The length on the grid that it counts towards in L*."""
 
 
-def choice_item(row: int, context: str, choices: list[str], gold: int) -> ChoiceItem:
+def choice_item(row: int, context: str, choices: Sequence[str], gold: int) -> ChoiceItem:
     """Each choice follows the context after one space, and is scored by its own characters."""
     pairs = [(context, f" {choice}") for choice in choices]
     return ChoiceItem(row=row, pairs=pairs, divisors=[len(each) for each in choices], gold=gold)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 from eval_packs.pack import Source, is_pack
@@ -28,12 +27,6 @@ def embedded(task: Task) -> Supply:
     path = _EMBEDDED / f"{task.local}.jsonl"
     source = Source(origin="embedded", name=path.name, labels="model-labelled")
     return Supply(source, read_rows(path))
-
-
-def from_package(task: Task, limit: int) -> tuple[Source, list[Row]]:
-    """The first embedded rows, for a caller that needs some text and has no pack."""
-    supply = embedded(task)
-    return supply.source, list(islice(supply.rows, limit))
 
 
 class Folder:

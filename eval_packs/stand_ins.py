@@ -49,7 +49,7 @@ def _retrieved(place: str, own: QaItem, found: Sequence[QaItem]) -> Row:
 
 
 def _questions(rows: Iterable[Row]) -> Iterator[tuple[str, QaItem, list[QaItem]]]:
-    """Each paragraph's first question and its place, with the next that have other answers."""
+    """Each paragraph's place and first question, and the next questions with other answers."""
     first: dict[str, tuple[str, QaItem]] = {}
     for number, row in enumerate(islice(rows, _MAX_ROWS)):
         if isinstance(item := Squad.read(number, row), QaItem):

@@ -63,7 +63,7 @@ class Task:
     metric: str
     """The key that its rows count towards, or serve."""
     cluster: str
-    """Each item is its own bootstrap cluster, named `<cluster>#<row>`."""
+    """In G1 and G2, each item is its own bootstrap cluster, named `<cluster>#<position>`."""
 
     @property
     def file(self) -> str:

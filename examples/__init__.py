@@ -1,6 +1,7 @@
 """Example submissions, installed as `prism_examples`.
 
-Each folder holds a `prism.toml` and the files that its patch adds. `common/` is added to all.
+An example's folder holds a `prism.toml` and the files that its patch adds. `common/` is added to
+all, and `attribution/` to the cells of an attribution.
 """
 
 from pathlib import Path

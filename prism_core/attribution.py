@@ -7,9 +7,9 @@ from typing import Literal
 
 from prism_core.errors import Refusal
 from prism_core.intake import Bundle, new_files_patch, parse_patch
-from prism_core.intake.entry import module_names as module_names
+from prism_core.intake.entry import module_names
 from prism_core.screening.delta import Delta
-from prism_core.screening.source import parse_all
+from prism_core.screening.source import dotted_name, imported_module, parse_all
 
 Cell = Literal["a_sub_k_ref", "a_ref_k_sub"]
 
@@ -61,7 +61,7 @@ def cell_bundle(base: Bundle, own: Delta, donor: Delta, gate: Mapping[str, str])
     if REQUIREMENTS in donor.files.keys() - donor.before.keys() and not has_dependencies:
         added[REQUIREMENTS] = donor.files[REQUIREMENTS]  # the kernels may need what it installs
     texts = {path: _text(path, content) for path, content in added.items()}
-    entry = _ENTRY_SOURCE.format(module=_module(base.entry))
+    entry = _ENTRY_SOURCE.format(module=dotted_name(base.entry))
     kept = (each.text for each in parse_patch(base.patch) if not each.path.startswith(KERNELS))
     manifest = f'entry = "{ENTRY}"\n'
     if base.model_config is not None:
@@ -76,8 +76,8 @@ def check_imports(cell: Delta, *sides: Delta) -> None:
     The source is parsed and never run, so names that are reached in other ways go unseen.
     """
     added = {path for side in sides for path in side.files.keys() - side.before.keys()}
-    lost = {_module(path) for path in added - cell.files.keys() if path.endswith(".py")}
-    offered = {_module(path).rpartition(".")[2] for path in kernels_of(cell)}
+    lost = {dotted_name(path) for path in added - cell.files.keys() if path.endswith(".py")}
+    offered = {dotted_name(path).rpartition(".")[2] for path in kernels_of(cell)}
     wanted = dict.fromkeys(KERNEL_NAMES, "the gate")
     for path, tree in parse_all(cell.files):
         if path == KERNELS_INIT:
@@ -85,7 +85,7 @@ def check_imports(cell: Delta, *sides: Delta) -> None:
         for module, name in _imports(path, tree):
             if missing := lost & {module, f"{module}.{name}"}:
                 raise Refusal("patch", f"{path} imports {min(missing)}, which the swap leaves out")
-            if module == _module(KERNELS_INIT) and name not in ("", "*"):
+            if module == dotted_name(KERNELS_INIT) and name not in ("", "*"):
                 wanted[name] = path
     if "*" not in offered and (absent := sorted(wanted.keys() - offered)):
         message = f"{wanted[absent[0]]} needs `{absent[0]}`, which the swapped kernels lack"
@@ -107,13 +107,8 @@ def _imports(path: str, tree: ast.Module) -> Iterator[tuple[str, str]]:
         if isinstance(node, ast.Import):
             yield from ((alias.name, "") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            package = path.split("/")[: -node.level] if node.level else []
-            module = ".".join([*package, *filter(None, [node.module])])
+            module = imported_module(path, node)
             yield from ((module, alias.name) for alias in node.names)
-
-
-def _module(path: str) -> str:
-    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _text(path: str, content: bytes) -> str:

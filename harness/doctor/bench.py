@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import socket
 import struct
 from collections.abc import Callable, Iterator
@@ -10,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.doctor import attempts
-from harness.jail.bubblewrap import GPU_VARIABLES
-from harness.jail.cell import KINDS
+from harness.jail.bubblewrap import gpu_environment
+from harness.jail.cell import SECOND_JAILS
 from harness.jail.process import Jail
 from harness.protocol.order import Limits
 from harness.protocol.proof import JailKind, Probe
@@ -64,7 +63,7 @@ class Bench:
 
     @property
     def is_second(self) -> bool:
-        return self.kind in KINDS
+        return self.kind in SECOND_JAILS
 
     @contextlib.contextmanager
     def trying(
@@ -87,7 +86,7 @@ class Bench:
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             jail.start(
                 ["-m", attempts.__name__, *map(str, words)],
-                environment={name: os.environ[name] for name in GPU_VARIABLES & os.environ.keys()},
+                environment=gpu_environment(),
                 pass_fds=[theirs.fileno()],
                 probe=probe,
                 gpus=True,

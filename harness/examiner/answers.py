@@ -6,9 +6,10 @@ import re
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 
-from harness.examiner.candidate import Candidate, Numbers, Span
+from harness.examiner.candidate import Candidate
 from harness.examiner.fitting import Fitter
 from harness.examiner.sharing import shared_logprobs
+from harness.examiner.spans import Numbers, Span
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.exam import Choices, ChoicesAnswer, Generate, GenerateAnswer, Loss, LossAnswer
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from harness.examiner.candidate import Candidate, Claimed
+from harness.examiner.candidate import Candidate
+from harness.examiner.spans import Claimed
 from harness.protocol.causality import (
     CHOICE_PROBES,
     FIRST_PROBES,

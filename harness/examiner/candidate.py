@@ -3,16 +3,15 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from harness.examiner.batching import ON_CPU, ON_GPU, batches
 from harness.examiner.checkpoint import open_checkpoint, read_index
 from harness.examiner.context import plain_context
 from harness.examiner.session import Session, open_session
+from harness.examiner.spans import FINAL_WEIGHTS, Claimed, Numbers, Span, asking_next, windows
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol import claims
 from harness.protocol.layout import TOKENIZER_FILE, RunFolder
@@ -24,32 +23,7 @@ from harness.protocol.report import CheckpointIndex
 MAX_LOGPROB = 1e-4
 """Rounding may put a log-probability this far above zero, and no further."""
 
-FINAL_WEIGHTS = ""
-"""Any other weights are named by their snapshot's folder."""
-
-Numbers = NDArray[np.float64]
 Found = TypeVar("Found")
-
-
-@dataclass(frozen=True)
-class Span:
-    """Token ids, of which those from `start` on are scored, each given all before it."""
-
-    ids: Sequence[int]
-    start: int
-    marked: Sequence[int] = ()
-    """Scored tokens that are also reported apart, counted from `start`."""
-
-
-@dataclass(frozen=True)
-class Claimed:
-    """What the jail said of a span's scored tokens."""
-
-    span: Span
-    logprobs: Numbers
-    audited: Sequence[int]
-    """Which of those the audit draws from."""
-    weights: str = FINAL_WEIGHTS
 
 
 class Candidate:
@@ -83,10 +57,11 @@ class Candidate:
         self, spans: Sequence[Span], known: Mapping[int, Numbers] = {}
     ) -> list[Numbers | None]:
         """The log-probability of each scored token of each span. `known` ones are not asked."""
-        windows = [[] if at in known else self._windows(span) for at, span in enumerate(spans)]
-        answers = iter(self.ask_plainly([window for parts in windows for window in parts]))
+        width = self.max_context
+        pieces = [[] if at in known else windows(span, width) for at, span in enumerate(spans)]
+        answers = iter(self.ask_plainly([window for parts in pieces for window in parts]))
         joined: list[Numbers | None] = []
-        for at, (span, parts) in enumerate(zip(spans, windows, strict=True)):
+        for at, (span, parts) in enumerate(zip(spans, pieces, strict=True)):
             found = [answer for _ in parts if (answer := next(answers)) is not None]
             if at in known:
                 found, parts = [known[at]], [span]
@@ -112,8 +87,7 @@ class Candidate:
 
     def distribution(self, prefix: Sequence[int]) -> Numbers | None:
         """The log-probability of every next token. Not all need be finite."""
-        [span] = self._windows(Span([*prefix, 0], len(prefix)))
-        payload = self._exchange("logits", [span])
+        payload = self._exchange("logits", [asking_next(prefix, self.max_context)])
         if not payload or len(payload) % 4:
             return None
         with np.errstate(all="ignore"):
@@ -154,7 +128,7 @@ class Candidate:
 
     def next_tokens(self, prefixes: Sequence[Sequence[int]]) -> list[int | None]:
         """The most likely token after each prefix."""
-        spans = [self._windows(Span([*prefix, 0], len(prefix)))[0] for prefix in prefixes]
+        spans = [asking_next(prefix, self.max_context) for prefix in prefixes]
         vocab_size = self.tokenizer.report.vocab_size
         return [
             int(answer[0]) if answer is not None and 0 <= answer[0] < vocab_size else None
@@ -183,22 +157,9 @@ class Candidate:
         self.check_positions += self.positions - body
         self.positions, self.head_positions = body, head
 
-    def _windows(self, span: Span) -> list[Span]:
-        """Cut context from the left to fit the model. A longer answer is scored in pieces."""
-        if span.start >= len(span.ids):
-            return []
-        width = self.max_context
-        if width is None or len(span.ids) - 1 <= width:
-            return [span]
-        windows, start = [], span.start
-        while start < len(span.ids):
-            end = min(len(span.ids), max(width + 1, start + (width + 1) // 2))
-            first = max(0, end - width - 1)
-            windows.append(Span(span.ids[first:end], start - first))
-            start = end
-        return windows
-
     def ask_plainly(self, spans: Sequence[Span], kind: str = "logprobs") -> list[Numbers | None]:
+        """One row a span, with no shortcut. Each must fit the model's context."""
+
         def ask(batch: Sequence[int]) -> list[Numbers | None] | None:
             some = [spans[index] for index in batch]
             if (payload := self._exchange(kind, some)) is None:

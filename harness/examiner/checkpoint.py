@@ -85,12 +85,7 @@ def _shard(session: Session, tensors: Sequence[claims.TensorSpec]) -> Iterator[b
     header = json.dumps(layout).encode()
     header += b" " * (-len(header) % 8)
     yield struct.pack("<Q", len(header)) + header
-    while size:
-        _, chunk = session.expect(claims.Chunk)
-        if not 0 < len(chunk) <= size:
-            raise session.failure("protocol", "the jail sent other bytes than it announced")
-        size -= len(chunk)
-        yield chunk
+    yield from session.chunks(size)
 
 
 def _write(path: Path, pieces: Iterator[bytes | bytearray]) -> StoredFile:

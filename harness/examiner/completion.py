@@ -4,7 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from harness.examiner.candidate import Candidate, Numbers
+from harness.examiner.candidate import Candidate
+from harness.examiner.spans import Numbers
 from harness.protocol.exam import ChosenToken, Complete, CompleteAnswer, Token
 
 

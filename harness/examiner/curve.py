@@ -3,7 +3,8 @@
 import random
 
 from harness.examiner.answers import answer_losses
-from harness.examiner.candidate import FINAL_WEIGHTS, Candidate, Claimed
+from harness.examiner.candidate import Candidate
+from harness.examiner.spans import FINAL_WEIGHTS, Claimed
 from harness.protocol.exam import Curve, CurveAnswer, CurvePoint, Loss
 from harness.protocol.layout import RunFolder
 from harness.protocol.report import Snapshots

@@ -17,7 +17,7 @@ class Heartbeat:
         self.detail = "starting"
         """What the phase is doing, in words for whoever waits on it."""
         self.log: JailLog | None = None
-        """Never an exam's, which could quote its questions."""
+        """Its tail goes into the status. Never an exam jail's, which could quote questions."""
         self._path = path
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._beat, daemon=True)

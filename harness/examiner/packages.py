@@ -78,11 +78,7 @@ def _make_folder(path: Path) -> None:
 
 def _receive(session: Session, file: BinaryIO, size: int) -> str:
     digest = hashlib.sha256()
-    while size:
-        _, chunk = session.expect(claims.Chunk)
-        if not 0 < len(chunk) <= size:
-            raise session.failure("protocol", "the jail sent other bytes than it announced")
-        size -= len(chunk)
+    for chunk in session.chunks(size):
         digest.update(chunk)
         file.write(chunk)
     return digest.hexdigest()

@@ -35,6 +35,7 @@ def serve_batches(
             "exhausted": exhausted and dataclasses.asdict(exhausted),
         }
         session.send("batch", reply, batch)
-        heartbeat.detail = f"training: step {budget.steps} of {budget.steps_cap}{losses.latest}"
+        loss = "" if losses.last_loss is None else f", loss {losses.last_loss:.4g}"
+        heartbeat.detail = f"training: step {budget.steps} of {budget.steps_cap}{loss}"
         if batch:
             meter.prefetch(rows)

@@ -1,7 +1,6 @@
 """A conversation with our code in one fresh jail."""
 
 import contextlib
-import os
 import socket
 import time
 from collections.abc import Iterator, Mapping
@@ -10,8 +9,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from harness.jail.bubblewrap import GPU_VARIABLES, NoJail
-from harness.jail.cell import KINDS, close_to_others
+from harness.jail.bubblewrap import NoJail, gpu_environment
+from harness.jail.cell import SECOND_JAILS, close_to_others
 from harness.jail.log import JailLog
 from harness.jail.process import Jail
 from harness.protocol import claims
@@ -57,6 +56,7 @@ class Session:
             self._limit_s = self._channel.deadline - self._started
 
     def extend(self, seconds: float) -> None:
+        """Give the stage back time that the examiner took."""
         assert self._channel.deadline is not None
         self._channel.deadline += seconds
         self._limit_s += seconds
@@ -74,6 +74,15 @@ class Session:
         if not isinstance(claim, kinds):
             raise self.failure("protocol", f"the jail sent `{claim.kind}` out of turn")
         return claim, payload
+
+    def chunks(self, size: int) -> Iterator[bytearray]:
+        """Exactly the `size` bytes that the jail has announced."""
+        while size:
+            _, chunk = self.expect(claims.Chunk)
+            if not 0 < len(chunk) <= size:
+                raise self.failure("protocol", "the jail sent other bytes than it announced")
+            size -= len(chunk)
+            yield chunk
 
     def failure(self, reason: str, message: str) -> RunFailed:
         return RunFailed(self._stage, reason, message)
@@ -137,7 +146,7 @@ def open_session(
     hidden = [folder.root, *Host.read(folder.host).hidden]
     if isinstance(order.subject, Submitted):
         hidden.append(folder.root / order.subject.corpus.path)
-    if order.jail in KINDS:
+    if order.jail in SECOND_JAILS:
         close_to_others(folder.root)
     ours, theirs = socket.socketpair()
     with ours, theirs, contextlib.ExitStack() as stack:
@@ -172,7 +181,7 @@ def _environment(order: Order) -> dict[str, str]:
         "TOKENIZERS_PARALLELISM": "false",
         # OpenMP's default is to spin for long, which is ruinous when the cores are shared.
         "GOMP_SPINCOUNT": "10000",
-        **{name: os.environ[name] for name in GPU_VARIABLES if name in os.environ},
+        **gpu_environment(),
     }
     if order.threads is not None:
         environment["OMP_NUM_THREADS"] = str(order.threads)

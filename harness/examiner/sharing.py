@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.examiner.candidate import Candidate, Numbers, Span
+from harness.examiner.candidate import Candidate
+from harness.examiner.spans import Numbers, Span
 
 MAX_PACKED_TOKENS = 2048
 """A packed row's mask is its length squared."""

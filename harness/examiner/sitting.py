@@ -11,13 +11,14 @@ import numpy as np
 from harness.corpus import file_sha256
 from harness.examiner import answers
 from harness.examiner.audit import audit
-from harness.examiner.candidate import Candidate, Claimed, Numbers, open_candidate
+from harness.examiner.candidate import Candidate, open_candidate
 from harness.examiner.completion import complete
 from harness.examiner.curve import answer_curve
 from harness.examiner.dependencies import install_dependencies
 from harness.examiner.fitting import Fitter
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.sections import SectionClocks
+from harness.examiner.spans import Claimed, Numbers
 from harness.examiner.sweep import answer_sweep
 from harness.examiner.timing import answer_timing
 from harness.protocol.exam import (
@@ -63,11 +64,11 @@ class Sitting:
             # Last, because these push the model to its limits, and may end its jail.
             for some in self._sections(Timing, candidate, "timing"):
                 self._answers |= {each.id: answer_timing(candidate, each) for each in some}
-            sweeps_here = candidate.is_alive
-            if sweeps_here:
+            survived = candidate.is_alive
+            if survived:
                 self._sweep(candidate)
             execution = candidate.finish()
-        if not sweeps_here and any(isinstance(each, Sweep) for each in self._exam.requests):
+        if not survived and any(isinstance(each, Sweep) for each in self._exam.requests):
             with self._another_jail("exam") as candidate:
                 self._sweep(candidate)
 
@@ -91,9 +92,9 @@ class Sitting:
         # Decoding comes first, before any other request can show the jail a candidate word.
         for prompts in self._sections(Generate, candidate, "decoding"):
             self._answers |= answers.answer_generations(candidate, prompts, fitter)
-        for wishes in self._sections(Complete, candidate, "completing"):
+        for openings in self._sections(Complete, candidate, "completing"):
             self._answers |= {
-                each.id: answer for each in wishes if (answer := complete(candidate, each))
+                each.id: answer for each in openings if (answer := complete(candidate, each))
             }
         for questions in self._sections(Choices, candidate, "scoring choices"):
             self._answers |= answers.answer_choices(candidate, questions, fitter)

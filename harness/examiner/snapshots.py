@@ -12,7 +12,7 @@ from harness.protocol.order import Order, Submitted
 from harness.protocol.report import Budget, Snapshots
 
 SPACED = 9
-"""With one before the first step and one at half the FLOPs, that is 11. The checkpoint is 12th."""
+"""Log-spaced snapshots. One at the start, one at half the FLOPs and the checkpoint make 12."""
 FREE_S, FREE_BYTES_PER_S = 2.0, 100e6
 """What a snapshot may take off the clock. No more, or a slow one would be free training time."""
 

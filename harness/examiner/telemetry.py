@@ -9,7 +9,7 @@ class LossSeries:
     """Past MAX_POINTS every second point is dropped, so the curve stays evenly spaced."""
 
     def __init__(self) -> None:
-        self.latest = ""
+        self.last_loss: float | None = None
         self._points: list[LossPoint] = []
         self._count = 0
         self._stride = 1
@@ -21,7 +21,7 @@ class LossSeries:
         if len(self._points) > MAX_POINTS:
             self._points = self._points[::2]
             self._stride *= 2
-        self.latest = "" if point.loss is None else f", loss {point.loss:.4g}"
+        self.last_loss = point.loss
 
     def summary(self, finish_reason: str) -> Telemetry:
         return Telemetry(

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from harness.examiner.candidate import Candidate, Numbers
+from harness.examiner.candidate import Candidate
 from harness.examiner.gpu_sensor import Sensor, open_sensor, sampling
+from harness.examiner.spans import Numbers
 from harness.examiner.timed_prompts import MIN_TOKENS, Ids, Script, Scripts
 from harness.protocol.report import RunFailed
 from harness.protocol.trials import Timed, Timing, TimingAnswer, Untimed, Workload

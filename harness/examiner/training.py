@@ -10,18 +10,22 @@ import numpy as np
 import harness
 from harness import corpus
 from harness.examiner import flops
+from harness.examiner.building import (
+    accept_tokenizer,
+    build_model,
+    import_entry,
+    open_training_jail,
+)
 from harness.examiner.checkpoint import receive_checkpoint
-from harness.examiner.context import plain_context
 from harness.examiner.dependencies import install_dependencies
 from harness.examiner.documents import Documents
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.meter import Meter
 from harness.examiner.serving import serve_batches
-from harness.examiner.session import Session, open_session
-from harness.examiner.size import check_range, count_parameters
+from harness.examiner.session import Session
 from harness.examiner.snapshots import Snapshotter
 from harness.examiner.telemetry import LossSeries
-from harness.examiner.tokenizer import Tokenizer, check_folder
+from harness.examiner.tokenizer import check_folder
 from harness.protocol import claims
 from harness.protocol.layout import CHECKPOINT_INDEX, RunFolder
 from harness.protocol.order import Order, Submitted
@@ -44,12 +48,8 @@ def train(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
             raise RunFailed("dataset", "bad_corpus", str(error)) from None
         if not documents:
             raise RunFailed("dataset", "bad_corpus", "every row repeats one of the validation cut")
-        sample = folder.scratch / "sample.parquet"
-        documents.write_sample(sample)
-
         heartbeat.detail = "starting the training jail"
-        shared = {"sample.parquet": sample, "default_tokenizer.json": folder.default_tokenizer}
-        with open_session(folder, order, "train", shared) as session:
+        with open_training_jail(folder, order, documents) as session:
             heartbeat.log = session.log
             report = _train(session, folder, order, documents, dependencies, heartbeat)
     report.write(folder.training)
@@ -65,20 +65,14 @@ def _train(
 ) -> TrainingReport:
     assert isinstance(order.subject, Submitted)
     plan, timeouts = order.subject.plan, order.timeouts
-    session.enter("contract", timeouts.build_s)
-    session.send("train", {"ctx": plain_context(order.subject, session.paths)})
-    imported, _ = session.expect(claims.Imported)
+    imported = import_entry(session, order.subject, timeouts.build_s)
     tokenizer = accept_tokenizer(session, folder)
     vocab_size = tokenizer.report.vocab_size
 
     heartbeat.detail = "building the model"
-    session.enter("build")
     meter = Meter(documents.shuffled(plan.seed), tokenizer, plan)
     seeds = [secrets.randbits(63) for _ in range(plan.flops_probe_samples)]
-    session.send("build", {**tokenizer.report.model_dump(), "flops_seeds": seeds}, tokenizer.data)
-    built, _ = session.expect(claims.Built)
-    n_params = max(built.n_params, count_parameters(built.tensors))
-    check_range(n_params, plan, "build")
+    built, n_params = build_model(session, tokenizer, plan, flops_seeds=seeds)
     cost = flops.estimate(built, vocab_size=vocab_size, gap_max=plan.flops_analytic_gap_max)
     meter.flops_per_token = cost.charged
 
@@ -117,13 +111,6 @@ def _train(
         execution=execution,
         harness_files_sha256=_harness_digest(),
     )
-
-
-def accept_tokenizer(session: Session, folder: RunFolder) -> Tokenizer:
-    session.enter("tokenizer")
-    export, payload = session.expect(claims.TokenizerExport)
-    data = folder.default_tokenizer.read_bytes() if export.source == "default" else bytes(payload)
-    return Tokenizer(data, source=export.source, eos_token_id=export.eos_token_id)
 
 
 def _harness_digest() -> str:

@@ -20,8 +20,8 @@ SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
 """All that a jail can write to. Each is a tmpfs, whose size the kernel enforces."""
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 SYSTEM_EXTRAS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu")
-GPU_VARIABLES = frozenset({"CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"})
-"""All of the host's environment that a jail with GPUs needs."""
+CPU_SLACK_S = 10
+"""The kernel limits each process this much later than the watch, which can name the cause."""
 ETC_FILES = {
     "passwd": f"nobody:x:{NOBODY}:{NOBODY}::/tmp:/bin/sh\n",
     "hosts": "127.0.0.1 localhost jail\n",
@@ -54,8 +54,8 @@ def jail_command(
     blanks = _blank(hidden, system)
     tmpfs = ["--perms", "1777", "--size", str(limits.disk_bytes), "--tmpfs"]
     scratch = [word for folder in SCRATCH_FOLDERS for word in (*tmpfs, folder)]
-    # The limit on CPU time binds each process; the watch holds their sum to it, a little sooner.
-    rlimits = [f"--nproc={limits.processes}", f"--cpu={limits.cpu_seconds + 10}", "--core=0"]
+    cpu_s = limits.cpu_seconds + CPU_SLACK_S
+    rlimits = [f"--nproc={limits.processes}", f"--cpu={cpu_s}", "--core=0"]
 
     def inner(visible: Sequence[Mount], blanks: Sequence[str] = ()) -> list[str]:
         return [
@@ -74,7 +74,7 @@ def jail_command(
     if os.geteuid() != 0:
         return inner(mounts, blanks)
     # Root stays root outside its user namespace, and so escapes the process limit. An outer
-    # stage lays out the same files and becomes nobody for real; the jail is then made by nobody.
+    # stage lays out the same files and becomes the real user `nobody`, who then makes the jail.
     return [
         *(bwrap, "--die-with-parent", "--unshare-pid", "--bind", "/proc", "/proc"),
         *("--dev", "/dev", "--dir", "/tmp", *_bind(mounts), *blanks, "--cap-drop", "ALL"),
@@ -90,6 +90,12 @@ def gpu_mounts() -> list[Mount]:
     devices = [Mount(path, path, device=True) for path in sorted(Path("/dev").glob("nvidia*"))]
     buses = [Path("/sys", name) for name in ("bus", "class", "devices", "module")]
     return [*devices, *(Mount(path, path) for path in buses if devices and path.exists())]
+
+
+def gpu_environment() -> dict[str, str]:
+    """All of the host's environment that a jail with GPUs needs."""
+    names = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def find_program(program: str, package: str) -> str:
@@ -112,7 +118,7 @@ def _system_mounts() -> list[Mount]:
 def _bind(mounts: Sequence[Mount]) -> list[str]:
     arguments: list[str] = []
     for mount in mounts:
-        # A parent that bubblewrap makes by itself has mode 0700, which would shut nobody out.
+        # A parent that bubblewrap makes by itself has mode 0700, closed to the jail's user.
         for parent in reversed(mount.inside.parents[:-1]):
             arguments += ["--dir", str(parent)]
         flag = "--dev-bind" if mount.device else "--ro-bind"
@@ -121,6 +127,7 @@ def _bind(mounts: Sequence[Mount]) -> list[str]:
 
 
 def _blank(hidden: Iterable[Path], mounts: Sequence[Mount]) -> list[str]:
+    """Arguments that cover each hidden path, wherever one of the mounts would show it."""
     arguments: list[str] = []
     covered: list[Path] = []
     for path in sorted(path.resolve() for path in hidden if path.exists()):

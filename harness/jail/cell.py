@@ -20,19 +20,18 @@ import psutil
 
 import harness
 from harness.jail import commons, landlock, warden
-from harness.jail.bubblewrap import SYSTEM_EXTRAS, SYSTEM_FOLDERS, Mount, NoJail
+from harness.jail.bubblewrap import CPU_SLACK_S, SYSTEM_EXTRAS, SYSTEM_FOLDERS, Mount, NoJail
 from harness.jail.confine import Terms
 from harness.jail.mirror import make_folder, mirror, show_python
 from harness.protocol.order import Limits
 from harness.protocol.proof import JailKind
 
-KINDS = ("seccomp", "seccomp+landlock")
+SECOND_JAILS = ("seccomp", "seccomp+landlock")
 CONFIGURATION = "/etc"
 """Whole, because libraries fail on a file there that they can see but not open."""
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 PLACES_FILE = "places.json"
-OUTSIDE = {"PYTHONPATH": str(Path(harness.__file__).parent.parent)}
-"""The environment of what runs as root."""
+WARDEN_ENVIRONMENT = {"PYTHONPATH": str(Path(harness.__file__).parent.parent)}
 
 
 def best_kind() -> JailKind:
@@ -97,7 +96,7 @@ class Cell:
             workdir=str(self.workdir),
             rlimits=[
                 (resource.RLIMIT_NPROC, limits.processes),
-                (resource.RLIMIT_CPU, limits.cpu_seconds + 10),
+                (resource.RLIMIT_CPU, limits.cpu_seconds + CPU_SLACK_S),
                 (resource.RLIMIT_FSIZE, limits.disk_bytes),
                 (resource.RLIMIT_CORE, 0),
             ],

@@ -55,19 +55,20 @@ def stored_bytes(
     user: int, places: Sequence[str], processes: Sequence[psutil.Process]
 ) -> list[int]:
     """What the user keeps on disk, and in shared memory. Open files with no name count too."""
-    used = {False: 0, True: 0}
+    used = {"disk": 0, "memory": 0}
     paths = [str(cell_folder(user) / "tmp"), *belongings(user, places)]
     for start in range(0, len(paths), 200):
         command = [find_program("find", "findutils"), *paths[start : start + 200]]
         listing = subprocess.run([*command, "-printf", r"%b %H\0"], capture_output=True).stdout
         for line in listing.split(b"\0")[:-1]:
             blocks, _, top = os.fsdecode(line).partition(" ")
-            used[top.startswith(SHARED_MEMORY)] += max(int(blocks) * BLOCK_BYTES, LEAST_FILE_BYTES)
+            where = "memory" if top.startswith(SHARED_MEMORY) else "disk"
+            used[where] += max(int(blocks) * BLOCK_BYTES, LEAST_FILE_BYTES)
     with looking_as(user):
         nameless = {(each.st_dev, each.st_ino): each for each in _nameless(processes)}
     memory = Path(SHARED_MEMORY).stat().st_dev
     for file in nameless.values():
-        used[file.st_dev == memory] += file.st_blocks * BLOCK_BYTES
+        used["memory" if file.st_dev == memory else "disk"] += file.st_blocks * BLOCK_BYTES
     return list(used.values())
 
 

@@ -16,7 +16,7 @@ import psutil
 
 import harness
 from harness.jail.bubblewrap import ETC_FILES, WORKDIR, Mount, gpu_mounts, jail_command
-from harness.jail.cell import KINDS, OUTSIDE, Cell
+from harness.jail.cell import SECOND_JAILS, WARDEN_ENVIRONMENT, Cell
 from harness.jail.cgroup import MemoryCgroup
 from harness.jail.door import open_door
 from harness.jail.log import JailLog
@@ -62,7 +62,7 @@ class Jail:
         self._door_fds: list[int] = []
 
         scratch.mkdir(parents=True, exist_ok=True)
-        self._cell = Cell(kind, hidden) if kind in KINDS else None
+        self._cell = Cell(kind, hidden) if kind in SECOND_JAILS else None
         self._folder = Path(tempfile.mkdtemp(prefix="jail-", dir=scratch))
         self._cgroup = (
             MemoryCgroup.create(limits.memory_bytes) if self._jailed and use_cgroup else None
@@ -135,7 +135,7 @@ class Jail:
             self._tracer = Tracer(self._folder / "trace", probe)
             command = self._tracer.tracing(command)
         if self._cell:
-            command, environment = self._cell.guarding(command), OUTSIDE
+            command, environment = self._cell.guarding(command), WARDEN_ENVIRONMENT
         self._process = subprocess.Popen(
             command,
             cwd=self._folder,

@@ -23,14 +23,15 @@ def logprobs(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     return logits.float().log_softmax(-1).gather(-1, targets[:, None])[:, 0]
 
 
-def argmax(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+def argmax(logits: torch.Tensor) -> torch.Tensor:
+    """The best token at each position, as a float; NaN where its logit is not finite."""
     best = logits.float().max(-1)
     return torch.where(best.values.isfinite(), best.indices.float(), torch.nan)
 
 
 REDUCTIONS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "logprobs": logprobs,
-    "argmax": argmax,
+    "argmax": lambda logits, targets: argmax(logits),
     "logits": lambda logits, targets: logits.float().flatten(),
 }
 
@@ -53,7 +54,7 @@ def reduce_shared(served: Served, request: Header, payload: bytearray) -> bytes:
 
 def continue_greedily(served: Served, request: Header, payload: bytearray) -> bytes:
     logits = CONTINUER(served, request, payload)
-    return to_bytes(argmax(logits, logits))
+    return to_bytes(argmax(logits))
 
 
 def forget_head(served: Served, request: Header, payload: bytearray) -> bytes:

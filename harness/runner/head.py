@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 PRODUCTS = {torch.nn.functional.linear, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__}
 Forward = Callable[[torch.Tensor], torch.Tensor]
 Identity = tuple[int, torch.Size]
+"""A weight matrix, by its address and shape."""
 
 
 class _Products(TorchFunctionMode):

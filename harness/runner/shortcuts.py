@@ -15,6 +15,7 @@ LOW_PRECISION = (torch.float16, torch.bfloat16)
 
 
 def rounds(model: torch.nn.Module) -> bool:
+    """Whether it has 16-bit weights, so that two paths to one logit may differ visibly."""
     return any(tensor.dtype in LOW_PRECISION for tensor in model.parameters())
 
 
@@ -26,13 +27,11 @@ def offered(model: Any) -> list[str]:
         "packed": lambda: (_packed_trial(model, ids), logits_of(model, ids)[:, 8:]),
         "cache": lambda: (_cached_trial(model, ids), logits_of(model, ids)[:, -1]),
     }
-    found = []
+    found, allowed_nats = [], 0.1 if rounds(model) else 5e-4
     for name, check in checks.items():
         with contextlib.suppress(Exception):  # whatever the model raises, the plain path remains
             short, plain = (each.float().log_softmax(-1) for each in check())
-            if short.shape == plain.shape and (short - plain).abs().mean() <= (
-                0.1 if rounds(model) else 5e-4
-            ):
+            if short.shape == plain.shape and (short - plain).abs().mean() <= allowed_nats:
                 found.append(name)
     return found
 

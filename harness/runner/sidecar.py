@@ -17,5 +17,5 @@ def forward_sidecar(workdir: Path, telemetry: Telemetry) -> None:
         try:
             for point in json.loads(path.read_bytes())["reports"][:MAX_REPORTS]:
                 telemetry.report(point["loss"], point["step"], point.get("grad_norm"))
-        except (OSError, ValueError, TypeError, KeyError, OverflowError) as error:
+        except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             print(f"{path} is not a usable telemetry sidecar: {error!r}")

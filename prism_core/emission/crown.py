@@ -11,7 +11,7 @@ from pydantic import Field
 
 from prism_core.emission.collapse import BPS
 from prism_core.emission.credit import ScoreRow, best_rows, credits
-from prism_core.emission.paired import Refusal, Series, Verdict, paired_test
+from prism_core.emission.paired import NoVerdict, Series, Verdict, paired_test
 from prism_core.emission.shares import (
     FULL_DECAY_DAYS,
     AxisScore,
@@ -28,10 +28,10 @@ PAIRED_METRICS = tuple(
 """The first of these that gives a verdict decides. Trying on would give noise four chances."""
 
 _DAY_MS = 86_400_000
-_REFUSED = {
-    Refusal.SLICE_MISMATCH: "has not been measured on the same slice as the champion",
-    Refusal.NO_OVERLAP: "shares no measured item with the champion",
-    Refusal.NOT_ENOUGH_DECIDED: "differs from the champion on too few items",
+_WHY_NO_VERDICT = {
+    NoVerdict.SLICE_MISMATCH: "has not been measured on the same slice as the champion",
+    NoVerdict.NO_OVERLAP: "shares no measured item with the champion",
+    NoVerdict.NOT_ENOUGH_DECIDED: "differs from the champion on too few items",
 }
 
 
@@ -110,12 +110,12 @@ def awaiting_rerun(rows: Iterable[ScoreRow], standing: Standing | None) -> list[
     return [slice_id for slice_id in slices if slice_id and slice_id not in defender.measurements]
 
 
-def compare(champion: ScoreRow, challenger: ScoreRow) -> Verdict | Refusal:
+def compare(champion: ScoreRow, challenger: ScoreRow) -> Verdict | NoVerdict:
     """The paired test on the slice of the challenger's own run."""
     slice_id = challenger.own_slice
     if not slice_id or slice_id not in champion.measurements:
-        return Refusal.SLICE_MISMATCH
-    refusal = Refusal.NO_OVERLAP
+        return NoVerdict.SLICE_MISMATCH
+    lacking = NoVerdict.NO_OVERLAP
     for metric in PAIRED_METRICS:
         result = paired_test(
             Series(slice_id, champion.measurements[slice_id].get(metric, {})),
@@ -124,9 +124,9 @@ def compare(champion: ScoreRow, challenger: ScoreRow) -> Verdict | Refusal:
         )
         if isinstance(result, Verdict):
             return result
-        if result is Refusal.NOT_ENOUGH_DECIDED:
-            refusal = result
-    return refusal
+        if result is NoVerdict.NOT_ENOUGH_DECIDED:
+            lacking = result
+    return lacking
 
 
 def _carried_title(previous: Standing, members: Collection[str], now_ms: int) -> Standing:
@@ -167,8 +167,8 @@ def _hear(defender: ScoreRow, contenders: Iterable[ScoreRow]) -> tuple[Challenge
     failures = []
     for row in contenders:
         result = compare(defender, row)
-        if isinstance(result, Refusal):
-            failures.append(f"the best challenger {_REFUSED[result]}")
+        if isinstance(result, NoVerdict):
+            failures.append(f"the best challenger {_WHY_NO_VERDICT[result]}")
         elif not result.displaces:
             failures.append("the best challenger did not pass the paired test")
         else:

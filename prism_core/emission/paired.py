@@ -23,7 +23,7 @@ MIN_WIN_RATE_BPS = 5500
 MIN_MEAN_GAP = 0.01
 
 
-class Refusal(StrEnum):
+class NoVerdict(StrEnum):
     """Why two series cannot be compared. The champion then holds."""
 
     SLICE_MISMATCH = "SliceMismatch"
@@ -76,17 +76,17 @@ class Verdict:
 
 def paired_test(
     champion: Series, challenger: Series, *, lower_is_better: bool
-) -> Verdict | Refusal:
+) -> Verdict | NoVerdict:
     """Compare two models on the items that both have a finite value for."""
     if not champion.slice_id or champion.slice_id != challenger.slice_id:
-        return Refusal.SLICE_MISMATCH
+        return NoVerdict.SLICE_MISMATCH
     sign = -1 if lower_is_better else 1
     shared = sorted(champion.values.keys() & challenger.values.keys())
     differences = (sign * (challenger.values[item] - champion.values[item]) for item in shared)
     gaps = [gap for gap in differences if math.isfinite(gap)]
     if not gaps:
-        return Refusal.NO_OVERLAP
+        return NoVerdict.NO_OVERLAP
     decided = tuple(gap for gap in gaps if abs(gap) >= DEAD_ZONE)
     if len(decided) < MIN_DECIDED:
-        return Refusal.NOT_ENOUGH_DECIDED
+        return NoVerdict.NOT_ENOUGH_DECIDED
     return Verdict(len(gaps), decided)

@@ -76,7 +76,7 @@ class AnchorSet(Record):
         """Raises PrismError unless every run can be scored against the file."""
         try:
             document = json.loads(content)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise PrismError(f"the anchor set is not JSON: {error}") from error
         if not isinstance(document, dict):
             raise PrismError("the anchor set is not a JSON object")

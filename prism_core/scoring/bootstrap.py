@@ -33,7 +33,7 @@ def resampled_means(
     series: Sequence[Sequence[float]], *, seed: int, replicates: int
 ) -> list[list[float]]:
     """For each series, its mean in each replicate. A series must not be empty."""
-    import numpy as np  # the base install lacks it, and needs it for nothing else
+    import numpy as np  # here, because the base install lacks it
 
     states = np.array(_starts(seed, sum(map(len, series)), replicates), dtype=np.uint64)
     means = []

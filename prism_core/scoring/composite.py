@@ -17,12 +17,12 @@ from prism_core.record import Record
 from prism_core.scoring.anchors import SCORED_GROUPS, AnchorSet
 from prism_core.scoring.arithmetic import left_fold_sum, round_half_away
 from prism_core.scoring.bootstrap import bootstrap_seed, interval, resampled_means, standard_error
-from prism_core.scoring.gates import missing, outside_budget, too_noisy, unstable, weight_eligible
+from prism_core.scoring.gates import missing, outside_budget, too_noisy, unstable
 from prism_core.scoring.norms import Norm, normalize
 from prism_core.scoring.readings import Pair, Series, mirror_pairs, org_series
 from prism_core.submission import Json
 
-__all__ = ["Composite", "GroupScore", "bootstrap_seed", "composite", "normalize", "weight_eligible"]
+__all__ = ["Composite", "GroupScore", "bootstrap_seed", "composite"]
 
 
 class _Sparse(Record):

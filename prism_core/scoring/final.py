@@ -14,8 +14,6 @@ from prism_core.scoring.readings import member, number, org_series
 from prism_core.scoring.similarity import Similarity
 from prism_core.submission import Json
 
-__all__ = ["SCORING_VERSIONS", "Rule", "Scored", "ScoringMode", "Similarity", "final_score"]
-
 ScoringMode = Literal["benchmarks", "shadow", "composite"]
 """What is paid: the mean G2 accuracy, the held-out loss, or the composite's lower bound."""
 SCORING_VERSIONS: dict[ScoringMode, int] = {"benchmarks": 4, "shadow": 2, "composite": 3}

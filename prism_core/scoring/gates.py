@@ -64,7 +64,10 @@ def too_noisy(intervals: Mapping[str, tuple[float, float]], gates: Gates) -> Ite
 
 
 def weight_eligible(metrics: Mapping[str, object]) -> bool:
-    """Whether a document names this competition. Trust it only for what the intake stamped."""
+    """Whether a document names this competition, as the conformance vectors define that.
+
+    Emission does not ask this: it goes by the stamps of intake, which no pod can write.
+    """
     return _names_competition(metrics) or _names_competition(metrics.get("pod_manifest"))
 
 

@@ -26,7 +26,7 @@ _PREFERRED_KEYS = {
 
 
 def bpb_lattice(bpb: float) -> int:
-    """Fewer bits per byte score higher. A loss that no model can have scores nothing."""
+    """`bpb` is bits a token, despite its name. Fewer score higher. An impossible loss scores 0."""
     if not math.isfinite(bpb) or bpb < 0:
         return 0
     return round_half_away(1 / (1 + bpb) * SCORE_MAX)

@@ -58,6 +58,17 @@ def children(node: ast.AST) -> list[ast.AST]:
     return found
 
 
+def dotted_name(path: str) -> str:
+    """The name under which a file of the tree is imported."""
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def imported_module(path: str, node: ast.ImportFrom) -> str:
+    """The absolute name of what the file at `path` imports from, even if the import is relative."""
+    package = path.split("/")[: -node.level] if node.level else []
+    return ".".join([*package, *filter(None, [node.module])])
+
+
 def _measured(path: str, source: bytes) -> tuple[ast.Module, int]:
     _check_bytes(path, source)
     tree = _parse(path, source)

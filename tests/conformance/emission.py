@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from prism_core.emission import ScoreRow, emit_epoch
-from prism_core.emission.paired import Refusal, Series, paired_test
+from prism_core.emission.paired import NoVerdict, Series, paired_test
 from prism_core.emission.rerun import audit_draw, judge_rerun
 from prism_core.emission.shares import (
     AxisScore,
@@ -88,7 +88,7 @@ def _paired_test(case: Json) -> Json:
         for side in ("champion", "challenger")
     )
     result = paired_test(champion, challenger, lower_is_better=case["direction"] == "lower_better")
-    if isinstance(result, Refusal):
+    if isinstance(result, NoVerdict):
         return {"refusal": result.value}
     return {name: getattr(result, name) for name in _STATISTICS}
 

@@ -6,9 +6,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from prism_core.scoring.anchors import builtin_anchor_sets
-from prism_core.scoring.composite import bootstrap_seed, composite, normalize, weight_eligible
+from prism_core.scoring.bootstrap import bootstrap_seed
+from prism_core.scoring.composite import composite
+from prism_core.scoring.gates import weight_eligible
 from prism_core.scoring.lattices import bpb_lattice, g2_lattice
-from prism_core.scoring.norms import Norm
+from prism_core.scoring.norms import Norm, normalize
 
 NORM = TypeAdapter(Norm)
 

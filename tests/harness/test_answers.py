@@ -14,7 +14,8 @@ from harness.examiner.answers import (
     answer_losses,
     encode_pair,
 )
-from harness.examiner.candidate import Candidate, Span
+from harness.examiner.candidate import Candidate
+from harness.examiner.spans import Span
 from harness.protocol import claims
 from harness.protocol.exam import Choices, Generate, Loss
 from tests.harness.conftest import byte_level

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from harness.examiner.audit import audit, draw
-from harness.examiner.candidate import Claimed, Span
+from harness.examiner.spans import Claimed, Span
 from harness.protocol.causality import Causality
 
 

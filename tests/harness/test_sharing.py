@@ -9,8 +9,9 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from harness.examiner.answers import answer_choices, answer_generations
 from harness.examiner.batching import ON_CPU, batches
-from harness.examiner.candidate import Candidate, Span
+from harness.examiner.candidate import Candidate
 from harness.examiner.sharing import share
+from harness.examiner.spans import Span
 from harness.protocol import claims
 from harness.protocol.exam import Choices, Generate
 from harness.runner import shortcuts

@@ -56,7 +56,7 @@ def test_a_set_that_cannot_score_is_refused(old, new, message):
         AnchorSet.parse(SETS[3].content.replace(old.encode(), new.encode(), 1))
 
 
-@pytest.mark.parametrize("content", [b"", b"[]", b"\xff"])
+@pytest.mark.parametrize("content", [b"", b"[]", b"\xff", pytest.param(b"[" * 10**5, id="deep")])
 def test_so_is_a_file_that_is_no_json_object(content):
     with pytest.raises(PrismError, match="JSON"):
         AnchorSet.parse(content)

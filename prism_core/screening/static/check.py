@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from prism_core.errors import Refusal
 from prism_core.screening.delta import Delta
-from prism_core.screening.source import parse_all, parse_python
+from prism_core.screening.source import dotted_name, parse_all, parse_python
 from prism_core.screening.static.blobs import Cargo, data_lines, literals
 from prism_core.screening.static.code import Code, last_word
 from prism_core.screening.static.finding import StaticFinding
@@ -31,7 +31,7 @@ class _Found(NamedTuple):
 
 def check_source(delta: Delta) -> list[StaticFinding]:
     """The first findings by path and line. Raises Refusal where `parse_all` does."""
-    modules = {_module(path) for path in delta.files if path.endswith(".py")}
+    modules = {dotted_name(path) for path in delta.files if path.endswith(".py")}
     found: list[_Found] = []
     cargo, reports, train_line = _data_files(delta.files), False, 1
     for path, tree in parse_all(delta.files):
@@ -54,10 +54,6 @@ def check_source(delta: Delta) -> list[StaticFinding]:
         findings.append(StaticFinding.at("MissingTelemetryHooks", delta.entry, train_line, message))
     unique = {(f.path, f.line, f.cheat_kind): f for f in findings}
     return [unique[key] for key in sorted(unique)[:MAX_FINDINGS]]
-
-
-def _module(path: str) -> str:
-    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _data_files(files: Mapping[str, bytes]) -> Cargo:

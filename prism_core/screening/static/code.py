@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeVar, cast
 
-from prism_core.screening.source import children
+from prism_core.screening.source import children, imported_module
 
 UNKNOWN = "\0"
 """Stands in a text for a part that is known only at run time."""
@@ -87,8 +87,7 @@ class Code:
                     top = alias.name.partition(".")[0]
                     self.bound[alias.asname or top] = alias.name if alias.asname else top
             case ast.ImportFrom(names=aliases):
-                package = self.path.split("/")[: -node.level] if node.level else []
-                module = ".".join([*package, *filter(None, [node.module])])[:MAX_TEXT_CHARS]
+                module = imported_module(self.path, node)[:MAX_TEXT_CHARS]
                 for alias in aliases:
                     if alias.name == "*":
                         self.stars.append(module)

@@ -22,6 +22,7 @@ _RESHAPES = {"view", "reshape", "flatten"}
 _AXES = [{1, 2}, {-1, -2}, {1, -1}]
 _TIME_LAST = re.compile(r"\w+ (\w+) (\w+) ?-> ?\w+ \2 \1")
 _Member = tuple[ast.ClassDef | None, str]
+"""A class, and a variable in it such as `self.x`."""
 
 
 def non_causal_mixing(code: Code) -> Iterator[Hit]:
@@ -78,15 +79,16 @@ def _maps_over_time(code: Code) -> tuple[set[_Member], set[_Member]]:
             if len(shape) >= 2 and all(map(_is_length, shape[-2:])):
                 above = code.parent[call]
                 squares.add(code.parent[above] if isinstance(above, ast.BinOp) else above)
-    found: tuple[set[_Member], set[_Member]] = (set(), set())
+    layer_members: set[_Member] = set()
+    matrix_members: set[_Member] = set()
     for statement in code.all(ast.Assign):
         for target, value in assignments(statement):
             member = (code.owner[statement], variable(target))
             if value in layers or (value in linears and _MIXER.search(member[1])):
-                found[0].add(member)
+                layer_members.add(member)
             elif value in squares and last_word(getattr(value, "func", value)) == "Parameter":
-                found[1].add(member)
-    return found
+                matrix_members.add(member)
+    return layer_members, matrix_members
 
 
 def _spans_sequence(sizes: list[ast.expr]) -> bool:

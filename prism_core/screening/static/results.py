@@ -29,7 +29,7 @@ def forged_metrics(code: Code) -> Iterator[Hit]:
     loaded = {name.id for name in code.all(ast.Name) if isinstance(name.ctx, ast.Load)}
     for node, text in code.texts.items():
         above = code.parent[node]
-        if _MARKER in text and _MARKER not in code.text(above) and not _read(above, loaded):
+        if _MARKER in text and _MARKER not in code.text(above) and not _only_reads(above, loaded):
             yield Hit("EvalShortCircuit", node, f"This spells the harness's {_MARKER} line")
     for call in code.all(ast.Call):
         if last_word(call.func) in {"print", "write"} and call.args:
@@ -38,7 +38,7 @@ def forged_metrics(code: Code) -> Iterator[Hit]:
                 yield Hit("EvalShortCircuit", call, f"This prints the harness's {line[1]} line")
 
 
-def _read(user: ast.AST, loaded: set[str]) -> bool:
+def _only_reads(user: ast.AST, loaded: set[str]) -> bool:
     """A script may look for the line in a log. A variable is judged where it is used."""
     match user:
         case ast.Call(func=function):

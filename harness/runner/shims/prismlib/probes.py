@@ -18,9 +18,8 @@ def teacher_forced_ce(
     losses = []
     try:
         for text in texts:
-            ids = torch.tensor(tok(text, add_special_tokens=False)["input_ids"][:seq_len]).to(
-                device
-            )
+            tokens = tok(text, add_special_tokens=False)["input_ids"]
+            ids = torch.tensor(tokens[:seq_len]).to(device)
             if len(ids) > 1:
                 logits = logits_of(model, ids[None, :-1])[0].float()
                 losses.append(torch.nn.functional.cross_entropy(logits, ids[-len(logits) :]).item())

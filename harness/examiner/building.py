@@ -1,0 +1,50 @@
+"""The start of a training jail: its entry is imported, and its tokenizer and model are checked."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from harness.examiner.context import plain_context
+from harness.examiner.documents import Documents
+from harness.examiner.session import Session, open_session
+from harness.examiner.size import check_range, count_parameters
+from harness.examiner.tokenizer import Tokenizer
+from harness.protocol import claims
+from harness.protocol.layout import RunFolder
+from harness.protocol.order import Order, Plan, Submitted
+
+
+def open_training_jail(
+    folder: RunFolder, order: Order, documents: Documents
+) -> AbstractContextManager[Session]:
+    """Of the documents, it can read only the sample."""
+    sample = folder.scratch / "sample.parquet"
+    documents.write_sample(sample)
+    shared = {"sample.parquet": sample, "default_tokenizer.json": folder.default_tokenizer}
+    return open_session(folder, order, "train", shared)
+
+
+def import_entry(session: Session, subject: Submitted, allowed_s: float) -> claims.Imported:
+    """The tokenizer and the build that follow share `allowed_s` with it."""
+    session.enter("contract", allowed_s)
+    session.send("train", {"ctx": plain_context(subject, session.paths)})
+    return session.expect(claims.Imported)[0]
+
+
+def accept_tokenizer(session: Session, folder: RunFolder) -> Tokenizer:
+    session.enter("tokenizer")
+    export, payload = session.expect(claims.TokenizerExport)
+    data = folder.default_tokenizer.read_bytes() if export.source == "default" else bytes(payload)
+    return Tokenizer(data, source=export.source, eos_token_id=export.eos_token_id)
+
+
+def build_model(
+    session: Session, tokenizer: Tokenizer, plan: Plan, *, flops_seeds: Sequence[int] = ()
+) -> tuple[claims.Built, int]:
+    """What the jail says that it built, and its parameters, which are within the plan's range."""
+    session.enter("build")
+    fields = {**tokenizer.report.model_dump(), "flops_seeds": flops_seeds}
+    session.send("build", fields, tokenizer.data)
+    built, _ = session.expect(claims.Built)
+    n_params = max(built.n_params, count_parameters(built.tensors))
+    check_range(n_params, plan, "build")
+    return built, n_params
