@@ -19,9 +19,7 @@ def identity(json: JsonFlag = False) -> None:
 
     # Only the key is needed, so a live deployment that is not yet whole can ask too.
     settings = load_settings()
-    if settings.challenge_sk_file is not None:
-        settings = settings.model_copy(update={"profile": "dev"})
-    key = Platform(settings).signing_key.hotkey
+    key = Platform(settings, partial=settings.challenge_sk_file is not None).signing_key.hotkey
     if json:
         print_json({"public_key": key, "ss58": to_ss58(key)})
     else:

@@ -27,7 +27,13 @@ def listen(host: str, port: int) -> socket.socket:
 def serve_forever(platform: Platform, host: str, port: int) -> None:
     with listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         log.info("API (%s profile) on http://%s:%s", platform.settings.profile, host, port)
-        _server(platform).run([listener])
+        server, stop = _server(platform), threading.Event()
+        if registry := platform.registry:
+            threading.Thread(target=registry.keep_registered, args=[stop], daemon=True).start()
+        try:
+            server.run([listener])
+        finally:
+            stop.set()
 
 
 @contextlib.contextmanager

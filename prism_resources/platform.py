@@ -27,6 +27,7 @@ from prism_resources.files import atomic_path, read_secret
 from prism_resources.gateway import Gateway
 from prism_resources.llm import LlmReviewer
 from prism_resources.pin import Pin, stage_dev_pin
+from prism_resources.registry import Registry
 from prism_resources.settings import Settings, variable_name
 from prism_resources.tokenizers import fitted_tokenizer, gpt2_tokenizer
 
@@ -39,13 +40,16 @@ LIVE_NEEDS = ("automodel_pin_dir", "dataset_path", "challenge_sk_file", "chain_e
 
 
 class Platform:
-    """Raises OperatorFault if the profile is `live` and a dev stand-in would have to serve."""
+    """Raises OperatorFault if the profile is `live` and a dev stand-in would have to serve.
 
-    def __init__(self, settings: Settings) -> None:
+    With `partial` it does not, and the caller must leave alone whatever is lacking.
+    """
+
+    def __init__(self, settings: Settings, *, partial: bool = False) -> None:
         self.settings = settings
         self.recipe = settings.recipe
         self.home = settings.home.resolve()
-        if settings.profile == "live" and (lacking := lacking_for_live(settings)):
+        if settings.profile == "live" and not partial and (lacking := lacking_for_live(settings)):
             raise OperatorFault(f"the live profile takes no dev stand-in: set {', '.join(lacking)}")
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
 
@@ -53,6 +57,7 @@ class Platform:
         """Open everything that a run depends on, so that a fault shows at start and not later."""
         self.pin.verify()
         _ = self.store, self.signing_key, self.chain, self.gateway, self.corpus, self.reviewer
+        _ = self.registry
 
     def lock(self, name: str, *, timeout_s: float = -1) -> FileLock:
         """Held by one process at a time, and freed when that process dies."""
@@ -110,6 +115,15 @@ class Platform:
         """None where leaves are only sealed here."""
         endpoint = self.settings.gateway_endpoint
         return None if endpoint is None or endpoint == "dry-run" else Gateway(endpoint)
+
+    @cached_property
+    def registry(self) -> Registry | None:
+        """None where the operator registers with the gateway by hand."""
+        url, public_url = self.settings.gateway_register_url, self.settings.public_url
+        if url is None or public_url is None:
+            return None
+        token_file = self.settings.gateway_register_token_file
+        return Registry(url, public_url=public_url, token_file=token_file)
 
     @cached_property
     def compute(self) -> Compute:

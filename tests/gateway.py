@@ -18,6 +18,9 @@ from tests.loopback import serve
 HANG_UP = 0
 """For `before` to return: close the connection without an answer."""
 
+REGISTER_PATH = "/stand-in/register"
+"""Made up: the spec gives a registration's body, but no route."""
+
 U64 = Annotated[int, Field(ge=0, lt=1 << 64)]
 
 
@@ -49,11 +52,18 @@ class _Body(_Strict):
     challenge_sig: str
 
 
+class _Registration(_Strict):
+    challenge_id: str
+    base_url: str
+    weight: int
+
+
 class FakeGateway:
     """Use as a context manager. It encodes leaves itself, so it checks ours.
 
     `leaves` maps (epoch, hotkey) to the stored body, and `posts` lists every body received.
     `before(body)` runs ahead of storing. It may block, or return a status to fail with.
+    `registry` maps a challenge to its registration, for which `token` is needed if it is set.
     """
 
     def __init__(self, public_key):
@@ -62,6 +72,7 @@ class FakeGateway:
         self.posts = []
         self.before = lambda body: None
         self.connections = []
+        self.registry, self.token = {}, None
         self._receipts = {}
         self._lock = threading.Lock()
 
@@ -95,6 +106,17 @@ class FakeGateway:
         if not verify(self.public_key, message, signature, context=b"base-sr25519-v1"):
             return 401, {"error": "bad signature"}
         return self._store((leaf.epoch, hotkey.hex()), hashlib.sha256(payload).digest(), body, told)
+
+    def register(self, body, authorization):
+        if (status := self.before(body)) is not None:
+            return status, {"error": "a fault that the test asked for"}
+        if authorization != (self.token and f"Bearer {self.token}"):
+            return 401, {"error": f"{authorization} is not known"}
+        try:
+            self.registry[_Registration.model_validate(body).challenge_id] = body
+        except ValidationError as error:
+            return 422, {"error": str(error)}
+        return 201, body
 
     def _store(self, key, digest, body, told):
         receipt = {"id": str(uuid.uuid4()), "challenge_id": "prism", **told}
@@ -131,12 +153,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(content)
 
     def _answer(self, content):
-        if self.path != "/v1/weights/raw":
+        if self.path not in ("/v1/weights/raw", REGISTER_PATH):
             return 404, {"error": f"no route {self.path}"}
         try:
             body = json.loads(content)
         except ValueError:
             return 400, {"error": "not JSON"}
+        if self.path == REGISTER_PATH:
+            return self.server.gateway.register(body, self.headers["Authorization"])
         return self.server.gateway.answer(body)
 
     def log_message(self, *_):

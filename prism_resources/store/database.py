@@ -12,6 +12,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from prism_core.errors import OperatorFault
+from prism_resources.store.addresses import parse_database_url
 from prism_resources.store.anchors import Anchors
 from prism_resources.store.architectures import Architectures
 from prism_resources.store.audits import Audits
@@ -120,13 +121,9 @@ class Store:
 
 
 def _create_engine(text: str | sa.URL) -> sa.Engine:
-    try:
-        url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        raise OperatorFault("BASE_DATABASE_URL is not a URL like postgresql://host/name") from None
+    url = parse_database_url(text) if isinstance(text, str) else text
     # Parameters are kept out of error messages because a round's seed is one.
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        url = url.set(drivername="postgresql+psycopg2")
+    if url.get_backend_name() == "postgresql":
         return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
     if url.get_backend_name() != "sqlite":
         raise OperatorFault(f"the store runs on PostgreSQL or SQLite, not {url.get_backend_name()}")

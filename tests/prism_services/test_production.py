@@ -70,7 +70,9 @@ def test_another_tar_file_is_refused_and_leaves_nothing(platform, tmp_path, name
 
 def test_all_that_live_lacks_is_listed_at_once(tmp_path):
     bare = Settings(home=tmp_path, profile="live", compute="lium")
-    assert len(list(blockers(bare))) == 5 and "PRISM_AUDIT_COMPUTE" in "".join(risks(bare))
+    *unset, pack = blockers(bare)
+    assert len(unset) == 5 and "no public eval pack" in pack
+    assert "PRISM_AUDIT_COMPUTE" in "".join(risks(bare))
     absent = dict.fromkeys(
         ("automodel_pin_dir", "dataset_path", "challenge_sk_file"), tmp_path / "x"
     )
