@@ -38,10 +38,7 @@ def blockers(settings: Settings) -> Iterator[str]:
         ("openrouter_api_key_file", lambda: platform.reviewer),
         ("lium_api_key_file", lambda: platform.operator_payer),
         ("payer_vault_key_file", lambda: settings.payer_vault_key_file and platform.vault),
-        (
-            "chain_endpoint" if settings.tier == "private" else "home",
-            lambda: current_pack(platform),
-        ),
+        ("chain_endpoint" if is_drawn_by_round else "home", lambda: current_pack(platform)),
         ("home", rules),
     ]
     checks += [(name, getattr(settings, name).read_bytes) for name in _files_read_late(settings)]

@@ -124,6 +124,7 @@ def _create_engine(text: str | sa.URL) -> sa.Engine:
     url = parse_database_url(text) if isinstance(text, str) else text
     # Parameters are kept out of error messages because a round's seed is one.
     if url.get_backend_name() == "postgresql":
+        url = url.set(drivername="postgresql+psycopg2")
         return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
     if url.get_backend_name() != "sqlite":
         raise OperatorFault(f"the store runs on PostgreSQL or SQLite, not {url.get_backend_name()}")
