@@ -20,6 +20,7 @@ from prism_assets.publishing import sensors as publishing_sensors
 from prism_assets.rescoring import assets as rescoring_assets
 from prism_assets.rescoring import jobs as rescoring_jobs
 from prism_assets.rescoring import sensors as rescoring_sensors
+from prism_assets.rescoring.executor import here_or_on_workers
 from prism_assets.submissions import assets as submission_assets
 from prism_assets.submissions import jobs as submission_jobs
 from prism_assets.submissions import sensors as submission_sensors
@@ -60,6 +61,7 @@ defs = dg.Definitions(
         submission_jobs.stage_exam,
         submission_jobs.finish,
         rescoring_jobs.rescore,
+        rescoring_jobs.regrade,
         audit_jobs.audit,
         publishing_jobs.publish,
         epoch_jobs.emit,
@@ -71,5 +73,5 @@ defs = dg.Definitions(
     ],
     sensors=SENSORS,
     resources={"platform": PlatformResource()},
-    executor=dg.in_process_executor,
+    executor=here_or_on_workers,
 )

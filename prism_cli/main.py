@@ -17,11 +17,13 @@ from prism_cli import (
     packs,
     rescore,
     serve,
+    worker,
 )
 from prism_cli.output import errors
 from prism_core.errors import PrismError
 
 EXTRAS = {
+    "celery": ("celery", "dagster_celery", "kombu", "redis"),
     "chain": ("bittensor",),
     "train": ("torch", "transformers", "safetensors"),
     "server": (
@@ -39,6 +41,7 @@ app = typer.Typer(
 )
 for commands in (
     serve,
+    worker,
     host,
     deployment,
     analysis,

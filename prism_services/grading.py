@@ -1,6 +1,7 @@
 """From frozen responses to a run's metrics. It needs no pod, so it can be done again at will."""
 
 import json
+from dataclasses import dataclass
 
 from eval_packs import GRADER_VERSION, grade
 from eval_packs.corrections import corrected
@@ -25,6 +26,14 @@ from prism_services.verify import check_recorded_manifest
 METRICS_VERSION = 2
 
 
+@dataclass(frozen=True, kw_only=True)
+class Grading:
+    metrics: Json
+    items: list[Json]
+    traces: str
+    """JSON. They show answers."""
+
+
 def grade_run(platform: Platform, submission_id: str) -> Json | None:
     """Grade the harvested run, and store its METRICS_JSON and items. None if there is none.
 
@@ -34,18 +43,30 @@ def grade_run(platform: Platform, submission_id: str) -> Json | None:
     with step(platform, submission_id) as (submission, run):
         if run is None or run.state != "harvested":
             return None
-        with platform.store.read() as tx:
-            stored = tx.runs.metrics(run.id) or {}
-        folder = standing_evidence(platform, run, stored)
-        check_recorded_manifest(folder, evidence.check(folder), stored)
-        metrics = graded(platform, submission, run, stored.get("audit_id"))
+        grading = grade_standing(platform, submission, run)
+        save_files(platform, run, grading)
         with platform.store.write() as tx:
-            save_metrics(tx, run, metrics)
-        return metrics
+            save_metrics(tx, run, grading.metrics)
+        return grading.metrics
 
 
 def graded(platform: Platform, submission: Submission, run: Run, audit_id: int | None) -> Json:
     """The metrics of an audit's evidence, or of the pod's. It writes the items and the traces."""
+    grading = _grade(platform, submission, run, audit_id)
+    save_files(platform, run, grading)
+    return grading.metrics
+
+
+def grade_standing(platform: Platform, submission: Submission, run: Run) -> Grading:
+    """Grade the evidence that a harvested run's score rests on. Writes nothing."""
+    with platform.store.read() as tx:
+        stored = tx.runs.metrics(run.id) or {}
+    folder = standing_evidence(platform, run, stored)
+    check_recorded_manifest(folder, evidence.check(folder), stored)
+    return _grade(platform, submission, run, stored.get("audit_id"))
+
+
+def _grade(platform: Platform, submission: Submission, run: Run, audit_id: int | None) -> Grading:
     audited = {"audit_id": audit_id} if audit_id else {}
     folder = standing_evidence(platform, run, audited)
     manifest, harvest = evidence.check(folder), Harvest.read(folder)
@@ -53,21 +74,27 @@ def graded(platform: Platform, submission: Submission, run: Run, audit_id: int |
         list_id = tx.corrections.in_force(run.pack_digest)
         key = corrected(harvest.key, run_corrections(tx, run, harvest.key, list_id))
     grades = grade(key, harvest.responses, harvest.training)
-    items = ({"submission_id": submission.id, **item.model_dump()} for item in grades.items)
-    save_items(platform, submission.id, items)
-    traces = inference_traces(Exam.read(folder / EXAM), key, harvest.responses)
+    return Grading(
+        items=[{"submission_id": submission.id, **item.model_dump()} for item in grades.items],
+        traces=json.dumps(inference_traces(Exam.read(folder / EXAM), key, harvest.responses)),
+        metrics={
+            "metrics_version": METRICS_VERSION,
+            **_stamps(submission, harvest.order),
+            **audited,
+            "manifest_sha256": manifest.sha256,
+            "grader_version": GRADER_VERSION,
+            "corrections_id": list_id,
+            "replay_digest": basis_of(harvest, grades).digest,
+            **measurements(harvest, grades),
+        },
+    )
+
+
+def save_files(platform: Platform, run: Run, grading: Grading) -> None:
+    """Call it before `save_metrics`: a run is graded again until its metrics are stored."""
+    save_items(platform, run.submission_id, grading.items)
     with atomic_path(run_files(platform, run).traces) as partial:
-        partial.write_text(json.dumps(traces))
-    return {
-        "metrics_version": METRICS_VERSION,
-        **_stamps(submission, harvest.order),
-        **audited,
-        "manifest_sha256": manifest.sha256,
-        "grader_version": GRADER_VERSION,
-        "corrections_id": list_id,
-        "replay_digest": basis_of(harvest, grades).digest,
-        **measurements(harvest, grades),
-    }
+        partial.write_text(grading.traces)
 
 
 def save_metrics(tx: Transaction, run: Run, metrics: Json) -> None:

@@ -42,6 +42,14 @@ class Plan:
     """Why these rows cannot be rescored without others."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Rescored:
+    """Some of a plan's runs, from one snapshot. The fields are those of `Plan`."""
+
+    marks: dict[str, Mark]
+    changes: dict[str, Scored]
+
+
 def plan_rescoring(
     platform: Platform,
     rule_name: str | None = None,
@@ -52,33 +60,28 @@ def plan_rescoring(
     """Under the named rule or the configured one, for one submission or all. Writes nothing."""
     with platform.store.read() as tx:
         rule = configured_rule(platform, tx) if rule_name is None else rule_named(tx, rule_name)
-        marks = _marks(platform, tx, only)
-        rows, scales = {row.id: row for row in tx.submissions.newest()}, tx.scores.scales()
-        changes, private = {}, platform.settings.requires_private
-        for number, run in enumerate(tx.measured.stream(*_ours(platform), only=only), 1):
-            progress(f"scoring run {number} of {len(marks)} under {rule.name}")
-            id = run.submission_id
-            scored = score_under(rule, id, run.metrics, run.verdict, require_private=private)
-            was = (rows[id].outcome, scales[id], run.composite)
-            if was != (scored.outcome, scale_of(rule), stored_composite(scored)):
-                changes[id] = scored
+        if only is not None:
+            _check_rescorable(platform, tx, only)
+        among = None if only is None else [only]
+        return _plan(platform, tx, rule, [_rescored(platform, tx, rule, among, progress)])
 
-        epoch = tx.epochs.newest()
-        registered = epoch.metagraph.uids if epoch else {}
-        field = [
-            r for r in rows.values() if r.miner_hotkey in registered and is_eligible(platform, r)
-        ]
-        return Plan(
-            rule=rule,
-            rows=rows,
-            marks=marks,
-            changes=changes,
-            old_ranks=_ranks(field, {}),
-            new_ranks=_ranks(field, changes),
-            to_regrade=len(marks.keys() & tx.corrections.to_regrade()),
-            preview_because=_why_preview(platform, tx, rule),
-            refused_because=_why_mixed(platform, tx, rule, marks),
-        )
+
+def to_rescore(platform: Platform, rule_name: str) -> list[str]:
+    """The first of three steps that give the plan of `plan_rescoring` on several machines."""
+    with platform.store.read() as tx:
+        rule_named(tx, rule_name)
+        return tx.measured.ids(*_ours(platform))
+
+
+def rescore_chunk(platform: Platform, rule_name: str, ids: Collection[str]) -> Rescored:
+    with platform.store.read() as tx:
+        return _rescored(platform, tx, rule_named(tx, rule_name), ids, lambda _: None)
+
+
+def plan_of_chunks(platform: Platform, rule_name: str, chunks: Collection[Rescored]) -> Plan:
+    """Each chunk saw a snapshot of its own. Their marks show if any has been overtaken since."""
+    with platform.store.read() as tx:
+        return _plan(platform, tx, rule_named(tx, rule_name), chunks)
 
 
 def apply_rescoring(platform: Platform, plan: Plan) -> None:
@@ -121,19 +124,54 @@ def _ours(platform: Platform) -> tuple[Profile, str]:
     return platform.settings.profile, platform.recipe.competition_id
 
 
-def _marks(platform: Platform, tx: Transaction, only: str | None) -> dict[str, Mark]:
-    marks = tx.measured.marks(*_ours(platform))
-    if only is None:
-        return marks
-    row = tx.submissions.get(only)
+def _rescored(
+    platform: Platform,
+    tx: Transaction,
+    rule: Rule,
+    among: Collection[str] | None,
+    progress: Callable[[str], None],
+) -> Rescored:
+    marks = tx.measured.marks(*_ours(platform), among=among)
+    changes, private = {}, platform.settings.requires_private
+    for number, run in enumerate(tx.measured.stream(*_ours(platform), among=among), 1):
+        progress(f"scoring run {number} of {len(marks)} under {rule.name}")
+        id = run.submission_id
+        scored = score_under(rule, id, run.metrics, run.verdict, require_private=private)
+        was = (run.outcome, run.scale, run.composite)
+        if was != (scored.outcome, scale_of(rule), stored_composite(scored)):
+            changes[id] = scored
+    return Rescored(marks=marks, changes=changes)
+
+
+def _plan(platform: Platform, tx: Transaction, rule: Rule, parts: Collection[Rescored]) -> Plan:
+    marks = {id: mark for part in parts for id, mark in part.marks.items()}
+    # In one order however the work was cut, since the new scores are numbered in it.
+    changes = dict(sorted(change for part in parts for change in part.changes.items()))
+    rows, epoch = {row.id: row for row in tx.submissions.newest()}, tx.epochs.newest()
+    registered = epoch.metagraph.uids if epoch else {}
+    field = [r for r in rows.values() if r.miner_hotkey in registered and is_eligible(platform, r)]
+    return Plan(
+        rule=rule,
+        rows=rows,
+        marks=marks,
+        changes=changes,
+        old_ranks=_ranks(field, {}),
+        new_ranks=_ranks(field, changes),
+        to_regrade=len(marks.keys() & tx.corrections.to_regrade()),
+        preview_because=_why_preview(platform, tx, rule),
+        refused_because=_why_mixed(platform, tx, rule, marks),
+    )
+
+
+def _check_rescorable(platform: Platform, tx: Transaction, id: str) -> None:
+    row = tx.submissions.get(id)
     if (row.profile, row.competition_id) != _ours(platform):
         raise PrismError(
-            f"submission {only} is of {row.competition_id} in the {row.profile} profile, "
+            f"submission {id} is of {row.competition_id} in the {row.profile} profile, "
             "and a deployment rescores only its own"
         )
-    if only not in marks:
-        raise PrismError(f"submission {only} has no measured, scored run: it is {row.status}")
-    return {only: marks[only]}
+    if not tx.measured.marks(*_ours(platform), among=[id]):
+        raise PrismError(f"submission {id} has no measured, scored run: it is {row.status}")
 
 
 def _ranks(field: Iterable[Submission], changes: Mapping[str, Scored]) -> dict[str, int]:

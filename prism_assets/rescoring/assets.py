@@ -1,19 +1,20 @@
 """One partition a rule. Each covers all submissions, as Dagster's cost is by the partition."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
 from prism_assets.display import table
 from prism_assets.partitions import rules
-from prism_assets.shared import PlatformParam, Result
+from prism_assets.rescoring.executor import FANS_OUT, check_terms, fan_out
+from prism_assets.shared import PlatformParam
 from prism_assets.submissions.assets import run_metrics
-from prism_services.rescore import apply_rescoring, plan_rescoring
+from prism_services import rescore
+from prism_services.chunks import Tray
 from prism_services.rescore_report import HEADERS, Report
 
 MOVES_SHOWN = 200
-PROGRESS_PERIOD_S = 5
 
 
 class Rescore(dg.Config):
@@ -21,40 +22,62 @@ class Rescore(dg.Config):
     """Only show who would move."""
 
 
-@dg.asset(
-    group_name="rescoring",
-    partitions_def=rules,
-    deps=[dg.AssetDep(run_metrics, partition_mapping=dg.AllPartitionMapping())],
-)
-def rescoring(
-    context: dg.AssetExecutionContext, config: Rescore, platform: PlatformParam
-) -> Result:
-    """Who moves under a rule. The configured rule is then applied; any other is a preview."""
-    plan = plan_rescoring(platform, context.partition_key, progress=_now_and_then(context.log.info))
+@dg.op(ins={"graded": dg.In(dg.Nothing)}, out=dg.DynamicOut(list[str]), tags=FANS_OUT)
+def list_scored(
+    context: dg.OpExecutionContext, platform: PlatformParam
+) -> Iterator[dg.DynamicOutput[list[str]]]:
+    check_terms(context, platform)
+    yield from fan_out(platform, rescore.to_rescore(platform, context.partition_key))
+
+
+@dg.op
+def score_chunk(context: dg.OpExecutionContext, platform: PlatformParam, ids: list[str]) -> str:
+    check_terms(context, platform)
+    name, rescored = (
+        str(context.get_mapping_key()),
+        rescore.rescore_chunk(platform, context.partition_key, ids),
+    )
+    Tray[rescore.Rescored](platform, context.run_id).put(name, rescored)
+    return name
+
+
+@dg.op(out=dg.Out(dg.Nothing))
+def apply_scores(
+    context: dg.OpExecutionContext, config: Rescore, platform: PlatformParam, chunks: list[str]
+) -> dg.Output[None]:
+    check_terms(context, platform)
+    tray = Tray[rescore.Rescored](platform, context.run_id)
+    plan = rescore.plan_of_chunks(platform, context.partition_key, [*map(tray.get, chunks)])
     report = Report.of(plan, platform.settings)
     shown = [dict(zip(HEADERS, move.cells, strict=True)) for move in report.moves[:MOVES_SHOWN]]
     context.log.info("\n".join([report.summary, *map(str, shown)]))
     if applies := not (config.dry_run or plan.preview_because):
-        apply_rescoring(platform, plan)
-    return dg.MaterializeResult(
+        rescore.apply_rescoring(platform, plan)
+    tray.clear()
+    return dg.Output(
+        None,
         metadata={
             "summary": report.summary,
             "applied": applies,
             **report.model_dump(include={"runs", "changed", "champion_changes"}),
             "moved": len(report.moves),
             "moves": table(HEADERS, (move.cells for move in report.moves[:MOVES_SHOWN])),
-        }
+        },
     )
 
 
-def _now_and_then(log: Callable[[str], None]) -> Callable[[str], None]:
-    """Each line of a run's log is a write to Dagster's store."""
-    due = 0.0
-
-    def show(text: str) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + PROGRESS_PERIOD_S
-            log(text)
-
-    return show
+@dg.graph_asset(
+    group_name="rescoring",
+    partitions_def=rules,
+    ins={
+        "graded": dg.AssetIn(
+            run_metrics.key, partition_mapping=dg.AllPartitionMapping(), dagster_type=dg.Nothing
+        )
+    },
+    config=dg.ConfigMapping(
+        lambda config: {"apply_scores": {"config": config}}, Rescore.to_config_schema()
+    ),
+)
+def rescoring(graded: Any) -> Any:
+    """Who moves under a rule. The configured rule is then applied; any other is a preview."""
+    return apply_scores(list_scored(graded).map(score_chunk).collect())

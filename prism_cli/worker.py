@@ -1,0 +1,22 @@
+"""`prism worker`."""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def worker(
+    processes: Annotated[int, typer.Option(min=1, help="Chunks at once. Each takes a core.")] = 1,
+) -> None:
+    """Take chunks of rescoring and regrading from the broker, until Ctrl-C."""
+    from prism_assets.worker import work
+    from prism_resources import logs
+    from prism_resources.platform import Platform
+    from prism_resources.settings import load_settings
+
+    platform = Platform(load_settings())
+    logs.configure()
+    raise typer.Exit(work(platform, processes=processes))
