@@ -11,6 +11,7 @@ from eval_packs.key import AnyEntry, ChoiceEntry, Key, LineEntry, WordEntry
 from eval_packs.marking import mark, pick
 from harness.protocol.exam import Choices, Exam, Generate, GenerateAnswer, Loss, Request, Responses
 
+FORMAT = 1
 CAPS = {
     "items": 2500,
     "items_per_group": 400,
@@ -41,7 +42,7 @@ def inference_traces(exam: Exam, key: Key, responses: Responses) -> dict[str, An
                 per_group[entry.group] += 1
                 size += cost
     return {
-        "format": 1,
+        "format": FORMAT,
         "caps": CAPS,
         "truncated": len(items) < len(key.entries),
         "n_items": len(items),

@@ -310,3 +310,36 @@ def test_a_sweep_that_shows_nothing_scores_nothing(make, reason):
     candidate = buildable(make) if make else candidate_of(Copier())
     metrics = g8.grade_sweep(answer_sweep(candidate, SWEEP)).values()
     assert [(metric.value, reason in metric.censored) for metric in metrics] == [(0, True)] * 2
+
+
+class Lazy:
+    """Stands for a tensor, and puts off its work, and all that is asked of it, to the very last."""
+
+    def __init__(self, work):
+        self._work = work
+
+    def __getitem__(self, index):
+        return Lazy(lambda: self._work()[index])
+
+    def __getattr__(self, name):
+        return lambda *args, **options: Lazy(lambda: getattr(self._work(), name)(*args, **options))
+
+    def tobytes(self):
+        return self._work().tobytes()
+
+
+def test_k19_work_that_a_lazy_result_puts_off_is_on_the_clock(monkeypatch):
+    class Deferring(Cached):
+        seconds = 0
+
+        def prism_prefill(self, ids):
+            def work():
+                self.seconds += 1
+                return self.predict(ids)
+
+            return Lazy(work), ids
+
+    model = Deferring()
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: model.seconds))
+    for result in results(answer_timing(candidate_of(model), TIMING)):
+        assert (result.cached, result.prefill_s, result.steps_s) == (True, 1, result.workload.steps)

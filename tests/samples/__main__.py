@@ -1,0 +1,190 @@
+"""Writes the next sample, if a format has a version that none holds. It takes about two minutes.
+
+python -m tests.samples
+"""
+
+import contextlib
+import io
+import json
+import lzma
+import shutil
+import socket
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import sqlalchemy as sa
+
+from api.zone_b import EXAMPLE
+from eval_packs import grade
+from eval_packs.dev_corpus import write_dev_corpus
+from harness.corpus import MIN_ROWS
+from harness.protocol.order import Host
+from prism_core.payer import LiumPayer
+from prism_core.submission import Rental
+from prism_resources.compute.lium import ledger as lium
+from prism_resources.compute.lium.offers import Wanted
+from prism_resources.compute.local import LocalCompute
+from prism_resources.compute.verda import ledger as verda
+from prism_resources.lake import VIEWS
+from prism_resources.platform import Platform
+from prism_resources.settings import Settings
+from prism_resources.store.copying import TABLES
+from prism_services.analytics import publish
+from prism_services.audit import audit_now
+from prism_services.backup import back_up
+from prism_services.emit import compose_leaves, deliver_leaves
+from prism_services.epochs import observe_chain
+from prism_services.export import export
+from prism_services.findings import Harvest
+from prism_services.reconcile import reconcile
+from prism_services.references import record_reference
+from prism_services.run_files import run_files
+from prism_services.zone_b import take_report
+from tests import pipeline
+from tests import samples as stored
+from tests.conftest import QUICK, ROOT
+from tests.rows import ALICE
+from tests.toys import toy
+
+CORPUS, ROW_CHARS = "corpus/dev.parquet", 160
+SETTINGS = QUICK | {
+    "eval_groups": None,
+    "audit_compute": "local",
+    "round_epochs": 1,
+    "dev_epoch_seconds": 1e10,
+    "payer_vault_ttl_secs": 10**10,
+}
+TINY = """
+def build_model(ctx):
+    model = Bigram(ctx["vocab_size"])
+    model.embedding, model.head = nn.Embedding(ctx["vocab_size"], 2), nn.Linear(2, ctx["vocab_size"])
+    return model
+"""
+RENTAL = Rental(
+    provider_pod_id="p", gpu="B200", gpu_count=1, usd_per_hour=5.5, image="i", rented_at_ms=1
+)
+
+
+class PlacelessPods(LocalCompute):
+    """Real pods, whose traces and logs are cleared of this machine's paths as they are fetched."""
+
+    def __init__(self, home, folder):
+        super().__init__(home / folder)
+        self._host = Host(hidden=[home], corpus=home / CORPUS)
+        self._places = places(home)
+
+    def fetch(self, pod_id, name, destination, **limits):
+        found = super().fetch(pod_id, name, destination, **limits)
+        if found and name.startswith("results/"):
+            for place in self._places:
+                destination.write_bytes(destination.read_bytes().replace(place, b"/somewhere"))
+        return found
+
+
+def places(home):
+    paths = {str(home.parent), str(ROOT), sys.prefix, sys.base_prefix} - {"/usr", "/usr/local"}
+    return [path.encode() for path in sorted(paths, key=len, reverse=True)]
+
+
+def small_platform(home):
+    """Its orders name the corpus from the home, which must be the working folder."""
+    write_dev_corpus(home / CORPUS)
+    texts = pq.read_table(home / CORPUS)["text"].to_pylist()[:MIN_ROWS]
+    pq.write_table(pa.table({"text": [text[:ROW_CHARS] for text in texts]}), home / CORPUS)
+    platform = Platform(Settings(home=home, **SETTINGS))
+    platform.corpus = platform.corpus.model_copy(update={"path": CORPUS})
+    platform.local_compute = lambda folder: PlacelessPods(home, folder)
+    return platform
+
+
+def compete(platform):
+    """One submission, from intake through its audit to a sealed epoch and a revealed round."""
+    platform.chain.register(ALICE)
+    id = pipeline.submit(platform, toy(TINY), ALICE)
+    pipeline.drive(platform, lambda: pipeline.row(platform, id).status.is_final)
+    take_report(platform, id, json.dumps(EXAMPLE).encode(), signer=None)
+    audit = audit_now(platform, id, retrain=False)
+    assert audit.state == "passed", audit
+    platform.chain.advance()
+    observe_chain(platform)
+    compose_leaves(platform, platform.chain.epoch())
+    deliver_leaves(platform, platform.chain.epoch())
+    reconcile(platform)
+    publish(platform)
+    return id
+
+
+def add_what_a_local_run_leaves_out(platform, id):
+    run = pipeline.latest_run(platform, id)
+    harvest = Harvest.read(run_files(platform, run).evidence)
+    record_reference(platform, stored.MODEL, run.pack_digest, grade(harvest.key, harvest.responses))
+    platform.vault.put(id, LiumPayer(api_key=stored.API_KEY))
+
+    request = lium.Request(
+        executor_id="e", idempotency_key="k", body={"gpu_count": 1}, gpu="B200", usd_per_hour=5.5,
+        image="i",
+    )  # fmt: skip
+    entry = lium.Entry(pod_id=stored.POD, wanted=Wanted.of(platform.settings), request=request)
+    lium.Ledger(platform.home / "remote/lium").write(
+        entry, rental=RENTAL, address=("root", "pod.invalid", 22)
+    )
+    files = verda.PodFiles(platform.home / "remote/verda", stored.POD)
+    with files.locked():
+        files.write(verda.Ledger(rental=RENTAL, endpoint="https://pod.invalid", deadline_s=60))
+        files.record("train", verda.Job(id="j"), posted_at_ms=2)
+
+
+def facts_of(platform, id):
+    with platform.store.read() as tx:
+        count = sa.select(sa.func.count())
+        rows = {table.name: tx.connection.scalar(count.select_from(table)) for table in TABLES}
+    return {
+        "versions": stored.versions(),
+        "submission_id": id,
+        "score": pipeline.row(platform, id).outcome.value,
+        "signer": platform.signing_key.hotkey,
+        "rows": {name: count for name, count in rows.items() if count},
+        "views": {view: platform.lake.query(f"FROM {view}").num_rows for view in VIEWS},
+    }
+
+
+def check_placeless(tar, home):
+    with tarfile.open(fileobj=io.BytesIO(tar)) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            content = archive.extractfile(member).read()
+            host = [name for name in [socket.gethostname().encode()] if len(name) > 6]
+            if found := [word for word in (*places(home), *host) if word in content]:
+                sys.exit(f"{member.name} holds {found}, so no sample was written")
+
+
+def main():
+    if not stored.unsampled():
+        sys.exit("every format's version has a sample, so none was written")
+    with tempfile.TemporaryDirectory() as scratch:
+        home, tar = Path(scratch, "home"), Path(scratch, "backup.tar")
+        (home / CORPUS).parent.mkdir(parents=True)
+        with contextlib.chdir(home):
+            platform = small_platform(home)
+            id = compete(platform)
+            add_what_a_local_run_leaves_out(platform, id)
+            claims = export(platform, id, Path(scratch, "export"))
+        for made_again in ("pins", "tokenizers", "fingerprints"):
+            shutil.rmtree(home / made_again, ignore_errors=True)
+        (home / "lake/.draft").unlink()
+        back_up(platform, tar)
+        check_placeless(tar.read_bytes(), home)
+
+        sample = stored.FOLDER / f"{len(stored.samples()) + 1:03}"
+        sample.mkdir()  # which fails rather than replace one
+        (sample / stored.BACKUP).write_bytes(lzma.compress(tar.read_bytes(), preset=9))
+        (sample / stored.CLAIMS).write_text(claims.model_dump_json(indent=1) + "\n")
+        (sample / stored.FACTS).write_text(json.dumps(facts_of(platform, id), indent=1) + "\n")
+    print(f"wrote {sample}")
+
+
+if __name__ == "__main__":
+    main()
