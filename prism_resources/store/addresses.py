@@ -3,9 +3,9 @@
 import re
 from urllib.parse import unquote
 
-import psycopg2
+import psycopg2  # type: ignore[import-untyped]
 import sqlalchemy as sa
-from psycopg2.extensions import make_dsn, parse_dsn
+from psycopg2.extensions import make_dsn, parse_dsn  # type: ignore[import-untyped]
 
 from prism_core.errors import OperatorFault
 
