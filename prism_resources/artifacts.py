@@ -152,10 +152,8 @@ class Berth:
         receipt, found = self.receipt(), self._survey(self.checkpoint)
         if self._paper(MANIFEST, Manifest) != found:
             raise BadArtifact(f"{MANIFEST} does not describe the parked checkpoint")
-        if (
-            receipt.model_copy(update={**dict(found), "submission_id": self.submission_id})
-            != receipt
-        ):
+        truthful = receipt.model_copy(update={**dict(found), "submission_id": self.submission_id})
+        if receipt != truthful:
             raise BadArtifact(f"{RECEIPT} does not describe the parked checkpoint")
         return receipt
 

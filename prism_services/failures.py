@@ -9,7 +9,7 @@ from prism_resources.store import Transaction
 from prism_services.run_files import EXAM_LOG, TRAIN_LOG
 from prism_services.steps import fail, reject
 
-LOG_TAIL_CHARS = 3000
+REASON_CHARS, MESSAGE_CHARS, LOG_TAIL_CHARS = 64, 4000, 3000
 FAULTS: dict[Stage, Fault] = {
     "examiner": OPERATOR,
     "jail": OPERATOR,
@@ -31,7 +31,8 @@ SIZE_BREACHES = ("cap_exceeded", "floor_missed")
 def settle_failure(
     tx: Transaction, submission: Submission, failure: Failure, evidence: Path
 ) -> None:
-    summary = f"{failure.reason} at stage {failure.stage}"
+    summary = f"{failure.reason[:REASON_CHARS]} at stage {failure.stage}"
+    told = f"{summary}: {failure.message[:MESSAGE_CHARS]}".replace("\0", "")
     if failure.reason in SIZE_BREACHES:
         detail = {
             "gate": "parameter_cap",
@@ -40,13 +41,13 @@ def settle_failure(
             "n_params": failure.n_params,
         }
         tx.submissions.update(submission.id, n_params=failure.n_params)
-        reject(tx, submission, detail, f"CAP_EXCEEDED: {summary}: {failure.message}")
+        reject(tx, submission, detail, f"CAP_EXCEEDED: {told}")
         return
     fault = FAULTS[failure.stage]
     if fault is IN_EXAM:  # whatever that jail wrote could quote the exam
         message = f"{summary}; what a model says during its exam is not shown"
     else:
-        message = f"{summary}: {failure.message}".replace("\0", "")
+        message = told
     # The exam's log is shown only for a failure that came before the first question.
     name = EXAM_LOG if (evidence / EXAM_LOG).exists() else TRAIN_LOG
     if fault in (INSTALL_DEPS, TRAIN_SCRIPT) and (log := _log_tail(evidence / name)):

@@ -1,9 +1,16 @@
 """The base of every document that master and examiner exchange."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+MAX_WHOLE = 1 << 53
+
+Whole = Annotated[int, Field(ge=-MAX_WHOLE, le=MAX_WHOLE)]
+"""A pod's integer. A float holds it exactly, so every column, chart and reader of JSON does."""
+Text = Annotated[str, AfterValidator(lambda text: text.replace("\0", "\ufffd"))]
+"""A pod's words. PostgreSQL can read no field of a JSON document that holds a NUL."""
 
 
 class Message(BaseModel):

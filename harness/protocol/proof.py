@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.protocol.message import Message
+from harness.protocol.message import Message, Text, Whole
 
 TraceKind = Literal["file", "network", "process"]
 JailKind = Literal["bubblewrap", "seccomp", "seccomp+landlock", "none"]
@@ -25,8 +25,8 @@ class Probe(Message):
 
 
 class Traces(Message):
-    counts: dict[TraceKind, int]
-    examples: dict[TraceKind, list[str]]
+    counts: dict[TraceKind, Whole]
+    examples: dict[TraceKind, list[Text]]
     """The first writes, internet addresses and programs, as strace showed them."""
     probe_seen: list[TraceKind]
 
@@ -37,11 +37,11 @@ class Execution(Message):
     canary: str = Field(max_length=128)
     traces: Traces | None
     """None on a host that cannot trace."""
-    metered_tokens: int
+    metered_tokens: Whole
     """Served for training, or asked about in the exam."""
     wall_s: float
     limit_s: float
-    survivors: int
+    survivors: Whole
     """Processes still there after the jail was ended."""
     memory_guard: Literal["cgroup", "watched", "none"]
     jail: JailKind | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from harness.protocol.message import Message
+from harness.protocol.message import Message, Text, Whole
 from harness.protocol.proof import Execution, JailKind
 
 Stage = Literal[
@@ -14,7 +14,7 @@ Stage = Literal[
 ]  # fmt: skip
 LOG_LINES, LOG_LINE_CHARS = 100, 500
 Cap = Literal["steps", "flops", "wall"]
-ShortText = Annotated[str, Field(max_length=64)]
+ShortText = Annotated[Text, Field(max_length=64)]
 TokenizerSource = Literal["tree", "hook", "default"]
 
 
@@ -24,7 +24,7 @@ class Failure(Message):
     reason: str
     """A fixed name, such as `crashed`, `timeout` or `cap_exceeded`."""
     message: str
-    n_params: int | None = None
+    n_params: int | None = Field(default=None, ge=0, le=1 << 62)
 
 
 class RunFailed(Exception):
@@ -57,10 +57,10 @@ class Status(Message):
 class Budget(Message):
     """What the meter counted."""
 
-    steps: int
-    steps_cap: int
-    tokens_seen: int
-    bytes_seen: int
+    steps: Whole
+    steps_cap: Whole
+    tokens_seen: Whole
+    bytes_seen: Whole
     bytes_per_token: float
     flops_per_token: float
     flops_attested: float
@@ -97,7 +97,7 @@ class Flops(Message):
 class LossPoint(Message):
     """One report by miner code. A number that was not finite is None."""
 
-    step: int
+    step: Whole
     loss: float | None
     at_secs: float = 0
     grad_norm: float | None = None
@@ -105,8 +105,8 @@ class LossPoint(Message):
 
 
 class Telemetry(Message):
-    finish_reason: str
-    report_count: int
+    finish_reason: Text
+    report_count: Whole
     loss_series: list[LossPoint]
 
 
@@ -115,44 +115,44 @@ class TokenizerCard(Message):
 
     probe_tokens_per_byte: float
     probe_roundtrip_ok: bool
-    vocab_sampled: int
+    vocab_sampled: Whole
     vocab_multiword_frac: float
-    vocab_max_token_bytes: int
+    vocab_max_token_bytes: Whole
     flags: list[Literal["extreme_compression", "multiword_tokens", "lossy_roundtrip"]]
 
 
 class TokenizerReport(Message):
     source: TokenizerSource
-    id: str
+    id: Text
     """The SHA-256 of its `tokenizer.json`."""
-    vocab_size: int
-    eos_token_id: int | None
-    fingerprint: str
-    probe_tokens: int
+    vocab_size: Whole
+    eos_token_id: Whole | None
+    fingerprint: Text
+    probe_tokens: Whole
     card: TokenizerCard
 
 
 class Download(Message):
-    name: str
-    bytes: int
-    sha256: str
+    name: Text
+    bytes: Whole
+    sha256: Text
 
 
 class Dependencies(Message):
     """What a miner's dependency file brought."""
 
-    manifest: str
+    manifest: Text
     downloads: list[Download]
     """Every file that the index served, hashed by the examiner on its way to the jail."""
-    installed_files: int
-    installed_bytes: int
-    installed_sha256: str
+    installed_files: Whole
+    installed_bytes: Whole
+    installed_sha256: Text
 
 
 class StoredFile(Message):
     name: str = Field(pattern=r"^[\w-][\w.-]*$")
-    bytes: int
-    sha256: str
+    bytes: Whole
+    sha256: Text
 
 
 class CheckpointIndex(Message):
@@ -162,25 +162,25 @@ class CheckpointIndex(Message):
     shards: list[StoredFile]
     aliases: dict[str, str]
     """Names of tied tensors, each with the name that its data is stored under."""
-    n_params: int
+    n_params: Whole
     tokenizer: TokenizerReport
     tokenizer_file: StoredFile
 
 
 class TrainingReport(Message):
     format: Literal[1] = 1
-    checkpoint_sha256: str
-    n_params: int
+    checkpoint_sha256: Text
+    n_params: Whole
     budget: Budget
     flops: Flops
-    claimed_counters: dict[str, float | None]
+    claimed_counters: dict[Text, float | None]
     """Counters of the stream that miner code wrote to. Any makes the run unattested."""
     dependencies: Dependencies | None
     tokenizer: TokenizerReport
     telemetry: Telemetry
-    train_metrics: dict[str, bool | int | float | str | None]
+    train_metrics: dict[Text, bool | int | float | Text | None]
     """What `train` returned: the miner's word."""
     jail: JailKind
-    gpu_type: str
+    gpu_type: Text
     execution: Execution
-    harness_files_sha256: str
+    harness_files_sha256: Text

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from harness.protocol.message import Ask, Message
+from harness.protocol.message import MAX_WHOLE, Ask, Message, Text
 
-MAX_COUNT = 1 << 53
+MAX_COUNT = MAX_WHOLE
 
 # Bounded, so that no arithmetic on an answer overflows or divides by zero.
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
@@ -55,7 +55,7 @@ class Timed(Message):
 
 class Untimed(Message):
     workload: Workload
-    reason: str
+    reason: Text
 
 
 class TimingAnswer(Message):
@@ -89,5 +89,5 @@ class SweepRun(Message):
 class SweepAnswer(Message):
     kind: Literal["sweep"] = "sweep"
     runs: list[SweepRun]
-    stopped: str | None = None
+    stopped: Text | None = None
     """Why some runs are missing."""

@@ -6,7 +6,9 @@ nothing but plain files under checked names ever reaches the disk.
 
 import gzip
 import io
+import os
 import stat
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -15,12 +17,29 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from prism_core.errors import PrismError
+from prism_core.intake.text import excerpt
 from prism_resources.pin.tree import File
 
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 50_000
 MAX_DEPTH = 40
 """For folders in a path, and for links behind a link."""
+MAX_NAME_BYTES, MAX_PATH_BYTES = 255, 2048
+"""What a file system takes, with room left for the folder that the tree is written to."""
+# tarfile and zipfile report damage through whichever of their layers meets it first.
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    IndexError,
+    NotImplementedError,
+    OSError,
+    OverflowError,
+    RecursionError,
+    ValueError,
+)
 
 Parts = tuple[str, ...]
 Link = PurePosixPath
@@ -38,6 +57,8 @@ class _Budget:
     entries: int = 0
 
     def charge(self, size: int = 0) -> None:
+        if size < 0:
+            raise BadArchive("it gives a member a negative size")
         self.size += size
         self.entries += 1
         if self.size > MAX_BYTES or self.entries > MAX_ENTRIES:
@@ -50,8 +71,9 @@ def read_archive(path: Path) -> dict[str, File]:
         members = _zip_members if file.read(2) == b"PK" else _tar_members
     try:
         root = _nest(members(path))
-    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise BadArchive(f"it is not a whole .tar.gz or .zip file ({error})") from None
+    except _DAMAGE as error:
+        cause = excerpt(str(error))
+        raise BadArchive(f"it is not a whole .tar.gz or .zip file ({cause})") from None
     if len(root) == 1 and isinstance(wrapped := next(iter(root.values())), dict):
         root = wrapped
     return dict(_Tree(root).files((), shown=()))
@@ -66,11 +88,12 @@ def _tar_members(path: Path) -> Iterator[tuple[str, File | Link]]:
         for member in archive:
             budget.charge(member.size)
             if member.issym():
-                yield member.name, Link(member.linkname)
+                yield member.name, _link(member.linkname)
             elif member.isfile() and (content := archive.extractfile(member)):
                 yield member.name, File(content.read(), bool(member.mode & stat.S_IXUSR))
             elif not member.isdir():
-                raise BadArchive(f"{member.name!r} is not a file, a folder or a symbolic link")
+                name = excerpt(member.name)
+                raise BadArchive(f"{name} is not a file, a folder or a symbolic link")
 
 
 def _zip_members(path: Path) -> Iterator[tuple[str, File | Link]]:
@@ -81,28 +104,41 @@ def _zip_members(path: Path) -> Iterator[tuple[str, File | Link]]:
             name, mode = member.filename, member.external_attr >> 16
             encrypted = member.flag_bits & 1
             if encrypted or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise BadArchive(f"{name!r} is encrypted, or not compressed with deflate")
+                raise BadArchive(f"{excerpt(name)} is encrypted, or not compressed with deflate")
             with archive.open(member) as file:
                 content = file.read(member.file_size)
             if stat.S_ISLNK(mode):
-                yield name, Link(content.decode(errors="replace"))
+                yield name, _link(content.decode(errors="replace"))
             elif not name.endswith("/"):
                 yield name, File(content, bool(mode & stat.S_IXUSR))
+
+
+def _link(target: str) -> Link:
+    return Link(_checked_length(target))
+
+
+def _checked_length(path: str) -> str:
+    raw = os.fsencode(path)
+    if len(raw) > MAX_PATH_BYTES or max(map(len, raw.split(b"/"))) > MAX_NAME_BYTES:
+        raise BadArchive(
+            f"{excerpt(path)} is over {MAX_PATH_BYTES:,} bytes, or has a name over {MAX_NAME_BYTES}"
+        )
+    return path
 
 
 def _nest(members: Iterable[tuple[str, File | Link]]) -> Folder:
     root: Folder = {}
     for name, member in members:
-        parts = PurePosixPath(name).parts
+        parts = PurePosixPath(_checked_length(name)).parts
         if name.startswith("/") or ".." in parts or "\0" in name or not 0 < len(parts) < MAX_DEPTH:
-            raise BadArchive(f"{name!r} is not a path inside the tree")
+            raise BadArchive(f"{excerpt(name)} is not a path inside the tree")
         folder = root
         for part in parts[:-1]:
             if not isinstance(child := folder.setdefault(part, {}), dict):
-                raise BadArchive(f"{name!r} lies beneath a file or a link")
+                raise BadArchive(f"{excerpt(name)} lies beneath a file or a link")
             folder = child
         if folder.setdefault(parts[-1], member) is not member:
-            raise BadArchive(f"it holds {name!r} twice")
+            raise BadArchive(f"it holds {excerpt(name)} twice")
     return root
 
 
@@ -118,7 +154,7 @@ class _Tree:
         found = self._at(place)
         self._budget.charge(len(found.content) if isinstance(found, File) else 0)
         if isinstance(found, File):
-            yield "/".join(shown), found
+            yield _checked_length("/".join(shown)), found
         elif isinstance(found, dict):
             for name in found:
                 if not name.startswith("."):
@@ -129,7 +165,7 @@ class _Tree:
             raise BadArchive("its links form a loop")
         for part in path.parts:
             if path.is_absolute() or (part == ".." and not place):
-                raise BadArchive(f"a link to {str(path)!r} leads out of the tree")
+                raise BadArchive(f"a link to {excerpt(str(path))} leads out of the tree")
             place = place[:-1] if part == ".." else (*place, part)
             if isinstance(link := self._at(place), Link):
                 self._budget.charge()

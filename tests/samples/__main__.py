@@ -61,7 +61,8 @@ SETTINGS = QUICK | {
 TINY = """
 def build_model(ctx):
     model = Bigram(ctx["vocab_size"])
-    model.embedding, model.head = nn.Embedding(ctx["vocab_size"], 2), nn.Linear(2, ctx["vocab_size"])
+    model.embedding = nn.Embedding(ctx["vocab_size"], 2)
+    model.head = nn.Linear(2, ctx["vocab_size"])
     return model
 """
 RENTAL = Rental(

@@ -1,0 +1,1 @@
+"""Seeded fuzzing of every parser that reads a stranger's bytes. See docs/testing.md."""

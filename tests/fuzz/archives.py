@@ -1,0 +1,80 @@
+"""Archives that reach the master's disk: a checkpoint's upload, a job's reply and the pin."""
+
+import functools
+import gzip
+import hashlib
+import tempfile
+from pathlib import Path
+
+from harness.protocol.order import Order
+from prism_resources.artifacts import BadArtifact, Berth
+from prism_resources.compute.verda.reply import BadReply, unpack_reply
+from prism_resources.pin.archive import BadArchive, read_archive
+from prism_resources.pin.tree import list_tree, write_tree
+from prism_services.artifacts import unpack
+from prism_services.run_files import ORDER
+from tests.checkpoints import write_checkpoint
+from tests.fuzz.harness import Target
+from tests.fuzz.mutations import changed_tar, changed_zip, sometimes_damaged
+from tests.fuzz.stored_run import documents
+
+RESULTS = {"results/train.status.json": b"{}", "results/train.log": b"x" * 700}
+TREE = {"top/a.py": b"a = 1\n", "top/b/c.py": b"c = 2\n" * 100, "top/b/d": b"", "top/.e": b"e"}
+
+
+@functools.cache
+def checkpoint_files():
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = write_checkpoint(Path(scratch, "checkpoint"))
+        return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+
+
+def in_pieces(rng, data):
+    size = rng.choice([7, 511, 512, 1 << 20])
+    return [data[at : at + size] for at in range(0, len(data), size)]
+
+
+def make_upload(rng):
+    return in_pieces(rng, changed_tar(rng, checkpoint_files()))
+
+
+def read_upload(pieces, folder):
+    berth = Berth("id", folder / "parked/run-1", folder / "papers", None)
+    try:
+        with berth.receive("admin_upload", max_params=16) as staging:
+            unpack(pieces, staging, sha256=hashlib.sha256(b"".join(pieces)).hexdigest())
+    except BadArtifact:
+        assert not any(berth.checkpoint.parent.iterdir()), "a refusal left files"
+        raise
+    berth.verify()
+
+
+def make_reply(rng):
+    weights = rng.choice(["checkpoint", "snapshots/00"])
+    files = {f"{weights}/{name}": content for name, content in checkpoint_files().items()}
+    return in_pieces(rng, changed_tar(rng, RESULTS | files))
+
+
+def read_reply(pieces, folder):
+    unpack_reply(iter(pieces), folder / "reply", Order(**documents()[ORDER]), "train")
+    assert not any(path.is_symlink() for path in folder.rglob("*"))
+
+
+def make_pin(rng):
+    if rng.random() < 0.5:
+        return changed_zip(rng, TREE)
+    return sometimes_damaged(rng, gzip.compress(changed_tar(rng, TREE), 1, mtime=0))
+
+
+def read_pin(data, folder):
+    (folder / "archive").write_bytes(data)
+    files = read_archive(folder / "archive")
+    write_tree(folder / "tree", files.items())
+    assert list_tree(folder / "tree").keys() == files.keys()
+
+
+TARGETS = {
+    "checkpoint-tar": Target(make_upload, read_upload, BadArtifact, 60),
+    "verda-reply": Target(make_reply, read_reply, BadReply, 60),
+    "pin-archive": Target(make_pin, read_pin, BadArchive, 100),
+}
