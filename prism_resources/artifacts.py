@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from harness.corpus import file_sha256
 from harness.examiner.size import count_parameters
@@ -63,7 +63,7 @@ class Receipt(Manifest):
 
 class _Tensor(Message):
     dtype: str
-    shape: list[int]
+    shape: list[int] = Field(max_length=8)
     data_offsets: tuple[int, int]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from harness.protocol.message import Message
+from harness.protocol.message import Message, Rows
 
 FIRST_PROBES, MORE_PROBES, CHOICE_PROBES = 128, 384, 32
 MAX_MEAN_GAIN = 0.02
@@ -31,12 +31,12 @@ def choices_disagree(gaps: Gaps) -> bool:
 class Causality(Message):
     """None stands for a probe that got no finite answer, and fails the audit."""
 
-    loss_gaps: list[float | None]
+    loss_gaps: Rows[float | None]
     """FIRST_PROBES of them, and MORE_PROBES more if those gained too much."""
-    choice_gaps: list[float | None]
-    key_gaps: list[float | None] = Field(default_factory=list)
+    choice_gaps: Rows[float | None]
+    key_gaps: Rows[float | None] = Field(default_factory=list)
     """As for `loss_gaps`, but at key tokens alone."""
-    snapshot_gaps: list[float | None] = Field(default_factory=list)
+    snapshot_gaps: Rows[float | None] = Field(default_factory=list)
 
     @property
     def probes(self) -> int:

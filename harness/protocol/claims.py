@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, TypeAdapter, field_validator
 
 from harness.protocol.frames import MAX_BATCH_ROWS
-from harness.protocol.message import Message
+from harness.protocol.message import Message, Rows
 from harness.protocol.report import LossPoint, TokenizerSource
 
 MAX_TENSORS = 50_000
@@ -72,7 +72,7 @@ class TokenizerExport(Message):
 class Built(Message):
     kind: Literal["built"]
     n_params: Count
-    tensors: list[TensorSpec] = Field(max_length=MAX_TENSORS)
+    tensors: Rows[TensorSpec] = Field(max_length=MAX_TENSORS)
     analytic_flops: Cost
     counted_flops: list[Cost] = Field(max_length=64)
     """A token's cost on each probe batch."""
@@ -103,7 +103,7 @@ class Weights(Message):
     """Announces tensors whose bytes follow, in this order, as chunks."""
 
     kind: Literal["weights"]
-    tensors: list[TensorSpec] = Field(max_length=MAX_TENSORS)
+    tensors: Rows[TensorSpec] = Field(max_length=MAX_TENSORS)
     aliases: dict[Name, Name] = Field(max_length=MAX_TENSORS)
 
 

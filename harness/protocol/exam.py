@@ -6,7 +6,7 @@ from pydantic import Field
 
 from harness.protocol.causality import Causality
 from harness.protocol.fit import Fit
-from harness.protocol.message import Ask, Message
+from harness.protocol.message import Ask, Message, PodDocument, Rows
 from harness.protocol.proof import Execution
 from harness.protocol.report import Budget
 from harness.protocol.trials import Sweep, SweepAnswer, Timing, TimingAnswer
@@ -75,7 +75,7 @@ class Exam(Message):
 
 class ChoicesAnswer(Message):
     kind: Literal["choices"] = "choices"
-    logprobs: list[float]
+    logprobs: Rows[float]
     """Natural log, summed over the continuation's tokens, in the request's order."""
 
 
@@ -98,12 +98,12 @@ class LossAnswer(Message):
 class CurvePoint(Message):
     budget: Budget
     """The meter when the snapshot was taken."""
-    losses: list[LossAnswer | None]
+    losses: Rows[LossAnswer | None]
 
 
 class CurveAnswer(Message):
     kind: Literal["curve"] = "curve"
-    points: list[CurvePoint] = Field(max_length=12)
+    points: Rows[CurvePoint] = Field(max_length=12)
 
 
 class Token(Message):
@@ -113,13 +113,13 @@ class Token(Message):
 
 
 class ChosenToken(Token):
-    top: list[Token]
+    top: Rows[Token]
 
 
 class CompleteAnswer(Message):
     kind: Literal["complete"] = "complete"
     text: str
-    tokens: list[ChosenToken]
+    tokens: Rows[ChosenToken]
     prompt_tokens: int
     finish_reason: Literal["length", "eos", "time"]
 
@@ -144,12 +144,12 @@ class Positions(Message):
     audit: int = 0
 
 
-class Responses(Message):
+class Responses(PodDocument):
     format: Literal[1] = 1
     exam_sha256: str
     answers: dict[str, Answer]
     """By request id. A request that the model failed on is absent."""
     positions: Positions = Positions()
-    truncated_sections: list[int] = Field(default_factory=list)
+    truncated_sections: Rows[int] = Field(default_factory=list)
     execution: Execution | None = None
     causality: Causality | None = None

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.protocol.message import Message, Text, Whole
+from harness.protocol.message import Message, Rows, Text, Whole
 
 TraceKind = Literal["file", "network", "process"]
 JailKind = Literal["bubblewrap", "seccomp", "seccomp+landlock", "none"]
@@ -26,9 +26,9 @@ class Probe(Message):
 
 class Traces(Message):
     counts: dict[TraceKind, Whole]
-    examples: dict[TraceKind, list[Text]]
+    examples: dict[TraceKind, Rows[Text]]
     """The first writes, internet addresses and programs, as strace showed them."""
-    probe_seen: list[TraceKind]
+    probe_seen: Rows[TraceKind]
 
 
 class Execution(Message):

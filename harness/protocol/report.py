@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from harness.protocol.message import Message, Text, Whole
+from harness.protocol.message import Message, PodDocument, Rows, Text, Whole
 from harness.protocol.proof import Execution, JailKind
 
 Stage = Literal[
@@ -42,10 +42,10 @@ class LogTail(Message):
 
     total: int = Field(ge=0, lt=1 << 62)
     """Lines so far, these included."""
-    lines: list[Annotated[str, Field(max_length=LOG_LINE_CHARS)]] = Field(max_length=LOG_LINES)
+    lines: Rows[Annotated[str, Field(max_length=LOG_LINE_CHARS)]] = Field(max_length=LOG_LINES)
 
 
-class Status(Message):
+class Status(PodDocument):
     format: Literal[1] = 1
     state: Literal["running", "done", "failed"]
     detail: str
@@ -107,7 +107,7 @@ class LossPoint(Message):
 class Telemetry(Message):
     finish_reason: Text
     report_count: Whole
-    loss_series: list[LossPoint]
+    loss_series: Rows[LossPoint]
 
 
 class TokenizerCard(Message):
@@ -118,7 +118,7 @@ class TokenizerCard(Message):
     vocab_sampled: Whole
     vocab_multiword_frac: float
     vocab_max_token_bytes: Whole
-    flags: list[Literal["extreme_compression", "multiword_tokens", "lossy_roundtrip"]]
+    flags: Rows[Literal["extreme_compression", "multiword_tokens", "lossy_roundtrip"]]
 
 
 class TokenizerReport(Message):
@@ -142,7 +142,7 @@ class Dependencies(Message):
     """What a miner's dependency file brought."""
 
     manifest: Text
-    downloads: list[Download]
+    downloads: Rows[Download]
     """Every file that the index served, hashed by the examiner on its way to the jail."""
     installed_files: Whole
     installed_bytes: Whole
@@ -155,11 +155,11 @@ class StoredFile(Message):
     sha256: Text
 
 
-class CheckpointIndex(Message):
+class CheckpointIndex(PodDocument):
     """Lists a frozen checkpoint. The SHA-256 of this document names the whole of it."""
 
     format: Literal[1] = 1
-    shards: list[StoredFile]
+    shards: Rows[StoredFile]
     aliases: dict[str, str]
     """Names of tied tensors, each with the name that its data is stored under."""
     n_params: Whole
@@ -167,7 +167,7 @@ class CheckpointIndex(Message):
     tokenizer_file: StoredFile
 
 
-class TrainingReport(Message):
+class TrainingReport(PodDocument):
     format: Literal[1] = 1
     checkpoint_sha256: Text
     n_params: Whole

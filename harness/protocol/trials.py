@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from harness.protocol.message import MAX_WHOLE, Ask, Message, Text
+from harness.protocol.message import MAX_WHOLE, Ask, Message, Rows, Text
 
 MAX_COUNT = MAX_WHOLE
 
@@ -61,7 +61,7 @@ class Untimed(Message):
 class TimingAnswer(Message):
     kind: Literal["timing"] = "timing"
     throughput: Timed | Untimed
-    latency: list[Timed | Untimed]
+    latency: Rows[Timed | Untimed]
 
 
 class Sweep(Ask):
@@ -88,6 +88,6 @@ class SweepRun(Message):
 
 class SweepAnswer(Message):
     kind: Literal["sweep"] = "sweep"
-    runs: list[SweepRun]
+    runs: Rows[SweepRun]
     stopped: Text | None = None
     """Why some runs are missing."""

@@ -10,7 +10,9 @@ import pytest
 import sqlalchemy as sa
 from pydantic import ValidationError
 
+from harness.protocol import message
 from harness.protocol.claims import CLAIM
+from harness.protocol.exam import Responses
 from harness.protocol.report import Failure, TrainingReport
 from harness.protocol.trials import SweepAnswer, Untimed, Workload
 from prism_core.lifecycle import Status
@@ -70,6 +72,31 @@ def test_an_endless_failure_is_cut_short(platform, tmp_path, reason):
         failure = Failure(stage="build", reason=reason, message="y" * 20_000)
         settle_failure(tx, tx.submissions.get(id), failure, tmp_path)
         assert 4000 < len(tx.submissions.get(id).error_detail) < 4200
+
+
+def test_endless_words_are_cut_short():
+    assert len(training(gpu_type="x" * 20_000).gpu_type) == message.MAX_TEXT_CHARS
+
+
+def responses(path, answer):
+    path.write_text(json.dumps({"exam_sha256": "", "answers": {"a": answer}}))
+    return Responses.read(path)
+
+
+def test_a_list_of_bad_rows_costs_one_error(tmp_path):
+    with pytest.raises(ValidationError) as caught:
+        responses(tmp_path / "file", {"kind": "choices", "logprobs": [[]] * 1000})
+    assert caught.value.error_count() == 1
+
+
+def test_a_document_of_too_many_values_is_not_parsed_whatever_its_texts_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr(message, "MAX_MARKS", 100)
+    text = '\\",[{' * 1000
+    assert (
+        responses(tmp_path / "file", {"kind": "generate", "text": text}).answers["a"].text == text
+    )
+    with pytest.raises(ValidationError, match="over 100 strings"):
+        responses(tmp_path / "file", {"kind": "choices", "logprobs": [0] * 100})
 
 
 def header(name="a", **fields):
