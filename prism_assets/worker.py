@@ -8,6 +8,8 @@ from typing import Any
 import dagster as dg
 from celery import Task
 from celery.exceptions import Ignore
+from dagster._grpc.types import ExecuteStepArgs
+from dagster._serdes import unpack_value
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 
@@ -22,8 +24,9 @@ class StepOfALiveRun(Task):  # type: ignore[misc]
     """A step can outlast its run in the queue. Done then, it could apply a cancelled rescoring."""
 
     def before_start(self, task_id: str, args: object, kwargs: Mapping[str, Any]) -> None:
+        step = unpack_value(kwargs["execute_step_args_packed"], as_type=ExecuteStepArgs)
         with dg.DagsterInstance.get() as instance:
-            run = instance.get_run_by_id(kwargs["execute_step_args_packed"]["run_id"])
+            run = instance.get_run_by_id(step.run_id)
         if run is None:
             raise OperatorFault("this worker has another PRISM_HOME or database than the run")
         if run.is_finished:

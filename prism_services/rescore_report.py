@@ -99,7 +99,7 @@ def _notes(plan: Plan, settings: Settings) -> Iterator[str]:
     if plan.to_regrade:
         yield (
             f"{plan.to_regrade} run(s) were graded before their pack was corrected: "
-            "backfill `run_metrics`, then rescore."
+            "launch the job `regrade`, then rescore."
         )
     if plan.preview_because:
         yield f"This is only a preview: {plan.preview_because}."

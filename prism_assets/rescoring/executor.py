@@ -20,7 +20,9 @@ TERMS = (
 """The settings that decide a rescoring. None is secret."""
 
 
-@dg.executor(name="here_or_on_workers", config_schema=dg.in_process_executor.config_schema)
+@dg.executor(
+    name="here_or_on_workers", config_schema=dg.in_process_executor.config_schema.as_field()
+)
 def here_or_on_workers(context: dg.InitExecutorContext) -> dg.Executor:
     """The broker is read from the settings, as an executor's config is stored and shown."""
     ops = context.job.get_definition().graph.iterate_op_defs()
@@ -61,4 +63,4 @@ def _on_workers(settings: Settings) -> dg.Executor:
         raise OperatorFault(
             f"PRISM_CELERY_BROKER_URL needs {error.name}: install PRISM with its [celery] extra"
         ) from None
-    return OnWorkers(settings, tags={**FANS_OUT, TERMS_TAG: json.dumps(_terms(settings))})
+    return OnWorkers(Platform(settings), tags={**FANS_OUT, TERMS_TAG: json.dumps(_terms(settings))})

@@ -19,6 +19,7 @@ CONFIG = {
     **DEFAULT_CONFIG,
     "broker_transport_options": {"max_retries": 3, "socket_timeout": SOCKET_TIMEOUT_S},
     "redis_socket_timeout": SOCKET_TIMEOUT_S,
+    "task_track_started": True,
     "worker_disable_prefetch": True,  # a busy worker leaves the next chunk to an idle one
     "worker_max_tasks_per_child": 100,  # dagster-celery opens an instance a step, and closes none
     "worker_hijack_root_logger": False,

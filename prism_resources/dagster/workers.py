@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
-from celery import Celery
+from celery import Celery, states
 from celery.exceptions import WorkerLostError
 from celery.result import AsyncResult
 from dagster._core.execution.retries import RetryMode
@@ -18,8 +18,10 @@ from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
 
 from prism_core.errors import OperatorFault
+from prism_resources.dagster import RUN_LEASE_S, run_lease
 from prism_resources.dagster.broker import app_args, broker_faults, queued
-from prism_resources.settings import Settings
+from prism_resources.platform import Platform
+from prism_resources.store.keeping import keeping_lease
 
 ROLL_CALL_PERIOD_S, ANSWER_WITHIN_S = 5, 1
 LOST_AFTER_S, NO_WORKER_AFTER_S = 20, 120
@@ -33,7 +35,8 @@ class RollCall:
         self.seen_s: dict[str, float] = {}
         """By task: when a worker last held it, or it may have been in the queue."""
         self.taken_s = self._answered_s = time.monotonic()
-        self._ever_held: set[str] = set()
+        self.begun: set[str] = set()
+        """Tasks that are known to have left the queue."""
 
     def take(self, app: Celery) -> None:
         if time.monotonic() < self.taken_s + ROLL_CALL_PERIOD_S:
@@ -48,9 +51,8 @@ class RollCall:
                 f"no worker has answered for {NO_WORKER_AFTER_S} s: start `prism worker`"
             )
         held = {id for answer in answers.values() for id in answer}
-        self._ever_held |= held
         for id in self.seen_s:
-            if id in held or not (is_drained or id in self._ever_held):
+            if id in held or not (is_drained or id in self.begun):
                 self.seen_s[id] = now
 
 
@@ -78,7 +80,10 @@ class Delivery:
         task, roll_call = self._task, self._roll_call
         with broker_faults():
             roll_call.take(task.app)
-            ended = task.ready()
+            state = task.state
+            if state == states.STARTED:
+                roll_call.begun.add(task.id)
+            ended = state in states.READY_STATES
             if not ended and roll_call.taken_s < roll_call.seen_s[task.id] + LOST_AFTER_S:
                 return False
             del roll_call.seen_s[task.id]
@@ -93,9 +98,11 @@ class Delivery:
 
     def get(self) -> list[str]:
         with broker_faults():
-            events: list[str] = self._task.get()
+            result: list[str] | Exception = self._task.get(propagate=False)
             self._task.forget()
-        return events
+        if isinstance(result, Exception):  # the worker's, and no fault of the broker
+            raise result
+        return result
 
     def revoke(self) -> None:
         self._sends = MAX_SENDS  # the run is stopping
@@ -104,11 +111,11 @@ class Delivery:
 
 
 class OnWorkers(CeleryExecutor, dg.Executor):  # type: ignore[misc]
-    """`tags` are put on the run before any step is sent."""
+    """It puts `tags` on the run before any step is sent, and holds the run's lease throughout."""
 
-    def __init__(self, settings: Settings, *, tags: Mapping[str, str]) -> None:
-        super().__init__(retries=RetryMode.ENABLED, **app_args(settings))
-        self._tags = tags
+    def __init__(self, platform: Platform, *, tags: Mapping[str, str]) -> None:
+        super().__init__(retries=RetryMode.ENABLED, **app_args(platform.settings))
+        self._store, self._tags = platform.store, tags
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         plan_context.instance.add_run_tags(plan_context.run_id, self._tags)
@@ -118,4 +125,5 @@ class OnWorkers(CeleryExecutor, dg.Executor):  # type: ignore[misc]
             send = functools.partial(_submit_task, app, context, step, *more)
             return Delivery(send, roll_call, context.log.warning, step.key)
 
-        yield from core_celery_execution_loop(plan_context, execution_plan, submit)
+        with keeping_lease(self._store, run_lease(plan_context.run_id), seconds=RUN_LEASE_S):
+            yield from core_celery_execution_loop(plan_context, execution_plan, submit)

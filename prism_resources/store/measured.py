@@ -84,7 +84,9 @@ def _select(
         later.c.submission_id == submissions.c.id, later.c.id > runs.c.id
     )
     # Quoted into the statement, as SQLite takes only so many parameters.
-    chosen = sa.bindparam("among", list(among or ()), expanding=True, literal_execute=True)
+    chosen = sa.bindparam(
+        "among", list(among or ()), sa.String(), expanding=True, literal_execute=True
+    )
     return (
         sa.select(submissions.c.id, *columns)
         .join(scores, scores.c.id == submissions.c.score_id)
