@@ -80,8 +80,8 @@ def cluster(tmp_path):
     with Cluster(tmp_path) as cluster:
         [cluster.port] = free_ports(1)
         options = ("--bind", "127.0.0.1", "--port", str(cluster.port), "--requirepass", PASSWORD)
-        redis = cluster.start("redis-server", *options, "--save", "")
-        wait_for(lambda: "Ready to accept" in redis.printed())
+        cluster.redis = cluster.start("redis-server", *options, "--save", "")
+        wait_for(lambda: "Ready to accept" in cluster.redis.printed())
         cluster.url = f"redis://:{PASSWORD}@127.0.0.1:{cluster.port}/0"
         yield cluster
 
@@ -244,3 +244,16 @@ def test_a_worker_says_what_it_lacks_and_quotes_no_url(cluster, tmp_path):
         assert process.wait(DEADLINE_S) == 1
         [line] = process.printed().splitlines()
         assert cause in line and PASSWORD not in line
+
+
+def test_losing_redis_fails_the_run_and_quotes_no_url(cluster, dagster, postgres_url):
+    cluster.add_worker()
+    [worker] = cluster.workers.values()
+    run = Run(cluster, dagster, "job", "execute", "-j", "regrade")
+    run.until(lambda: run.steps("STEP_SUCCESS"))
+    cluster.kill(cluster.redis)
+    assert run.process.wait(DEADLINE_S) == 1
+    dump = subprocess.check_output([programs() / "pg_dump", postgres_url], text=True)
+    assert "cannot use the Redis of PRISM_CELERY_BROKER_URL" in dump
+    assert f"127.0.0.1:{cluster.port}" not in dump
+    assert PASSWORD not in dump + run.process.printed() + worker.printed()
