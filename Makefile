@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test test-all test-fast lint bench system-packages
+.PHONY: setup demo test test-all test-fast lint bench soak system-packages
 .NOTPARALLEL:
 
 setup: system-packages $(INSTALLED)
@@ -11,8 +11,9 @@ demo: setup
 	$(BIN)/prism demo
 
 test: TESTS = -m "not long"
+test-all: SERVERS = redis-server
 test test-all: setup
-	@scripts/system-packages postgresql openssh-server chromium || echo "Going on without them." >&2
+	@scripts/system-packages postgresql openssh-server chromium $(SERVERS) || echo "Going on without them." >&2
 	$(BIN)/pytest -n 2 --dist loadgroup $(TESTS)
 
 test-fast: setup
@@ -29,11 +30,15 @@ bench: setup
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[bench]"
 	$(BIN)/python -m benchmarks
 
+soak: setup
+	@scripts/system-packages postgresql openssh-server
+	$(BIN)/python -m benchmarks.soak
+
 system-packages:
 	@scripts/system-packages git bubblewrap util-linux strace
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --no-compile -c constraints.txt -e ".[server,train,chain,dev]"
+	$(BIN)/python -m pip install --no-compile -c constraints.txt -e ".[server,train,chain,celery,dev]"
 	@# On every core. A jail cannot write bytecode, and some packages ship files that do not compile.
 	@$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib harness || true
 	@touch $@

@@ -1,6 +1,7 @@
 """Launching a piece of work until it is done. A sensor's run key fires only once, ever."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dagster as dg
@@ -18,7 +19,20 @@ class Attempts:
 
     @classmethod
     def of(cls, instance: dg.DagsterInstance, work: str) -> "Attempts":
-        return cls(work, list(instance.get_run_records(dg.RunsFilter(tags={WORK_TAG: work}))))
+        return cls.of_each(instance, [work])[0]
+
+    @classmethod
+    def of_each(cls, instance: dg.DagsterInstance, works: Sequence[str]) -> list["Attempts"]:
+        """In one query."""
+        each = {work: cls(work, []) for work in works}
+        if each:
+            for record in instance.get_run_records(dg.RunsFilter(tags={WORK_TAG: list(each)})):
+                each[record.dagster_run.tags[WORK_TAG]].records.append(record)
+        return [each[work] for work in works]
+
+    @property
+    def is_under_way(self) -> bool:
+        return any(not record.dagster_run.is_finished for record in self.records)
 
     @property
     def failures(self) -> int:
@@ -38,7 +52,7 @@ class Attempts:
 
     def next_request(self, job_name: str, partition_key: str | None) -> dg.RunRequest | None:
         """None while a run is under way, or while backing off after a failed one."""
-        if any(not record.dagster_run.is_finished for record in self.records):
+        if self.is_under_way:
             return None
         if self.failures:
             backoff_s = min(FIRST_BACKOFF_S * 2 ** (self.failures - 1), LONGEST_BACKOFF_S)

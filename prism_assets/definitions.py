@@ -73,5 +73,6 @@ defs = dg.Definitions(
     ],
     sensors=SENSORS,
     resources={"platform": PlatformResource()},
+    loggers={"console": dg.json_console_logger},
     executor=here_or_on_workers,
 )

@@ -16,13 +16,18 @@ from prism_core.errors import OperatorFault
 from prism_resources.platform import Platform
 
 POLL_S = 0.5
+LOCATION = "prism"
+CODE = ("--module-name", "prism_assets.definitions", "--location-name", LOCATION)
 DATABASE_VARIABLE = "DAGSTER_DATABASE_URL"
 ON_POSTGRES = f"""
 # PRISM sets this variable from BASE_DATABASE_URL. Remove the block to go back to SQLite.
 storage:
-  postgres:
-    postgres_url:
-      env: {DATABASE_VARIABLE}
+  custom:
+    module: prism_assets.storage
+    class: PooledStorage
+    config:
+      postgres_url:
+        env: {DATABASE_VARIABLE}
 """
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 UNDER_WAY = [
@@ -52,16 +57,24 @@ class Instance:
             shutil.copyfile(Path(__file__).with_name("dagster.yaml"), self.home / "dagster.yaml")
         self._share_the_database()
         self._dagster = dg.DagsterInstance.from_config(str(self.home))
-        # A run left by the last scheduler would stay under way, and hold up its work, for good.
-        for run in self._dagster.get_runs(dg.RunsFilter(statuses=UNDER_WAY)):
-            self._dagster.report_run_canceled(run, "PRISM was stopped while this ran.")
+        self.cancel_runs_under_way()
         return self
+
+    def cancel_runs_under_way(self) -> None:
+        """Once no daemon runs: what the last one left would hold up its work, and look failed."""
+        with self._platform.store.read():  # Dagster would retry for long, and then raise its own
+            runs = self._dagster.get_runs(dg.RunsFilter(statuses=UNDER_WAY))
+        for run in runs:
+            self._dagster.report_run_canceled(run, "PRISM was stopped while this ran.")
 
     def _share_the_database(self) -> None:
         """Dagster has a `runs` table too, so it gets a schema of its own."""
         store, path = self._platform.store, self.home / "dagster.yaml"
         if store.dialect == "postgresql":
+            from prism_assets.storage import make_tables
+
             os.environ[DATABASE_VARIABLE] = store.schema_url("dagster")
+            make_tables(os.environ[DATABASE_VARIABLE])
             if not re.search("^storage:", text := path.read_text(), re.MULTILINE):
                 path.write_text(text + ON_POSTGRES)
 
@@ -69,15 +82,13 @@ class Instance:
         self._dagster.dispose()
         self._lock.release()
 
-    def write_workspace(self) -> Path:
-        """An installed PRISM has no `workspace.yaml`, so the UI and the daemon load this one."""
-        module = {
-            "module_name": "prism_assets.definitions",
-            "location_name": "prism",
-            "working_directory": str(self.home),
-        }
+    def write_workspace(self, code_socket: Path) -> Path:
+        """For the UI and the daemon. A code server of the daemon's own would be replaced each
+        minute, and with it the threads that watch pods, however long a download they were in.
+        """
+        server = {"socket": str(code_socket), "location_name": LOCATION}
         path = self.home / "workspace.yaml"
-        path.write_text(json.dumps({"load_from": [{"python_module": module}]}))
+        path.write_text(json.dumps({"load_from": [{"grpc_server": server}]}))
         return path
 
     def run(self, job_name: str, partition_key: str | None = None, **config: object) -> None:

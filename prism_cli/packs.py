@@ -97,7 +97,7 @@ def correct(
     state = "Recorded." if done.recorded else "Nothing is new."
     print(f"{state} Corrections in force for this pack: {sum(done.answers.values())}.")
     if done.to_regrade:
-        print("Backfill `run_metrics` for these submissions, then run `prism rescore`:")
+        print("Launch the job `regrade` for these submissions, then run `prism rescore`:")
         print(*done.to_regrade, sep="\n")
 
 

@@ -1,14 +1,17 @@
 """A real PostgreSQL server on loopback, and a fresh database on it for each test."""
 
+import contextlib
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import closing
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 
@@ -25,33 +28,65 @@ def _free_port():
         return probe.getsockname()[1]
 
 
+class Postgres:
+    """Use as a context manager. `url` has no database name."""
+
+    def __enter__(self):
+        # The server refuses root, and no other user can enter pytest's own folders.
+        self._user = "nobody" if os.geteuid() == 0 else None
+        self._folder = Path(tempfile.mkdtemp(prefix="prism-postgres-"))
+        password, self._port = secrets.token_hex(16), _free_port()
+        self.url = f"postgresql://prism:{password}@127.0.0.1:{self._port}"
+        (self._folder / "password").write_text(password)
+        if self._user:
+            shutil.chown(self._folder, self._user)
+            shutil.chown(self._folder / "password", self._user)
+        options = ("-Uprism", "-Apassword", "--pwfile=password", "-EUTF8", "--no-locale", "-N")
+        self._run("initdb", *options).wait()
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.send_signal(signal.SIGQUIT)
+        self._server.wait()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = ("-h127.0.0.1", f"-p{self._port}", "-k", "", "-cfsync=off")
+        self._server = self._run("postgres", *options)
+        ready = [_programs() / "pg_isready", "-q", "-h127.0.0.1", f"-p{self._port}"]
+        while subprocess.run(ready).returncode:
+            assert self._server.poll() is None, (self._folder / "log").read_text()
+            time.sleep(0.05)
+
+    def kill(self):
+        """`kill -9` of the server and all its processes. `start` then recovers the data."""
+        server = psutil.Process(self._server.pid)
+        server.suspend()
+        processes = [*server.children(recursive=True), server]
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._server.wait()
+        psutil.wait_procs(processes, timeout=2)
+
+    def _run(self, program, *arguments):
+        command = [_programs() / program, "-D", "data", *arguments]
+        with (self._folder / "log").open("a") as log:
+            return subprocess.Popen(
+                command, cwd=self._folder, user=self._user, stdout=log, stderr=log
+            )
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     """The server's URL, without a database name."""
     from tests.conftest import skip_outside_ci  # which imports this module
 
-    if (programs := _programs()) is None:
+    if _programs() is None:
         skip_outside_ci("needs the PostgreSQL server; install the package postgresql")
-    # The server refuses root, and no other user can enter pytest's own folders.
-    user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory(prefix="prism-postgres-") as folder:
-
-        def run(program, *arguments):
-            command = [programs / program, "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=user, check=True)
-
-        password, port = secrets.token_hex(16), _free_port()
-        Path(folder, "password").write_text(password)
-        if user:
-            shutil.chown(folder, user)
-            shutil.chown(Path(folder, "password"), user)
-        run("initdb", "-Uprism", "-Apassword", "--pwfile=password", "-EUTF8", "--no-locale", "-N")
-        options = f"-h 127.0.0.1 -p {port} -c unix_socket_directories= -c fsync=off"
-        run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
-        try:
-            yield f"postgresql://prism:{password}@127.0.0.1:{port}"
-        finally:
-            run("pg_ctl", "stop", "--wait", "--mode=immediate")
+    with Postgres() as server:
+        yield server.url
 
 
 @pytest.fixture
@@ -59,7 +94,7 @@ def postgres_url(postgres_server):
     import psycopg2
 
     name = f"test_{secrets.token_hex(8)}"
-    with closing(psycopg2.connect(f"{postgres_server}/postgres")) as connection:
+    with contextlib.closing(psycopg2.connect(f"{postgres_server}/postgres")) as connection:
         connection.autocommit = True
         connection.cursor().execute(f"CREATE DATABASE {name}")
     return f"{postgres_server}/{name}"

@@ -57,7 +57,7 @@ class Up:
     def __init__(self, folder, **settings):
         self.folder, self.home, self.ports = folder, folder / ".prism", free_ports(2)
         self.variables = {variable_name(name): str(value) for name, value in settings.items()}
-        self.descendants, self.answers = set(), []
+        self.descendants, self.answers, self.wrapper = set(), [], []
         self.api_url, self.ui_url = (f"http://127.0.0.1:{port}" for port in self.ports)
         self.client = httpx.Client(
             base_url=self.api_url,
@@ -80,7 +80,7 @@ class Up:
     def start(self):
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
-                [*PRISM, *up_arguments(*self.ports)],
+                [*self.wrapper, *PRISM, *up_arguments(*self.ports)],
                 cwd=self.folder,
                 env={**os.environ, **self.variables},
                 stdout=output,

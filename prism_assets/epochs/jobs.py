@@ -7,6 +7,7 @@ from prism_assets.epochs import assets
 emit = dg.define_asset_job(
     "emit_epoch",
     selection=[assets.metagraph, assets.epoch_leaves, assets.leaf_delivery],
+    tags={"dagster/priority": 3},  # an epoch that ends unemitted stays so
     description="Sign and deliver an epoch's leaves.",
 )
 rerun = dg.define_asset_job(

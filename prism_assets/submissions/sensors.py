@@ -13,6 +13,8 @@ from prism_resources.platform import Platform
 from prism_services.schedule import Due, due_to_start, give_up, poll_pods
 
 RUNNING = dg.DefaultSensorStatus.RUNNING
+MAX_UNDER_WAY = 24
+"""Dagster runs of one sensor, queued or started. It reads its whole queue again each second."""
 
 
 @dg.sensor(
@@ -39,14 +41,18 @@ def _launch(
     context: dg.SensorEvaluationContext, platform: Platform, work: Sequence[Due], *, idle: str
 ) -> dg.SensorResult:
     requests = []
-    for due in work:
+    names = [f"{due.submission.id}/{due.submission.attempt}/{due.step}" for due in work]
+    so_far = Attempts.of_each(context.instance, names)
+    room = MAX_UNDER_WAY - sum(attempts.is_under_way for attempts in so_far)
+    for due, attempts in zip(work, so_far, strict=True):
         row = due.submission
-        attempts = Attempts.of(context.instance, f"{row.id}/{row.attempt}/{due.step}")
         # Hours of training are worth more patience than a step that has cost nothing yet.
         patience_s = platform.settings.pod_silence_s if row.status is Status.RUNNING else 0
         if attempts.failures > MAX_AUTO_RETRIES and attempts.failing_for_s >= patience_s:
             give_up(platform, due)
-        elif request := attempts.next_request(jobs.JOB_NAMES[due.step], row.id):
+        elif len(requests) < room and (
+            request := attempts.next_request(jobs.JOB_NAMES[due.step], row.id)
+        ):
             requests.append(request)
     if not requests:
         return dg.SensorResult(skip_reason=idle)

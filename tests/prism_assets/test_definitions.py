@@ -8,7 +8,7 @@ import yaml
 
 from prism_assets import partitions
 from prism_assets.definitions import defs
-from prism_assets.instance import Instance
+from prism_assets.instance import CODE
 from tests.conftest import ROOT
 
 # Each asset, with its partitions and its parents.
@@ -91,11 +91,7 @@ print(json.dumps([[key.to_user_string() for key in keys], list(sys.modules)]))
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.slow
-def test_a_home_names_the_same_location_as_workspace_yaml(platform):
-    def location(path):
-        [entry] = yaml.safe_load(path.read_text())["load_from"]
-        return entry["python_module"]["module_name"], entry["python_module"]["location_name"]
-
-    with Instance(platform) as instance:
-        assert location(instance.write_workspace()) == location(ROOT / "workspace.yaml")
+def test_prism_up_serves_the_location_that_workspace_yaml_names():
+    [entry] = yaml.safe_load((ROOT / "workspace.yaml").read_text())["load_from"]
+    module = entry["python_module"]
+    assert CODE[1::2] == (module["module_name"], module["location_name"])

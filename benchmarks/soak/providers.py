@@ -1,0 +1,59 @@
+"""The tests' Lium and Verda, with pods that replay a recording and train nothing."""
+
+import io
+import json
+import sys
+import tarfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.soak import replay
+from benchmarks.soak.recordings import Recording
+from tests.lium import FakeLium, host
+from tests.verda import FakeVerda, Job
+
+PHASE_S = 5
+
+
+class ReplayingVerda(FakeVerda):
+    def __init__(self, root: Path, recordings: Sequence[Recording]) -> None:
+        super().__init__(root)
+        self._recordings = recordings
+
+    def run(self, job: Job) -> None:
+        job.status = "Inference"
+        threading.Timer(PHASE_S, self._end, [job]).start()
+
+    def _end(self, job: Job) -> None:
+        with tarfile.open(job.request) as shipment:
+            order = json.load(shipment.extractfile("run/order.json"))
+            choice = int(shipment.extractfile(f"run/tree/{replay.CHOICE}").read())
+            phase = "exam" if "run/exam.json" in shipment.getnames() else "train"
+        job.request.unlink()
+        reply, files = io.BytesIO(), replay.replayed(self._recordings[choice].folder, phase, order)
+        with tarfile.open(fileobj=reply, mode="w", format=tarfile.GNU_FORMAT) as tar:
+            for name, content in files.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                tar.addfile(member, io.BytesIO(content))
+        job.complete(reply.getvalue())
+
+
+def roomy_lium(folder: Path) -> FakeLium:
+    """Each of its pods is a real sshd."""
+    lium = FakeLium(folder)
+    lium.executors = [host(f"host-{number}") for number in range(8)]
+    return lium
+
+
+def replaying_python(folder: Path, recordings: Sequence[Recording]) -> Path:
+    """For `PRISM_POD_PYTHON`. The real `bootstrap.sh` calls it as `-P -m harness.pod PHASE`."""
+    folders = " ".join(str(each.folder) for each in recordings)
+    path = folder / "python"
+    path.write_text(
+        f'#!/bin/sh\n[ "$3" = harness.pod ] || exit 0\nsleep {PHASE_S}\n'
+        f'exec {sys.executable} -I -S {replay.__file__} "$4" {folders}\n'
+    )
+    path.chmod(0o755)
+    return path

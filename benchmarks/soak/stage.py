@@ -1,0 +1,94 @@
+"""`prism up` on PostgreSQL, with stand-ins for both providers and the gateway."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from benchmarks.soak.providers import ReplayingVerda, replaying_python, roomy_lium
+from benchmarks.soak.recordings import Recording, open_round, record
+from eval_packs.dev_corpus import write_dev_corpus
+from prism_resources.platform import Platform
+from prism_resources.settings import Settings
+from tests.conftest import QUICK
+from tests.gateway import FakeGateway
+from tests.lium import FakeLium
+from tests.postgres import Postgres
+from tests.up import Up
+
+ARTIFACT_DISK_BYTES = 512 << 20
+EPOCH_S = 90
+SCALED_DOWN = {
+    "dev_epoch_seconds": EPOCH_S,
+    "emitter_lease_s": 15,
+    "pod_poll_s": 5,
+    "pod_silence_s": 120,
+    "reads_per_minute": 0,  # every miner has the same address
+    "writes_per_minute": 0,
+}
+MARKS = {
+    "api": "prism_cli api",
+    "code": "dagster api grpc",
+    "daemon": "dagster._daemon run",
+    "ui": "dagster_webserver",
+    "launcher": "multiprocessing.forkserver",
+    "supervisor": "prism_cli up",
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    up: Up
+    platform: Platform
+    """The soak's own way into the home and the store."""
+    postgres: Postgres
+    lium: FakeLium
+    verda: ReplayingVerda
+    gateway: FakeGateway
+    recordings: list[Recording]
+
+    def processes(self) -> dict[str, psutil.Process]:
+        """The long-lived ones. A run is a fork of the launcher, so the eldest of a name counts."""
+        found = {}
+        for process in psutil.Process(self.up.process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                line = " ".join(process.cmdline())
+                for name in (name for name, mark in MARKS.items() if mark in line):
+                    found.setdefault(name, process)
+        return found
+
+    @property
+    def artifact_disk(self) -> Path:
+        """It is mounted only for `prism up`, and reached through that process's root."""
+        return Path(f"/proc/{self.processes()['supervisor'].pid}/root{self.up.home}/artifacts")
+
+
+@contextlib.contextmanager
+def staged(folder: Path, round_seed: bytes) -> Iterator[Stage]:
+    write_dev_corpus(corpus := folder / "corpus.parquet")
+    common = {**QUICK, "dataset_path": corpus}
+    recordings = record(Settings(home=folder / "recordings", **common), round_seed)
+    with contextlib.ExitStack() as stack:
+        postgres = stack.enter_context(Postgres())
+        lium = stack.enter_context(roomy_lium(folder / "lium"))
+        verda = stack.enter_context(ReplayingVerda(folder / "verda", recordings))
+        settings = {**common, **lium.settings(), **verda.settings(), **SCALED_DOWN}
+        settings |= {
+            "compute": "lium,verda",
+            "database_url": f"{postgres.url}/postgres",
+            "pod_python": str(replaying_python(folder, recordings)),
+            "source_screens": True,
+        }
+        platform = Platform(Settings(home=folder / ".prism", **settings))
+        stack.callback(platform.store.close)
+        open_round(platform, round_seed)
+        gateway = stack.enter_context(FakeGateway(platform.signing_key.hotkey))
+        (artifacts := platform.home / "artifacts").mkdir()
+        up = Up(folder, **settings, gateway_endpoint=gateway.url)
+        up.wrapper = [shutil.which("bwrap"), "--dev-bind", "/", "/"]
+        up.wrapper += ["--size", str(ARTIFACT_DISK_BYTES), "--tmpfs", artifacts]
+        stack.enter_context(up).wait_until_ready()
+        yield Stage(up, platform, postgres, lium, verda, gateway, recordings)

@@ -1,0 +1,10 @@
+"""python -m prism_assets.logged MODULE ARGUMENT... runs one of Dagster's programs with our log."""
+
+import runpy
+import sys
+
+from prism_resources import logs
+
+if __name__ == "__main__":
+    logs.configure()
+    runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
