@@ -63,4 +63,5 @@ class Attempts:
             partition_key=partition_key,
             run_key=f"{self.work}/{len(self.records)}",
             tags={WORK_TAG: self.work},
+            run_config={"loggers": {"console": {}}},  # unnamed, Dagster's own would write prose
         )

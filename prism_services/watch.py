@@ -10,7 +10,7 @@ from prism_resources.compute import PodState
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_services.harvest import keep_evidence, phase_of
-from prism_services.releasing import release, tend_key
+from prism_services.releasing import release
 from prism_services.renting import rent
 from prism_services.steps import Busy, end_run, fail, step
 
@@ -47,7 +47,7 @@ def _cancel(platform: Platform, submission: Submission, run: Run | None) -> None
 def _look(platform: Platform, submission: Submission, run: Run) -> None:
     try:
         if run.payer == "miner":
-            tend_key(platform, submission.id)
+            platform.vault.renew(submission.id)
         if run.state == "renting":
             rent(platform, run)
             return

@@ -27,9 +27,7 @@ def reconciler(context: dg.SensorEvaluationContext, platform: PlatformParam) -> 
 
 
 def _end_dead_runs(instance: dg.DagsterInstance, platform: Platform) -> int:
-    """Dagster's default launcher never notices that a worker was killed."""
-    if instance.run_launcher.supports_check_run_worker_health:
-        return 0
+    """For a `dagster.yaml` with Dagster's default launcher, which never notices a dead worker."""
     started = instance.get_run_records(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))
     with platform.store.read() as tx:
         dead = [

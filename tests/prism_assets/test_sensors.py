@@ -12,6 +12,7 @@ from prism_assets.definitions import defs
 from prism_assets.epochs.sensors import epochs
 from prism_assets.foundations.sensors import rounds
 from prism_assets.instance import QUIET, Instance
+from prism_assets.submissions import sensors as submission_sensors
 from prism_assets.submissions.sensors import intake, running_pods
 from prism_assets.upkeep import sensors as upkeep
 from prism_core.errors import OperatorFault
@@ -289,3 +290,15 @@ def test_k22_a_run_whose_worker_died_is_ended_and_a_live_one_is_not(
     assert statuses == [RunStatus.FAILURE, RunStatus.STARTED]
     skip_backoff()
     assert daemon.due(intake) == [("start_submission", dead)]
+
+
+def test_a_flood_is_queued_in_dagster_a_few_at_a_time_and_oldest_first(
+    platform, daemon, monkeypatch
+):
+    monkeypatch.setattr(submission_sensors, "MAX_UNDER_WAY", 2)
+    ids = [submit(platform, toy(f"# {number}")) for number in range(3)]
+    requests = daemon.tick(intake)
+    assert [request.partition_key for request in requests] == ids[:2]
+    daemon.record(requests[0], RunStatus.STARTED)
+    daemon.record(requests[1], RunStatus.STARTED)
+    assert daemon.due(intake) == []

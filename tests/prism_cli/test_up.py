@@ -2,11 +2,13 @@
 
 import base64
 import contextlib
+import json
 import signal
 import socket
 import time
 
 import dagster as dg
+import httpx
 import pytest
 
 from prism_core.hotkeys import to_ss58
@@ -43,6 +45,11 @@ def assert_one_line(done, *words):
     assert all(word in line for word in words), line
 
 
+def answers(up):
+    with contextlib.suppress(httpx.TransportError):
+        return up.get("/v1/status")
+
+
 @pytest.mark.timeout(1800)
 def test_a_post_reaches_its_leaf_untouched_and_ctrl_c_stops_everything(up):
     up.wait_until_ready()
@@ -51,6 +58,10 @@ def test_a_post_reaches_its_leaf_untouched_and_ctrl_c_stops_everything(up):
     miner = Keypair.generate()
     submission_id = up.post(miner, toy())
     detail = f"/v1/submissions/{submission_id}"
+
+    [api] = [each for each in up.descendants if is_alive(each) and "--host" in each.cmdline()]
+    api.kill()
+    up.wait_for("its restart", lambda: "the api process ended" in up.printed() and answers(up))
 
     second = prism(up.folder, *up_arguments(*free_ports(2)))
     assert_one_line(second, "already running", str(up.home))
@@ -91,6 +102,11 @@ def test_a_post_reaches_its_leaf_untouched_and_ctrl_c_stops_everything(up):
     jobs = {"open_round", "start_submission", "stage_exam", "finish_submission", "emit_epoch"}
     assert jobs <= {run.job_name for run in runs if run.is_success}
     assert "Traceback" not in up.output()
+    lines = [line for log in up.home.glob("logs/*") for line in log.read_text().split("\n")[:-1]]
+    story = [
+        e["message"] for e in map(json.loads, lines) if e.get("submission_id") == submission_id
+    ]
+    assert {"step screen began", "step harvest began", "step score began"} <= set(story)
 
     up.note_descendants()
     assert len(up.descendants) >= 3

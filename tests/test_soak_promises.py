@@ -1,0 +1,56 @@
+"""The soak's checks can fail."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.soak import promises
+from benchmarks.soak.memory import SAMPLES, Memory
+from benchmarks.soak.miners import Crowd
+from benchmarks.soak.stage import MARKS
+from prism_services.emit import compose_leaves
+from prism_services.epochs import observe_chain
+from tests.pipeline import submit
+
+pytestmark = pytest.mark.slow
+
+
+def test_an_entry_without_its_outcome_or_its_slot_is_a_breach(platform):
+    [miner] = Crowd(random.Random(0), 1, url="http://127.0.0.1:9", receiver="").miners
+    id = submit(platform, miner.bundle(), miner.keypair.hotkey)
+    with platform.store.write() as tx:
+        assert "stored and not accepted" in next(promises.one_outcome_each(tx, [miner], [1, 1]))
+        miner.accepted[id] = miner.bundle()
+        assert "is queued with None" in next(promises.one_outcome_each(tx, [miner], [1, 1]))
+        assert list(promises.one_slot_each(tx, [miner])) == []
+        miner.accepted["another"] = miner.bundle(1)
+        assert len(list(promises.one_slot_each(tx, [miner]))) == 1
+
+        tx.runs.open(id, backend="lium", order="", launch_round=1)
+        breaches = promises.no_pod_left(tx, live=["a"], paid_for=["a", "b", "b"])
+        assert [text.split()[-1] for text in breaches] == ["exists", "released", "times"]
+
+
+def test_a_leaf_that_is_missing_or_other_at_the_gateway_is_a_breach(platform):
+    observe_chain(platform)
+    [leaf] = compose_leaves(platform, 0)
+    body = leaf.gateway_body()
+
+    def breaches(posted, epochs=range(1)):
+        with platform.store.read() as tx:
+            return "".join(promises.one_leaf_each(tx, posted, epochs))
+
+    assert breaches({(0, leaf.hotkey): body}) == ""
+    assert "0 at the gateway" in breaches({})
+    assert "other leaves" in breaches({(0, leaf.hotkey): {**body, "epoch": 1}})
+    assert "never seen" in breaches({(0, leaf.hotkey): body}, range(2))
+
+
+@pytest.mark.parametrize(("pid", "rss", "count"), [(1, 109, 0), (1, 111, 6), (2, 100, 1)])
+def test_memory_may_neither_grow_nor_be_reset_by_a_restart(pid, rss, count):
+    memory = Memory()
+    for each, size in [(1, 100)] * SAMPLES + [(pid, rss)] * SAMPLES:
+        process = SimpleNamespace(pid=each, memory_info=lambda n=size: SimpleNamespace(rss=n))
+        memory.sample(dict.fromkeys(MARKS, process))
+    assert len(list(memory.broken())) == count
