@@ -16,10 +16,16 @@ from prism_core.intake.patch_lines import REMAKE, PatchLines
 from prism_core.intake.text import excerpt
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@", re.ASCII)
-_BINARY = re.compile(r"GIT binary patch|(?:Binary files|Files) .* differ")
-_NO_NEWLINE = "\\ "
+_HUNK_LINE = re.compile(r"(?:([ +-]).*|\r*)\n(?:\\ .*\n)?")
+"""Its sign, and any `No newline at end of file` note under it."""
+_BINARY = re.compile(r"(?:GIT binary patch|(?:Binary files|Files) .* differ)\r*\n")
+_FOREIGN_DIFF = re.compile(r"--- .*\n\+\+\+ |@@ -|diff --cc |diff --combined ")
+_NOT_PROSE = re.compile(
+    f"^(?:{SECTION_START}|{_BINARY.pattern}|{_FOREIGN_DIFF.pattern})", re.MULTILINE
+)
+_NOT_BLANK = re.compile(r"^[^\S\n]*\S", re.MULTILINE)
 _MAIL_SIGNATURE = "--"
-_LINES_USED = {" ": (1, 1), "": (1, 1), "-": (1, 0), "+": (0, 1)}
+_LINES_USED = {" ": (1, 1), None: (1, 1), "-": (1, 0), "+": (0, 1)}
 """Old and new lines that a hunk line stands for. Editors strip blank context to nothing."""
 
 
@@ -67,7 +73,7 @@ def _read_section(lines: PatchLines) -> Section:
     start = lines.position
     header = read_header(lines)
     _refuse_binary(lines)
-    signs: list[str] = []
+    signs: list[str | None] = []
     if lines.peek().startswith("--- "):
         read_file_markers(lines, header)
         signs += _read_hunk(lines)
@@ -87,7 +93,7 @@ def _read_section(lines: PatchLines) -> Section:
     )
 
 
-def _read_hunk(lines: PatchLines) -> list[str]:
+def _read_hunk(lines: PatchLines) -> list[str | None]:
     """Read as many lines as the `@@` line announces, and return the sign of each."""
     hunk = _HUNK.match(lines.peek())
     if hunk is None:
@@ -96,48 +102,39 @@ def _read_hunk(lines: PatchLines) -> list[str]:
     if old_start and not old_left:
         raise lines.malformed("the hunk has no context (`-U0`), so git would misplace its lines")
     lines.advance()
-    signs = []
+    signs: list[str | None] = []
     while old_left or new_left:
-        sign = lines.peek()[:1]
-        if not lines or sign not in _LINES_USED:
+        if (line := lines.match(_HUNK_LINE)) is None:
             raise lines.malformed("the hunk has fewer lines than its `@@` line announces")
-        old_used, new_used = _LINES_USED[sign]
+        old_used, new_used = _LINES_USED[sign := line[1]]
         old_left, new_left = old_left - old_used, new_left - new_used
-        if min(old_left, new_left) < 0:
+        if old_left < 0 or new_left < 0:
             raise lines.malformed("the hunk has more lines than its `@@` line announces")
         signs.append(sign)
-        lines.advance()
-        if lines.peek().startswith(_NO_NEWLINE):
-            lines.advance()
+        lines.position = line.end()
     return signs
 
 
 def _refuse_overflow(lines: PatchLines) -> None:
     """Lines added to a hunk by hand would be dropped without a word."""
-    while lines and not lines.peek().strip():
-        lines.advance()
+    lines.advance_to(_NOT_BLANK)
     line = lines.peek()
-    if _starts_foreign_diff(lines) or line.rstrip() == _MAIL_SIGNATURE:
+    if lines.match(_FOREIGN_DIFF) or line.rstrip() == _MAIL_SIGNATURE:
         return
     if line.startswith(("+", "-", " ", "rename ")):
         raise lines.malformed(f"{excerpt(line)} lies past the announced end of the section above")
 
 
 def _skip_prose(lines: PatchLines) -> None:
+    """Up to the next section, or to the end."""
+    lines.advance_to(_NOT_PROSE)
     _refuse_binary(lines)
-    if _starts_foreign_diff(lines):
+    if lines.match(_FOREIGN_DIFF):
         raise lines.malformed(f"{excerpt(lines.peek())} starts a diff with no `diff --git` header")
-    lines.advance()
-
-
-def _starts_foreign_diff(lines: PatchLines) -> bool:
-    line = lines.peek()
-    plain = line.startswith("--- ") and lines.peek(1).startswith("+++ ")
-    return plain or line.startswith(("@@ -", "diff --cc ", "diff --combined "))
 
 
 def _refuse_binary(lines: PatchLines) -> None:
-    if _BINARY.fullmatch(lines.peek()):
+    if lines.match(_BINARY):
         raise Refusal(
             "patch",
             f"{lines.where}: {excerpt(lines.peek())} marks a binary file. "

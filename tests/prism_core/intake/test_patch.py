@@ -1,6 +1,7 @@
 import pytest
 
 from prism_core.intake import DiffStat, diffstat, file_class, limits, new_files_patch, parse_patch
+from prism_core.intake.patch_lines import PatchLines
 from tests.prism_core.intake.samples import MAIL_HEAD, PATCH, SAVED_PATCHES, VECTORS, refused
 
 HEAD = "diff --git a/m.py b/m.py\n"
@@ -142,6 +143,15 @@ def test_the_size_limit_is_exact():
     assert len(parse_patch(largest)) == 1
     with refused("patch", "2,097,152"):
         parse_patch(b"x" + largest)
+
+
+@pytest.mark.parametrize("filler", ["\n", " \r\n", "words\n", "--- a\n"])
+def test_prose_is_passed_over_without_a_step_for_each_line(filler, monkeypatch):
+    steps, peek = [], PatchLines.peek
+    monkeypatch.setattr(PatchLines, "peek", lambda lines: steps.append(1) or peek(lines))
+    with refused("zip", "line 20010: .* no `diff --git` header"):
+        parse(filler * 10_000 + EDIT + "\n-- \n" + filler * 10_000 + BARE)
+    assert len(steps) < 100
 
 
 def test_the_section_limit_is_exact():
