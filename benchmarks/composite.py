@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 
 from benchmarks.comparison import Comparison
 from prism_core.scoring.anchors import SCORED_GROUPS, AnchorSet, builtin_anchor_sets
-from prism_core.scoring.composite import bootstrap_seed, composite
+from prism_core.scoring.bootstrap import bootstrap_seed
+from prism_core.scoring.composite import composite
 from prism_core.scoring.norms import Norm
 from prism_core.submission import Json
 

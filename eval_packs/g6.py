@@ -62,7 +62,7 @@ def grade_curve(
     by_spend = [(point.spend_fraction, point.probe_bits_per_byte) for point in curve]
     no_curve, unreached = "there is no learning curve", "the threshold was not reached"
     figures = {
-        # 3.6 would be a good cross-entropy, so this one is censored at that of guessing.
+        # In nats a token, chance per byte would be a good loss. So this takes that of guessing.
         "auc_log_tokens": (_mean_over_log(by_tokens), math.log(vocab_size), no_curve),
         "auc_log_bytes": (_mean_over_log(by_bytes), CHANCE_BITS_PER_BYTE, no_curve),
         "tokens_to_threshold": (_first_at(by_tokens, CE_THRESHOLD), CENSORED_TOKENS, unreached),

@@ -72,6 +72,7 @@ def grade(key: Key, responses: Responses, training: TrainingReport | None = None
     missed = {entry.id for entry, item in zip(key.entries, items, strict=True) if not item.answered}
     missed |= {text.id for text, loss in zip(key.heldout, losses, strict=True) if loss is None}
     return Grades(
+        # By group, such as `g2`, and within one as they were asked.
         metrics=dict(sorted(metrics.items(), key=lambda named: named[0].removeprefix("org.")[:2])),
         items=items,
         heldout=summarise([text.utf8_bytes for text in key.heldout], losses) if losses else None,

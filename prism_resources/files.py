@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Writing files that appear whole or not at all, and reading those that hold a secret."""
 
 import contextlib
 import os

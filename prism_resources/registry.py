@@ -27,7 +27,7 @@ class Registry:
         except (httpx.InvalidURL, UnicodeError):
             raise OperatorFault("PRISM_GATEWAY_REGISTER_URL is not a well-formed URL") from None
         self._public_url, self._token_file = public_url.rstrip("/"), token_file
-        self._token()
+        self._token()  # an unreadable file fails now, and not in the background
         self._client = httpx.Client(timeout=TIMEOUT_S, follow_redirects=False)
 
     def register(self) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.order import Order, Submitted
@@ -20,6 +20,7 @@ from prism_resources.artifacts import (
 )
 from prism_resources.compute import Compute
 from prism_resources.platform import Platform
+from prism_resources.tar_stream import TarStream
 from prism_services.run_files import run_files
 
 SOURCES: dict[Backend, Source] = {
@@ -28,7 +29,6 @@ SOURCES: dict[Backend, Source] = {
     "lium": "ssh_harvest",
     "verda": "verda_harvest",
 }
-BLOCK = tarfile.BLOCKSIZE
 TAR_OVERHEAD_BYTES = 4 << 20
 
 
@@ -102,58 +102,37 @@ def pull(compute: Compute, pod_id: str, staging: Staging) -> None:
 
 
 def unpack(tar: Iterable[bytes], staging: Staging, *, sha256: str) -> None:
-    """Header by header, since `tarfile.open` reads an extended header of any size into memory."""
-    stream = _Stream(tar, max_bytes=budget_bytes(staging.max_params) + TAR_OVERHEAD_BYTES)
-    while any(block := b"".join(stream.take(BLOCK))):
-        try:
-            member = tarfile.TarInfo.frombuf(block, "utf-8", "replace")
-        except tarfile.HeaderError:
-            raise BadArtifact("the upload is not an uncompressed tar") from None
+    """Raises BadArtifact unless the tar is a flat checkpoint folder with that hash."""
+    digest, max_bytes = hashlib.sha256(), budget_bytes(staging.max_params) + TAR_OVERHEAD_BYTES
+    chunks = _metered(tar, digest.update, max_bytes)
+    stream = TarStream(
+        chunks,
+        not_a_tar=BadArtifact("the upload is not an uncompressed tar"),
+        cut_short=BadArtifact("the upload is cut short, or is not an uncompressed tar"),
+    )
+    for member in stream.members():
         if member.type in (tarfile.XHDTYPE, tarfile.XGLTYPE) and member.size >= 0:
-            stream.skip(member.size + -member.size % BLOCK)  # times and owners, which we drop
+            stream.skip(member)  # times and owners, which we drop
         elif member.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
             with staging.admit(member.name.removeprefix("./"), member.size).open("xb") as file:
-                file.writelines(stream.take(member.size))
-            stream.skip(-member.size % BLOCK)
+                file.writelines(stream.content(member))
         elif not (member.isdir() and member.name == "."):
             raise BadArtifact(f"{member.name!r} is a link, a folder or no regular file")
-    if stream.sha256() != sha256:
+    for _ in chunks:  # the hash also covers the padding after the last member
+        pass
+    if digest.hexdigest() != sha256:
         raise BadArtifact("the upload does not have the hash in X-Prism-Sha256")
 
 
-class _Stream:
-    def __init__(self, chunks: Iterable[bytes], *, max_bytes: int) -> None:
-        self._digest = hashlib.sha256()
-        self._chunks = self._counted(chunks, max_bytes)
-        self._held = memoryview(b"")
-
-    def take(self, size: int) -> Iterator[memoryview]:
-        while size:
-            if not self._held:
-                if (chunk := next(self._chunks, None)) is None:
-                    raise BadArtifact("the upload is cut short, or is not an uncompressed tar")
-                self._held = memoryview(chunk)
-            piece, self._held = self._held[:size], self._held[size:]
-            size -= len(piece)
-            yield piece
-
-    def skip(self, size: int) -> None:
-        for _ in self.take(size):
-            pass
-
-    def sha256(self) -> str:
-        """Of all of it, read to its end."""
-        for _ in self._chunks:
-            pass
-        return self._digest.hexdigest()
-
-    def _counted(self, chunks: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
-        total = 0
-        for chunk in chunks:
-            if (total := total + len(chunk)) > max_bytes:
-                raise BadArtifact(f"the upload is over its budget of {max_bytes:,} bytes")
-            self._digest.update(chunk)
-            yield chunk
+def _metered(
+    chunks: Iterable[bytes], observe: Callable[[bytes], None], max_bytes: int
+) -> Iterator[bytes]:
+    total = 0
+    for chunk in chunks:
+        if (total := total + len(chunk)) > max_bytes:
+            raise BadArtifact(f"the upload is over its budget of {max_bytes:,} bytes")
+        observe(chunk)
+        yield chunk
 
 
 def _last_frozen(platform: Platform, submission_id: str) -> Run:

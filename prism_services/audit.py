@@ -16,13 +16,14 @@ from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_resources.store.audits import Audit
 from prism_services import audit_sittings as sittings
+from prism_services.audit_compute import audit_compute_is_free
 from prism_services.audit_files import collected
 from prism_services.audit_queue import changed_waits, next_to_audit, show_waits
 from prism_services.audit_report import report_on
 from prism_services.audit_sittings import Step, steps_of
 from prism_services.audit_verdict import EXAM_FAILED, settle
-from prism_services.failures import FAULTS
-from prism_services.own_pod import POLL_S, Progress, audit_compute_is_free
+from prism_services.faults import FAULTS
+from prism_services.own_pod import POLL_S, Progress
 from prism_services.reruns import advance_rerun
 from prism_services.run_files import run_files
 
@@ -120,8 +121,10 @@ def request_audit(platform: Platform, submission_id: str, *, retrain: bool) -> N
 
 
 def _standing(audits: list[Audit], *, retrain: bool) -> Audit | None:
+    """The audit that makes another needless: a failed one, or a passed one that did as much."""
     for audit in reversed(audits):
-        if audit.state == "failed" or (audit.state == "passed" and audit.retrain >= retrain):
+        did_as_much = audit.retrain or not retrain
+        if audit.state == "failed" or (audit.state == "passed" and did_as_much):
             return audit
     return None
 
@@ -170,6 +173,7 @@ def _pod_failed(platform: Platform, audit: Audit, step: Step, failure: Failure) 
         return _broke(platform, audit, f"{cause}: {failure.message}")
     with platform.store.read() as tx:
         run, earlier = tx.runs.get(audit.run_id), tx.audits.of(audit.submission_id)
+    # The model is the miner's own unless we retrained it.
     is_own = step in (sittings.CHECKPOINT, sittings.UNTRAINED)
     if not (is_own and any(each.result.get("is_own") for each in earlier)):
         return _broke(platform, audit, cause, is_own=is_own)  # its words could quote the exam

@@ -8,7 +8,7 @@ from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_services.field import is_eligible, is_payable
 
-PAID_PLACES = {"wta": 1, "top3": 3}
+PAID_PLACES = {"wta": 1, "top3": 3, "sig": None}
 """Under `sig` any score may earn a share, for one axis if not for the whole."""
 FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS = 30_000, 3_600_000
 
@@ -25,8 +25,7 @@ def awaiting_audit(platform: Platform, tx: Transaction) -> list[Submission]:
         # A hotkey that registered during this epoch is in the next one's metagraph.
         if row.miner_hotkey in epoch.metagraph.uids or row.epoch >= epoch.number
     )
-    mode = platform.settings.emission_mode
-    places = None if mode == "sig" else PAID_PLACES.get(mode, 1)
+    places = PAID_PLACES[platform.settings.emission_mode]
     paid: set[str] = set()
     waiting = []
     for *_, row in ranked:
@@ -41,7 +40,7 @@ def awaiting_audit(platform: Platform, tx: Transaction) -> list[Submission]:
 
 def next_to_audit(platform: Platform, tx: Transaction) -> Submission | None:
     """One whose last audit broke sits out for a while, so that it holds up no other."""
-    return next((row for row in awaiting_audit(platform, tx) if _is_rested(tx, row.id)), None)
+    return next((row for row in awaiting_audit(platform, tx) if _backoff_is_over(tx, row.id)), None)
 
 
 def changed_waits(platform: Platform, tx: Transaction) -> dict[str, str | None]:
@@ -66,7 +65,7 @@ def _reason(tx: Transaction, submission_id: str) -> str:
     return "its audit, which is under way"
 
 
-def _is_rested(tx: Transaction, submission_id: str) -> bool:
+def _backoff_is_over(tx: Transaction, submission_id: str) -> bool:
     ends = [each.ended_at_ms or 0 for each in tx.audits.of(submission_id)]
     backoff_ms = min(FIRST_BACKOFF_MS * 2 ** max(0, len(ends) - 1), LONGEST_BACKOFF_MS)
     return not ends or now_ms() >= ends[-1] + backoff_ms

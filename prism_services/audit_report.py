@@ -63,7 +63,8 @@ def audited_responses(frozen: Path, results: Path) -> Responses:
             answers[id] = answer.model_copy(update={"unigram_nats": claim.unigram_nats})
         elif claim is not None and id == pod.key.trials.get("g6"):
             answers[id] = claim
-    cut = {*ours.truncated_sections} | {*pod.responses.truncated_sections} & {SECTIONS.index("g6")}
+    curve_cut = {*pod.responses.truncated_sections} & {SECTIONS.index("g6")}
+    cut = {*ours.truncated_sections, *curve_cut}
     return ours.model_copy(update={"answers": answers, "truncated_sections": sorted(cut)})
 
 

@@ -17,7 +17,7 @@ from prism_resources.store.audits import Audit
 from prism_services import audit_files as files
 from prism_services.audit_queue import show_waits
 from prism_services.audit_report import audited_responses
-from prism_services.grading import graded, save_metrics
+from prism_services.grading import grade_audit, save_metrics
 from prism_services.rescore import value_of
 from prism_services.rules import anchor_set
 from prism_services.run_files import EXAM_LOG, RESPONSES, run_files
@@ -35,7 +35,7 @@ def settle(platform: Platform, audit: Audit, report: Report) -> Audit:
         metrics = None
         if report.pod_gap is not None:
             _freeze(platform, audit, run, report)
-            metrics = graded(platform, submission, run, audit.id)
+            metrics = grade_audit(platform, submission, run, audit.id)
         with platform.store.write() as tx:
             if metrics is not None:
                 save_metrics(tx, run, metrics)

@@ -40,7 +40,7 @@ def hand_battery(
     reference_logprobs: bool,
 ) -> Battery:
     """For `prism eval`: all of the pack's rows, enough generated items to compare, no hurry."""
-    tasks_in(groups)
+    tasks_in(groups)  # refuses an unknown group
     enough = SIZES["live"]["g3_items"]
     battery = run_battery(settings, pack, anchors)
     return battery.model_copy(

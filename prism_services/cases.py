@@ -6,9 +6,8 @@ from prism_core.review import Case, Neighbour
 from prism_core.screening.copies import Match
 from prism_core.screening.delta import Delta
 from prism_core.submission import Submission
-from prism_examples import NAMES, example_files
 from prism_resources.platform import Platform
-from prism_services.copies import nearest
+from prism_services.copies import common_files, nearest
 
 
 def matches_of(platform: Platform, submission: Submission, delta: Delta) -> list[Match]:
@@ -30,7 +29,7 @@ def case_of(
     with platform.store.read() as tx:
         bundle = tx.submissions.bundle(submission.id)
         rivals = [(match, tx.submissions.bundle(match.submission_id)) for match in matches]
-    published = {text.encode() for name in NAMES for text in example_files(name).values()}
+    published = set(common_files().values())
     neighbours = [
         Neighbour(
             id=f"subm:{match.submission_id}",

@@ -1,31 +1,16 @@
-"""Whose fault a failed run is. The stage decides, never the words in a log."""
+"""What becomes of a submission whose run failed, and what its miner is told."""
 
 from pathlib import Path
 
-from harness.protocol.report import Failure, Stage
-from prism_core.lifecycle import IN_EXAM, INSTALL_DEPS, OPERATOR, TRAIN_SCRIPT, Fault
+from harness.protocol.report import Failure
+from prism_core.lifecycle import IN_EXAM, INSTALL_DEPS, TRAIN_SCRIPT
 from prism_core.submission import Submission
 from prism_resources.store import Transaction
+from prism_services.faults import FAULTS, SIZE_BREACHES, log_tail
 from prism_services.run_files import EXAM_LOG, TRAIN_LOG
 from prism_services.steps import fail, reject
 
-REASON_CHARS, MESSAGE_CHARS, LOG_TAIL_CHARS = 64, 4000, 3000
-FAULTS: dict[Stage, Fault] = {
-    "examiner": OPERATOR,
-    "jail": OPERATOR,
-    "dataset": OPERATOR,
-    "assets": OPERATOR,
-    "index": OPERATOR,
-    "install_deps": INSTALL_DEPS,
-    "contract": TRAIN_SCRIPT,
-    "tokenizer": TRAIN_SCRIPT,
-    "build": TRAIN_SCRIPT,
-    "train": TRAIN_SCRIPT,
-    "checkpoint": TRAIN_SCRIPT,
-    "rebuild": TRAIN_SCRIPT,
-    "battery": IN_EXAM,
-}
-SIZE_BREACHES = ("cap_exceeded", "floor_missed")
+REASON_CHARS, MESSAGE_CHARS = 64, 4000
 
 
 def settle_failure(
@@ -50,11 +35,6 @@ def settle_failure(
         message = told
     # The exam's log is shown only for a failure that came before the first question.
     name = EXAM_LOG if (evidence / EXAM_LOG).exists() else TRAIN_LOG
-    if fault in (INSTALL_DEPS, TRAIN_SCRIPT) and (log := _log_tail(evidence / name)):
+    if fault in (INSTALL_DEPS, TRAIN_SCRIPT) and (log := log_tail(evidence / name)):
         message += f"\n\nThe end of the log:\n{log}"
     fail(tx, submission, fault, message)
-
-
-def _log_tail(path: Path) -> str:
-    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
-    return text[-LOG_TAIL_CHARS:].rstrip()

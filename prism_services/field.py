@@ -4,6 +4,7 @@ import dataclasses
 
 from prism_core.emission import ScoreRow
 from prism_core.outcome import Score
+from prism_core.recipe import Profile
 from prism_core.submission import Json, Submission
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
@@ -17,11 +18,17 @@ def is_payable(platform: Platform, submission: Submission) -> bool:
 
 def is_eligible(platform: Platform, submission: Submission) -> bool:
     """By the stamps of its intake, and by whether it trained through the meter."""
-    ours = (platform.settings.profile, platform.recipe.competition_id)
     attested = submission.labels is not None and submission.labels.attested
-    return (submission.profile, submission.competition_id) == ours and (
-        attested or platform.settings.pay_unattested
-    )
+    return is_ours(platform, submission) and (attested or platform.settings.pay_unattested)
+
+
+def is_ours(platform: Platform, submission: Submission) -> bool:
+    return (submission.profile, submission.competition_id) == our_contest(platform)
+
+
+def our_contest(platform: Platform) -> tuple[Profile, str]:
+    """The profile and the competition that this deployment stamps at intake."""
+    return platform.settings.profile, platform.recipe.competition_id
 
 
 def slice_id(tx: Transaction, round: int, pack_digest: str) -> str:

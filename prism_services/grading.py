@@ -50,8 +50,8 @@ def grade_run(platform: Platform, submission_id: str) -> Json | None:
         return grading.metrics
 
 
-def graded(platform: Platform, submission: Submission, run: Run, audit_id: int | None) -> Json:
-    """The metrics of an audit's evidence, or of the pod's. It writes the items and the traces."""
+def grade_audit(platform: Platform, submission: Submission, run: Run, audit_id: int) -> Json:
+    """The metrics of an audit's evidence. It writes the items and the traces."""
     grading = _grade(platform, submission, run, audit_id)
     save_files(platform, run, grading)
     return grading.metrics

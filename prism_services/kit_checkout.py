@@ -14,6 +14,7 @@ from prism_core.intake.bundle import assemble
 from prism_core.recipe import LIVE, Recipe
 from prism_examples import ROOT, example_files
 from prism_resources.pin import Pin, stage_dev_pin, stage_pin
+from prism_resources.pin.git import bare_environment
 from prism_resources.pin.tree import File, list_tree, read_file, write_tree
 from prism_resources.settings import Settings
 
@@ -94,7 +95,7 @@ def pack_checkout(start: Path, settings: Settings, *, out: Path | None = None) -
         _git(folder, "read-tree", TAG, index=index)
         _git(folder, "add", "--update", index=index)
         new = _git(folder, "ls-files", "-z", "-o", "--exclude-standard", *patterns, index=index)
-        names = [name for name in new.split(b"\0")[:-1] if not _is(folder, name, out)]
+        names = [name for name in new.split(b"\0")[:-1] if not _is_same_file(folder, name, out)]
         if nested := next((name for name in names if name.endswith(b"/")), None):
             raise PrismError(f"{os.fsdecode(nested)} is a git repository: remove its .git")
         _git(folder, "update-index", "--add", "-z", "--stdin", index=index, feed=b"\0".join(names))
@@ -105,7 +106,7 @@ def pack_checkout(start: Path, settings: Settings, *, out: Path | None = None) -
     return bundle
 
 
-def _is(folder: Path, name: bytes, path: Path | None) -> bool:
+def _is_same_file(folder: Path, name: bytes, path: Path | None) -> bool:
     return path is not None and folder / os.fsdecode(name) == path.resolve()
 
 
@@ -124,9 +125,7 @@ def _pin(recipe: Recipe, root: Path) -> Pin:
 def _git(folder: Path, *arguments: str, index: Path | None = None, feed: bytes = b"") -> bytes:
     """Cut off from the user's settings, and from any repository around the folder."""
     environment = {
-        "PATH": os.environ.get("PATH", os.defpath),
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "GIT_ATTR_NOSYSTEM": "1",
+        **bare_environment(),
         "GIT_DIR": str(folder.resolve() / ".git"),
         **({"GIT_INDEX_FILE": str(index)} if index else {}),
     }

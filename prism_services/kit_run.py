@@ -12,6 +12,7 @@ from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.order import Host, Order, Phase, Plan, Submitted
 from harness.protocol.report import Failure, RunFailed, TokenizerReport
 from prism_core.errors import OperatorFault, PrismError
+from prism_core.lifecycle import OPERATOR
 from prism_core.outcome import Score
 from prism_core.recipe import Recipe
 from prism_core.review import Case
@@ -23,6 +24,7 @@ from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.tokenizers import gpt2_tokenizer
 from prism_services.batteries import run_battery
+from prism_services.faults import FAULTS, SIZE_BREACHES, log_tail
 from prism_services.findings import Harvest, findings
 from prism_services.kit import Entry, Report
 from prism_services.measurements import measurements
@@ -30,8 +32,6 @@ from prism_services.orders import LIMITS, heldout_texts, make_order, staged_inpu
 from prism_services.own_pod import OwnPod, PhaseFailed, Progress, own_pod
 from prism_services.run_files import EXAM
 
-LOG_TAIL_CHARS = 3000
-NOT_THE_CODE = ("examiner", "jail", "dataset", "assets", "index")
 NO_JAIL = "See `prism doctor`, or pass --no-jail if the code is your own."
 
 
@@ -51,7 +51,7 @@ def check_model(entry: Entry, settings: Settings, report: Report, *, jailed: boo
         except OperatorFault as fault:
             report.skipped.append(f"Parameters and tokenizer: {fault}")
         except RunFailed as failed:
-            if failed.failure.stage in NOT_THE_CODE:
+            if FAULTS[failed.failure.stage] is OPERATOR:
                 report.skipped.append(f"Parameters and tokenizer: {_summary(failed.failure)}")
             else:
                 _settle(report, failed.failure, folder.log("train"))
@@ -101,7 +101,7 @@ def _dev_platform(entry: Entry, settings: Settings, groups: list[str] | None) ->
     """With the offline reviewer, whatever the settings name, and the entry's own pin."""
     changes: Json = {"profile": "dev", "openrouter_api_key_file": None}
     if groups is not None:
-        tasks_in(groups)
+        tasks_in(groups)  # refuses an unknown group
         changes["eval_groups"] = ("g2", *groups)
     platform = Platform(settings.model_copy(update=changes))
     platform.pin = entry.pin
@@ -198,10 +198,9 @@ def _summary(failure: Failure) -> str:
 
 
 def _settle(report: Report, failure: Failure, log: Path) -> None:
-    if failure.reason in ("cap_exceeded", "floor_missed"):
+    if failure.reason in SIZE_BREACHES:
         report.n_params = failure.n_params
         report.reject([f"CAP_EXCEEDED: {_summary(failure)}"])
         return
-    text = log.read_text(encoding="utf-8", errors="replace").rstrip() if log.exists() else ""
-    tail = f"\nThe end of the log:\n{text[-LOG_TAIL_CHARS:]}" if text else ""
+    tail = f"\nThe end of the log:\n{text}" if (text := log_tail(log)) else ""
     report.status, report.reasons = "failed", [_summary(failure) + tail]

@@ -11,7 +11,7 @@ from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_resources.store.epochs import Epoch
 from prism_resources.store.ranking import Ranking
-from prism_services.field import is_eligible, is_payable
+from prism_services.field import is_eligible, is_ours, is_payable, our_contest
 from prism_services.intervals import Interval, benchmarks_interval, composite_interval
 
 
@@ -37,8 +37,7 @@ class Payout:
 
 def ranked(platform: Platform, tx: Transaction, *, limit: int, offset: int) -> list[Entry]:
     """The best of this deployment's competition. Only their own metrics are read."""
-    ours = (platform.settings.profile, platform.recipe.competition_id)
-    best = Ranking(tx.connection).best(*ours, limit, offset)
+    best = Ranking(tx.connection).best(*our_contest(platform), limit, offset)
     return [entry for row in best if (entry := entry_of(platform, tx, row))]
 
 
@@ -83,7 +82,6 @@ def _barred(platform: Platform, submission: Submission) -> str | None:
         return None
     if is_eligible(platform, submission):
         return "it has not passed an audit"
-    ours = (platform.settings.profile, platform.recipe.competition_id)
-    if (submission.profile, submission.competition_id) != ours:
+    if not is_ours(platform, submission):
         return "it was entered in another competition"
     return "it trained around the meter"

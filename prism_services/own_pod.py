@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.protocol.exam import Exam, Responses
 from harness.protocol.layout import RunFolder
@@ -17,13 +16,8 @@ from prism_resources.compute import Compute
 from prism_resources.platform import Platform
 from prism_services.run_files import EXAM, RESPONSES, TRAINING
 
-if TYPE_CHECKING:
-    from prism_resources.store import Transaction
-
 POLL_S = 0.2
 Progress = Callable[[str], None]
-IN_USE, LEASE_S = "audit-compute", 900
-"""The lease is long enough for a checkpoint to be sent, as nothing renews it meanwhile."""
 
 
 class PhaseFailed(PrismError):
@@ -69,39 +63,3 @@ def own_pod(platform: Platform, inputs: RunFolder, progress: Progress) -> Iterat
         yield OwnPod(compute, pod_id, inputs.root.parent, progress)
     finally:
         compute.release(pod_id)
-
-
-def audit_compute_is_free(tx: "Transaction") -> bool:
-    """It does one thing at a time: sharing it would spoil an audit's timings, or its memory."""
-    return not (tx.audits.unfinished() or tx.reruns.unfinished() or tx.leases.is_held(IN_USE))
-
-
-@contextmanager
-def leased_pod(platform: Platform, inputs: RunFolder) -> Iterator[OwnPod]:
-    """A pod on the audit compute. If this process dies, the lease lapses and the pod is swept."""
-    compute, pod_id = platform.audit_compute, f"prism-playground-{secrets.token_hex(6)}"
-    names, renewed = (IN_USE, f"pod/{pod_id}"), time.monotonic()
-
-    def renew(_: str) -> None:
-        nonlocal renewed
-        if time.monotonic() - renewed > LEASE_S / 10:
-            renewed = time.monotonic()
-            with platform.store.write() as tx:
-                for name in names:
-                    tx.leases.renew(name, pod_id, seconds=LEASE_S)
-
-    with platform.store.write() as tx:
-        if not audit_compute_is_free(tx):
-            raise PrismError("the audit compute is at work on an audit, a re-run or another prompt")
-        for name in names:
-            tx.leases.take(name, pod_id, seconds=LEASE_S)
-    try:
-        try:
-            compute.provide(pod_id, inputs.root)
-            yield OwnPod(compute, pod_id, inputs.root.parent, renew)
-        finally:
-            compute.release(pod_id)
-    finally:
-        with platform.store.write() as tx:
-            for name in names:
-                tx.leases.release(name, pod_id)

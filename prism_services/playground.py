@@ -17,9 +17,9 @@ from prism_core.submission import Json, Run, Submission
 from prism_resources.clock import now_ms
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
+from prism_services.audit_compute import leased_pod
 from prism_services.examine import staged_checkpoint
 from prism_services.field import is_payable
-from prism_services.own_pod import leased_pod
 from prism_services.rescore import value_of
 from prism_services.run_files import run_files
 

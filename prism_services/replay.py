@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from eval_packs import GRADER_VERSION, Grades, Key, grade
 from eval_packs.corrections import corrected
 from harness.protocol.exam import Exam, Responses
 from harness.protocol.layout import CHECKPOINT_INDEX
+from harness.protocol.message import Message
 from harness.protocol.order import Order, Submitted
 from harness.protocol.report import CheckpointIndex, TrainingReport
 from prism_core.errors import PrismError
@@ -27,7 +28,7 @@ from prism_services.measurements import measurements
 from prism_services.orders import derive_probe
 from prism_services.score import score_under
 
-DOCUMENTS: dict[str, type[BaseModel]] = {
+DOCUMENTS: dict[str, type[Message] | type[Key]] = {
     names.ORDER: Order,
     CHECKPOINT_INDEX: CheckpointIndex,
     names.EXAM: Exam,
@@ -75,7 +76,10 @@ def read_harvest(folder: Path) -> Harvest:
     """The folder may be a stranger's, so a file that cannot be graded is named, not trusted."""
     for name, document in DOCUMENTS.items():
         try:
-            document.model_validate_json((folder / name).read_bytes())
+            if issubclass(document, Message):
+                document.read(folder / name)  # which holds a pod's document to its limit
+            else:
+                document.model_validate_json((folder / name).read_bytes())
         except ValidationError:
             raise BadEvidence(f"{folder / name} is not in its format") from None
     harvest = Harvest.read(folder)

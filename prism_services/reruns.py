@@ -21,11 +21,11 @@ from prism_core.submission import Json
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
 from prism_resources.store.reruns import Rerun
+from prism_services.audit_compute import audit_compute_is_free
 from prism_services.examine import staged_checkpoint
-from prism_services.failures import FAULTS
+from prism_services.faults import FAULTS
 from prism_services.field import field_of, slice_id
 from prism_services.findings import causality_findings
-from prism_services.own_pod import audit_compute_is_free
 from prism_services.packs import kept_pack
 from prism_services.run_files import RESPONSES
 

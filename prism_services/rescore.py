@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import SlotState
 from prism_core.outcome import NoScore, Outcome, Score
-from prism_core.recipe import Profile
 from prism_core.scoring.final import Rule, Scored
 from prism_core.submission import Submission
 from prism_resources.platform import Platform
@@ -18,7 +17,7 @@ from prism_resources.store import Transaction
 from prism_resources.store.measured import Mark
 from prism_resources.store.scores import NewScore
 from prism_services.audit_queue import show_waits
-from prism_services.field import is_eligible
+from prism_services.field import is_eligible, is_ours, our_contest
 from prism_services.rules import configured_rule, rule_named
 from prism_services.score import scale_of, score_under, stored_composite
 
@@ -70,7 +69,7 @@ def to_rescore(platform: Platform, rule_name: str) -> list[str]:
     """The first of three steps that give the plan of `plan_rescoring` on several machines."""
     with platform.store.read() as tx:
         rule_named(tx, rule_name)
-        return tx.measured.ids(*_ours(platform))
+        return tx.measured.ids(*our_contest(platform))
 
 
 def rescore_chunk(platform: Platform, rule_name: str, ids: Collection[str]) -> Rescored:
@@ -90,7 +89,7 @@ def apply_rescoring(platform: Platform, plan: Plan) -> None:
         rule = plan.rule
         if why := _why_preview(platform, tx, rule) or _why_mixed(platform, tx, rule, plan.marks):
             raise PrismError(f"nothing was rescored: {why}")
-        if overtaken := plan.marks.items() - tx.measured.marks(*_ours(platform)).items():
+        if overtaken := plan.marks.items() - tx.measured.marks(*our_contest(platform)).items():
             raise PrismError(
                 f"nothing was rescored: submission {min(overtaken)[0]} was regraded or rescored "
                 "in the meantime. Rescore again"
@@ -120,10 +119,6 @@ def _settle(tx: Transaction, row: Submission, scored: Scored) -> None:
         tx.slots.settle(row.id, SlotState.REGISTERED)
 
 
-def _ours(platform: Platform) -> tuple[Profile, str]:
-    return platform.settings.profile, platform.recipe.competition_id
-
-
 def _rescored(
     platform: Platform,
     tx: Transaction,
@@ -131,9 +126,9 @@ def _rescored(
     among: Collection[str] | None,
     progress: Callable[[str], None],
 ) -> Rescored:
-    marks = tx.measured.marks(*_ours(platform), among=among)
+    marks = tx.measured.marks(*our_contest(platform), among=among)
     changes, private = {}, platform.settings.requires_private
-    for number, run in enumerate(tx.measured.stream(*_ours(platform), among=among), 1):
+    for number, run in enumerate(tx.measured.stream(*our_contest(platform), among=among), 1):
         progress(f"scoring run {number} of {len(marks)} under {rule.name}")
         id = run.submission_id
         scored = score_under(rule, id, run.metrics, run.verdict, require_private=private)
@@ -165,12 +160,12 @@ def _plan(platform: Platform, tx: Transaction, rule: Rule, parts: Collection[Res
 
 def _check_rescorable(platform: Platform, tx: Transaction, id: str) -> None:
     row = tx.submissions.get(id)
-    if (row.profile, row.competition_id) != _ours(platform):
+    if not is_ours(platform, row):
         raise PrismError(
             f"submission {id} is of {row.competition_id} in the {row.profile} profile, "
             "and a deployment rescores only its own"
         )
-    if not tx.measured.marks(*_ours(platform), among=[id]):
+    if not tx.measured.marks(*our_contest(platform), among=[id]):
         raise PrismError(f"submission {id} has no measured, scored run: it is {row.status}")
 
 

@@ -75,11 +75,11 @@ def _change(platform: Platform, publisher: Publisher) -> Change | None:
         return None
     with platform.store.read() as tx:
         submission = tx.submissions.get(shown)
-    # One that is still eligible only awaits its rescoring under a new rule.
-    return None if _is_eligible(platform, submission) else Change(publisher, shown, None)
+    # One that is still publishable only awaits its rescoring under a new rule.
+    return None if _is_publishable(platform, submission) else Change(publisher, shown, None)
 
 
-def _is_eligible(platform: Platform, submission: Submission) -> bool:
+def _is_publishable(platform: Platform, submission: Submission) -> bool:
     outcome = submission.outcome
     return isinstance(outcome, Score) and outcome.value > 0 and is_payable(platform, submission)
 
@@ -88,7 +88,7 @@ def _best(platform: Platform, incumbent: str | None) -> tuple[Run, Figures] | No
     """The best under the configured rule. An equal score does not unseat the incumbent."""
     with platform.store.read() as tx:
         scale = scale_of(configured_rule(platform, tx))
-        eligible = [s for s in tx.publications.contenders(scale) if _is_eligible(platform, s)]
+        eligible = [s for s in tx.publications.contenders(scale) if _is_publishable(platform, s)]
         if not eligible:
             return None
         tied = {each.id: each for each in eligible if each.outcome == eligible[0].outcome}

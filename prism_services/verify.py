@@ -96,8 +96,8 @@ def verify_submission(platform: Platform, submission_id: str) -> Verification:
     check_recorded_manifest(folder, manifest, ended.metrics)
     if folder != files.evidence:
         claim = Report.model_validate_json((folder / REPORT).read_bytes()).pod_manifest_sha256
-        pods = evidence.check(files.evidence)
-        evidence.check_claim(files.evidence, pods, claim, source=str(folder / REPORT))
+        pod_manifest = evidence.check(files.evidence)
+        evidence.check_claim(files.evidence, pod_manifest, claim, source=str(folder / REPORT))
     return Verification(
         submission_id=submission_id,
         manifest_sha256=manifest.sha256,

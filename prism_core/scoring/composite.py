@@ -22,8 +22,6 @@ from prism_core.scoring.norms import Norm, normalize
 from prism_core.scoring.readings import Pair, Series, mirror_pairs, org_series
 from prism_core.submission import Json
 
-__all__ = ["Composite", "GroupScore", "bootstrap_seed", "composite"]
-
 
 class _Sparse(Record):
     """The documented shape leaves out what does not apply, where Pydantic would write null."""

@@ -1,17 +1,16 @@
 """One chat completion. Errors are public, so none quotes the server, which may echo the prompt."""
 
 import json
-import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 import httpx
 from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from prism_core.errors import OperatorFault
 from prism_core.submission import Json
+from prism_resources.tls import tls_context
 
 TIMEOUT_S = 120
 WAITS_S: tuple[float, ...] = (1, 2, 4)
@@ -97,7 +96,9 @@ class Chat:
             raise fault("the LLM API key must be one line of ASCII")
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         url = f"{self.url.rstrip('/')}/chat/completions"
-        with httpx.Client(verify=_trust(), timeout=TIMEOUT_S, follow_redirects=False) as client:
+        with httpx.Client(
+            verify=tls_context(), timeout=TIMEOUT_S, follow_redirects=False
+        ) as client:
             for wait_s in (*WAITS_S, None):
                 asked = ""
                 try:
@@ -116,12 +117,6 @@ class Chat:
                 if wait_s is not None:
                     time.sleep(min(float(asked) if asked.isdecimal() else wait_s, LONGEST_WAIT_S))
         raise fault(f"the LLM service failed {len(WAITS_S) + 1} tries: {cause}")
-
-
-@cache
-def _trust() -> ssl.SSLContext:
-    """Loading the certificates is slow."""
-    return httpx.create_ssl_context()
 
 
 def _describe(status: int) -> str:

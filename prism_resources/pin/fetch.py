@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from prism_core.errors import PrismError
+from prism_resources.pin.git import bare_environment
 
 _STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 
@@ -14,11 +15,7 @@ _STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 def fetch_archive(source: str, commit: str, scratch: Path, progress: Callable[[str], None]) -> Path:
     """The operator's git settings may steer the fetch, but cannot change a file's bytes."""
     repository, archive = scratch / "repository", scratch / "commit.tar.gz"
-    bare = {
-        "PATH": os.environ.get("PATH", os.defpath),
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "GIT_ATTR_NOSYSTEM": "1",
-    }
+    bare = bare_environment()
 
     def git(*arguments: str, environment: Mapping[str, str] = bare) -> None:
         _run(["git", f"--git-dir={repository}", *arguments], environment, progress)

@@ -57,13 +57,20 @@ def _git_apply(patch: str, tree: Path) -> list[str]:
     return [os.fsdecode(row.split(b"\t", 2)[-1]) for row in result.stdout.split(b"\0") if row]
 
 
-def _environment(tree: Path) -> dict[str, str]:
+def bare_environment() -> dict[str, str]:
+    """In it, git reads none of the user's or the system's settings."""
     return {
         "PATH": os.environ.get("PATH", os.defpath),
-        "LC_ALL": "C",
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_ATTR_NOSYSTEM": "1",
+    }
+
+
+def _environment(tree: Path) -> dict[str, str]:
+    return {
+        **bare_environment(),
+        "LC_ALL": "C",
         # Inside another checkout, git would skip every file and still exit 0.
         "GIT_CEILING_DIRECTORIES": str(tree.parent),
     }

@@ -63,12 +63,9 @@ def stage_dev_pin(destination: Path) -> None:
     """
     if destination.is_dir() and any(destination.iterdir()):
         return
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".staging-") as scratch:
-        tree = Path(scratch) / "pin"
-        write_tree(tree, ((path, File(text.encode())) for path, text in FILES.items()))
-        try:
-            tree.rename(destination)
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # another process was first
-                raise
+    try:
+        with atomic_path(destination) as tree:
+            write_tree(tree, ((path, File(text.encode())) for path, text in FILES.items()))
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # another process was first
+            raise

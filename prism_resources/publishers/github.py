@@ -93,7 +93,7 @@ class GitHubPublisher:
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError) as error:
             cause = f"{type(error).__name__}: {error}"
         # Raised out here, so that it does not carry the original error along.
-        raise fault(f"cannot publish to {self.target}", cause, self._token)
+        raise fault(self.target, cause, self._token)
 
     def _call(
         self,
@@ -115,7 +115,7 @@ class GitHubPublisher:
             return None
         if not answer.is_success:
             cause = f"{method} {answer.url.path} got {answer.status_code} {answer.text}"
-            raise fault(f"cannot publish to {self.target}", cause, self._token)
+            raise fault(self.target, cause, self._token)
         return answer.json() if answer.content else None
 
     def _release(self, client: httpx.Client) -> Json:

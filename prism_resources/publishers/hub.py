@@ -40,7 +40,7 @@ class HubPublisher:
                 cause = f"{type(error).__name__}: {error} {error.__cause__ or ''}"
                 break
         # Raised out here, so that it does not carry the original error along.
-        raise fault(f"cannot publish to {self.target}", cause, self._token)
+        raise fault(self.target, cause, self._token)
 
     def _commit(self, files: Mapping[str, bytes | Path], message: str, *, prune: bool) -> Json:
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi

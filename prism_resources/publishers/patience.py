@@ -35,7 +35,9 @@ def waited(status: int, headers: Mapping[str, str], tries: int) -> bool:
     return True
 
 
-def fault(what: str, cause: object, token: SecretStr) -> OperatorFault:
+def fault(target: str, cause: object, token: SecretStr) -> OperatorFault:
     """A server may echo the token, and the query of a storage URL is a credential too."""
     text = re.sub(r"\?\S+", "", str(cause).replace(token.get_secret_value(), "[token]"))
-    return OperatorFault(f"{what}: {' '.join(text.split())[:300]}", code="publish")
+    return OperatorFault(
+        f"cannot publish to {target}: {' '.join(text.split())[:300]}", code="publish"
+    )

@@ -142,9 +142,9 @@ def on_a_slice_in_use(db: sa.Connection, submission_id: str | None = None) -> se
     return set(db.scalars(query))
 
 
-def _rows(db: sa.Connection, table: str) -> Iterator[Json]:
+def _rows(db: sa.Connection, view: str) -> Iterator[Json]:
     """Flat rows: a score's labels become columns, and a signature becomes hex."""
-    for row in db.execute(QUERIES[table].execution_options(yield_per=10_000)):
+    for row in db.execute(QUERIES[view].execution_options(yield_per=10_000)):
         fields = row._asdict()
         if "signature" in fields:
             fields["signature"] = fields["signature"].hex()

@@ -10,17 +10,14 @@ class Leases(Tables):
         self.db.execute(leases.delete().where(leases.c.expires_at_ms <= now_ms()))
         if self.db.execute(leases.select().filter_by(name=name)).first():
             return False
-        row = {"name": name, "holder": holder, "expires_at_ms": now_ms() + round(1000 * seconds)}
+        row = {"name": name, "holder": holder, "expires_at_ms": _expiry_ms(seconds)}
         self.db.execute(leases.insert().values(row))
         return True
 
     def renew(self, name: str, holder: str, *, seconds: float) -> bool:
         """False if anyone else has had the lease since."""
         update = leases.update().filter_by(name=name, holder=holder)
-        return (
-            self.db.execute(update.values(expires_at_ms=now_ms() + round(1000 * seconds))).rowcount
-            > 0
-        )
+        return self.db.execute(update.values(expires_at_ms=_expiry_ms(seconds))).rowcount > 0
 
     def is_held(self, name: str) -> bool:
         held = leases.select().filter_by(name=name).where(leases.c.expires_at_ms > now_ms())
@@ -28,3 +25,7 @@ class Leases(Tables):
 
     def release(self, name: str, holder: str) -> None:
         self.db.execute(leases.delete().filter_by(name=name, holder=holder))
+
+
+def _expiry_ms(seconds: float) -> int:
+    return now_ms() + round(1000 * seconds)

@@ -16,7 +16,7 @@ from prism_resources.store.schema import run_metrics, runs, scores, submissions,
 from prism_resources.store.scores import Scale
 
 METRICS_IN_MEMORY = 20
-PRESENT = (
+SCORE_COLUMNS = (
     "score",
     "no_score_reason",
     "scoring_mode",
@@ -59,7 +59,7 @@ class Measured(Tables):
     def stream(
         self, profile: Profile, competition_id: str, *, among: Collection[str] | None = None
     ) -> Iterator[MeasuredRun]:
-        columns = run_metrics.c.metrics, verdicts.c.verdict, *scores.c[PRESENT]
+        columns = run_metrics.c.metrics, verdicts.c.verdict, *scores.c[SCORE_COLUMNS]
         query = _select(profile, competition_id, among, *columns)
         for row in self.db.execute(query.execution_options(yield_per=METRICS_IN_MEMORY)):
             yield MeasuredRun(

@@ -9,6 +9,8 @@ from prism_core.submission import Json
 from prism_resources.store.rows import Tables
 from prism_resources.store.schema import reruns
 
+UNFINISHED = ("opened", "examining")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rerun:
@@ -40,7 +42,7 @@ class Reruns(Tables):
         return self._where(reruns.c.submission_id == submission_id)
 
     def unfinished(self) -> Rerun | None:
-        return next(iter(self._where(reruns.c.state.in_(("opened", "examining")))), None)
+        return next(iter(self._where(reruns.c.state.in_(UNFINISHED))), None)
 
     def _where(self, condition: sa.ColumnElement[bool]) -> list[Rerun]:
         query = reruns.select().where(condition).order_by(reruns.c.id)

@@ -8,6 +8,7 @@ from prism_core.lifecycle import Status
 from prism_core.rounds import Round
 from prism_resources.clock import now_ms
 from prism_resources.store.audits import AWAITS_AUDIT, UNFINISHED
+from prism_resources.store.reruns import UNFINISHED as RERUNNING
 from prism_resources.store.rows import Tables
 from prism_resources.store.schema import audits, packs, reruns, rounds, runs, submissions
 
@@ -44,7 +45,7 @@ class Rounds(Tables):
             (runs.c.launch_round == rounds.c.number) | (runs.c.round == rounds.c.number),
         )
         in_use |= sa.exists().where(
-            reruns.c.state.in_(("opened", "examining")), reruns.c.round == rounds.c.number
+            reruns.c.state.in_(RERUNNING), reruns.c.round == rounds.c.number
         )
         update = rounds.update().where(
             rounds.c.revealed_at_ms.is_(None), rounds.c.number < self.current().number, ~in_use

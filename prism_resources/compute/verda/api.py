@@ -1,7 +1,6 @@
 """Verda's API, its job endpoints and its task service. No error quotes a credential."""
 
 import contextlib
-import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,7 @@ from pydantic import BaseModel, Field, SecretStr, TypeAdapter, ValidationError
 from prism_core.errors import OperatorFault
 from prism_core.payer import VerdaPayer
 from prism_resources.settings import Settings
+from prism_resources.tls import tls_context
 
 Shape = TypeVar("Shape")
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -159,7 +159,7 @@ class VerdaApi:
                 raise OperatorFault(f"Verda's keys go only over https, so not to {url.host!r}")
             with (
                 httpx.Client(
-                    verify=_tls_context(),
+                    verify=tls_context(),
                     trust_env=is_tls,  # a proxy could read plain HTTP
                     follow_redirects=False,
                     timeout=TIMEOUT_S,
@@ -191,9 +191,6 @@ class VerdaApi:
             response.status_code,
             min(int(wait), 3600) if re.fullmatch("[0-9]{1,9}", wait) else 60,
         )
-
-
-_tls_context = functools.cache(httpx.create_ssl_context)
 
 
 def _bearer(key: SecretStr) -> dict[str, str]:

@@ -1,7 +1,4 @@
-"""Unpacks a job's reply as it arrives. The miner owns the container, so nothing in it is trusted.
-
-Headers are read here one at a time, because `tarfile` loads an extended one of any size.
-"""
+"""Unpacks a job's reply as it arrives. The miner owns the container, so none of it is trusted."""
 
 import tarfile
 from collections import Counter
@@ -12,6 +9,7 @@ from harness.protocol.order import Order, Phase, Submitted
 from prism_resources.artifacts import BYTES_PER_PARAMETER
 from prism_resources.compute import MAX_RESULT_BYTES
 from prism_resources.compute.verda.job_server import CARRIED, RESULTS
+from prism_resources.tar_stream import TarStream
 
 MAX_STATUS_BYTES = 4 << 20
 
@@ -22,15 +20,13 @@ class BadReply(Exception):
 
 def unpack_reply(pieces: Iterator[bytes], folder: Path, order: Order, phase: Phase) -> None:
     """Raises BadReply at the header of a member that may not be there, before writing it."""
-    stream = _Stream(pieces)
+    stream = TarStream(
+        pieces, not_a_tar=BadReply("it is not a tar archive"), cut_short=BadReply("it ends early")
+    )
     seen: set[str] = set()
     used: Counter[str] = Counter()
     folder.mkdir()
-    while any(header := b"".join(stream.take(tarfile.BLOCKSIZE))):
-        try:
-            member = tarfile.TarInfo.frombuf(header, "utf-8", "replace")
-        except tarfile.HeaderError:
-            raise BadReply("it is not a tar archive") from None
+    for member in stream.members():
         if member.type != tarfile.REGTYPE or member.size < 0:
             raise BadReply(f"{member.name!r} is not a regular file")
         if member.name in seen:
@@ -43,8 +39,7 @@ def unpack_reply(pieces: Iterator[bytes], folder: Path, order: Order, phase: Pha
         path = folder / member.name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
-            file.writelines(stream.take(member.size))
-        b"".join(stream.take(-member.size % tarfile.BLOCKSIZE))
+            file.writelines(stream.content(member))
 
 
 def _allowance(name: str, order: Order, phase: Phase) -> tuple[str, int]:
@@ -59,18 +54,3 @@ def _allowance(name: str, order: Order, phase: Phase) -> tuple[str, int]:
     if carried["shard"]:
         return carried["weights"], subject.plan.max_params * BYTES_PER_PARAMETER
     return name, MAX_RESULT_BYTES
-
-
-class _Stream:
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces = filter(None, pieces)
-        self._held = memoryview(b"")
-
-    def take(self, size: int) -> Iterator[memoryview]:
-        while size:
-            self._held = self._held or memoryview(next(self._pieces, b""))
-            if not self._held:
-                raise BadReply("it ends early")
-            piece, self._held = self._held[:size], self._held[size:]
-            size -= len(piece)
-            yield piece
