@@ -1,1 +1,1 @@
-"""The HTTP intake and its read routes."""
+"""The HTTP API and the public pages."""

@@ -14,6 +14,7 @@ from prism_core.recipe import Profile, Recipe
 from prism_core.record import Record
 from prism_core.screening.source import MAX_TOTAL_BYTES
 from prism_examples import example_bundle, example_files
+from prism_resources.compute.lium.offers import Wanted
 from prism_resources.settings import Settings
 from prism_services.batteries import BUDGET_S
 
@@ -142,6 +143,11 @@ def _capacity_note(settings: Settings, provider: Backend) -> str:
     if provider not in settings.compute:
         return f"No pods are rented on {provider.title()} here."
     return (
-        f"While {provider.title()} has no {settings.pod_gpu_count} x {settings.pod_gpu_name} to "
+        f"While {provider.title()} has no {settings.pod_gpu_count} x {_gpu(settings, provider)} to "
         "rent, a submission stays queued and spends no retry. Its `waiting_for` says why."
     )
+
+
+def _gpu(settings: Settings, provider: Backend) -> str:
+    """Where no name is set, the card that Lium is asked for follows from the count."""
+    return ",".join(Wanted.of(settings).names) if provider == "lium" else settings.pod_gpu_name

@@ -1,4 +1,4 @@
-"""What a route is handed: the platform, and a body read within its limit."""
+"""What a route is handed: the platform, a body read within its limit, a submission's id."""
 
 from typing import Annotated
 

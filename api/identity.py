@@ -33,7 +33,9 @@ def signer_of(request: Request, body: bytes, platform: Platform) -> str | None:
     return signed.hotkey
 
 
-def check_may_read_patch(request: Request, platform: Platform, submission: Submission) -> None:
+def check_may_read_patch(
+    request: Request, platform: Platform, submission: Submission, *, body: bytes = b""
+) -> None:
     """For a patch that is not public. Unsigned intake does not open it: a hotkey is no secret."""
     if "authorization" in request.headers:
         require_admin(request, platform)
@@ -44,7 +46,7 @@ def check_may_read_patch(request: Request, platform: Platform, submission: Submi
         )
         raise Refusal("patch_not_public", message, status=403)
     else:
-        check_owner(submission, signer_of(request, b"", platform))
+        check_owner(submission, signer_of(request, body, platform))
 
 
 def check_owner(submission: Submission, signer: str | None) -> None:

@@ -34,7 +34,8 @@ def submit(
     try:
         upload = _upload(request, body, signer)
     except Refusal as refusal:
-        if refusal.code != "miner_image_override":  # which alone comes before bad payer headers
+        # Bad payer headers are named before any fault in the body but this one.
+        if refusal.code != "miner_image_override":
             read_payer(request.headers)
         raise
     accepted = accept(

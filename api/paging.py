@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 MAX_ROWS = 500
 
 T = TypeVar("T")
-Limit = Annotated[int, Query(ge=1, description="More than the route's most gets that most.")]
+Limit = Annotated[int, Query(ge=1, description=f"Over {MAX_ROWS} counts as {MAX_ROWS}.")]
 Offset = Annotated[int, Query(ge=0, lt=1 << 31)]
 
 

@@ -1,12 +1,12 @@
 """The operator's playground."""
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from api.admin import ADMIN_ONLY
 from api.dependencies import BodyParam, PlatformParam
+from api.json_body import read_model
 from harness.protocol.exam import ChosenToken
-from prism_core.errors import Refusal
 from prism_services import playground
 
 router = APIRouter(prefix="/v1/admin", dependencies=ADMIN_ONLY)
@@ -41,9 +41,5 @@ class Completion(BaseModel):
 @router.post("/playground/complete", openapi_extra={"requestBody": BODY})
 def complete(platform: PlatformParam, body: BodyParam) -> Completion:
     """Continue a prompt with a parked checkpoint, in a jail on the audit compute."""
-    try:  # read here, so that no body is taken in before the caller is known
-        asked = playground.Prompt.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
-    except ValidationError as error:
-        problems = (f"{(each['loc'] or ['body'])[-1]}: {each['msg']}" for each in error.errors())
-        raise Refusal("invalid_request", "; ".join(problems)) from None
+    asked = read_model(playground.Prompt, body, code="invalid_request")
     return Completion.model_validate(playground.complete(platform, asked))

@@ -11,12 +11,12 @@ from api.documents import SIGNED_WITH_PAYER
 from api.identity import check_owner, signer_of
 from api.models import Asked, Job, Jobs, Logs
 from api.paging import Limit, Offset, Page
-from prism_core.errors import Refusal
 from prism_core.payer import read_payer
 from prism_core.submission import Event
 from prism_resources.platform import Platform
 from prism_resources.store.logs import KEPT_LINES, LogLine
 from prism_services.retry import Caller, cancel, retry
+from prism_services.zone_b import known_submission
 
 RECENT_JOBS = 200
 POLL_HINT_MS = 2000
@@ -87,10 +87,7 @@ def _caller(submission_id: str, request: Request, body: bytes, platform: Platfor
         require_admin(request, platform)
     signer = None if is_admin else signer_of(request, body, platform)
     with platform.store.read() as tx:
-        submission = tx.submissions.find(submission_id)
-    if submission is None:
-        message = f"no submission has the id {submission_id!r}"
-        raise Refusal("unknown_submission", message, status=404)
+        submission = known_submission(tx, submission_id)
     check_owner(submission, signer)
     return "admin" if is_admin else "signer" if signer else "anyone"
 

@@ -18,6 +18,7 @@ from unittest import mock
 import httpx
 
 from benchmarks.comparison import Comparison
+from benchmarks.peak import peak_bytes, peak_bytes_of
 from harness.corpus import file_sha256
 from harness.protocol.layout import CHECKPOINT_INDEX
 from prism_resources.compute.ssh import public_key
@@ -38,7 +39,6 @@ with platform.store.read() as tx:
 pull_checkpoint(platform, run, platform.compute_for(run))
 """
 WHOLE = "import pathlib, sys; held = [p.read_bytes() for p in pathlib.Path(sys.argv[1]).iterdir()]"
-STATUS = "\nprint(open('/proc/self/status').read())"
 
 
 def measure() -> list[Comparison]:
@@ -69,10 +69,10 @@ def _compare(platform: Platform, box: Path) -> list[Comparison]:
     with platform.store.write() as tx:
         tx.runs.update(run.id, checkpoint_sha256=file_sha256(source / CHECKPOINT_INDEX))
         tx.submissions.update(run.submission_id, n_params=sum(SHARD_PARAMS))
-    peaks = {"pull a 4 GB checkpoint over SSH": _run(PULL)}
+    peaks = {"pull a 4 GB checkpoint over SSH": peak_bytes_of(PULL) / 1e6}
     shutil.rmtree(run_files(platform, run).checkpoint)
     peaks["take a 4 GB checkpoint by upload"] = _upload(run.submission_id, source)
-    whole = _run(WHOLE, str(source))
+    whole = peak_bytes_of(WHOLE, source) / 1e6
     return [
         Comparison(work=work, unit="MB", ours=peak, baseline=whole, against="read it whole")
         for work, peak in peaks.items()
@@ -80,6 +80,7 @@ def _compare(platform: Platform, box: Path) -> list[Comparison]:
 
 
 def _upload(submission_id: str, source: Path) -> float:
+    """The API's peak, in MB."""
     digest = hashlib.sha256()
     for chunk in _tar(source):
         digest.update(chunk)
@@ -99,7 +100,7 @@ def _upload(submission_id: str, source: Path) -> float:
                 timeout=600,
                 trust_env=False,
             ).raise_for_status()
-            return _peak_mb(Path(f"/proc/{api.pid}/status").read_text())
+            return peak_bytes(api.pid) / 1e6
         finally:
             api.terminate()
 
@@ -114,12 +115,3 @@ def _tar(folder: Path) -> Iterator[bytes]:
         assert tar.stdout is not None
         while chunk := tar.stdout.read(1 << 20):
             yield chunk
-
-
-def _run(code: str, *arguments: str) -> float:
-    command = [sys.executable, "-c", code + STATUS, *arguments]
-    return _peak_mb(subprocess.check_output(command, text=True))
-
-
-def _peak_mb(status: str) -> float:
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -14,3 +14,7 @@ class Comparison:
     @property
     def ratio(self) -> float:
         return self.ours / self.baseline
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"

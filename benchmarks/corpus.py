@@ -1,7 +1,5 @@
 """The examiner's peak memory while it verifies, unpacks and reads a corpus with 1 GB of text."""
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -9,6 +7,7 @@ import pyarrow
 import pyarrow.parquet
 
 from benchmarks.comparison import Comparison
+from benchmarks.peak import peak_bytes_of
 
 GROUPS, ROWS = 200, 1000
 STREAMED = """
@@ -21,12 +20,7 @@ with tempfile.TemporaryFile(dir=path.parent) as spool:
     sum(map(len, itertools.islice(documents.shuffled(0), len(documents))))
 """
 LOADED = "import pyarrow.parquet; pyarrow.parquet.read_table(path)['text'].to_pylist()"
-AROUND = """
-import pathlib, sys
-path = pathlib.Path(sys.argv[1])
-{}
-print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-"""
+PRELUDE = "import pathlib, sys; path = pathlib.Path(sys.argv[1])\n"
 
 
 def measure() -> list[Comparison]:
@@ -36,10 +30,8 @@ def measure() -> list[Comparison]:
             for group in range(GROUPS):
                 texts = [f"{group:04} {row:04} " * 500 for row in range(ROWS)]
                 writer.write_table(pyarrow.table({"text": texts}))
-        ours, baseline = (_peak_mib(code, path) for code in (STREAMED, LOADED))
+        ours, baseline = (
+            peak_bytes_of(PRELUDE + code, path) / 2**20 for code in (STREAMED, LOADED)
+        )
     work, against = "serve a 1 GB corpus", "load its text column"
     return [Comparison(work=work, unit="MiB", ours=ours, baseline=baseline, against=against)]
-
-
-def _peak_mib(code: str, path: Path) -> float:
-    return int(subprocess.check_output([sys.executable, "-c", AROUND.format(code), path])) / 1024

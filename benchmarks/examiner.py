@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
@@ -123,8 +122,12 @@ def _sit(
     )
     if "packed" in shortcuts:
         started = time.monotonic()
-        claims: dict[str, Any] = {"losses": [], "choices": candidate.take_claims()}
-        _, cost = audit(lambda: open_candidate(folder, order), **claims, rng=random.SystemRandom())
+        _, cost = audit(
+            lambda: open_candidate(folder, order),
+            losses=[],
+            choices=candidate.take_claims(),
+            rng=random.SystemRandom(),
+        )
         _note(f"  its audit: {time.monotonic() - started:.1f} s by the clock, {cost:,} positions")
     return seconds
 

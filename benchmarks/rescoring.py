@@ -6,7 +6,7 @@ each partition.
 """
 
 import multiprocessing
-import re
+import os
 import statistics
 import tempfile
 import time
@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.comparison import Comparison
+from benchmarks.peak import peak_bytes
 from benchmarks.stored_runs import stock
 from prism_core.scoring.final import Rule
 from prism_resources.platform import Platform
@@ -71,9 +72,7 @@ def _rescore(home: str) -> tuple[float, float]:
     with platform.store.read() as tx:
         assert report.changed == RUNS and set(tx.scores.scales().values()) == {scale_of(G2)}
     platform.store.close()
-    # `ru_maxrss` would start from the parent's peak.
-    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return seconds, int(peak_kib) * 1024 / 1e6
+    return seconds, peak_bytes(os.getpid()) / 1e6
 
 
 def _backfill(platform: Platform, sample: list[str]) -> list[float]:

@@ -12,9 +12,9 @@ from pathlib import Path
 import dagster as dg
 
 from benchmarks.comparison import Comparison
-from examples import example_bundle
 from prism_core.intake import DEV_PIN_ID, Bundle
 from prism_core.sr25519 import Keypair
+from prism_examples import example_bundle
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.accept import accept

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 from collections.abc import Iterable, Sequence
 
 import dagster as dg
@@ -11,10 +12,10 @@ Cell = str | int | float | bool | None
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> dg.TableMetadataValue:
-    """Unlike Markdown, a table shows a miner's text as text. Longer ones are cut."""
+    """Unlike Markdown, a table shows a miner's text as text. Rows past `MAX_ROWS` are cut."""
     records = [
         dg.TableRecord(dict(zip(headers, map(_rounded, row), strict=True)))
-        for _, row in zip(range(MAX_ROWS), rows, strict=False)
+        for row in itertools.islice(rows, MAX_ROWS)
     ]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(h) for h in headers]))
 

@@ -1,4 +1,4 @@
-"""What the assets are partitioned by. Sensors add submissions and epochs as they appear."""
+"""What the assets are partitioned by. Sensors add the keys of all but the tiers."""
 
 from typing import get_args
 

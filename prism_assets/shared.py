@@ -1,4 +1,4 @@
-"""Types that every asset uses."""
+"""The types that every asset uses, and the two shapes of a check's result."""
 
 from collections.abc import Iterator
 from typing import Any

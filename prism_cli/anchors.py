@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from prism_cli.loading import load_platform, require_torch
 from prism_cli.output import JsonFlag, print_json, print_table, progress
-from prism_cli.serve import require_torch
 from prism_core.errors import PrismError
 
 if TYPE_CHECKING:
     from prism_core.emission.variance import SeedVariance
     from prism_core.scoring.composite import Composite
-    from prism_resources.platform import Platform
     from prism_services.anchors import PublishedSet
 
 app = typer.Typer(help="Anchor sets and seed variance.", no_args_is_help=True)
@@ -34,7 +33,7 @@ def list_sets(json: JsonFlag = False) -> None:
     """List the anchor sets, and show the measured seed variance."""
     from prism_services.anchors import catalogue
 
-    found = catalogue(_platform())
+    found = catalogue(load_platform())
     if json:
         print_json(found.model_dump(mode="json"))
         return
@@ -50,7 +49,7 @@ def show(version: Version, json: JsonFlag = False) -> None:
     """Print a set's exact text, whose SHA-256 is its hash."""
     from prism_services.anchors import published_set
 
-    found = published_set(_platform(), version)
+    found = published_set(load_platform(), version)
     if json:
         print_json(found.model_dump(mode="json"))
     else:
@@ -62,6 +61,7 @@ def calibrate(
     first: Annotated[
         list[str], typer.Option("--from", metavar="ID...", help="Scored reference submissions.")
     ],
+    # An option takes one value, so the rest of `--from A B C` arrive as arguments.
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     base: Annotated[
         str, typer.Option(metavar="VERSION", help="The set that gives the keys and weights.")
@@ -71,7 +71,7 @@ def calibrate(
     """Make the next version from reference runs, and show what they score against it."""
     from prism_services import anchors
 
-    platform = _platform()
+    platform = load_platform()
     version, references = anchors.calibrate(platform, [*first, *(more or [])], base=_number(base))
     made = anchors.published_set(platform, version)
     if json:
@@ -95,7 +95,7 @@ def preregister(
     """Publish a commitment to a calibrated set's hash."""
     from prism_services import anchors
 
-    platform = _platform()
+    platform = load_platform()
     anchors.preregister(platform, version, notes=notes)
     _report(anchors.published_set(platform, version), json)
 
@@ -105,7 +105,7 @@ def activate(version: Version, json: JsonFlag = False) -> None:
     """Put a pre-registered set to use. Earlier scores change only by `prism rescore`."""
     from prism_services import anchors
 
-    platform = _platform()
+    platform = load_platform()
     anchors.activate(platform, version)
     found = anchors.published_set(platform, version)
     _report(found, json)
@@ -129,7 +129,7 @@ def replicate(
     from prism_examples import example_bundle
     from prism_services.replicate import replicate, submitted_bundle
 
-    platform = _platform()
+    platform = load_platform()
     if submission:
         bundle = submitted_bundle(platform, submission)
     else:
@@ -144,13 +144,6 @@ def replicate(
         print_json(variance.model_dump(mode="json"))
     else:
         _print_variance(variance)
-
-
-def _platform() -> "Platform":
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
-
-    return Platform(load_settings())
 
 
 def _report(found: "PublishedSet", json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from prism_cli.loading import load_platform
 from prism_cli.output import JsonFlag, print_json
 from prism_core.errors import PrismError
 
@@ -14,19 +15,17 @@ app = typer.Typer()
 
 @app.command()
 def attribution(
-    submission_id: Annotated[str, typer.Argument(metavar="ID")],
+    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission id.")],
     reference: Annotated[
         str, typer.Option(metavar="NAME", help="transformer-pp or hybrid-delta.")
     ] = "transformer-pp",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the two ZIPs go.")] = Path(),
     json: JsonFlag = False,
 ) -> None:
-    """Write the two runs that tell a submission's architecture from its kernels."""
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
+    """Write two ZIPs whose runs tell a submission's architecture from its kernels."""
     from prism_services.attribution import plan_attribution
 
-    plan = plan_attribution(Platform(load_settings()), submission_id, reference=reference)
+    plan = plan_attribution(load_platform(), submission_id, reference=reference)
     paths = [out / f"{run.cell}-{run.run_id}.zip" for run in plan.runs]
     try:
         out.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from prism_cli.output import JsonFlag, print_json, printable, progress
+from prism_cli.loading import load_platform
+from prism_cli.output import JsonFlag, failure_as_json, print_json, progress
 from prism_core.errors import PrismError
 
 app = typer.Typer()
@@ -18,21 +19,15 @@ def audit(
     ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Have a checkpoint sit its exam again on the audit compute. The result becomes its score."""
+    """Have a checkpoint sit its exam again on the audit compute. The result becomes its score.
+
+    An audit that already has a verdict is shown, and not repeated.
+    """
     from prism_core.audit import Report
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
     from prism_services.audit import audit_now
 
-    try:
-        with progress() as show:
-            done = audit_now(
-                Platform(load_settings()), submission_id, retrain=retrain, progress=show
-            )
-    except (PrismError, OSError) as error:
-        if json:
-            print_json({"passed": False, "error": str(error)})
-        raise PrismError(printable(str(error))) from None
+    with failure_as_json(json, passed=False), progress() as show:
+        done = audit_now(load_platform(), submission_id, retrain=retrain, progress=show)
     report = Report.model_validate(done.result["report"])
     scores = {name: done.result[name] for name in ("score_before", "score")}
     if json:
@@ -60,7 +55,7 @@ def audit(
                     f"of {gap.items}; loss at most {max([0, *gap.loss_gains.values()]):.2%} lower."
                 )
         for group, tally in report.untrained.items():
-            if "/" not in group:
+            if "/" not in group:  # a whole group, and not one of its tasks
                 print(
                     f"  Untrained, {group}: {tally.right} of {tally.items} right; "
                     f"answer-blind, {tally.blind * tally.items:.0f}."

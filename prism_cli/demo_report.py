@@ -48,11 +48,12 @@ def _notes(measured: Sequence[Json]) -> list[str]:
         return []
     battery, labels = measured[0]["metrics"]["battery"], measured[0]["labels"]
     chance = round(SCORE_MAX * fmean(p for key, p in battery["chance"].items() if ".g2." in key))
+    caveat = ", which is fixed rules and no model" if labels["reviewer"] == "offline" else ""
     notes = [
         f"At this size G2 is near chance: guessing scores about {chance:,}, so the ranking is "
         "mostly noise. Learning shows in held-out bits per byte, where lower is better.",
-        f"Pack: {labels['pack_tier']}. Reviewer: {labels['reviewer']}, which is fixed rules and "
-        "no model. No score here is audited, and a live deployment never pays a dev run.",
+        f"Pack: {labels['pack_tier']}. Reviewer: {labels['reviewer']}{caveat}. "
+        "No score here is audited, and a live deployment never pays a dev run.",
     ]
     for row in measured:
         found = row["metrics"]["train_metrics"]

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from prism_cli.loading import load_platform
 from prism_cli.output import JsonFlag, print_json, progress
 
 app = typer.Typer()
@@ -28,24 +29,23 @@ def identity(json: JsonFlag = False) -> None:
 
 @app.command()
 def backup(out: Annotated[Path, typer.Argument(help="The tar file to make.")]) -> None:
-    """Save the store and the home in one file. It holds answer keys and seeds: keep it secret."""
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
+    """Save the store and the home in one file. It holds answer keys and seeds: keep it secret.
+
+    Dagster's history, the logs and the folders of running pods are left out.
+    """
     from prism_services.backup import back_up
 
     with progress() as show:
-        back_up(Platform(load_settings()), out, progress=show)
+        back_up(load_platform(), out, progress=show)
     print(f"Saved {out}, {out.stat().st_size:,} bytes.")
 
 
 @app.command()
 def restore(backup: Annotated[Path, typer.Argument(help="From `prism backup`.")]) -> None:
     """Restore a backup into a new home and an empty database, of either kind."""
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
     from prism_services.backup import restore
 
-    platform = Platform(load_settings())
+    platform = load_platform()
     with progress() as show:
         restore(platform, backup, progress=show)
     print(f"Restored into {platform.home}.")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prism_cli.output import JsonFlag, print_json, printable
+from prism_cli.loading import load_platform
+from prism_cli.output import JsonFlag, failure_as_json, print_json, say
 from prism_core.errors import PrismError
 
 if TYPE_CHECKING:
-    from prism_resources.platform import Platform
     from prism_services.replay import Verification
 
 app = typer.Typer()
@@ -25,20 +25,16 @@ def verify(
     json: JsonFlag = False,
 ) -> None:
     """Re-hash and re-grade a run's frozen evidence."""
-    try:
+    with failure_as_json(json, verified=False):
         verified = _verify(target)
-    except (PrismError, OSError) as error:
-        if json:
-            print_json({"verified": False, "error": str(error)})
-        raise PrismError(printable(str(error))) from None  # a stranger chose the file names
     facts = dataclasses.asdict(verified)
     if json:
         print_json({"verified": True, "regraded": verified.replay_digest is not None, **facts})
         return
-    print(facts.pop("summary"))
+    say(facts.pop("summary"))
     for name, value in facts.items():
         if value is not None:
-            print(f"  {name:<16} {value}")
+            say(f"  {name:<16} {value}")
 
 
 @app.command()
@@ -49,7 +45,7 @@ def export(
     """Write a run's evidence, seeds and result for anyone to verify, once its rounds are over."""
     from prism_services.export import export as write_export
 
-    write_export(_platform(), submission_id, out)
+    write_export(load_platform(), submission_id, out)
     print(f"Exported to {out}. `prism verify` checks that folder on any machine.")
 
 
@@ -60,12 +56,5 @@ def _verify(target: str) -> "Verification":
     if target and Path(target).is_dir():
         return verify_folder(Path(target))
     if re.fullmatch("[0-9a-f]{64}", target):
-        return verify_submission(_platform(), target)
+        return verify_submission(load_platform(), target)
     raise PrismError(f"{target!r} is neither a folder nor a submission id of 64 hex digits")
-
-
-def _platform() -> "Platform":
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
-
-    return Platform(load_settings())

@@ -66,12 +66,12 @@ def pin(
         typer.Option(
             "--from",
             metavar="URL|DIR|ARCHIVE",
-            help="A git repository, or a .tar.gz or .zip file. Default: the recipe's repository.",
+            help="A git repository, or a .tar.gz or .zip file. Unset: the recipe's repository.",
         ),
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(help="Default: PRISM_AUTOMODEL_PIN_DIR, or else a folder in the home."),
+        typer.Option(help="Unset: PRISM_AUTOMODEL_PIN_DIR, or else a folder in the home."),
     ] = None,
     json: JsonFlag = False,
 ) -> None:

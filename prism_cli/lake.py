@@ -1,7 +1,5 @@
-"""The command that queries the lake."""
+"""`prism sql`."""
 
-import math
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def sql(
-    query: str,
+    query: Annotated[str, typer.Argument(help="In DuckDB's SQL.")],
     json: JsonFlag = False,
     csv: Annotated[Path | None, typer.Option(help="Write the result to this CSV file.")] = None,
     parquet: Annotated[Path | None, typer.Option(help="Write it to this Parquet file.")] = None,
@@ -31,22 +29,13 @@ def sql(
     for path in files:
         if (path.exists() and not path.is_file()) or not path.parent.is_dir():
             raise PrismError(f"{path} is not a file in an existing folder")
-    table = Lake(load_settings().home.expanduser() / "lake").query(query)
+    table = Lake(load_settings().home / "lake").query(query)
     for path, write in files.items():
         write(table, path)
         errors.print(f"Wrote {table.num_rows:,} row(s) to {path}", soft_wrap=True)
     if json:
-        print_json(
-            [{name: _plain(value) for name, value in row.items()} for row in table.to_pylist()]
-        )
+        print_json(table.to_pylist())
     elif not files:
         print_table(
             table.column_names, zip(*(each.to_pylist() for each in table.columns), strict=True)
         )
-
-
-def _plain(value: object) -> object:
-    """DuckDB sums are decimals, and JSON has no NaN."""
-    if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -5,11 +5,11 @@ import sys
 import typer
 
 from prism_cli import (
-    analysis,
     anchors,
     attribution,
     audit,
     deployment,
+    evaluation,
     evidence,
     host,
     lake,
@@ -19,7 +19,7 @@ from prism_cli import (
     serve,
     worker,
 )
-from prism_cli.output import errors
+from prism_cli.output import errors, printable
 from prism_core.errors import PrismError
 
 EXTRAS = {
@@ -44,7 +44,7 @@ for commands in (
     worker,
     host,
     deployment,
-    analysis,
+    evaluation,
     lake,
     evidence,
     audit,
@@ -71,5 +71,6 @@ def main() -> None:
 
 
 def _exit_with(message: str) -> None:
-    errors.print(f"prism: {message}", soft_wrap=True)
+    """An error may quote a miner's code, a pod or a stranger's file names."""
+    errors.print(f"prism: {printable(message.expandtabs())}", soft_wrap=True)
     sys.exit(1)

@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import math
 import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Annotated
 
 import typer
@@ -13,6 +15,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
+
+from prism_core.errors import PrismError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 PLAIN_PROGRESS_PERIOD_S = 5
@@ -28,7 +32,29 @@ errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=1, default=str))
+    print(json.dumps(_plain(document), indent=1, default=str))
+
+
+def _plain(value: object) -> object:
+    """JSON has no NaN or infinity, and DuckDB's sums are decimals."""
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextlib.contextmanager
+def failure_as_json(is_wanted: bool, **fields: object) -> Iterator[None]:
+    """A failure still prints one document, of `fields` and the error, and is then raised."""
+    try:
+        yield
+    except (PrismError, OSError) as error:
+        if is_wanted:
+            print_json({**fields, "error": str(error)})
+        raise
 
 
 def print_table(

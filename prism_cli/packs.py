@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from prism_cli.loading import load_platform
 from prism_cli.output import JsonFlag, print_json, print_table, progress
 from prism_core.errors import PrismError
 from prism_core.rounds import Round
 
 app = typer.Typer(help="Eval packs.", no_args_is_help=True)
-Groups = Annotated[str | None, typer.Option(help="Comma-separated, such as g2. Unset: all.")]
 
 
 def split_groups(groups: str | None) -> list[str] | None:
@@ -20,15 +20,21 @@ def split_groups(groups: str | None) -> list[str] | None:
 
 @app.command()
 def build(
-    tier: Annotated[Literal["public_dev", "public", "private"], typer.Option()],
+    tier: Annotated[
+        Literal["public_dev", "public", "private"],
+        typer.Option(help="Built-in rows, each source's first rows, or a secret draw of the rest."),
+    ],
     out: Annotated[Path, typer.Option(help="A new or empty folder, or a pack to replace.")],
     source_dir: Annotated[
         Path | None,
         typer.Option("--from", help="Read <task>.jsonl or .parquet files here, not from the Hub."),
     ] = None,
-    groups: Groups = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(help="Such as g1,g2. Unset: all, or all that --from has files for."),
+    ] = None,
     rows: Annotated[
-        int | None, typer.Option(help="Rows a file: the first N, or N of the rest.")
+        int | None, typer.Option(help="Rows in each file. Unset: each task's own number.")
     ] = None,
     seed: Annotated[
         str | None,
@@ -84,11 +90,9 @@ def correct(
 ) -> None:
     """Mend a kept pack's answers, for past and future runs. Prints counts and no answer."""
     from eval_packs import Pack
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
     from prism_services.corrections import correct_pack
 
-    done = correct_pack(Platform(load_settings()), digest, Pack.open(mended))
+    done = correct_pack(load_platform(), digest, Pack.open(mended))
     if json:
         print_json(vars(done))
         return
@@ -103,11 +107,9 @@ def correct(
 
 def _round(seed: str | None) -> Round:
     if seed is None:
-        from prism_resources.platform import Platform
-        from prism_resources.settings import load_settings
         from prism_services.epochs import current_round
 
-        return current_round(Platform(load_settings()))
+        return current_round(load_platform())
     if not re.fullmatch("([0-9a-fA-F]{2})+", digits := seed.strip().removeprefix("0x")):
         raise PrismError("--seed takes pairs of hex digits, as /v1/rounds shows a revealed seed.")
     return Round(number=0, first_epoch=0, last_epoch=0, seed=bytes.fromhex(digits))

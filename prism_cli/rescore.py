@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from prism_cli.loading import load_platform
 from prism_cli.output import JsonFlag, print_json, print_table, progress
 
 app = typer.Typer()
@@ -25,12 +26,10 @@ def rescore(
     json: JsonFlag = False,
 ) -> None:
     """Score stored metrics again, with no pod. Shows who moves, then applies it."""
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
     from prism_services.rescore import apply_rescoring, plan_rescoring
     from prism_services.rescore_report import HEADERS, Report
 
-    platform = Platform(load_settings())
+    platform = load_platform()
     with progress() as show:
         plan = plan_rescoring(platform, rule, only=submission_id, progress=show)
     report = Report.of(plan, platform.settings)

@@ -1,11 +1,11 @@
 """Commands that run the competition."""
 
-import importlib.util
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from prism_cli.loading import load_platform, require_torch
 from prism_cli.output import JsonFlag
 
 app = typer.Typer()
@@ -48,19 +48,11 @@ def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
     """Start the API alone."""
     from prism_cli.http import serve_forever
     from prism_resources import logs
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
     from prism_services.rules import check_rules
 
-    platform = Platform(load_settings())
+    platform = load_platform()
     platform.check()
     with platform.store.read() as tx:
         check_rules(platform, tx)
     logs.configure()
     serve_forever(platform, host, port)
-
-
-def require_torch() -> None:
-    """A jail will import it, where its absence would be found late and explained badly."""
-    if importlib.util.find_spec("torch") is None:
-        raise ModuleNotFoundError(name="torch")

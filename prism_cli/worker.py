@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from prism_cli.loading import load_platform
+
 app = typer.Typer()
 
 
@@ -14,9 +16,7 @@ def worker(
     """Take chunks of rescoring and regrading from the broker, until Ctrl-C."""
     from prism_assets.worker import work
     from prism_resources import logs
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
 
-    platform = Platform(load_settings())
+    platform = load_platform()
     logs.configure()
     raise typer.Exit(work(platform, processes=processes))

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
+from benchmarks.comparison import verdict
 from benchmarks.screening.clones import KINDS, clone, with_hook
 from benchmarks.screening.honest import Half, ModelFile, automodel_sources, model_files
 from benchmarks.screening.kinship import Kinship
@@ -64,7 +65,7 @@ class Gate:
         seconds, self.seconds = self.seconds, []
         mean, most = sum(seconds) / len(seconds), max(seconds)
         figures = f"mean {mean:.2f} s, slowest {most:.2f} s, limit {LIMIT_S:.0f} s"
-        return f"  time for each {what}: {figures}: {_verdict(most <= LIMIT_S)}"
+        return f"  time for each {what}: {figures}: {verdict(most <= LIMIT_S)}"
 
 
 def recall(gate: Gate, files: Sequence[ModelFile], prints: Sequence[Fingerprint]) -> Iterator[str]:
@@ -84,7 +85,7 @@ def recall(gate: Gate, files: Sequence[ModelFile], prints: Sequence[Fingerprint]
         if_reachable.append(compare(all_used, original) >= SUSPICIOUS_BPS)
     every = [each for results in caught.values() for each in results]
     is_met = sum(every) >= MIN_RECALL * len(every)
-    yield f"  clones at {SUSPICIOUS_BPS}: {_share(every)}, at least 95%: {_verdict(is_met)}"
+    yield f"  clones at {SUSPICIOUS_BPS}: {_share(every)}, at least 95%: {verdict(is_met)}"
     yield from (f"    {turn}: {_share(results)}" for turn, results in caught.items())
     yield f"    of files with {MIN_SHARED} hashes or more: {_share(judged)}"
     yield f"    were the dead code made to look reachable: {_share(if_reachable)}"
@@ -106,7 +107,7 @@ def false_alarms(
     for name, is_kin in exclusions.items():
         kept = {p: s for p, s in scores.items() if not is_kin(*(files[at].family for at in p))}
         is_met = sum(s >= COPY_BPS for s in kept.values()) <= MAX_FALSE_ALARMS * len(kept)
-        yield f"  {name}, at most 1% at {COPY_BPS}: {_verdict(is_met)}"
+        yield f"  {name}, at most 1% at {COPY_BPS}: {verdict(is_met)}"
         for band in (COPY_BPS, SUSPICIOUS_BPS):
             ended = {later for (later, _), score in kept.items() if score >= band}
             pairs = _share([score >= band for score in kept.values()])
@@ -132,7 +133,3 @@ def single_classes(gate: Gate, files: Sequence[ModelFile]) -> Iterator[str]:
 
 def _share(results: Sequence[bool]) -> str:
     return f"{sum(results):,} of {len(results):,} ({sum(results) / max(1, len(results)):.2%})"
-
-
-def _verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"

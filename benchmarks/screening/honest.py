@@ -31,7 +31,7 @@ class ModelFile:
 
 
 def model_files() -> list[ModelFile]:
-    root = Path(str(importlib.metadata.distribution("transformers").locate_file("")))
+    root = transformers_root()
     found = [
         ("transformers", path.parent.name, path.relative_to(root).as_posix(), path.read_bytes())
         for path in sorted(root.glob("transformers/models/*/modeling_*.py"))
@@ -44,6 +44,11 @@ def model_files() -> list[ModelFile]:
         ModelFile(library, family, path, source, _half(family))
         for library, family, path, source in found
     ]
+
+
+def transformers_root() -> Path:
+    """The folder that a `ModelFile.path` of transformers starts from."""
+    return Path(str(importlib.metadata.distribution("transformers").locate_file("")))
 
 
 def stem(family: str) -> str:

@@ -1,12 +1,10 @@
 """Which model files are related, by what their authors wrote down and never by our score."""
 
-import importlib.metadata
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
-from benchmarks.screening.honest import ModelFile, stem
+from benchmarks.screening.honest import ModelFile, stem, transformers_root
 
 SOURCE = re.compile(rb"(?:\bmodels\.|from \.\.)(\w+)")
 """In `# Copied from transformers.models.llama...` and in imports from another family."""
@@ -14,7 +12,7 @@ SOURCE = re.compile(rb"(?:\bmodels\.|from \.\.)(\w+)")
 
 class Kinship:
     def __init__(self, files: Sequence[ModelFile]) -> None:
-        root = Path(str(importlib.metadata.distribution("transformers").locate_file("")))
+        root = transformers_root()
         families = {file.family for file in files} - {"auto"}
         self.parents: dict[str, set[str]] = defaultdict(set)
         for file in files:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.comparison import Comparison
+from benchmarks.comparison import Comparison, verdict
 from benchmarks.screening.clones import KINDS, clone
 from benchmarks.screening.honest import automodel_sources, model_files
 from prism_core.intake import Bundle
@@ -54,8 +54,8 @@ def measure() -> list[Comparison]:
 
 def report() -> Iterator[str]:
     for each in measure():
-        verdict = "met" if each.ours <= LIMIT_S else "MISSED"
-        yield f"One {each.work}: {each.ours:.2f} s, limit {LIMIT_S:.0f} s: {verdict}"
+        met = verdict(each.ours <= LIMIT_S)
+        yield f"One {each.work}: {each.ours:.2f} s, limit {LIMIT_S:.0f} s: {met}"
         yield f"  {each.against}: {each.baseline:.1f} s"
 
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from benchmarks.comparison import verdict
 from benchmarks.screening.cheats import BESIDE, cheats, submission
 from benchmarks.screening.honest import Half, model_files
 from prism_core.errors import Refusal
@@ -51,14 +52,10 @@ def _false_alarms(half: Half) -> Iterator[str]:
     rate, slowest = len(alarms) / len(files), max(seconds, key=seconds.__getitem__)
     yield (
         f"  false alarms on real model files: {len(alarms)} of {len(files)}, {rate:.2%} "
-        f"(at most {MAX_FALSE_ALARMS:.0%}: {_verdict(rate <= MAX_FALSE_ALARMS)})"
+        f"(at most {MAX_FALSE_ALARMS:.0%}: {verdict(rate <= MAX_FALSE_ALARMS)})"
     )
     yield from (f"    {alarm}" for alarm in alarms)
     yield (
         f"  slowest file: {seconds[slowest]:.2f} s, {slowest} "
-        f"(at most {TIME_LIMIT_S:g} s: {_verdict(seconds[slowest] <= TIME_LIMIT_S)})"
+        f"(at most {TIME_LIMIT_S:g} s: {verdict(seconds[slowest] <= TIME_LIMIT_S)})"
     )
-
-
-def _verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"

@@ -20,4 +20,5 @@ def lake(
     attempts = Attempts.of(context.instance, f"lake/{watermark(platform)}")
     if attempts.succeeded:
         return dg.SkipReason("The lake is up to date.")
-    return attempts.next_request(jobs.publish.name, None) or dg.SkipReason("It is being written.")
+    request = attempts.next_request(jobs.publish.name, None)
+    return request or dg.SkipReason("It is being written, or waits to be tried again.")

@@ -10,7 +10,8 @@ from eval_packs.overlap import RUN_WORDS
 from eval_packs.pack import MAX_ROWS
 from prism_assets.shared import checked
 
-_WARNING = "no_corpus_overlap"
+_OVERLAP = "no_corpus_overlap"
+"""The one check that only warns."""
 _REBUILD = "Mend or remove those rows in the source files, then materialise this partition again."
 _IN_CORPUS = "Models may have trained on these rows. If they are many, use other source files."
 
@@ -22,7 +23,7 @@ EVAL_PACK = [
         "gold_in_range": "Every answer is one of its question's choices.",
         "no_duplicates": "No file has the same content twice.",
         "private_disjoint": "No private row has the content of a public one.",
-        _WARNING: f"No row shares a run of {RUN_WORDS} words with the training corpus.",
+        _OVERLAP: f"No row shares a run of {RUN_WORDS} words with the training corpus.",
     }.items()
 ]
 
@@ -35,14 +36,14 @@ def check_pack(pack: Pack, corpus: Iterable[str]) -> list[dg.AssetCheckResult]:
         "gold_in_range": inspection.gold_out_of_range,
         "no_duplicates": inspection.duplicates(),
         "private_disjoint": inspection.public_in_private(),
-        _WARNING: inspection.in_corpus(corpus),
+        _OVERLAP: inspection.in_corpus(corpus),
     }
     return [
         checked(
             name,
             not rows,
-            advice=_IN_CORPUS if name == _WARNING else _REBUILD,
-            warns=name == _WARNING,
+            advice=_IN_CORPUS if name == _OVERLAP else _REBUILD,
+            warns=name == _OVERLAP,
             rows_at_fault=dict(rows),
         )
         for name, rows in faults.items()

@@ -33,10 +33,8 @@ def list_scored(
 @dg.op
 def score_chunk(context: dg.OpExecutionContext, platform: PlatformParam, ids: list[str]) -> str:
     check_terms(context, platform)
-    name, rescored = (
-        str(context.get_mapping_key()),
-        rescore.rescore_chunk(platform, context.partition_key, ids),
-    )
+    name = str(context.get_mapping_key())
+    rescored = rescore.rescore_chunk(platform, context.partition_key, ids)
     Tray[rescore.Rescored](platform, context.run_id).put(name, rescored)
     return name
 

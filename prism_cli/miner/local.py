@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from prism_cli.miner.options import NoJail, Zip
-from prism_cli.output import JsonFlag, print_json, print_table, printable, progress, say
+from prism_cli.output import JsonFlag, print_json, print_table, progress, say
 from prism_cli.packs import split_groups
 from prism_core.errors import PrismError
 from prism_core.submission import Json
@@ -134,7 +134,7 @@ def run(
 
 
 def print_labels(labels: Json) -> None:
-    words = [{True: "yes", False: "no"}[v] if isinstance(v, bool) else v for v in labels.values()]
+    words = [("yes" if v else "no") if isinstance(v, bool) else v for v in labels.values()]
     print_table(["how it was earned", ""], zip(labels, words, strict=True))
 
 
@@ -153,7 +153,7 @@ def _finish(report: "Report", *, json: bool) -> None:
     else:
         _print_report(report)
     if report.status != "passed":
-        cause = printable(report.reasons[0]).partition("\n")[0] if json else "see the reason above"
+        cause = report.reasons[0].partition("\n")[0] if json else "see the reason above"
         raise PrismError(f"{report.status}: {cause}")
 
 

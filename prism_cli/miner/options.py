@@ -19,7 +19,9 @@ def _submission_id(text: str) -> str:
 
 
 Zip = Annotated[Path, typer.Argument(metavar="ZIP", help="What `prism miner pack` wrote.")]
-Id = Annotated[str, typer.Argument(metavar="ID", callback=_submission_id)]
+Id = Annotated[
+    str, typer.Argument(metavar="ID", callback=_submission_id, help="What `submit` printed.")
+]
 Api = Annotated[
     str, typer.Option(envvar="PRISM_API_URL", help="The API's URL, with any gateway prefix.")
 ]

@@ -21,7 +21,7 @@ def run_lease(run_id: str) -> str:
 
 @functools.lru_cache(maxsize=1)
 def _platform(environment: frozenset[tuple[str, str]]) -> Platform:
-    """Sensors tick every second in one process, and opening the store costs more than a tick."""
+    """Kept until `environment` changes: opening the store costs more than a sensor's tick."""
     return Platform(load_settings())
 
 

@@ -24,11 +24,6 @@ from tests.rows import ALICE, BOB, add_row, add_scored
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
 
 
-@pytest.fixture
-def client(platform):
-    return Client(platform)
-
-
 def words(client, path):
     response = client.get(path)
     assert response.status_code == 200

@@ -158,3 +158,8 @@ def test_the_terms_name_the_compute(make_platform):
     assert "B200" in status["lium_capacity_note"] and "B200" not in status["verda_capacity_note"]
     assert recipe["pod_image_ref"] == image
     assert recipe["pod_lifetime_hours_cap"] > recipe["train_hours_cap"]
+
+
+def test_the_status_names_the_card_that_is_really_rented(make_platform):
+    status = Client(make_platform(compute="lium", pod_gpu_count=4)).get("/v1/status").json()
+    assert "4 x RTX 5090" in status["lium_capacity_note"]

@@ -1,4 +1,4 @@
-"""The command that measures a model."""
+"""`prism eval`."""
 
 import re
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from prism_cli.loading import load_platform, require_torch
 from prism_cli.output import JsonFlag, print_json, progress
-from prism_cli.packs import Groups, split_groups
-from prism_cli.serve import require_torch
+from prism_cli.packs import split_groups
 from prism_core.errors import PrismError
 
 app = typer.Typer()
@@ -18,27 +18,31 @@ app = typer.Typer()
 def evaluate(
     model: Annotated[str, typer.Argument(help="hf:<name or folder>, or a submission id.")],
     pack: Annotated[Path, typer.Option(help="A folder made by `prism pack build`.")],
-    groups: Groups = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(help="Such as g1,g2. Unset: the pack's, less g6 and g8 for an hf: model."),
+    ] = None,
     items: Annotated[Path | None, typer.Option(help="Write a JSON line per item here.")] = None,
     plots: Annotated[
         Path | None, typer.Option(help="The folder for plots. Unset: in the home.")
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Examine a model with the examiner, jail and grader of a real run."""
+    """Examine a model with the examiner, jail and grader of a real run.
+
+    An hf: model's result is kept in the home, for the top model's card to compare with.
+    """
     require_torch()
     from eval_packs import Pack
     from prism_cli.score_card import print_grades, write_plots
     from prism_core.scoring.lattices import g2_lattice
-    from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
     from prism_services.examine import examine
     from prism_services.intervals import metric_interval
     from prism_services.references import record_reference
 
     if items is not None and (items.is_dir() or not items.parent.is_dir()):
         raise PrismError(f"--items {items} is not a file in an existing folder")
-    opened, platform = Pack.open(pack), Platform(load_settings())
+    opened, platform = Pack.open(pack), load_platform()
     with progress() as show:
         examined = examine(
             platform,
