@@ -39,3 +39,7 @@ class NoScore:
 
 
 Outcome = Score | NoScore
+
+
+def value_of(outcome: Outcome | None) -> int | None:
+    return outcome.value if isinstance(outcome, Score) else None

@@ -151,7 +151,7 @@ class Platform:
             from prism_resources.compute.lium import LiumCompute
 
             return LiumCompute(self.settings, state, payer, self.ssh_key_file)
-        from prism_resources.compute.verda import VerdaCompute
+        from prism_resources.compute.verda.backend import VerdaCompute
 
         return VerdaCompute(self.settings, state, payer)
 

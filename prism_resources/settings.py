@@ -99,7 +99,7 @@ class Settings(BaseSettings):
     reads_per_minute: int = Field(default=1200, ge=0)
     """Requests that one API process answers for one client address. 0 is no limit."""
     writes_per_minute: int = Field(default=60, ge=0)
-    """The same, for those with a body."""
+    """The same, for any method but GET, HEAD and OPTIONS."""
     trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
     """Comma-separated addresses or networks, such as a gateway's, whose X-Forwarded-For counts."""
     source_screens: bool = True

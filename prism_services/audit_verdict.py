@@ -6,6 +6,7 @@ from pathlib import Path
 from prism_core.audit import Report
 from prism_core.evidence import MANIFEST
 from prism_core.lifecycle import SlotState
+from prism_core.outcome import value_of
 from prism_core.review import Finding, Verdict
 from prism_core.scoring.final import Rule
 from prism_core.submission import Json, Run
@@ -18,7 +19,6 @@ from prism_services import audit_files as files
 from prism_services.audit_queue import show_waits
 from prism_services.audit_report import audited_responses
 from prism_services.grading import grade_audit, save_metrics
-from prism_services.rescore import value_of
 from prism_services.rules import anchor_set
 from prism_services.run_files import EXAM_LOG, RESPONSES, run_files
 from prism_services.score import labels_of, record_score, score_under

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import tarfile
 import tempfile
@@ -65,7 +66,9 @@ def restore(platform: Platform, backup: Path, *, progress: Progress = lambda _: 
 def _unpacked(backup: Path, folder: Path) -> Path:
     try:
         with tarfile.open(backup) as archive:
-            archive.extractall(folder, filter=_plain)
+            # Debian 12's Python has no `filter=`, so members are checked on their way in.
+            archive.extraction_filter = lambda member, _: member
+            archive.extractall(folder, map(_plain, archive))
         found = json.loads((folder / STAMP).read_bytes())["format"]
     except (tarfile.TarError, EOFError, FileNotFoundError, LookupError, ValueError) as error:
         raise PrismError(f"{backup} is not a whole PRISM backup: {error}") from None
@@ -76,11 +79,15 @@ def _unpacked(backup: Path, folder: Path) -> Path:
     return folder
 
 
-def _plain(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+def _plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
     """Files and folders only, inside the folder, with the modes that they had."""
     if not (member.isfile() or member.isdir()):
         raise ValueError(f"{member.name} is neither a file nor a folder")
-    return tarfile.data_filter(member, folder).replace(mode=member.mode & 0o777)
+    if member.name.startswith("/") or ".." in member.name.split("/"):
+        raise ValueError(f"{member.name} leads outside the backup")
+    member.mode &= 0o777
+    member.uid, member.gid, member.uname, member.gname = os.geteuid(), os.getegid(), "", ""
+    return member
 
 
 def _elsewhere(platform: Platform) -> dict[str, Path]:

@@ -12,6 +12,7 @@ from harness.protocol.exam import Complete, CompleteAnswer, Exam
 from harness.protocol.order import Order, Submitted
 from prism_core.errors import PrismError, Refusal
 from prism_core.lifecycle import Status
+from prism_core.outcome import value_of
 from prism_core.record import Record
 from prism_core.submission import Json, Run, Submission
 from prism_resources.clock import now_ms
@@ -20,7 +21,6 @@ from prism_resources.store import Transaction
 from prism_services.audit_compute import leased_pod
 from prism_services.examine import staged_checkpoint
 from prism_services.field import is_payable
-from prism_services.rescore import value_of
 from prism_services.run_files import run_files
 
 JOURNAL, JOURNAL_SHOWN = "playground.jsonl", 100

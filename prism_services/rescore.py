@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import SlotState
-from prism_core.outcome import NoScore, Outcome, Score
+from prism_core.outcome import NoScore, value_of
 from prism_core.scoring.final import Rule, Scored
 from prism_core.submission import Submission
 from prism_resources.platform import Platform
@@ -99,10 +99,6 @@ def apply_rescoring(platform: Platform, plan: Plan) -> None:
         for change in changes:
             _settle(tx, *change)
         show_waits(platform, tx)
-
-
-def value_of(outcome: Outcome | None) -> int | None:
-    return outcome.value if isinstance(outcome, Score) else None
 
 
 def _new_score(row: Submission, scored: Scored) -> NewScore:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Self
 
+from prism_core.outcome import value_of
 from prism_core.record import Record
 from prism_resources.settings import Settings
-from prism_services.rescore import Plan, value_of
+from prism_services.rescore import Plan
 
 HEADERS = ("submission", "label", "old score", "new score", "old rank", "new rank", "why")
 

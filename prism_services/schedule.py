@@ -41,6 +41,8 @@ def due_to_start(platform: Platform) -> list[Due]:
             if submission.status is Status.QUEUED and screened and needs_pod and free <= 0:
                 tx.submissions.wait(submission.id, no_pod_free(platform))
             else:
+                if not screened and submission.waiting_for is None:
+                    tx.submissions.wait(submission.id, "its turn to be screened")
                 due.append(Due("start", submission))
                 free -= needs_pod
     return due

@@ -20,7 +20,7 @@ from tests.postgres import Postgres
 from tests.up import Up
 
 ARTIFACT_DISK_BYTES = 512 << 20
-EPOCH_S = 90
+EPOCH_S = 120
 SCALED_DOWN = {
     "dev_epoch_seconds": EPOCH_S,
     "emitter_lease_s": 15,

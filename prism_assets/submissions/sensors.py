@@ -40,7 +40,7 @@ def running_pods(context: dg.SensorEvaluationContext, platform: PlatformParam) -
 def _launch(
     context: dg.SensorEvaluationContext, platform: Platform, work: Sequence[Due], *, idle: str
 ) -> dg.SensorResult:
-    requests = []
+    requests: list[dg.RunRequest] = []
     names = [f"{due.submission.id}/{due.submission.attempt}/{due.step}" for due in work]
     so_far = Attempts.of_each(context.instance, names)
     room = MAX_UNDER_WAY - sum(attempts.is_under_way for attempts in so_far)

@@ -12,7 +12,8 @@ from harness.protocol.report import LogTail, Status
 from prism_core.errors import OperatorFault
 from prism_core.payer import VerdaPayer
 from prism_resources.compute import NoCapacity, RentRefused, TooLarge
-from prism_resources.compute.verda import VerdaCompute, backend, jobs, unsupported
+from prism_resources.compute.verda import backend, jobs, unsupported
+from prism_resources.compute.verda.backend import VerdaCompute
 from prism_resources.compute.verda.ledger import PodFiles
 from prism_resources.compute.verda.reply import BadReply, unpack_reply
 from prism_resources.settings import Settings

@@ -3,7 +3,6 @@
 import contextlib
 import re
 from email.utils import parsedate_to_datetime
-from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -13,6 +12,7 @@ from pydantic import AliasChoices, BaseModel, Field, JsonValue, SecretStr, Valid
 from prism_core.errors import OperatorFault
 from prism_resources.clock import now_ms
 from prism_resources.compute.lium.offers import Offer
+from prism_resources.tls import tls_context
 
 TIMEOUT_S = 30.0
 MAX_RETRY_AFTER_S = 7200
@@ -23,7 +23,6 @@ DEAD = {
 }  # fmt: skip
 
 Row = TypeVar("Row", bound=BaseModel)
-_tls = cache(httpx.create_ssl_context)
 
 
 class LiumError(OperatorFault):
@@ -167,7 +166,7 @@ class Client:
                 headers={"X-API-Key": key, **({"Idempotency-Key": once} if once else {})},
                 timeout=TIMEOUT_S,
                 follow_redirects=False,  # the key would travel
-                verify=_tls(),
+                verify=tls_context(),
             )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             response = type(error).__name__  # its text can quote what was sent or received

@@ -1,13 +1,6 @@
-"""The `verda` backend. Importing this package loads no HTTP client; naming `VerdaCompute` does."""
-
-from typing import TYPE_CHECKING
+"""The `verda` backend."""
 
 from prism_resources.settings import Settings
-
-if TYPE_CHECKING:
-    from prism_resources.compute.verda.backend import VerdaCompute
-
-__all__ = ["VerdaCompute", "unsupported"]
 
 
 def unsupported(settings: Settings) -> str | None:
@@ -19,11 +12,3 @@ def unsupported(settings: Settings) -> str | None:
     if settings.pod_docker_credential_id is not None:
         return "the pod's image is in a private registry, which only Lium has credentials for"
     return None
-
-
-def __getattr__(name: str) -> "type[VerdaCompute]":
-    if name != "VerdaCompute":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from prism_resources.compute.verda.backend import VerdaCompute
-
-    return VerdaCompute
