@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from prism_core.errors import PrismError
 from prism_resources.compute import Compute
 from prism_resources.platform import Platform
 from prism_services.audit import pods_in_use
@@ -23,7 +22,7 @@ def reconcile(platform: Platform, *, wait_s: float = 20) -> None:
     if platform.settings.allow_operator_lium:
         chores.append(partial(_operator_account, platform))
     chores += [partial(_miner_account, platform, each) for each in platform.vault.ids()]
-    side_by_side((partial(_logging_faults, chore) for chore in chores), wait_s=wait_s)
+    side_by_side(chores, wait_s=wait_s)
 
 
 def _operator_account(platform: Platform) -> None:
@@ -54,10 +53,3 @@ def _delete_strays(platform: Platform, compute: Compute, *, is_shared: bool) -> 
     for pod_id in strays:
         log.warning("deleting pod %s on %s: no run needs it", pod_id, compute.name)
         compute.release(pod_id)
-
-
-def _logging_faults(chore: Callable[[], None]) -> None:
-    try:
-        chore()
-    except (PrismError, OSError) as error:
-        log.warning("the reconciler will try again: %s", error)

@@ -47,10 +47,11 @@ def test_a_leaf_that_is_missing_or_other_at_the_gateway_is_a_breach(platform):
     assert "never seen" in breaches({(0, leaf.hotkey): body}, range(2))
 
 
-@pytest.mark.parametrize(("pid", "rss", "count"), [(1, 109, 0), (1, 111, 6), (2, 100, 1)])
+@pytest.mark.parametrize(("pid", "rss", "count"), [(1, 109, 0), (1, 111, 12), (2, 100, 1)])
 def test_memory_may_neither_grow_nor_be_reset_by_a_restart(pid, rss, count):
     memory = Memory()
     for each, size in [(1, 100)] * SAMPLES + [(pid, rss)] * SAMPLES:
-        process = SimpleNamespace(pid=each, memory_info=lambda n=size: SimpleNamespace(rss=n))
+        held = SimpleNamespace(rss=size, shared=0)
+        process = SimpleNamespace(pid=each, memory_info=lambda held=held: held)
         memory.sample(dict.fromkeys(MARKS, process))
     assert len(list(memory.broken())) == count
