@@ -66,7 +66,7 @@ def test_a_version_that_moves_is_noticed(monkeypatch):
 
 def test_the_stored_database_is_at_the_revision_that_its_sample_names(old, tmp_path):
     with tarfile.open(old.platform.home.with_name("backup.tar")) as archive:
-        archive.extract("store.sqlite", tmp_path, filter="data")
+        (tmp_path / "store.sqlite").write_bytes(archive.extractfile("store.sqlite").read())
     engine = sa.create_engine(f"sqlite:///{tmp_path}/store.sqlite", poolclass=sa.NullPool)
     with engine.connect() as db:
         assert db.scalar(sa.text("SELECT * FROM alembic_version")) == old.versions["database"]
