@@ -72,10 +72,11 @@ def test_a_quiet_poll_and_a_change_rolled_back_leave_no_line(platform, submissio
     assert story(lines, submission_id) == ["now queued"]
 
 
-def test_a_miners_text_stays_one_short_string(lines):
+def test_a_miners_text_stays_one_short_string():
     text = '"}\n{"level": "forged"}\u2028\x1b[2J\ud800%s' + "x" * 10_000
-    logging.getLogger("api").info("%s", text)
-    assert [line["message"] for line in lines()] == [text[: logs.MAX_MESSAGE_CHARS]]
+    line = logs.JsonLines().format(logging.makeLogRecord({"msg": "%s", "args": (text,)}))
+    assert line.isascii() and line.isprintable()
+    assert json.loads(line)["message"] == text[: logs.MAX_MESSAGE_CHARS]
 
 
 @pytest.mark.slow
