@@ -11,7 +11,7 @@ from typing import Any
 
 import dagster as dg
 from celery import Celery, states
-from celery.exceptions import WorkerLostError
+from celery.exceptions import TaskRevokedError, WorkerLostError
 from celery.result import AsyncResult
 from dagster._core.execution.retries import RetryMode
 from dagster_celery.core_execution_loop import core_celery_execution_loop
@@ -67,7 +67,7 @@ class Delivery:
         key: str,
     ) -> None:
         self._send, self._roll_call, self._warn, self._key = send, roll_call, warn, key
-        self._sends = 0
+        self._sends, self._is_revoked = 0, False
         with broker_faults():
             self._start()
 
@@ -83,6 +83,8 @@ class Delivery:
             state = task.state
             if state == states.STARTED:
                 roll_call.begun.add(task.id)
+            if self._is_revoked and state == states.PENDING:  # only a worker would ever say more
+                return True
             ended = state in states.READY_STATES
             if not ended and roll_call.taken_s < roll_call.seen_s[task.id] + LOST_AFTER_S:
                 return False
@@ -98,6 +100,8 @@ class Delivery:
 
     def get(self) -> list[str]:
         with broker_faults():
+            if self._is_revoked and not self._task.ready():
+                raise TaskRevokedError
             result: list[str] | Exception = self._task.get(propagate=False)
             self._task.forget()
         if isinstance(result, Exception):  # the worker's, and no fault of the broker
@@ -105,7 +109,7 @@ class Delivery:
         return result
 
     def revoke(self) -> None:
-        self._sends = MAX_SENDS  # the run is stopping
+        self._sends, self._is_revoked = MAX_SENDS, True  # the run is stopping
         with broker_faults():
             self._task.revoke()
 

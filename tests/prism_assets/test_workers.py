@@ -257,3 +257,17 @@ def test_losing_redis_fails_the_run_and_quotes_no_url(cluster, dagster, postgres
     assert "cannot use the Redis of PRISM_CELERY_BROKER_URL" in dump
     assert f"127.0.0.1:{cluster.port}" not in dump
     assert PASSWORD not in dump + run.process.printed() + worker.printed()
+
+
+def test_a_cancelled_run_waits_for_no_step_that_no_worker_has_taken(cluster):
+    from celery.exceptions import TaskRevokedError
+
+    from prism_resources.dagster.workers import Delivery, RollCall
+
+    with cluster.celery() as app:
+        delivery = Delivery(lambda: app.send_task("a step"), RollCall(), pytest.fail, "key")
+        assert not delivery.ready()
+        delivery.revoke()
+        assert delivery.ready()
+        with pytest.raises(TaskRevokedError):
+            delivery.get()
