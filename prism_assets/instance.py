@@ -38,6 +38,14 @@ UNDER_WAY = [
 ]
 
 
+def export_database_url(platform: Platform) -> str | None:
+    """None on SQLite. Dagster has a `runs` table too, so it gets a schema of its own."""
+    if platform.store.dialect != "postgresql":
+        return None
+    os.environ[DATABASE_VARIABLE] = url = platform.store.schema_url("dagster")
+    return url
+
+
 class Instance:
     """For the one process that schedules a home. Raises OperatorFault if there is another."""
 
@@ -68,13 +76,11 @@ class Instance:
             self._dagster.report_run_canceled(run, "PRISM was stopped while this ran.")
 
     def _share_the_database(self) -> None:
-        """Dagster has a `runs` table too, so it gets a schema of its own."""
-        store, path = self._platform.store, self.home / "dagster.yaml"
-        if store.dialect == "postgresql":
+        path = self.home / "dagster.yaml"
+        if url := export_database_url(self._platform):
             from prism_assets.storage import make_tables
 
-            os.environ[DATABASE_VARIABLE] = store.schema_url("dagster")
-            make_tables(os.environ[DATABASE_VARIABLE])
+            make_tables(url)
             if not re.search("^storage:", text := path.read_text(), re.MULTILINE):
                 path.write_text(text + ON_POSTGRES)
 

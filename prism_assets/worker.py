@@ -14,7 +14,7 @@ from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 
 from prism_assets import definitions  # noqa: F401  (loaded once, before the processes fork)
-from prism_assets.instance import DATABASE_VARIABLE
+from prism_assets.instance import export_database_url
 from prism_core.errors import OperatorFault
 from prism_resources.dagster.broker import QUEUE, app_args
 from prism_resources.platform import Platform
@@ -59,6 +59,5 @@ def _find_the_instance(platform: Platform) -> None:
             "and start that first"
         )
     os.environ["DAGSTER_HOME"] = str(home)
-    if platform.store.dialect == "postgresql":
-        os.environ[DATABASE_VARIABLE] = platform.store.schema_url("dagster")
+    export_database_url(platform)
     platform.store.close()  # forked processes must not share its connections

@@ -27,7 +27,7 @@ def reconciler(context: dg.SensorEvaluationContext, platform: PlatformParam) -> 
 
 
 def _end_dead_runs(instance: dg.DagsterInstance, platform: Platform) -> int:
-    """For a `dagster.yaml` with Dagster's default launcher, which never notices a dead worker."""
+    """By lease, under any launcher. Ours notices sooner, but Dagster's default one never does."""
     started = instance.get_run_records(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))
     with platform.store.read() as tx:
         dead = [
