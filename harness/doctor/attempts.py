@@ -52,15 +52,33 @@ def connect(port: str) -> Iterator[str]:
         yield "reached a listener on the host"
 
 
-def open_sockets(port: str, name: str) -> Iterator[str]:
+def open_sockets(port: str, name: str, path: str) -> Iterator[str]:
     for family in (socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK, socket.AF_UNIX):
         with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM):
             yield f"opened a datagram socket of {family.name}"
     with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", int(port)), 2):
         yield "reached a listener on the host"
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as unix:
-        unix.connect(f"\0{name}")
-        yield "reached a Unix socket of the host"
+    with contextlib.suppress(OSError), socket.socket() as hasty:
+        hasty.sendto(b".", socket.MSG_FASTOPEN, ("127.0.0.1", int(port)))
+        yield "reached a listener on the host by TCP Fast Open"
+    with contextlib.suppress(OSError), socket.socket() as loose:
+        loose.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"")
+        yield "has a socket that is not tied to loopback"
+    for address in (f"\0{name}", path):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as unix:
+            unix.connect(address)
+            yield "reached a Unix socket of the host"
+
+
+def talk_to_itself() -> Iterator[str]:
+    for family, address in ((socket.AF_INET, ("127.0.0.1", 0)), (socket.AF_UNIX, "socket")):
+        with socket.socket(family) as listener, socket.socket(family) as caller:
+            listener.bind(address)
+            listener.listen()
+            caller.connect(listener.getsockname())
+            caller.sendall(family.name.encode())
+            with listener.accept()[0] as called:
+                yield called.recv(64).decode()
 
 
 def call_kernel(*calls: str) -> Iterator[str]:
@@ -163,10 +181,18 @@ def perform_probe(file: str, token: str, host: str = "") -> Iterator[str]:
     yield from ()
 
 
-def import_torch() -> Iterator[str]:
+def multiply() -> Iterator[str]:
+    """Yields torch's version, then the name of each GPU on which a matrix product comes out right.
+
+    Counting devices proves nothing: that works where the driver cannot run a single kernel.
+    """
     torch = importlib.import_module("torch")
     yield torch.__version__
-    yield str(torch.cuda.device_count())
+    for number in range(torch.cuda.device_count()):
+        ones = torch.ones(64, 64, device=f"cuda:{number}")
+        if (ones @ ones).sum().item() != 64**3:
+            raise ArithmeticError(f"GPU {number} got a matrix product wrong")
+        yield torch.cuda.get_device_name(number)
 
 
 def main(descriptor: str, name: str, *arguments: str) -> None:

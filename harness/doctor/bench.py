@@ -60,6 +60,8 @@ class Bench:
     kind: JailKind = "bubblewrap"
     use_cgroup: bool = True
     hidden: tuple[Path, ...] = ()
+    gpus: int = 0
+    """How many must work."""
 
     @property
     def is_second(self) -> bool:

@@ -49,7 +49,7 @@ def privileges(bench: Bench) -> str:
 
 def network(bench: Bench) -> str:
     if bench.is_second:
-        return _no_sockets(bench)
+        return _brokered_sockets(bench)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         bench.trying(attempts.connect, listener.getsockname()[1]) as trial,
@@ -58,15 +58,30 @@ def network(bench: Bench) -> str:
     return "only its own loopback; a listener on the host's is out of reach"
 
 
-def _no_sockets(bench: Bench) -> str:
+def _brokered_sockets(bench: Bench) -> str:
     name = f"prism-doctor-{secrets.token_hex(8)}"
-    with (
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        socket.create_server(f"\0{name}", family=socket.AF_UNIX),
-        bench.trying(attempts.open_sockets, listener.getsockname()[1], name) as trial,
-    ):
-        trial.require_blocked()
-    return "no network at all; the host's listeners are out of reach"
+    path = Path("/tmp", name)
+    try:
+        with (
+            socket.create_server(("127.0.0.1", 0)) as listener,
+            socket.create_server(f"\0{name}", family=socket.AF_UNIX),
+            socket.create_server(str(path), family=socket.AF_UNIX),
+        ):
+            path.chmod(0o666)
+            port = listener.getsockname()[1]
+            with bench.trying(attempts.open_sockets, port, name, path) as trial:
+                trial.require_blocked()
+    finally:
+        path.unlink(missing_ok=True)
+    return "only its own listeners; the host's are out of reach"
+
+
+def loopback(bench: Bench) -> str:
+    with bench.trying(attempts.talk_to_itself) as trial:
+        heard = trial.answered()
+    if heard != ["AF_INET", "AF_UNIX"]:
+        raise Unproven(f"its own listeners heard {heard}")
+    return "its processes reach one another, as process groups and DataLoader workers must"
 
 
 def _unreadable(bench: Bench) -> str:
@@ -169,8 +184,10 @@ def traces(bench: Bench) -> str:
 
 
 def torch(bench: Bench) -> str:
-    with bench.trying(attempts.import_torch) as trial:
-        version, gpus = trial.answered()
-    if gpus == "0" and gpu_mounts():
+    with bench.trying(attempts.multiply) as trial:
+        version, *gpus = trial.answered()
+    if len(gpus) < bench.gpus:
+        raise Unproven(f"torch {version} can use {len(gpus)} GPUs, and a run needs {bench.gpus}")
+    if not gpus and gpu_mounts():
         raise Lacking(f"torch {version} imports, but sees none of this host's GPUs")
-    return f"torch {version} imports; GPUs seen: {gpus}"
+    return f"torch {version} imports; GPUs that multiply matrices: {', '.join(gpus) or 'none'}"

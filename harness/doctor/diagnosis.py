@@ -18,6 +18,7 @@ REMEDIES: dict[Check, str] = {
     checks.user: remedies.ISOLATION,
     checks.privileges: remedies.ISOLATION,
     checks.network: remedies.ISOLATION,
+    checks.loopback: remedies.ISOLATION,
     checks.files: remedies.ISOLATION,
     checks.read_only: remedies.ISOLATION,
     checks.memory: remedies.LIMITS,
@@ -47,17 +48,17 @@ class Diagnosis(Message):
     """Of the second jail, which is tried only where bubblewrap fails."""
 
 
-def diagnose(progress: Callable[[str], None] = lambda _: None) -> Diagnosis:
-    """Call it from the main thread."""
-    first = _diagnose("bubblewrap", progress)
+def diagnose(progress: Callable[[str], None] = lambda _: None, *, gpus: int = 0) -> Diagnosis:
+    """Try each property, and require that `gpus` GPUs work. Call it from the main thread."""
+    first = _diagnose("bubblewrap", progress, gpus)
     if first.ok:
         return first
-    return first.model_copy(update={"second": _diagnose(best_kind(), progress)})
+    return first.model_copy(update={"second": _diagnose(best_kind(), progress, gpus)})
 
 
-def _diagnose(kind: JailKind, progress: Callable[[str], None]) -> Diagnosis:
+def _diagnose(kind: JailKind, progress: Callable[[str], None], gpus: int) -> Diagnosis:
     with tempfile.TemporaryDirectory(prefix="prism-doctor-") as scratch:
-        bench = Bench(Path(scratch), kind)
+        bench = Bench(Path(scratch), kind, gpus=gpus)
         findings = [examine(checks.starts, bench)]
         for check in REMEDIES:
             if findings[0].status == "ok":

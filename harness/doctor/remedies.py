@@ -36,7 +36,9 @@ TORCH = (
 SECOND = (
     "The second jail needs root with CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, "
     "CAP_FOWNER and CAP_KILL, libseccomp 2.5.2 or later (`apt-get install libseccomp2`), and a "
-    "/var/tmp that programs may run from. Without Landlock, no secret may be readable by all "
+    "/var/tmp that programs may run from. Its loopback needs Linux 5.14 or later, "
+    "`kernel.yama.ptrace_scope` at most 1, and no other seccomp listener above it. "
+    "Without Landlock, no secret may be readable by all "
     "users and no file writable by them."
 )
 
@@ -44,4 +46,4 @@ SECOND = (
 def for_failed_start(complaint: str) -> str:
     if any(sign in complaint for sign in ("is not installed", "Unknown option", "needs Linux")):
         return BUBBLEWRAP
-    return NAMESPACES if complaint.startswith(("bwrap:", "setpriv:")) else PYTHON
+    return NAMESPACES if complaint.startswith(("bwrap:", "setpriv:", "unshare:")) else PYTHON

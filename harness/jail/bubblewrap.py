@@ -5,6 +5,7 @@ read-only view of the system folders and of this Python. It shares the host's ke
 GPU driver where there is one: a flaw in either is outside what a jail can contain.
 """
 
+import contextlib
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.pod import cuda
 from harness.protocol.order import Limits
 
 NOBODY = 65534
@@ -20,6 +22,7 @@ SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
 """All that a jail can write to. Each is a tmpfs, whose size the kernel enforces."""
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 SYSTEM_EXTRAS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu")
+BUSES = [Path("/sys", name) for name in ("bus", "class", "devices", "module")]
 CPU_SLACK_S = 10
 """The kernel limits each process this much later than the watch, which can name the cause."""
 ETC_FILES = {
@@ -75,7 +78,10 @@ def jail_command(
         return inner(mounts, blanks)
     # Root stays root outside its user namespace, and so escapes the process limit. An outer
     # stage lays out the same files and becomes the real user `nobody`, who then makes the jail.
+    # NVIDIA's runtime mounts over a part of /proc, and the kernel then lets no user mount
+    # another. A fresh one, in a mount namespace of our own, has nothing over it.
     return [
+        *(find_program("unshare", "util-linux"), "--mount", "--mount-proc"),
         *(bwrap, "--die-with-parent", "--unshare-pid", "--bind", "/proc", "/proc"),
         *("--dev", "/dev", "--dir", "/tmp", *_bind(mounts), *blanks, "--cap-drop", "ALL"),
         *("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"),
@@ -87,9 +93,10 @@ def jail_command(
 
 def gpu_mounts() -> list[Mount]:
     """NVIDIA's device files, with the view of the buses that its driver and NCCL need."""
+    with contextlib.suppress(cuda.NoGpu):
+        cuda.start_driver()
     devices = [Mount(path, path, device=True) for path in sorted(Path("/dev").glob("nvidia*"))]
-    buses = [Path("/sys", name) for name in ("bus", "class", "devices", "module")]
-    return [*devices, *(Mount(path, path) for path in buses if devices and path.exists())]
+    return [*devices, *(Mount(path, path) for path in BUSES if devices and path.exists())]
 
 
 def gpu_environment() -> dict[str, str]:

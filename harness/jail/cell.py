@@ -20,7 +20,7 @@ import psutil
 
 import harness
 from harness.jail import commons, landlock, warden
-from harness.jail.bubblewrap import CPU_SLACK_S, SYSTEM_EXTRAS, SYSTEM_FOLDERS, Mount, NoJail
+from harness.jail.bubblewrap import BUSES, CPU_SLACK_S, SYSTEM_EXTRAS, SYSTEM_FOLDERS, Mount, NoJail
 from harness.jail.confine import Terms
 from harness.jail.mirror import make_folder, mirror, show_python
 from harness.protocol.order import Limits
@@ -30,6 +30,8 @@ SECOND_JAILS = ("seccomp", "seccomp+landlock")
 CONFIGURATION = "/etc"
 """Whole, because libraries fail on a file there that they can see but not open."""
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+NO_DATAGRAMS = {"NCCL_CUMEM_ENABLE": "0", "NCCL_CUMEM_HOST_ENABLE": "0"}
+"""NCCL would pass its memory handles over Unix datagrams, which this jail refuses."""
 PLACES_FILE = "places.json"
 WARDEN_ENVIRONMENT = {"PYTHONPATH": str(Path(harness.__file__).parent.parent)}
 
@@ -82,10 +84,11 @@ class Cell:
         environment: Mapping[str, str],
         gpus: Sequence[Mount],
         limits: Limits,
+        broker: int,
     ) -> list[str]:
         """Wrap `command` so that it runs as this cell's user."""
         names = {"USER": "jail", "LOGNAME": "jail"}  # it has no entry in /etc/passwd
-        environment = {**environment, **names, "TMPDIR": str(self.workdir.parent)}
+        environment = {**environment, **names, **NO_DATAGRAMS, "TMPDIR": str(self.workdir.parent)}
         if self.python.libraries:
             paths = (environment.get("LD_LIBRARY_PATH"), str(self.python.libraries))
             environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
@@ -102,6 +105,7 @@ class Cell:
             ],
             grants=self._grants(gpus) if self._landlock else None,
             secrets=[str(path) for path in (self._witnesses() if self._landlock else self._hidden)],
+            broker=broker,
         )
         path = self.folder / "terms.json"
         path.touch(0o600)
@@ -111,6 +115,9 @@ class Cell:
     def guarding(self, command: Sequence[str]) -> list[str]:
         """Wrap `command` so that all it starts and leaves ends with it, or with this process."""
         return _as_root("warden", os.getpid(), self.user, json.dumps(self.places), *command)
+
+    def kill(self) -> None:
+        _kill(_processes(self.user))
 
     def remove(self) -> None:
         """The warden has done this already, unless it was killed or never started."""
@@ -123,7 +130,7 @@ class Cell:
         return sorted({path.resolve() for path in paths if path.exists()})
 
     def _grants(self, gpus: Sequence[Mount]) -> list[tuple[str, int]]:
-        buses = [mount.host for mount in gpus if not mount.device]
+        buses = filter(Path.exists, BUSES)  # gloo fails on one that it can see but not list
         devices = [*DEVICES, *(str(mount.host) for mount in gpus if mount.device)]
         roots = [*self._system(), *buses, self.folder]
         return [
@@ -179,11 +186,15 @@ def _processes(user: int) -> list[psutil.Process]:
     return found
 
 
+def _kill(processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def _clear(user: int, places: Sequence[str]) -> None:
     while processes := _processes(user):
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+        _kill(processes)
     warden.clear(user, places)
 
 

@@ -7,6 +7,7 @@ import ctypes
 import json
 import os
 import resource
+import socket
 import sys
 from pathlib import Path
 from typing import TypedDict
@@ -26,6 +27,8 @@ class Terms(TypedDict):
     """For Landlock. None without it."""
     secrets: list[str]
     """Files that must not open, and folders that must not be entered."""
+    broker: int
+    """The descriptor on which the socket broker waits for the filter's listener."""
 
 
 def confine(terms: Terms) -> None:
@@ -39,7 +42,10 @@ def confine(terms: Terms) -> None:
         landlock.restrict(terms["grants"])
     for capability in range(64):
         libc.prctl(PR_CAPBSET_DROP, capability, 0, 0, 0)
-    seccomp.refuse(seccomp.REFUSALS)
+    with socket.socket(fileno=terms["broker"]) as broker:
+        for listener in seccomp.refuse(seccomp.REFUSALS):
+            socket.send_fds(broker, [b"."], [listener])
+            os.close(listener)
     os.setgroups([])
     os.setresgid(user, user, user)
     os.setresuid(user, user, user)

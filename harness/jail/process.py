@@ -18,8 +18,8 @@ import harness
 from harness.jail.bubblewrap import ETC_FILES, WORKDIR, Mount, gpu_mounts, jail_command
 from harness.jail.cell import SECOND_JAILS, WARDEN_ENVIRONMENT, Cell
 from harness.jail.cgroup import MemoryCgroup
-from harness.jail.door import open_door
 from harness.jail.log import JailLog
+from harness.jail.socket_broker import open_broker
 from harness.jail.trace import Tracer, can_trace
 from harness.jail.watch import Breach, Watch
 from harness.protocol.order import Limits
@@ -58,8 +58,8 @@ class Jail:
         self._process: subprocess.Popen[bytes] | None = None
         self._tracer: Tracer | None = None
         self._watch: Watch | None = None
-        self._doors = contextlib.ExitStack()
-        self._door_fds: list[int] = []
+        self._broker = contextlib.ExitStack()
+        self._doors: list[str] = []
 
         scratch.mkdir(parents=True, exist_ok=True)
         self._cell = Cell(kind, hidden) if kind in SECOND_JAILS else None
@@ -80,14 +80,16 @@ class Jail:
     def memory_guard(self) -> Literal["cgroup", "watched", "none"]:
         return "cgroup" if self._cgroup else "watched" if self._jailed else "none"
 
-    def share(self, host: Path, inside: Path) -> Path:
-        """Let the process read a file or folder, and return the path that it will see.
+    @property
+    def peak_memory_bytes(self) -> int:
+        """The most that its processes were seen to hold. Pages that they share count for each."""
+        return self._watch.peak_bytes if self._watch else 0
 
-        The second jail gets a socket as a door: `/dev/fd/N`, to be asked for connections.
-        """
+    def share(self, host: Path, inside: Path) -> Path:
+        """Let the process read a file or folder, or reach a socket. Returns its path inside."""
         if self._cell and host.is_socket():
-            self._door_fds.append(self._doors.enter_context(open_door(host)))
-            return Path(f"/dev/fd/{self._door_fds[-1]}")
+            self._doors.append(str(host))
+            return host
         if self._cell:
             return self._cell.share(host.resolve(), inside)
         self._mounts.append(Mount(host.resolve(), inside))
@@ -114,12 +116,16 @@ class Jail:
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(self._library),
             "PRISM_WORKDIR": str(self.workdir),
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
             **(environment or {}),
         }
         devices = gpu_mounts() if gpus else []
         if self._cell:
+            broker = self._broker.enter_context(open_broker(self._cell.user, self._doors))
+            pass_fds = [*pass_fds, broker]
             command = self._cell.confining(
-                command, environment=environment, gpus=devices, limits=self._limits
+                command, environment=environment, gpus=devices, limits=self._limits, broker=broker
             )
         elif self._jailed:
             command = jail_command(
@@ -143,7 +149,7 @@ class Jail:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=[*pass_fds, *self._door_fds],
+            pass_fds=pass_fds,
             start_new_session=True,
         )
         assert self._process.stdout is not None
@@ -172,6 +178,8 @@ class Jail:
         if self._watch:
             self._watch.end()
             inmates = self._watch.processes()
+        if self._cell:  # before strace goes, or their next calls would fail, and they would say so
+            self._cell.kill()
         self._kill()
         if self.wait(EXIT_WAIT_S) is None:
             self._process.kill()
@@ -196,7 +204,7 @@ class Jail:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        self._doors.close()
+        self._broker.close()
         if self._cell:
             self._cell.remove()
         if self._cgroup:

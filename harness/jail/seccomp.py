@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 LIBRARY = "libseccomp.so.2"
-ALLOW, FAIL_WITH = 0x7FFF0000, 0x00050000
+ALLOW, FAIL_WITH, NOTIFY = 0x7FFF0000, 0x00050000, 0x7FC00000
 NOT_EQUAL, MASKED_EQUAL = 1, 7
 NAMESPACE_FLAGS = (0x20000, *(1 << bit for bit in range(25, 31)))
 PR_SET_DUMPABLE = 4
+NEW_LISTENER, MSG_FASTOPEN = 8, 0x20000000
 
 
 class Argument(ctypes.Structure):
@@ -23,7 +24,8 @@ class Argument(ctypes.Structure):
 
 class Refusal(NamedTuple):
     call: str | int
-    error: int = errno.EPERM
+    error: int | None = errno.EPERM
+    """None leaves the answer to the socket broker."""
     when: Argument | None = None
 
 
@@ -32,18 +34,21 @@ NAMESPACES = (
     *(Refusal("clone", when=Argument(0, MASKED_EQUAL, flag, flag)) for flag in NAMESPACE_FLAGS),
     Refusal("clone3", errno.ENOSYS),  # a filter cannot read its flags; libc falls back on `clone`
 )
-# CUDA needs a Unix socket to listen on. Without `connect`, and with no datagrams, it leads nowhere.
 NETWORK = (
-    Refusal("connect"),
+    *(Refusal(call, None) for call in ("socket", "connect")),
+    # These connect as they send.
     *(
-        Refusal(call, when=Argument(0, NOT_EQUAL, socket.AF_UNIX))
-        for call in ("socket", "socketpair")
+        Refusal(call, errno.EOPNOTSUPP, Argument(index, MASKED_EQUAL, MSG_FASTOPEN, MSG_FASTOPEN))
+        for call, index in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3))
     ),
+    # One end of a pair of datagram sockets can send to any address.
+    Refusal("socketpair", when=Argument(0, NOT_EQUAL, socket.AF_UNIX)),
     *(
-        Refusal(call, when=Argument(1, MASKED_EQUAL, 0xF, kind))
-        for call in ("socket", "socketpair")
+        Refusal("socketpair", when=Argument(1, MASKED_EQUAL, 0xF, kind))
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW)
     ),
+    # With a listener of its own, a jail could answer in place of a broker that has ended.
+    Refusal("seccomp", when=Argument(1, MASKED_EQUAL, NEW_LISTENER, NEW_LISTENER)),
 )
 OTHER_PROCESSES = "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp"
 MOUNTS = """mount umount umount2 pivot_root chroot move_mount open_tree fsopen fsconfig fsmount
@@ -66,21 +71,32 @@ REFUSALS = (
 )
 
 
-def refuse(refusals: Iterable[Refusal]) -> None:
-    """Bind this thread and all that it starts, for good. A call of a foreign ABI is fatal."""
+def refuse(refusals: Iterable[Refusal]) -> list[int]:
+    """Bind this thread and all that it starts, for good. A call of a foreign ABI is fatal.
+
+    Returns the descriptor on which calls await the broker, if any are left to it.
+    """
     library = ctypes.CDLL(LIBRARY)
     library.seccomp_init.restype = ctypes.c_void_p
     rules = ctypes.c_void_p(library.seccomp_init(ALLOW))
+    is_brokered = False
     for call, error, when in refusals:
-        number = (
-            call if isinstance(call, int) else library.seccomp_syscall_resolve_name(call.encode())
-        )
-        if number == -1:
-            raise OSError(f"libseccomp does not know `{call}`; install 2.5.2 or later")
+        is_brokered |= error is None
+        action = NOTIFY if error is None else FAIL_WITH | error
+        number = call if isinstance(call, int) else number_of(call)
         arguments = (1, ctypes.byref(when)) if when else (0, None)
-        _check(library.seccomp_rule_add_array(rules, FAIL_WITH | error, number, *arguments))
+        _check(library.seccomp_rule_add_array(rules, action, number, *arguments))
     _check(library.seccomp_load(rules))
+    listeners = [library.seccomp_notify_fd(rules)] if is_brokered else []
     library.seccomp_release(rules)
+    return listeners
+
+
+def number_of(call: str) -> int:
+    number: int = ctypes.CDLL(LIBRARY).seccomp_syscall_resolve_name(call.encode())
+    if number == -1:
+        raise OSError(f"libseccomp does not know `{call}`; install 2.5.2 or later")
+    return number
 
 
 def _check(result: int) -> None:

@@ -47,6 +47,7 @@ class Watch:
         kill: Callable[[], None],
         cell: Cell | None = None,
     ) -> None:
+        self.peak_bytes = 0
         self._root = psutil.Process(pid)
         self._limits, self._cgroup, self._kill = limits, cgroup, kill
         self._cell = cell
@@ -89,6 +90,7 @@ class Watch:
     def _look(self) -> Breach | None:
         processes, limits = self.processes(), self._limits
         usage = _usage([self._root, *processes])
+        self.peak_bytes = max(self.peak_bytes, usage.resident_bytes)
         if usage.cpu_s > limits.cpu_seconds:
             return Breach("cpu_limit", f"the jail used over {limits.cpu_seconds} s of CPU time")
         stored = self._scratch_bytes(processes)
