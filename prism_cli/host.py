@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prism_cli.output import JsonFlag, print_json, print_table, progress, results
+from prism_cli.output import JsonFlag, print_checks, print_json, progress, results
 from prism_core.errors import PrismError
 
 if TYPE_CHECKING:
     from harness.doctor.diagnosis import Finding
+    from prism_resources.settings import Settings
 
 app = typer.Typer()
 
@@ -19,10 +20,13 @@ app = typer.Typer()
 def doctor(json: JsonFlag = False) -> None:
     """Prove each property of the jail on this host. Under `live`, also list all that is lacking."""
     from harness.doctor.diagnosis import diagnose
+    from prism_resources.settings import load_settings
 
+    settings = load_settings()
+    runs_here = "local" in (*settings.compute, settings.audit_compute)
     with progress() as show:
-        diagnosis = diagnose(show)
-    second, (blockers, risks) = diagnosis.second, _lacking()
+        diagnosis = diagnose(show, gpus=settings.gpus_needed if runs_here else 0)
+    second, (blockers, risks) = diagnosis.second, _lacking(settings)
     if json:
         print_json({**diagnosis.model_dump(), "blockers": blockers, "risks": risks})
     else:
@@ -41,10 +45,8 @@ def doctor(json: JsonFlag = False) -> None:
         raise PrismError(f"this deployment is not fit for live; things lacking: {len(blockers)}")
 
 
-def _lacking() -> tuple[list[str], list[str]]:
-    from prism_resources.settings import load_settings
-
-    if (settings := load_settings()).profile != "live":
+def _lacking(settings: "Settings") -> tuple[list[str], list[str]]:
+    if settings.profile != "live":
         return [], []
     from prism_services.readiness import blockers, risks
 
@@ -52,8 +54,7 @@ def _lacking() -> tuple[list[str], list[str]]:
 
 
 def _print_findings(findings: "list[Finding]") -> None:
-    rows = [(each.name, each.status, each.detail) for each in findings]
-    print_table(("Check", "Result", "What was seen"), rows)
+    print_checks(each.model_dump() for each in findings)
     for remedy in dict.fromkeys(each.remedy for each in findings if each.remedy):
         names = ", ".join(each.name for each in findings if each.remedy == remedy)
         results.print(f"To mend {names}: {remedy}\n", soft_wrap=True)

@@ -6,7 +6,7 @@ import math
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated
 
@@ -65,6 +65,11 @@ def print_table(
     for row in rows:
         table.add_row(*("" if cell is None else printable(str(cell)) for cell in row))
     results.print(table)
+
+
+def print_checks(checks: Iterable[Mapping[str, object]]) -> None:
+    rows = ((each["name"], each["status"], each["detail"]) for each in checks)
+    print_table(("Check", "Result", "What was seen"), rows)
 
 
 def printable(text: str) -> str:

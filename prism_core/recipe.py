@@ -4,7 +4,7 @@ import hashlib
 import math
 from typing import Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from prism_core.intake import DEV_PIN_ID, DEV_PIN_SHA256
 from prism_core.record import Record
@@ -54,6 +54,8 @@ class Recipe(Record):
     eval_timeout_s: float
     min_plausible_bpb: float
     """Fewer bits a token than this on held-out text means that the model saw its labels."""
+    needs_gpu: bool = Field(default=False, exclude=True)
+    """Whether a run on the CPU is an operator fault. It is no term, so the digest omits it."""
 
     @property
     def pod_lifetime_hours_cap(self) -> int:
@@ -99,6 +101,7 @@ LIVE = Recipe(
     checkpoint_timeout_s=300,
     eval_timeout_s=5400,
     min_plausible_bpb=1.0,
+    needs_gpu=True,
 )
 
 # Steps or FLOPs are meant to bind, well before the clock, so a run is the same on a busy machine.

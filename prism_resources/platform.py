@@ -128,17 +128,17 @@ class Platform:
     @cached_property
     def compute(self) -> Compute:
         """The operator's own machine for runs. A rented one comes from `compute_for`."""
-        return self._own_compute("ssh" if "ssh" in self.settings.compute else "local", "pods")
+        return self.own_compute("ssh" if "ssh" in self.settings.compute else "local", "pods")
 
     @cached_property
     def audit_compute(self) -> Compute:
-        return self._own_compute(self.settings.audit_compute or "local", "audits")
+        return self.own_compute(self.settings.audit_compute or "local", "audits")
 
     def compute_for(self, run: Run) -> Compute:
         """The backend that a run began on, whatever the settings say now."""
         if run.backend not in RENTED:
             is_configured = run.backend == self.compute.name
-            return self.compute if is_configured else self._own_compute(run.backend, "pods")
+            return self.compute if is_configured else self.own_compute(run.backend, "pods")
         by_miner = run.payer == "miner"
         payer = self.vault.get(run.submission_id) if by_miner else self.operator_payer
         if payer is None or payer.provider != run.backend:
@@ -155,7 +155,7 @@ class Platform:
 
         return VerdaCompute(self.settings, state, payer)
 
-    def _own_compute(self, backend: Backend, folder: str) -> Compute:
+    def own_compute(self, backend: Backend, folder: str) -> Compute:
         if backend == "local":
             return self.local_compute(folder)
         from prism_resources.compute.ssh import SshCompute
@@ -199,9 +199,13 @@ class Platform:
         return path
 
     def local_compute(self, folder: str) -> LocalCompute:
+        return LocalCompute(self.home / folder, hidden=self.secrets)
+
+    @property
+    def secrets(self) -> list[Path]:
+        """What no jail on this machine may see."""
         named = [value for _, value in self.settings if isinstance(value, Path)]
-        secret = [self.home, Path(eval_packs.__file__).parent, *named]
-        return LocalCompute(self.home / folder, hidden=[path.resolve() for path in secret])
+        return [path.resolve() for path in (self.home, Path(eval_packs.__file__).parent, *named)]
 
     @cached_property
     def reviewer(self) -> Reviewer:

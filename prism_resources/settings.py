@@ -176,7 +176,8 @@ class Settings(BaseSettings):
     pod_python: str = Field(default="python3", pattern=r"^[\w./+-]+$")
     """The interpreter on a remote pod. What it lacks is installed."""
     pod_root: str = Field(default="prism-pods", pattern=r"^[\w/][\w./-]*$")
-    """The folder for runs on a remote pod. A relative one is under its user's home."""
+    """The folder for runs on a remote pod. A relative one is under its user's home. Unset, a
+    Lium pod uses `/var/tmp/prism-pods`."""
     ssh_target: str | None = None
     """The operator's own box, as `user@host` or `user@host:port`."""
     ssh_key_file: Path | None = None
@@ -187,7 +188,7 @@ class Settings(BaseSettings):
     """Comma-separated names that a rented GPU must match, the preferred first. Unset, by
     count: B200 for 1, RTX 5090 for 4, RTX PRO 6000 for 2 or 8."""
     pod_gpu_count: int = Field(default=1, ge=1, le=8)
-    """GPUs to rent for a run. No more are ever billed."""
+    """GPUs for a run. No more are ever rented, and in `live` no run starts with fewer."""
     max_price_per_gpu_hour: PositiveFloat = 8.0
     """In US dollars. Dearer offers are passed over, and the submission stays queued."""
     pod_image_ref: str | None = Field(default=None, pattern=r"^[\w./:-]+@sha256:[0-9a-f]{64}$")
@@ -287,6 +288,8 @@ class Settings(BaseSettings):
     """Replaces the number of rows before the validation cut."""
     test_val_rows: PositiveInt | None = None
     """Replaces the size of the validation cut."""
+    test_skip_preflight: bool | None = None
+    """Starts training without the run in miniature, which takes two jails."""
 
     @field_validator("eval_groups", "eval_g2_tasks", "compute", "trusted_proxies", mode="before")
     @classmethod
@@ -364,6 +367,10 @@ class Settings(BaseSettings):
     @property
     def rents_pods(self) -> bool:
         return self.compute[0] in RENTED
+
+    @property
+    def gpus_needed(self) -> int:
+        return self.pod_gpu_count if self.recipe.needs_gpu else 0
 
     @property
     def pods_at_once(self) -> int:

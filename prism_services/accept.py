@@ -15,6 +15,7 @@ from prism_resources.clock import now_ms
 from prism_resources.platform import Platform
 from prism_services.epochs import known_metagraph
 from prism_services.retry import Caller, check_return, check_slot, queue_again, usable_payer
+from prism_services.tokenizer_files import check_tokenizer
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,11 @@ def accept(
 
 def applied(platform: Platform, bundle: Bundle) -> Delta:
     try:
-        return platform.pin.check(bundle)
+        delta = platform.pin.check(bundle)
     except OperatorFault as fault:
         raise OperatorFault(str(fault), code="pin") from fault
+    check_tokenizer(delta)
+    return delta
 
 
 def member_of(platform: Platform, hotkey: str) -> tuple[Participant, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from harness.protocol.exam import Choices, Exam, Generate, Loss, Responses
-from harness.protocol.order import Order, Phase
+from harness.protocol.order import Order, Phase, Submitted
 from harness.protocol.report import TrainingReport
 from prism_core.errors import OperatorFault
 from prism_core.submission import Run
@@ -17,7 +17,7 @@ from prism_resources.platform import Platform
 from prism_resources.store.audits import Audit
 from prism_services import audit_files as files
 from prism_services.examine import staged_checkpoint
-from prism_services.orders import staged_inputs
+from prism_services.orders import disk_needed, staged_inputs
 from prism_services.run_files import EXAM, RESPONSES, TRAINING, run_files
 
 
@@ -46,12 +46,13 @@ def start(platform: Platform, audit: Audit, run: Run, step: Step) -> None:
     evidence.check(frozen)
     if step is RETRAINING:
         order = Order.model_validate_json(run.order)
+        assert isinstance(order.subject, Submitted)
         subject = order.subject.model_copy(update={"snapshots": False})
         with platform.store.read() as tx:
             bundle = tx.submissions.bundle(run.submission_id)
-        with staged_inputs(
-            platform, order.model_copy(update={"subject": subject}), bundle
-        ) as inputs:
+        here = {"gpus": platform.settings.gpus_needed, "free_disk_bytes": disk_needed(subject)}
+        order = order.model_copy(update={"subject": subject, **here})
+        with staged_inputs(platform, order, bundle) as inputs:
             compute.provide(pod_id, inputs.root)
     elif step is RETRAINED:
         exam = files.collected(platform, audit) / EXAM

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from eval_packs import Grades, Key, Pack, draw_exam, grade
 from harness.protocol.exam import Positions, Responses
@@ -54,7 +55,7 @@ def examine(
     battery = hand_battery(
         platform.settings, pack, anchors, groups, reference_logprobs=reference_logprobs
     )
-    stage = staged_pretrained if is_pretrained else staged_checkpoint
+    stage = staged_pretrained if is_pretrained else partial(staged_checkpoint, may_use_cpu=True)
     with stage(platform, model.removeprefix("hf:")) as (inputs, harvest):
         heldout = heldout_texts(Order.read(inputs.order)) if {*groups} - {"g2"} else []
         exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout)
@@ -96,7 +97,7 @@ def staged_pretrained(platform: Platform, name: str) -> Iterator[tuple[RunFolder
 
 @contextmanager
 def staged_checkpoint(
-    platform: Platform, submission_id: str, *, weights: bool = True
+    platform: Platform, submission_id: str, *, weights: bool = True, may_use_cpu: bool = False
 ) -> Iterator[tuple[RunFolder, Harvest | None]]:
     """The inputs of a pod that examines kept weights, and their run's evidence if it has any.
 
@@ -109,7 +110,9 @@ def staged_checkpoint(
     if run is None or run.checkpoint_sha256 is None:
         raise PrismError(f"submission {submission_id} has no checkpoint")
     verify_parked(platform, run)
-    with staged_inputs(platform, Order.model_validate_json(run.order), bundle) as inputs:
+    gpus = 0 if may_use_cpu else min(1, platform.settings.gpus_needed)  # an exam takes one
+    order = Order.model_validate_json(run.order).model_copy(update={"gpus": gpus})
+    with staged_inputs(platform, order, bundle) as inputs:
         files = run_files(platform, run)
         index = CheckpointIndex.read(files.checkpoint / CHECKPOINT_INDEX)
         inputs.checkpoint.mkdir()

@@ -11,6 +11,7 @@ from prism_core.lifecycle import IN_EXAM, INSTALL_DEPS, OPERATOR, TRAIN_SCRIPT, 
 LOG_TAIL_CHARS = 3000
 FAULTS: dict[Stage, Fault] = {
     "examiner": OPERATOR,
+    "host": OPERATOR,
     "jail": OPERATOR,
     "dataset": OPERATOR,
     "assets": OPERATOR,
@@ -21,6 +22,7 @@ FAULTS: dict[Stage, Fault] = {
     "build": TRAIN_SCRIPT,
     "train": TRAIN_SCRIPT,
     "checkpoint": TRAIN_SCRIPT,
+    "preflight": TRAIN_SCRIPT,
     "rebuild": TRAIN_SCRIPT,
     "battery": IN_EXAM,
 }

@@ -18,6 +18,7 @@ from prism_resources.pin import Pin
 from prism_resources.settings import Settings
 from prism_services.kit_checkout import find_pin, terms_for
 from prism_services.kit_meter import meter_warnings
+from prism_services.tokenizer_files import check_tokenizer
 
 TRAIN_EXTRA = ("torch", "numpy", "pyarrow", "tokenizers", "psutil", "safetensors")
 
@@ -35,6 +36,18 @@ class Report:
     tokenizer: Json | None = None
     labels: Json | None = None
     metrics: Json | None = None
+    budget: Json | None = None
+    """`binding_cap`, `spend_fraction`, and how many items went `unanswered`."""
+    logs: Path | None = None
+    checks: list[Json] = field(default_factory=list)
+    projected: Json | None = None
+    """These two are a rehearsal's, under `--live`."""
+
+    def fail(self, reasons: list[str]) -> None:
+        """A rejection stands: it is the graver."""
+        if reasons:
+            self.status = "failed" if self.status == "passed" else self.status
+            self.reasons += reasons
 
     def reject(self, reasons: list[str]) -> None:
         if reasons:
@@ -87,6 +100,7 @@ def screened(path: Path, settings: Settings, report: Report) -> Iterator[Entry]:
     with tempfile.TemporaryDirectory(prefix="prism-kit-") as scratch:
         pin = find_pin(settings, terms, near=path, scratch=Path(scratch))
         delta = pin.check(bundle)
+        check_tokenizer(delta)
         if settings.source_screens:
             report.reject([f"{finding.code}: {finding}" for finding in check_source(delta)])
         else:

@@ -1,15 +1,18 @@
 """The part of the miner's kit that runs a model. It needs `[train]`, and opens no store."""
 
+import dataclasses
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Literal
 
-from eval_packs import Grades, Pack, build_pack, draw_exam, grade
+from eval_packs import Grades, Pack, build_pack, draw_exam
 from eval_packs.tasks import task, tasks_in
-from harness.corpus import file_sha256
-from harness.examiner.inspection import inspect_model
-from harness.protocol.layout import CHECKPOINT_INDEX
-from harness.protocol.order import Host, Order, Phase, Plan, Submitted
+from harness.examiner.dependencies import install_dependencies
+from harness.examiner.heartbeat import Heartbeat
+from harness.examiner.preflight import run_preflight
+from harness.jail.cell import best_kind
+from harness.protocol.order import Host, Order, Plan, Submitted
 from harness.protocol.report import Failure, RunFailed, TokenizerReport
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import OPERATOR
@@ -24,73 +27,143 @@ from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.tokenizers import gpt2_tokenizer
 from prism_services.batteries import run_battery
-from prism_services.faults import FAULTS, SIZE_BREACHES, log_tail
+from prism_services.faults import FAULTS, SIZE_BREACHES
 from prism_services.findings import Harvest, findings
+from prism_services.hand_run import HandRun, Keeping, describe_failure, run_by_hand
 from prism_services.kit import Entry, Report
-from prism_services.measurements import measurements
-from prism_services.orders import LIMITS, heldout_texts, make_order, staged_inputs, submitted
-from prism_services.own_pod import OwnPod, PhaseFailed, Progress, own_pod
-from prism_services.run_files import EXAM
+from prism_services.orders import (
+    LIMITS,
+    heldout_texts,
+    make_order,
+    staged_inputs,
+    submitted,
+    within_this_machine,
+)
+from prism_services.own_pod import PhaseFailed, Progress, own_pod
+from prism_services.rehearsal import rehearse
 
+LOW_SPEND = 0.9
 NO_JAIL = "See `prism doctor`, or pass --no-jail if the code is your own."
 
 
-def check_model(entry: Entry, settings: Settings, report: Report, *, jailed: bool) -> None:
-    """Build the tokenizer and the model at the size that the entry's recipe asks for."""
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    groups: list[str] | None
+    jail: Literal["bubblewrap", "seccomp", "none"] | None
+    """None is bubblewrap or, in a rehearsal, whichever holds."""
+    steps: int | None
+    keep: Path | None
+
+
+def check_model(
+    entry: Entry, settings: Settings, report: Report, *, jailed: bool, progress: Progress
+) -> None:
+    """Run the pod's preflight, at the size that the entry's recipe asks for."""
     platform = _dev_platform(entry, settings, None)
-    order = _order(platform, entry, jailed=jailed)
+    order = _order(platform, entry, None)
+    order = order if jailed else order.model_copy(update={"jail": "none"})
     is_live = entry.terms.automodel_pin_id != platform.recipe.automodel_pin_id
-    order = _at_full_size(order, entry.terms) if is_live else order
+    order = within_this_machine(_at_full_size(order, entry.terms)) if is_live else order
     with staged_inputs(platform, order, entry.bundle) as folder:
         Host(hidden=[platform.home]).write(folder.host)
+        folder.results.mkdir()
         try:
             if is_live:
                 gpt2 = gpt2_tokenizer(platform.home / "tokenizers")
                 shutil.copyfile(gpt2, folder.default_tokenizer)
-            report.n_params, tokenizer = inspect_model(folder, order)
+            with Heartbeat(folder.status("train"), show=progress) as heartbeat:
+                install_dependencies(folder, order, "train", heartbeat)
+                found = run_preflight(folder, order, heartbeat)
         except OperatorFault as fault:
-            report.skipped.append(f"Parameters and tokenizer: {fault}")
+            report.skipped.append(f"The preflight: {fault}")
         except RunFailed as failed:
-            if FAULTS[failed.failure.stage] is OPERATOR:
-                report.skipped.append(f"Parameters and tokenizer: {_summary(failed.failure)}")
+            failure = failed.failure
+            is_too_large = is_live and failure.reason == "memory_limit"  # for here, not for a pod
+            if FAULTS[failure.stage] is OPERATOR or is_too_large:
+                report.skipped.append(f"The preflight: {_told(failure, folder.results)}")
             else:
-                _settle(report, failed.failure, folder.log("train"))
+                _settle(report, failure, folder.results)
         else:
-            _note_tokenizer(report, tokenizer)
+            report.n_params = found.n_params
+            report.warnings += found.warnings
+            if found.tokenizer:
+                _note_tokenizer(report, found.tokenizer)
 
 
 def run_entry(
-    entry: Entry,
-    settings: Settings,
-    report: Report,
-    *,
-    groups: list[str] | None,
-    jailed: bool,
-    progress: Progress,
+    entry: Entry, settings: Settings, report: Report, options: RunOptions, progress: Progress
 ) -> Grades | None:
     """Train and examine at dev size. None if it did not get to the end of the exam."""
-    platform = _dev_platform(entry, settings, groups)
+    platform = _dev_platform(entry, settings, options.groups)
     anchors = builtin_anchor_sets().get(version := _anchor_version(settings))
     if anchors is None:
         raise PrismError(f"anchor set v{version} is not built in: unset PRISM_ANCHOR_VERSION")
     progress("preparing the corpus")
-    order = _order(platform, entry, jailed=jailed)
+    order = _order(platform, entry, options.steps)
+    jail = best_kind() if options.jail == "seccomp" else options.jail or order.jail
+    order = order.model_copy(update={"jail": jail})
+    keeping = _keeping(entry, settings, report, options)
     with staged_inputs(platform, order, entry.bundle) as inputs:
         pack = _pack(settings, inputs.root.parent)
-        with own_pod(platform, inputs, progress) as pod:
-            try:
-                harvest = _train_and_sit(platform, pod, order, pack, anchors)
-            except PhaseFailed as failed:
-                for phase in get_args(Phase):  # the log of the last that began
-                    pod.compute.fetch(pod.id, f"results/{phase}.log", pod.scratch / "log")
-                _settle(report, failed.failure, pod.scratch / "log")
-                return None
-    grades = grade(harvest.key, harvest.responses, harvest.training)
-    report.metrics = measurements(harvest, grades)
-    report.n_params = harvest.training.n_params
-    _note_tokenizer(report, harvest.training.tokenizer)
-    _score(platform, entry, harvest, report.metrics, anchors, report)
-    return grades
+        battery = run_battery(platform.settings, pack, anchors)
+        # Always the same exam, so that two ideas can be compared.
+        exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout_texts(order))
+        try:
+            with own_pod(platform, inputs, progress) as pod:
+                run = run_by_hand(pod, order, exam, key, keeping)
+        except PhaseFailed as failed:
+            _settle(report, failed.failure, keeping.folder)
+            return None
+    _note_run(report, run)
+    report.warnings += [*run.training_notes.warnings, *_underspent(run, options)]
+    _score(platform, entry, run.harvest, run.metrics, anchors, report)
+    report.fail([run.exam_fault] if run.exam_fault else [])
+    return run.grades
+
+
+def rehearse_entry(
+    entry: Entry, settings: Settings, report: Report, options: RunOptions, progress: Progress
+) -> None:
+    """The live job shortened, on this machine. It gives no score."""
+    if options.jail == "none" or options.groups:
+        raise PrismError("--live runs the live job, so it takes neither --no-jail nor --groups")
+    done = rehearse(
+        settings,
+        entry.bundle,
+        where="local",
+        steps=options.steps,
+        keeping=_keeping(entry, settings, report, options),
+        pin=entry.pin,
+        jail=best_kind() if options.jail == "seccomp" else options.jail,
+        progress=progress,
+    )
+    if done.run:
+        _note_run(report, done.run)
+    report.checks = [dataclasses.asdict(check) for check in done.checks]
+    report.projected = dataclasses.asdict(done.projected) if done.projected else None
+    report.fail(done.failures)
+
+
+def _keeping(entry: Entry, settings: Settings, report: Report, options: RunOptions) -> Keeping:
+    keeping = Keeping.for_run(settings.home, entry.bundle.submission_id[:12], options.keep)
+    report.logs = keeping.folder
+    return keeping
+
+
+def _note_run(report: Report, run: HandRun) -> None:
+    report.metrics, report.budget = run.metrics, run.budget
+    report.n_params = run.harvest.training.n_params
+    _note_tokenizer(report, run.harvest.training.tokenizer)
+
+
+def _underspent(run: HandRun, options: RunOptions) -> list[str]:
+    budget = run.harvest.training.budget
+    if options.steps or budget.binding_cap != "steps" or budget.spend_fraction >= LOW_SPEND:
+        return []
+    return [
+        f"The cap of {budget.steps_cap:,} steps came with {1 - budget.spend_fraction:.1%} of the "
+        "FLOPs unspent. Every draw is a step, so draw larger batches, and split them to accumulate."
+    ]
 
 
 def _anchor_version(settings: Settings) -> int:
@@ -108,10 +181,9 @@ def _dev_platform(entry: Entry, settings: Settings, groups: list[str] | None) ->
     return platform
 
 
-def _order(platform: Platform, entry: Entry, *, jailed: bool) -> Order:
-    subject = submitted(platform, entry.bundle)
-    order = make_order(platform, subject, throwaway_round(), entry.bundle.submission_id)
-    return order if jailed else order.model_copy(update={"jail": "none"})
+def _order(platform: Platform, entry: Entry, steps: int | None) -> Order:
+    subject = submitted(platform, entry.bundle).model_copy(update={"stop_after": steps})
+    return make_order(platform, subject, throwaway_round(), entry.bundle.submission_id)
 
 
 def _at_full_size(order: Order, terms: Recipe) -> Order:
@@ -130,25 +202,6 @@ def _pack(settings: Settings, scratch: Path) -> Pack:
     if settings.eval_assets_dir is not None:
         return Pack.open(settings.eval_assets_dir)
     return build_pack(scratch / "pack", tier="public_dev")
-
-
-def _train_and_sit(
-    platform: Platform, pod: OwnPod, order: Order, pack: Pack, anchors: AnchorSet
-) -> Harvest:
-    training, index = pod.train(), pod.scratch / CHECKPOINT_INDEX
-    pod.compute.fetch(pod.id, f"checkpoint/{CHECKPOINT_INDEX}", index)
-    battery = run_battery(platform.settings, pack, anchors)
-    # Always the same exam, so that two ideas can be compared.
-    exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout_texts(order))
-    responses = pod.sit(exam)
-    return Harvest(
-        order=order,
-        key=key,
-        exam_sha256=file_sha256(pod.scratch / EXAM),
-        checkpoint_sha256=file_sha256(index),
-        training=training,
-        responses=responses,
-    )
 
 
 def _score(
@@ -192,15 +245,14 @@ def _note_tokenizer(report: Report, tokenizer: TokenizerReport) -> None:
     report.warnings += [f"A reviewer will see the tokenizer as {f}." for f in tokenizer.card.flags]
 
 
-def _summary(failure: Failure) -> str:
-    summary = f"{failure.reason} at stage {failure.stage}: {failure.message}"
-    return f"{summary}\n{NO_JAIL}" if failure.stage == "jail" else summary
+def _told(failure: Failure, logs: Path) -> str:
+    told = describe_failure(failure, logs)
+    return f"{told}\n{NO_JAIL}" if failure.stage == "jail" else told
 
 
-def _settle(report: Report, failure: Failure, log: Path) -> None:
+def _settle(report: Report, failure: Failure, logs: Path) -> None:
     if failure.reason in SIZE_BREACHES:
         report.n_params = failure.n_params
-        report.reject([f"CAP_EXCEEDED: {_summary(failure)}"])
-        return
-    tail = f"\nThe end of the log:\n{text}" if (text := log_tail(log)) else ""
-    report.status, report.reasons = "failed", [_summary(failure) + tail]
+        report.reject([f"CAP_EXCEEDED: {_told(failure, logs)}"])
+    else:
+        report.fail([_told(failure, logs)])

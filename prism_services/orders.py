@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
+import psutil
+
 from harness import corpus
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import (
@@ -28,6 +30,9 @@ from prism_services.batteries import configured_groups
 
 HELDOUT_CHARS = 2048
 MIB = 1 << 20
+MAX_SNAPSHOTS = 11
+CORPUS_COPIES = 4
+"""The file, and its text, which is up to three times as large."""
 LIMITS = {
     "dev": Limits(
         memory_bytes=8 << 30, disk_bytes=2 << 30, cpu_seconds=3600, dependency_bytes=512 * MIB
@@ -52,7 +57,16 @@ def submitted(platform: Platform, bundle: Bundle) -> Submitted:
         dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
         snapshots="g6" in configured_groups(platform.settings),
         arch=platform.settings.test_arch,
+        preflight=not platform.settings.test_skip_preflight,
     )
+
+
+def disk_needed(subject: Submitted) -> int:
+    """The most that training may write: float32 weights at the cap, and the corpus unpacked."""
+    # The preflight's snapshot and checkpoint are gone before the run writes its own.
+    copies = MAX_SNAPSHOTS + 1 if subject.snapshots and not subject.stop_after else 2
+    corpus_bytes = Path(subject.corpus.path).stat().st_size
+    return copies * 4 * subject.plan.max_params + CORPUS_COPIES * corpus_bytes
 
 
 def derive_probe(round: Round, submission_id: str, phase: Phase) -> Probe:
@@ -93,7 +107,16 @@ def make_order(
             update={name: value for name, value in limits.items() if value is not None}
         ),
         threads=settings.jail_threads,
+        gpus=settings.gpus_needed if isinstance(subject, Submitted) else 0,
+        free_disk_bytes=disk_needed(subject) if isinstance(subject, Submitted) else 0,
     )
+
+
+def within_this_machine(order: Order) -> Order:
+    """A full-size model must meet its jail's limit, and not the kernel's, on a small machine."""
+    memory_bytes = min(order.limits.memory_bytes, psutil.virtual_memory().available)
+    limits = order.limits.model_copy(update={"memory_bytes": memory_bytes})
+    return order.model_copy(update={"limits": limits})
 
 
 def heldout_texts(order: Order) -> list[str]:

@@ -55,6 +55,7 @@ QUICK = {
     "jail_threads": 1,
     "eval_groups": "g2",
     "flops_probe_samples": 0,
+    "test_skip_preflight": True,
     "source_screens": False,  # the toys are all copies of one another
 }
 

@@ -11,9 +11,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from harness.doctor.bench import Unproven
+from harness.doctor.choice import prove_gpus
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.sitting import sit_exam
-from harness.examiner.training import train
+from harness.examiner.train_phase import check_disk, train
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Order, Phase
 from harness.protocol.report import RunFailed
@@ -25,12 +27,25 @@ PHASES: dict[Phase, Callable[[RunFolder, Order, Heartbeat], None]] = {
 FAILED = 3
 
 
+def check_host(phase: Phase, folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
+    """Before any miner code runs, so that what is wrong with the host is never blamed on it."""
+    if phase == "train":
+        check_disk(folder, order)
+    if order.gpus:
+        heartbeat.detail = "proving the GPUs"
+        try:
+            prove_gpus(folder)
+        except Unproven as error:
+            raise RunFailed("host", "no_gpu", str(error)) from None
+
+
 def run_phase(phase: Phase, folder: RunFolder) -> int:
     folder.results.mkdir(exist_ok=True)
     try:
         with Heartbeat(folder.status(phase)) as heartbeat:
             try:
                 order = Host.read(folder.host).localise(Order.read(folder.order))
+                check_host(phase, folder, order, heartbeat)
                 PHASES[phase](folder, order, heartbeat)
             finally:
                 shutil.rmtree(folder.scratch, ignore_errors=True)

@@ -33,12 +33,13 @@ def encode_pair(tokenizer: Tokenizer, context: str, continuation: str) -> tuple[
     stem_ids, ids = tokenizer.encode(stem), tokenizer.encode(stem + continuation)
     if len(ids) <= len(stem_ids) or ids[: len(stem_ids)] != stem_ids:  # a token spans the join
         ids = stem_ids + tokenizer.encode(continuation)
-    if not stem_ids:
-        stem_ids = [tokenizer.report.eos_token_id or 0]
-        ids = stem_ids + ids
-    survived = tokenizer.decode(ids) == tokenizer.decode(stem_ids) + continuation
+    if stem_ids:
+        survived = tokenizer.decode(ids) == tokenizer.decode(stem_ids) + continuation
+    else:
+        survived = tokenizer.round_trips(ids, continuation)
+    opening = tokenizer.opening or ([] if stem_ids else [tokenizer.report.eos_token_id or 0])
     charge = 0.0 if survived else RAW_NATS_PER_BYTE * len(continuation.encode())
-    return Span(array("i", ids), len(stem_ids)), charge
+    return Span(array("i", opening + ids), len(opening) + len(stem_ids)), charge
 
 
 def answer_choices(
@@ -73,13 +74,17 @@ def answer_losses(
 ) -> dict[str, LossAnswer]:
     """`unigram` holds a log-probability for each token of the vocabulary."""
     tokenizer = candidate.tokenizer
-    spans = [Span(tokenizer.encode(each.text), 1, _touching(tokenizer, each)) for each in requests]
+    opening = tokenizer.opening
+    spans = [
+        Span(opening + tokenizer.encode(each.text), len(opening) + 1, _touching(tokenizer, each))
+        for each in requests
+    ]
     answers = {}
     for request, span, found in zip(requests, spans, candidate.logprobs(spans), strict=True):
         if found is None:
             continue
         nats, span_nats = -float(found.sum()), -float(found[list(span.marked)].sum())
-        if tokenizer.decode(span.ids) != request.text:
+        if not tokenizer.round_trips(span.ids[len(opening) :], request.text):
             nats = span_nats = max(nats, RAW_NATS_PER_BYTE * len(request.text.encode()))
         answers[request.id] = LossAnswer(
             nats=nats,
@@ -109,9 +114,8 @@ def answer_generations(
     """Decode a token at a time. The jail never learns when a prompt will stop."""
     tokenizer = candidate.tokenizer
     prompts = {
-        each.id: tokenizer.encode(
-            (fitter.prefix(each.fit, each.prompt) if each.fit else "") + each.prompt
-        )
+        each.id: tokenizer.opening
+        + tokenizer.encode((fitter.prefix(each.fit, each.prompt) if each.fit else "") + each.prompt)
         for each in requests
     }
     shortest = LONG_PROMPT_TOKENS if candidate.gpu_type else 1

@@ -21,6 +21,8 @@ from harness.protocol.causality import (
     gains_too_much,
 )
 
+BRIEF_PROBES = 4
+
 
 @dataclass(frozen=True)
 class Position:
@@ -52,12 +54,18 @@ def audit(
     keys: Sequence[Claimed] = (),
     snapshots: Sequence[Claimed] = (),
     rng: random.Random,
+    is_brief: bool = False,
 ) -> tuple[Causality, int]:
     """The audit's record, and the token positions that it cost.
 
     Key tokens and snapshots have metrics of their own, so a gain there must not drown in the mean
-    of the rest. No text of `snapshots` may be claimed twice, or be among the other claims.
+    of the rest. No text of `snapshots` may be claimed twice, or be among the other claims. A
+    brief audit shows only that probing works, and how long it takes.
     """
+    if is_brief:
+        some = {"loss": draw(losses, BRIEF_PROBES, rng), "choice": draw(choices, BRIEF_PROBES, rng)}
+        gaps, cost = _probe(fresh_candidate, some)
+        return Causality(loss_gaps=gaps["loss"], choice_gaps=gaps["choice"]), cost
     drawn = {
         name: draw(claims, FIRST_PROBES + MORE_PROBES, rng)
         for name, claims in (("loss", losses), ("key", keys), ("snapshot", snapshots))

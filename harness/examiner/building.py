@@ -23,11 +23,15 @@ def open_training_jail(
     return open_session(folder, order, "train", shared)
 
 
-def import_entry(session: Session, subject: Submitted, allowed_s: float) -> claims.Imported:
-    """The tokenizer and the build that follow share `allowed_s` with it."""
-    session.enter("contract", allowed_s)
-    session.send("train", {"ctx": plain_context(subject, session.paths)})
-    return session.expect(claims.Imported)[0]
+def import_entry(session: Session, order: Order, *, is_trial: bool) -> claims.Imported:
+    """The tokenizer and the build that follow share the time for building with it."""
+    assert isinstance(order.subject, Submitted)
+    session.enter("contract", order.timeouts.build_s)
+    context = plain_context(order.subject, session.paths)
+    session.send("train", {"ctx": context, "is_trial": is_trial})
+    imported, _ = session.expect(claims.Imported)
+    session.require_gpu(order, imported.gpu_type)
+    return imported
 
 
 def accept_tokenizer(session: Session, folder: RunFolder) -> Tokenizer:
@@ -38,7 +42,7 @@ def accept_tokenizer(session: Session, folder: RunFolder) -> Tokenizer:
 
 
 def build_model(
-    session: Session, tokenizer: Tokenizer, plan: Plan, *, flops_seeds: Sequence[int] = ()
+    session: Session, tokenizer: Tokenizer, plan: Plan, *, flops_seeds: Sequence[int]
 ) -> tuple[claims.Built, int]:
     """What the jail says that it built, and its parameters, which are within the plan's range."""
     session.enter("build")

@@ -44,6 +44,9 @@ class Candidate:
         """On the monotonic clock. Past it, no further batch is asked."""
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
         self.is_alive = True
+        self.first_error: str | None = None
+        """The first traceback that cost an answer. One that a plainer way made up for is not."""
+        self._last_error = ""
         self._session = session
         self._indexes = indexes
         self._weights: str | None = FINAL_WEIGHTS
@@ -102,6 +105,8 @@ class Candidate:
             place = {"shared": "snapshots" if name else "checkpoint", "folder": name}
             loaded = self.call("swap_weights", {**place, "index": self._indexes[name].model_dump()})
             self._weights = None if loaded is None else name
+            if loaded is None:
+                self.give_up()
         return name == self._weights
 
     def call(
@@ -113,11 +118,20 @@ class Candidate:
         claim: Message
         claim, reply = self._session.expect(claims.Answered, claims.Unanswered)
         self.is_alive = True
-        if not isinstance(claim, claims.Answered):
-            self._ran_out_of_memory = isinstance(claim, claims.Unanswered) and claim.out_of_memory
+        if isinstance(claim, claims.Unanswered):
+            self._ran_out_of_memory, self._last_error = claim.out_of_memory, claim.error
             return None
+        assert isinstance(claim, claims.Answered)
         self.head_positions += claim.head
         return reply
+
+    def give_up(self) -> None:
+        """Note that the last error leaves a request unanswered."""
+        self.first_error = self.first_error or self._last_error
+
+    @property
+    def peak_memory_bytes(self) -> int:
+        return self._session.peak_memory_bytes
 
     @property
     def out_of_time(self) -> bool:
@@ -163,6 +177,8 @@ class Candidate:
         def ask(batch: Sequence[int]) -> list[Numbers | None] | None:
             some = [spans[index] for index in batch]
             if (payload := self._exchange(kind, some)) is None:
+                if len(batch) == 1:
+                    self.give_up()
                 return None
             return self.split(payload, [len(span.ids) - span.start for span in some])
 
@@ -238,7 +254,9 @@ def open_candidate(
         else:
             session.send("pretrained")
             export, payload = session.expect(claims.TokenizerExport)
-            tokenizer = Tokenizer(bytes(payload), source="tree", eos_token_id=export.eos_token_id)
+            ends = export.model_dump(include={"eos_token_id", "bos_token_id"})
+            tokenizer = Tokenizer(bytes(payload), source="tree", **ends)
         loaded, _ = session.expect(claims.Loaded)
+        session.require_gpu(order, loaded.gpu_type)
         session.enter("battery", order.timeouts.exam_s)
         yield Candidate(session, tokenizer, loaded, indexes)

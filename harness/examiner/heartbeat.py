@@ -1,7 +1,9 @@
 """Keeps a phase's status file fresh, and writes how the phase ended."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
@@ -13,12 +15,13 @@ PERIOD_S = 0.5
 
 
 class Heartbeat:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, show: Callable[[str], None] = lambda detail: None) -> None:
         self.detail = "starting"
         """What the phase is doing, in words for whoever waits on it."""
         self.log: JailLog | None = None
         """Its tail goes into the status. Never an exam jail's, which could quote questions."""
         self._path = path
+        self._prefix, self._show = "", show
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._beat, daemon=True)
 
@@ -39,16 +42,26 @@ class Heartbeat:
         else:
             self._write("failed", Failure(stage="examiner", reason="crashed", message=repr(error)))
 
+    @contextlib.contextmanager
+    def within(self, part: str) -> Iterator[None]:
+        """Name a part of the phase before each detail."""
+        self._prefix = f"{part}: "
+        try:
+            yield
+        finally:
+            self._prefix = ""
+
     def _beat(self) -> None:
         while not self._ended.wait(PERIOD_S):
             self._write("running")
+            self._show(self._prefix + self.detail)
 
     def _write(
         self, state: Literal["running", "done", "failed"], failure: Failure | None = None
     ) -> None:
         Status(
             state=state,
-            detail=self.detail,
+            detail=self._prefix + self.detail,
             heartbeat_ms=time.time_ns() // 1_000_000,
             failure=failure,
             log=self.log.tail() if self.log else None,

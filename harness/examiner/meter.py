@@ -25,14 +25,24 @@ class Exhausted:
 class Meter:
     """Its wall clock starts when it is made, which is just before `build_model`."""
 
-    def __init__(self, texts: Iterator[str], tokenizer: Tokenizer, plan: Plan) -> None:
+    def __init__(
+        self, texts: Iterator[str], tokenizer: Tokenizer, plan: Plan, stop_after: int | None = None
+    ) -> None:
         self.flops_per_token = 0.0
+        """In a row of the plan's length, or in a shorter one."""
+        self.attention_flops = 0.0
+        """What a token costs more for each position by which its row is longer."""
+        self.seq_len = plan.seq_len
+        """The length of the rows that are asked for now."""
+        self.stop_after = stop_after
+        self.longest_row = 0
         self.token_counts = np.zeros(tokenizer.report.vocab_size, dtype=np.int64)
         self._texts, self._tokenizer, self._plan = texts, tokenizer, plan
         self._ids = np.empty(0, dtype=np.int32)
         self._bytes = np.empty(0)  # each pending token's even share of its document's bytes
         self._steps = self._tokens = self._rows = 0
-        self._bytes_seen = 0.0
+        self._bytes_seen = self._surcharge = 0.0
+        self._drawn_at_s: list[float] = []
         self._binding_cap: Cap | Literal["none"] = "none"
         self._started = time.monotonic()
         self._stopped: float | None = None
@@ -40,6 +50,20 @@ class Meter:
     @property
     def wall_s(self) -> float:
         return (self._stopped or time.monotonic()) - self._started
+
+    @property
+    def step_s(self) -> float:
+        """The mean time from a draw to the next, or to the end, over the later half of them."""
+        later = self._drawn_at_s[len(self._drawn_at_s) // 2 :]
+        return (self.wall_s - later[0]) / len(later) if later else 0.0
+
+    @property
+    def _flops(self) -> float:
+        return self._tokens * self.flops_per_token + self._surcharge
+
+    @property
+    def _extra_per_token(self) -> float:
+        return self.attention_flops * max(0, self.seq_len - self._plan.seq_len)
 
     def discount(self, seconds: float) -> None:
         """Take time that we spent off the miner's clock."""
@@ -52,11 +76,11 @@ class Meter:
 
     def check(self, rows: int = 0) -> Exhausted | None:
         """The first cap that is reached, or that a batch of `rows` would pass."""
-        plan = self._plan
-        flops = self._tokens * self.flops_per_token
-        next_flops = max(1, rows * plan.seq_len) * self.flops_per_token
-        if self._steps >= plan.max_train_steps:
-            found = Exhausted("steps", self._steps, plan.max_train_steps)
+        plan, flops = self._plan, self._flops
+        next_flops = max(1, rows * self.seq_len) * (self.flops_per_token + self._extra_per_token)
+        most_steps = min(plan.max_train_steps, self.stop_after or plan.max_train_steps)
+        if self._steps >= most_steps:
+            found = Exhausted("steps", self._steps, most_steps)
         elif flops + next_flops > plan.train_flops_cap:
             found = Exhausted("flops", flops, plan.train_flops_cap)
         elif self.wall_s >= plan.train_hours_cap * 3600:
@@ -72,7 +96,7 @@ class Meter:
         ids, shares, held = [self._ids], [self._bytes], len(self._ids)
         eos = self._tokenizer.report.eos_token_id
         barren = 0
-        while held < rows * (self._plan.seq_len + 1):
+        while held < rows * (self.seq_len + 1):
             text = next(self._texts)
             encoded = self._tokenizer.encode(text) + ([] if eos is None else [eos])
             barren = 0 if encoded else barren + 1
@@ -88,25 +112,28 @@ class Meter:
     def serve(self, rows: int) -> NDArray[np.int32]:
         """Fresh tokens, (rows, seq_len + 1). Labels are the inputs shifted by one."""
         self.prefetch(rows)
-        count = rows * (self._plan.seq_len + 1)
+        count = rows * (self.seq_len + 1)
         batch, self._ids = self._ids[:count].reshape(rows, -1), self._ids[count:]
         shares, self._bytes = self._bytes[:count].reshape(rows, -1), self._bytes[count:]
         self._steps += 1
         self._rows = rows
-        self._tokens += rows * self._plan.seq_len
+        self._tokens += rows * self.seq_len
+        self._surcharge += rows * self.seq_len * self._extra_per_token
+        self.longest_row = max(self.longest_row, self.seq_len)
+        self._drawn_at_s.append(self.wall_s)
         self._bytes_seen += float(shares[:, 1:].sum())
         np.add.at(self.token_counts, batch[:, 1:], 1)
         return batch
 
     def budget(self) -> Budget:
-        flops = self._tokens * self.flops_per_token
+        flops = self._flops
         return Budget(
             steps=self._steps,
             steps_cap=self._plan.max_train_steps,
             tokens_seen=self._tokens,
             bytes_seen=round(self._bytes_seen),
             bytes_per_token=self._bytes_seen / max(1, self._tokens),
-            flops_per_token=self.flops_per_token,
+            flops_per_token=self.flops_per_token + self._surcharge / max(1, self._tokens),
             flops_attested=flops,
             flops_cap=self._plan.train_flops_cap,
             spend_fraction=flops / self._plan.train_flops_cap,

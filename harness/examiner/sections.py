@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from harness.examiner.candidate import Candidate
+from harness.protocol.notes import Work
 
 
 class SectionClocks:
@@ -12,18 +13,22 @@ class SectionClocks:
 
     def __init__(self, budgets_s: Sequence[float]) -> None:
         self.truncated: set[int] = set()
-        self._left_s = dict(enumerate(budgets_s))
+        self.work: dict[int, Work] = {}
+        self._budgets_s = dict(enumerate(budgets_s))
 
     @contextlib.contextmanager
     def running(self, section: int, candidate: Candidate) -> Iterator[None]:
-        if section not in self._left_s:
-            yield
-            return
-        deadline = candidate.deadline = time.monotonic() + self._left_s[section]
+        started, positions = time.monotonic(), candidate.positions
+        before = self.work.get(section, Work())
+        if section in self._budgets_s:
+            candidate.deadline = started + self._budgets_s[section] - before.seconds
         try:
             yield
         finally:
-            candidate.deadline = None
-            self._left_s[section] = deadline - time.monotonic()
-            if self._left_s[section] < 0:
+            if candidate.out_of_time:
                 self.truncated.add(section)
+            candidate.deadline = None
+            self.work[section] = Work(
+                seconds=before.seconds + time.monotonic() - started,
+                positions=before.positions + candidate.positions - positions,
+            )

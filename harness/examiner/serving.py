@@ -24,7 +24,11 @@ def serve_batches(
         if isinstance(claim, claims.Reported):
             losses.add(claim.point, at_secs=meter.wall_s)
             continue
-        rows = claim.rows if isinstance(claim, claims.WantBatch) else 0
+        rows = 0
+        if isinstance(claim, claims.WantBatch):
+            rows, meter.seq_len = claim.rows, claim.length
+            if claim.has_stepped and meter.stop_after:
+                meter.stop_after = meter.budget().steps
         exhausted = meter.check(rows)
         if rows and not exhausted:
             snapshots.take_if_due(session, rows)
@@ -35,7 +39,8 @@ def serve_batches(
             "exhausted": exhausted and dataclasses.asdict(exhausted),
         }
         session.send("batch", reply, batch)
+        last = meter.stop_after or budget.steps_cap
         loss = "" if losses.last_loss is None else f", loss {losses.last_loss:.4g}"
-        heartbeat.detail = f"training: step {budget.steps} of {budget.steps_cap}{loss}"
+        heartbeat.detail = f"training: step {budget.steps} of {last}{loss}"
         if batch:
             meter.prefetch(rows)

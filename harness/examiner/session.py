@@ -42,6 +42,16 @@ class Session:
     def log(self) -> JailLog | None:
         return self._jail.log
 
+    @property
+    def peak_memory_bytes(self) -> int:
+        return self._jail.peak_memory_bytes
+
+    def require_gpu(self, order: Order, gpu_type: str) -> None:
+        """The host's GPUs have been proved, so the fault is one of this stage."""
+        if order.gpus and not gpu_type:
+            message = "torch sees no GPU here; do its dependencies bring a CPU build of torch?"
+            raise self.failure("no_gpu", message)
+
     def greet(self, probe: Probe, *, jailed: bool) -> None:
         self.enter("jail", START_TIMEOUT_S)
         self.send("hello", {"probe": probe.model_dump(), "jailed": jailed, "paths": self.paths})
@@ -177,6 +187,7 @@ def open_session(
 def _environment(order: Order) -> dict[str, str]:
     environment = {
         "HF_HUB_OFFLINE": "1",
+        "WANDB_MODE": "disabled",  # or it would ask for a key, and then for a network
         "PYTHONHASHSEED": "0",
         "TOKENIZERS_PARALLELISM": "false",
         # OpenMP's default is to spin for long, which is ruinous when the cores are shared.

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import random
+import time
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -34,7 +35,8 @@ from harness.protocol.exam import (
 )
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Ask
-from harness.protocol.order import Order
+from harness.protocol.notes import ExamNotes
+from harness.protocol.order import Order, Submitted
 from harness.protocol.report import RunFailed
 from harness.protocol.trials import Sweep, Timing
 
@@ -54,10 +56,13 @@ class Sitting:
         self._clocks = SectionClocks(self._exam.budgets_s)
         self._rng = random.SystemRandom()
         self._answers: dict[str, Answer] = {}
+        self._probe_s = 0.0
 
     def respond(self) -> Responses:
         self._heartbeat.detail = "exam: loading the model in a fresh jail"
+        started, subject = time.monotonic(), self._order.subject
         with open_candidate(self._folder, self._order, untrained=self._exam.untrained) as candidate:
+            load_s = time.monotonic() - started
             claims = self._ask_questions(candidate)
             positions = Positions(body=candidate.positions, head=candidate.head_positions)
             checked = candidate.check_positions
@@ -69,14 +74,24 @@ class Sitting:
                 self._sweep(candidate)
             execution = candidate.finish()
         if not survived and any(isinstance(each, Sweep) for each in self._exam.requests):
-            with self._another_jail("exam") as candidate:
-                self._sweep(candidate)
+            with self._another_jail("exam") as another:
+                self._sweep(another)
 
         if self._exam.untrained:  # its claims earn nothing, so they need no check
             claims = {name: [] for name in claims}
         causality, cost = audit(
-            lambda: self._another_jail("causality audit"), **claims, rng=self._rng
+            lambda: self._another_jail("causality audit"),
+            **claims,
+            rng=self._rng,
+            is_brief=isinstance(subject, Submitted) and subject.stop_after is not None,
         )
+        ExamNotes(
+            first_error=candidate.first_error,
+            load_s=load_s,
+            sections=self._clocks.work,
+            probe_s=self._probe_s,
+            peak_memory_bytes=candidate.peak_memory_bytes,
+        ).write(self._folder.notes("exam"))
         return Responses(
             exam_sha256=file_sha256(self._folder.exam),
             answers=self._answers,
@@ -138,7 +153,9 @@ class Sitting:
                 self._folder, self._order, untrained=self._exam.untrained
             ) as candidate:
                 self._announce(candidate, f"{purpose}: probing")
+                started = time.monotonic()
                 yield candidate
+                self._probe_s = time.monotonic() - started
         except RunFailed as failed:  # an audit cannot be dodged for the price of a script error
             if failed.failure.stage != "rebuild":
                 raise

@@ -21,7 +21,7 @@ class Snapshotter:
     def __init__(self, folder: RunFolder, order: Order, meter: Meter, tokenizer: Tokenizer) -> None:
         assert isinstance(order.subject, Submitted)
         self._folder, self._order, self._meter, self._tokenizer = folder, order, meter, tokenizer
-        self._plan, self._wanted = order.subject.plan, order.subject.snapshots
+        self._wanted = order.subject.snapshots
         self._taken: list[Budget] = []
         self._steps: set[int] | None = None
         self._past_half = False
@@ -47,8 +47,10 @@ class Snapshotter:
             Snapshots(taken=self._taken, final=final).write(self._folder.snapshot_list)
 
     def _is_due(self, budget: Budget, rows: int) -> bool:
+        if self._meter.stop_after:
+            return not self._taken
         if self._steps is None:  # log-spaced up to where the first batch size would end the run
-            step_flops = max(1.0, rows * self._plan.seq_len * budget.flops_per_token)
+            step_flops = max(1.0, rows * self._meter.seq_len * budget.flops_per_token)
             last = min(budget.steps_cap, budget.flops_cap / step_flops)
             self._steps = {0, *(round(last ** (n / SPACED)) for n in range(SPACED))}
         reaches_half = budget.spend_fraction >= 0.5 and not self._past_half

@@ -42,6 +42,8 @@ def _train(
         "rows": request.rows,
     }
     reply = candidate.call("train_build", fields, batches)
+    if reply is None:
+        candidate.give_up()
     if reply is None or len(reply) != 8 * (1 + request.steps):
         return None
     n_params, *losses = np.frombuffer(reply, dtype="<f8").tolist()

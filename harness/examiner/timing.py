@@ -20,6 +20,7 @@ AGREEMENT_NATS = 0.1
 """The mean gap in log-probability that is put down to rounding, which is coarse in bf16."""
 NOISE_MARGIN = 4
 """Another first quarter must move the output this many times as far as asking again does."""
+RAISED = "the model raised an error"
 
 
 class _NotTimed(Exception):
@@ -67,6 +68,8 @@ class _Bench:
                     return self._measure(workload, cached=True, recall=recall)
             return self._measure(workload, cached=False, recall=recall)
         except _NotTimed as error:
+            if str(error) == RAISED:
+                self._candidate.give_up()
             return Untimed(workload=workload, reason=str(error))
         finally:
             with contextlib.suppress(_NotTimed):
@@ -176,7 +179,7 @@ class _Bench:
                     return reply
             except RunFailed as error:
                 self._jail_failure = f"the jail failed: {error.failure.reason}"
-        raise _NotTimed(self._jail_failure or "the model raised an error")
+        raise _NotTimed(self._jail_failure or RAISED)
 
 
 def _gap(one: Numbers, other: Numbers) -> Numbers:

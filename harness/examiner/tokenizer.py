@@ -5,8 +5,8 @@ import hashlib
 import json
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import tokenizers
@@ -14,8 +14,6 @@ import tokenizers
 from harness.protocol.report import RunFailed, TokenizerCard, TokenizerReport, TokenizerSource
 
 MIN_VOCAB, MAX_VOCAB = 256, 262_144
-MAX_FOLDER_FILES, MAX_FOLDER_BYTES = 12, 8 << 20
-FOLDER_SUFFIXES = (".json", ".txt", ".model", ".vocab", ".merges", ".bpe")
 MAX_TOKEN_CHARS = 1024
 MAX_GROWTH = 1024
 """How many times longer its rewriting rules may make a text. The examiner has to hold it."""
@@ -34,21 +32,34 @@ Result = TypeVar("Result")
 class Tokenizer:
     """Text that it fails on becomes no tokens, which does not round-trip and is charged."""
 
-    def __init__(self, data: bytes, *, source: TokenizerSource, eos_token_id: int | None) -> None:
+    def __init__(
+        self,
+        data: bytes,
+        *,
+        source: TokenizerSource,
+        eos_token_id: int | None,
+        bos_token_id: int | None = None,
+    ) -> None:
         self.data = data
+        self.opening = [] if bos_token_id is None else [bos_token_id]
+        """What a pretrained model expects before every text. It is never scored."""
         self._backend: Any = _surviving(lambda: tokenizers.Tokenizer.from_buffer(data), None)
         if self._backend is None:
             raise _unfit("it is not a tokenizer.json that the tokenizers library can read")
         self._backend.no_truncation()
         self._backend.no_padding()
+        self._backend.encode_special_tokens = True  # text that quotes `<s>` stays text
         vocab_size = self._check_bounds()
         if source == "default":
             eos_token_id = self._backend.token_to_id(END_OF_TEXT)
         if eos_token_id is not None and eos_token_id >= vocab_size:
             raise _unfit(f"its eos_token_id {eos_token_id} is outside the vocabulary")
         probes = [self.encode(probe) for probe in PROBES]
-        if not all(probes) or self.decode(probes[0]) != PROBES[0]:
-            raise _unfit(f"it must encode any text, and give back {PROBES[0]!r} unchanged")
+        if not all(probes) or not self.round_trips(probes[0], PROBES[0]):
+            found = self.decode(probes[0])[:200]
+            raise _unfit(
+                f"it must encode any text, and give back {PROBES[0]!r} unchanged, not {found!r}"
+            )
         listed = "".join(json.dumps(ids, separators=(",", ":")) + "\0" for ids in probes)
         self.report = TokenizerReport(
             source=source,
@@ -78,6 +89,11 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return _surviving(lambda: self._backend.decode(list(ids), skip_special_tokens=False), "")
 
+    def round_trips(self, ids: Sequence[int], text: str) -> bool:
+        """One space more or less at the start is no loss: many tokenizers add one, or strip one."""
+        decoded = self.decode(ids)
+        return text in (decoded, f" {decoded}") or decoded == f" {text}"
+
     def _check_bounds(self) -> int:
         vocab: dict[str, int] = self._backend.get_vocab()
         vocab_size = max(vocab.values(), default=-1) + 1
@@ -95,7 +111,7 @@ class Tokenizer:
     def _card(self, probes: Sequence[Sequence[int]], vocab_size: int) -> TokenizerCard:
         sampled = [self.decode([i]) for i in range(0, vocab_size, max(1, vocab_size // 4096))]
         per_byte = sum(map(len, probes)) / len("".join(PROBES).encode())
-        round_trips = tuple(map(self.decode, probes)) == PROBES
+        round_trips = all(map(self.round_trips, probes, PROBES))
         multiword = sum(bool(SEVERAL_WORDS.search(text)) for text in sampled) / len(sampled)
         flags = {
             "extreme_compression": per_byte < 0.08,
@@ -110,15 +126,6 @@ class Tokenizer:
             vocab_max_token_bytes=max(len(text.encode()) for text in sampled),
             flags=[flag for flag, raised in flags.items() if raised],
         )
-
-
-def check_folder(folder: Path) -> None:
-    """The limits on a tree's `tokenizer/`, if it has one."""
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    if odd := [path.name for path in files if path.suffix not in FOLDER_SUFFIXES]:
-        raise _unfit(f"tokenizer/ holds {odd[0]}, and may hold only {' '.join(FOLDER_SUFFIXES)}")
-    if len(files) > MAX_FOLDER_FILES or sum(f.stat().st_size for f in files) > MAX_FOLDER_BYTES:
-        raise _unfit(f"tokenizer/ is over {MAX_FOLDER_FILES} files or {MAX_FOLDER_BYTES >> 20} MiB")
 
 
 def _growth(rules: Any) -> int:
@@ -148,3 +155,10 @@ def _surviving(call: Callable[[], Result], fallback: Result) -> Result:
 
 def _unfit(cause: str) -> RunFailed:
     return RunFailed("tokenizer", "bad_tokenizer", f"the tokenizer cannot be used: {cause}")
+
+
+if __name__ == "__main__":  # the intake's check: a tokenizer.json on standard input
+    try:
+        Tokenizer(sys.stdin.buffer.read(), source="tree", eos_token_id=None)
+    except RunFailed as failed:
+        print(failed)

@@ -10,6 +10,8 @@ class Manifest(TypedDict):
     python: str
     corpus_url: str | None
     """None where the corpus came with the shipment, or is not needed."""
+    installs: bool
+    """False on the caller's own machine, where what is lacking is named and nothing is changed."""
 
 
 class NotReady(Exception):

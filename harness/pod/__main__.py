@@ -9,12 +9,14 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from harness.pod import CORPUS, MANIFEST, Manifest, NotReady
+from harness.pod import CORPUS, MANIFEST, Manifest, NotReady, cuda, disk
 from harness.pod.download import download
 from harness.pod.install import (
     FOR_THE_JAIL,
     FOR_THE_RUN,
+    TORCH,
     attempt,
+    install_compiler,
     install_libraries,
     install_tools,
 )
@@ -27,16 +29,32 @@ FAILED = 3
 
 
 def prepare(phase: str, run: Path, manifest: Manifest, progress: Progress) -> None:
-    python, order = manifest["python"], _read(run / "order.json")
-    index = order["package_index"]
-    if order["jail"] != "none" and not _read(run / "host.json").get("jail"):
-        trouble = install_tools(progress)  # the second jail may hold without what failed
-        install_libraries(python, FOR_THE_JAIL, index, progress)
+    """Whatever can show that the host is unfit comes before the large downloads."""
+    order, host = _read(run / "order.json"), _read(run / "host.json")
+    index, gpus = order["package_index"], order.get("gpus", 0)
+    doctor = [manifest["python"], "-P", "-m", "harness.doctor"]
+    if phase == "train":
+        disk.require_room(run, order.get("free_disk_bytes", 0))
+    if gpus:
+        try:
+            cuda.require_gpus(gpus)
+        except cuda.NoGpu as error:
+            raise NotReady("host", "no_gpu", str(error)) from None
+    if order["jail"] != "none" and not host.get("jail"):
+        # The second jail may hold without a tool that failed to install.
+        trouble = install_tools(progress) if manifest["installs"] else None
+        install_libraries(manifest, FOR_THE_JAIL, index, progress)
         progress.detail = "proving the jail"
-        doctor = [python, "-P", "-m", "harness.doctor", "--choose", str(run)]
-        if reason := attempt(doctor, PROOF_S):
+        if reason := attempt([*doctor, "--choose", str(run)], PROOF_S):
             raise NotReady("jail", "no_jail", " ".join(filter(None, (reason, trouble))))
-    install_libraries(python, FOR_THE_JAIL | FOR_THE_RUN, index, progress)
+    install_libraries(manifest, FOR_THE_JAIL | TORCH, index, progress)
+    if gpus and phase == "train":  # the examiner proves them too, but only after the downloads
+        progress.detail = "proving the GPUs"
+        if reason := attempt([*doctor, "--gpus", str(run)], PROOF_S):
+            raise NotReady("host", "no_gpu", reason)
+    if gpus and manifest["installs"]:
+        install_compiler(progress)
+    install_libraries(manifest, FOR_THE_RUN, index, progress)
     if phase == "train" and order["subject"]["kind"] == "submitted":
         if manifest["corpus_url"] and not (run / CORPUS).exists():
             sha256 = order["subject"]["corpus"]["sha256"]

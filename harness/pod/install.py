@@ -8,12 +8,13 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from harness.pod import NotReady
+from harness.pod import Manifest, NotReady
 from harness.pod.progress import Progress
 
 APT_S, PIP_S = 300, 1800
@@ -29,17 +30,37 @@ class Library(NamedTuple):
     pin: str
     floor: tuple[int, ...] = ()
     """An image's own copy is kept unless it is older than this."""
+    is_exact: bool = False
+    """Whether no version but the pin will do."""
+    extras: str = ""
 
 
 FOR_THE_JAIL = {"psutil": Library("7.2.2"), "pydantic": Library("2.14.4", (2, 11))}
+TORCH = {"torch": Library("2.13.0")}
 FOR_THE_RUN = {
-    "numpy": Library("2.4.6"),
+    "accelerate": Library("1.16.0", (1, 1)),
+    "kernels": Library("0.12.3", is_exact=True),  # a newer one breaks that transformers
+    "numpy": Library("2.3.5"),
     "nvidia-ml-py": Library("13.620.70"),
-    "pyarrow": Library("27.0.0", (17,)),
+    "pyarrow": Library("26.0.1", (17,)),
     "safetensors": Library("0.8.0", (0, 5)),
-    "tokenizers": Library("0.23.3", (0, 21)),
-    "torch": Library("2.13.0"),
-    "transformers": Library("5.27.1", (5,)),
+    "tokenizers": Library("0.22.2", (0, 21)),
+    # Source packages build with these, beside the pod's torch.
+    "ninja": Library("1.13.2"),
+    "setuptools": Library("84.2.1", (70, 1)),
+    # What the AutoModel pin requires.
+    "datasets": Library("5.2.0", (4,)),
+    "flashoptim": Library("0.1.4", (0, 1, 3)),
+    "megatron-fsdp": Library("0.6.1", (0, 2, 3)),
+    "mistral-common": Library("1.13.1", extras="[audio,hf-hub,sentencepiece]"),
+    "mlflow": Library("3.19.0"),
+    "pybind11": Library("3.1.0"),
+    "pyyaml": Library("6.0.5"),
+    "tiktoken": Library("0.14.0"),
+    "torchao": Library("0.18.0"),
+    "torchdata": Library("0.11.0"),
+    "transformers": Library("5.8.1", is_exact=True),
+    "wandb": Library("0.32.0", (0, 28)),
 }
 
 
@@ -70,12 +91,25 @@ def install_tools(progress: Progress) -> str | None:
     return _apt(sorted(missing), progress) if missing else None
 
 
+def install_compiler(progress: Progress) -> None:
+    """`torch.compile` and Triton build C code against Python's headers as they run."""
+    missing = [] if shutil.which("g++") else ["g++"]
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        missing.append("python3-dev")
+    if problem := missing and _apt(missing, progress):
+        raise NotReady("index", "install_failed", problem)
+
+
 def install_libraries(
-    python: str, libraries: Mapping[str, Library], index: str, progress: Progress
+    manifest: Manifest, libraries: Mapping[str, Library], index: str, progress: Progress
 ) -> None:
-    missing = [f"{name}=={each.pin}" for name, each in libraries.items() if _lacks(name, each)]
-    if not missing:
+    python = manifest["python"]
+    lacking = {name: each for name, each in libraries.items() if _lacks(name, each)}
+    if not (missing := [f"{name}{each.extras}=={each.pin}" for name, each in lacking.items()]):
         return
+    if not manifest["installs"]:
+        message = f"{python} lacks {', '.join(missing)}: install PRISM with its [train] extra"
+        raise NotReady("index", "install_failed", message)
     if importlib.util.find_spec("pip") is None:
         _apt(["python3-pip", "ca-certificates"], progress)
     progress.detail = f"installing {', '.join(missing)}"
@@ -94,7 +128,9 @@ def install_libraries(
 
 def _lacks(name: str, library: Library) -> bool:
     version = _version(name)
-    return version is None or tuple(map(int, re.findall(r"\d+", version))) < library.floor
+    if version is None or library.is_exact:
+        return version != library.pin
+    return tuple(map(int, re.findall(r"\d+", version))) < library.floor
 
 
 def _version(name: str) -> str | None:

@@ -1,11 +1,11 @@
 """Everything that a jail may say to the examiner. It is checked for shape, never believed."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, TypeAdapter, field_validator
+from pydantic import Field, NonNegativeInt, TypeAdapter, field_validator, model_validator
 
-from harness.protocol.frames import MAX_BATCH_ROWS
+from harness.protocol.frames import MAX_BATCH_ROWS, MAX_BATCH_TOKENS, MAX_SEQ_LEN
 from harness.protocol.message import Message, Rows
 from harness.protocol.report import LossPoint, TokenizerSource
 
@@ -67,6 +67,8 @@ class TokenizerExport(Message):
     kind: Literal["tokenizer"]
     source: TokenizerSource
     eos_token_id: NonNegativeInt | None
+    bos_token_id: NonNegativeInt | None = None
+    """Set if a pretrained model's tokenizer puts it before every text."""
 
 
 class Built(Message):
@@ -76,11 +78,22 @@ class Built(Message):
     analytic_flops: Cost
     counted_flops: list[Cost] = Field(max_length=64)
     """A token's cost on each probe batch."""
+    attention_flops: Cost = 0
+    """What each further position in a row adds to a token's cost."""
 
 
 class WantBatch(Message):
     kind: Literal["batch"]
     rows: int = Field(ge=1, le=MAX_BATCH_ROWS)
+    length: int = Field(ge=1, le=MAX_SEQ_LEN)
+    has_stepped: bool = False
+    """In a preflight: an optimiser has taken a step, so no further batch is needed."""
+
+    @model_validator(mode="after")
+    def _fits_in_a_frame(self) -> Self:
+        if self.rows * self.length > MAX_BATCH_TOKENS:
+            raise ValueError(f"a batch holds at most {MAX_BATCH_TOKENS:,} tokens")
+        return self
 
 
 class Guard(Message):
@@ -144,6 +157,8 @@ class Answered(Message):
 class Unanswered(Message):
     kind: Literal["unanswered"]
     out_of_memory: bool = False
+    error: str = Field(default="", max_length=4000)
+    """The end of the traceback. In a real exam it may quote a question."""
 
 
 Claim = Annotated[

@@ -12,7 +12,9 @@ from collections.abc import Mapping
 
 MAX_HEADER_BYTES = 8 << 20
 MAX_PAYLOAD_BYTES = 64 << 20
-MAX_BATCH_ROWS = 4096
+MAX_BATCH_ROWS, MAX_SEQ_LEN, MAX_BATCH_TOKENS = 4096, 65_536, 1 << 23
+VOCAB_PADDING = 1024
+"""A table or an output layer has fewer rows than this beyond the vocabulary."""
 _LENGTHS = struct.Struct("<II")
 
 

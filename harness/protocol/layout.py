@@ -78,6 +78,9 @@ class RunFolder:
     def status(self, phase: Phase) -> Path:
         return self.results / f"{phase}.status.json"
 
+    def notes(self, phase: Phase) -> Path:
+        return self.results / f"{phase}.notes.json"
+
     def log(self, phase: Phase) -> Path:
         """What miner code printed. Nothing is ever parsed from it."""
         return self.results / f"{phase}.log"

@@ -55,6 +55,11 @@ class Submitted(Message):
     """Whether to keep weight snapshots, for the learning curve."""
     arch: dict[str, int] | None = None
     """Given to miner code as `ctx["arch"]`, to shrink a model for a test."""
+    preflight: bool = False
+    """Whether a run in miniature comes first."""
+    stop_after: int | None = None
+    """Shortens a run that earns nothing: the stream ends after this many draws, whatever `ctx`
+    says. Only the first snapshot is kept, and the causality check asks only a few probes."""
 
 
 class Pretrained(Message):
@@ -102,6 +107,10 @@ class Order(Message):
     limits: Limits = Limits()
     jail: JailKind = "bubblewrap"
     threads: int | None = None
+    gpus: int = 0
+    """How many must multiply matrices inside the jail. With none, the run takes what it finds."""
+    free_disk_bytes: int = 0
+    """What training may write to the pod's disk, and so must be free before it starts."""
 
 
 class Host(Message):

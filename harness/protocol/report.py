@@ -8,8 +8,9 @@ from harness.protocol.message import Message, PodDocument, Rows, Text, Whole
 from harness.protocol.proof import Execution, JailKind
 
 Stage = Literal[
-    "examiner", "jail", "dataset", "assets", "index",  # ours
+    "examiner", "host", "jail", "dataset", "assets", "index",  # ours
     "install_deps", "contract", "tokenizer", "build", "train", "checkpoint",  # the miner's
+    "preflight",  # the miner's: the trial exam before training
     "rebuild", "battery",  # the miner's, once the exam is on the pod
 ]  # fmt: skip
 LOG_LINES, LOG_LINE_CHARS = 100, 500

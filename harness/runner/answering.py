@@ -1,12 +1,15 @@
 """Loads a model and answers the examiner's requests until the jail is ended."""
 
+import functools
+import struct
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from harness.runner import shortcuts, tokenizer
+from harness.runner import flops, shortcuts, tokenizer
 from harness.runner.decoding import Decoder
 from harness.runner.devices import device, gpu_type
 from harness.runner.entry import build_model, open_entry
@@ -63,6 +66,10 @@ def forget_head(served: Served, request: Header, payload: bytearray) -> bytes:
     return b""
 
 
+def count_unread(served: Served, request: Header, payload: bytearray) -> bytes:
+    return struct.pack("<Q", flops.unread_elements(served.model, device()))
+
+
 def swap_weights(served: Served, request: Header, payload: bytearray) -> bytes:
     load_weights(
         served.model, Path(served.paths[request["shared"]], request["folder"]), request["index"]
@@ -76,6 +83,7 @@ HANDLERS: dict[str, Handler] = {
     "shared": reduce_shared,
     "continue": continue_greedily,
     "forget_head": forget_head,
+    "unread_elements": count_unread,
     "swap_weights": swap_weights,
     "offers_cache": DECODER.offers_cache,
     "prefill": DECODER.prefill,
@@ -85,7 +93,26 @@ HANDLERS: dict[str, Handler] = {
 }
 
 
+def run_eagerly() -> None:
+    """Have whatever is compiled from now on run as plain PyTorch.
+
+    Nearly every batch of an exam has a shape of its own, so compiled code would spend the exam's
+    time on compiling, and then raise at the limit on that. Setting the stance imports dynamo,
+    which takes seconds, so it waits for the first call of `torch.compile`.
+    """
+    real = torch.compile
+    set_stance = functools.cache(lambda: torch.compiler.set_stance("force_eager"))
+
+    @functools.wraps(real)
+    def compile(*arguments: Any, **options: Any) -> Any:
+        set_stance()
+        return real(*arguments, **options)
+
+    torch.compile = compile
+
+
 def serve_checkpoint(link: Link, job: Header) -> None:
+    run_eagerly()
     entry, ctx = open_entry(link, job)
     folder, index = Path(link.paths["checkpoint"]), job["index"]
     data = (folder / index["tokenizer_file"]["name"]).read_bytes()
@@ -105,11 +132,24 @@ def serve_pretrained(link: Link, job: Header) -> None:
     from transformers import AutoModelForCausalLM
 
     folder = Path(link.paths["tree"])
-    data, eos_token_id = tokenizer.export(tokenizer.load_folder(folder))
-    link.tell("tokenizer", data, source="tree", eos_token_id=eos_token_id)
-    model = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+    loaded = tokenizer.load_folder(folder)
+    data, eos_token_id = tokenizer.export(loaded)
+    ends = {"eos_token_id": eos_token_id, "bos_token_id": tokenizer.leading_bos(loaded)}
+    link.tell("tokenizer", data, source="tree", **ends)
+    model, loading = AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
     )
+    if missing := sorted(loading["missing_keys"]):
+        unused = sorted(loading["unexpected_keys"])
+        raise ValueError(
+            f"its files lack {len(missing)} of the model's weights, which would be random: "
+            f"{', '.join(missing[:3])}. They hold {len(unused)} that it has no use for: "
+            f"{', '.join(unused[:3]) or 'none'}"
+        )
     max_context = getattr(model.config, "max_position_embeddings", None)
     wrapped = Pretrained(model)
     _serve(link, Served(wrapped, Scorer(wrapped), link.paths, None), max_context=max_context)
@@ -130,8 +170,8 @@ def _serve(link: Link, served: Served, *, max_context: int | None) -> None:
         try:
             numbers = HANDLERS[request["kind"]](served, request, payload)
         except Exception as error:  # noqa: BLE001  (whatever it raises, it goes unanswered)
-            traceback.print_exc()
+            print(told := traceback.format_exc().encode(errors="replace").decode(), end="")
             is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
-            request, payload = link.ask("unanswered", out_of_memory=is_memory)
+            request, payload = link.ask("unanswered", out_of_memory=is_memory, error=told[-3000:])
         else:
             request, payload = link.ask("answered", numbers, head=served.scorer.head_positions)

@@ -1,5 +1,6 @@
 """Imports the miner's entry file and builds its model."""
 
+import importlib
 import importlib.util
 import os
 import random
@@ -26,18 +27,30 @@ def open_entry(link: Link, job: Header) -> tuple[ModuleType, Context]:
     sys.path[:0] = folders
     os.environ["PYTHONPATH"] = os.pathsep.join([*folders, os.environ["PYTHONPATH"]])
 
-    # Under its dotted name, so that a spawned worker can unpickle functions defined in it.
-    relative = ctx["automodel"]["entry"]
-    name = relative.removesuffix(".py").replace("/", ".")
-    spec = importlib.util.spec_from_file_location(name, ctx["automodel"]["entry_abs"])
-    if spec is None or spec.loader is None:
-        raise ImportError(f"the entry {relative} is not a Python file")
-    entry = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(entry)
+    relative, path = ctx["automodel"]["entry"], Path(ctx["automodel"]["entry_abs"])
+    sys.path.append(str(path.parent))  # last, so that a sibling hides no installed package
+    sys.argv = [str(path)]
+    ctx["telemetry"] = importlib.import_module("prism_telemetry")
+    entry = _import_file(relative, path)
     for function in ("build_model", "train"):
         if not callable(getattr(entry, function, None)):
             raise AttributeError(f"the entry {relative} does not define `{function}`")
     return entry, ctx
+
+
+def _import_file(relative: str, path: Path) -> ModuleType:
+    """Under its dotted name, so that a spawned worker can unpickle functions defined in it."""
+    stem = relative.removesuffix(".py")
+    name = stem.replace("/", ".")
+    if "/" in stem and "." not in stem:  # its package comes first, and may import it
+        importlib.import_module(name.rpartition(".")[0])
+    if getattr(sys.modules.get(name), "__file__", None) != str(path):
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise ImportError(f"the entry {relative} is not a Python file")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
 
 
 def build_model(entry: ModuleType, ctx: Context) -> torch.nn.Module:
@@ -47,4 +60,9 @@ def build_model(entry: ModuleType, ctx: Context) -> torch.nn.Module:
     model = entry.build_model(ctx)
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"build_model returned a {type(model).__name__}, not a torch.nn.Module")
+    if any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers())):
+        raise TypeError(
+            "build_model returned a model on the meta device. The exam builds it the same way, so "
+            "call `to_empty` and initialise it there, and not in `train`"
+        )
     return model

@@ -2,24 +2,41 @@
 
 import math
 import traceback
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
+from harness.protocol.frames import VOCAB_PADDING
 from harness.runner.forward import logits_of
 
+LOOKUPS = {
+    nn.functional.embedding: 1,
+    torch.embedding: 0,
+    torch.index_select: 0,
+    torch.Tensor.index_select: 0,
+    torch.Tensor.__getitem__: 0,
+}
+"""Each with the place of the table among its arguments."""
 
-def analytic(model: nn.Module, seq_len: int) -> float:
+
+def analytic(model: nn.Module, vocab_size: int, seq_len: int) -> float:
     """6 x body x loops + 6 x head, and 12 x layers x width x length where there is attention."""
     modules = list(model.modules())
     tables = [module.weight for module in modules if isinstance(module, nn.Embedding)]
-    vocab_size = max((table.shape[0] for table in tables), default=0)
-    width = max((table.shape[1] for table in tables), default=0)
-    heads = [m for m in modules if isinstance(m, nn.Linear) and m.out_features == vocab_size]
+    padded = range(vocab_size, vocab_size + VOCAB_PADDING)
+    rows, width = next((table.shape for table in tables if len(table) in padded), (0, 0))
+    width = width or max((table.shape[1] for table in tables), default=0)
+    heads = [m for m in modules if isinstance(m, nn.Linear) and m.out_features in padded]
     head = {parameter for module in heads for parameter in module.parameters()}
     body = sum(parameter.numel() for parameter in set(model.parameters()) - head - set(tables))
 
-    stacks = (len(m) for m in modules if isinstance(m, nn.ModuleList | nn.Sequential))
+    stacks = (
+        len(m) for m in modules if isinstance(m, nn.ModuleList | nn.ModuleDict | nn.Sequential)
+    )
     config = getattr(model, "config", None)
     layers = _declared(config, "num_hidden_layers", max(stacks, default=0))
     attends = any(
@@ -27,7 +44,7 @@ def analytic(model: nn.Module, seq_len: int) -> float:
     )
     return (
         6 * body * _declared(model, "prism_loop_factor", 1)
-        + 6 * (sum(parameter.numel() for parameter in head) or width * vocab_size)
+        + 6 * (sum(parameter.numel() for parameter in head) or width * rows)
         + 12 * attends * layers * _declared(config, "hidden_size", width) * seq_len
     )
 
@@ -35,7 +52,8 @@ def analytic(model: nn.Module, seq_len: int) -> float:
 def counted(model: nn.Module, *, vocab_size: int, seq_len: int, seeds: list[int]) -> list[float]:
     """Forward and backward on random ids, leaving no mark on the model or the generators.
 
-    Empty if the model cannot be counted, in which case the other estimates stand.
+    Empty if the model cannot be counted, in which case the other estimates stand. Compiled code
+    runs eagerly meanwhile: dynamo would otherwise give up on it for the rest of the run.
     """
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -43,7 +61,10 @@ def counted(model: nn.Module, *, vocab_size: int, seq_len: int, seeds: list[int]
     device = next(model.parameters(), torch.empty(0)).device
     costs = []
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.compiler.set_stance("force_eager"),
+        ):
             for seed in seeds:
                 generator = torch.Generator().manual_seed(seed)
                 ids = torch.randint(vocab_size, (1, seq_len), generator=generator).to(device)
@@ -60,6 +81,40 @@ def counted(model: nn.Module, *, vocab_size: int, seq_len: int, seeds: list[int]
             if buffer.shape == before.shape:
                 buffer.copy_(before)
     return costs
+
+
+@torch.no_grad()
+def unread_elements(model: nn.Module, device: str) -> int:
+    """The elements of its matrices that a short forward pass looks past and never multiplies.
+
+    It goes by use and not by class, so a matrix is no table for being kept in an `nn.Embedding`.
+    """
+    matrices = [each for each in model.state_dict(keep_vars=True).values() if _is_matrix(each)]
+    with _Reads(matrices) as reads:
+        logits_of(model, torch.arange(1, 5, device=device)[None])
+    return sum(max(0, each.numel() - count) for each, count in reads.counts.items() if count)
+
+
+def _is_matrix(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim == 2
+
+
+class _Reads(TorchFunctionMode):
+    """Counts the elements read of each matrix: the rows for a lookup, and else all of them."""
+
+    def __init__(self, matrices: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self.counts = dict.fromkeys(matrices, 0)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if any(isinstance(each, torch.Tensor) for each in tree_leaves(result)):
+            for place, each in enumerate(tree_leaves((args, kwargs))):
+                if _is_matrix(each) and each in self.counts:
+                    self.counts[each] += (result if LOOKUPS.get(func) == place else each).numel()
+        return result
 
 
 def _declared(owner: object, name: str, found: float) -> float:

@@ -12,12 +12,10 @@ import threading
 import venv
 from pathlib import Path
 
-from harness.runner import pipes
 from harness.runner.link import Link, connect
 
 CHUNK_BYTES = 1 << 20
 OUTER_PACKAGES = "prism-outer-packages.pth"
-PIPES = "prism_index_pipes"
 PIP_SETTINGS = {
     "PIP_CONFIG_FILE": os.devnull,
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
@@ -36,20 +34,21 @@ def main() -> None:
         importlib.import_module("pip")  # before `ready`, so that its absence is the operator's
         prefix, tree = Path("venv").absolute(), Path("tree").absolute()
         packages = _make_venv(prefix)
-        index = link.paths["index"]
-        is_door = index.startswith("/dev/fd/")
-        port = _lay_pipes(int(Path(index).name), packages) if is_door else _start_relay(index)
+        port = _start_relay(link.paths["index"])
         job = link.ready()
 
         manifest = job["manifest"]
         shutil.copytree(link.paths["tree"], tree, symlinks=True)  # a build writes to its source
         (tree / manifest).write_bytes(job["text"].encode())
         wanted = ["-r", manifest] if manifest == "requirements.txt" else ["."]
-        if status := _run_pip(prefix, tree, wanted, port):
+        # Kernels such as flash-attn import torch as they build, and must meet the pod's own. A
+        # package whose build backend the pod lacks gets pip's isolated build instead.
+        if _run_pip(prefix, tree, ["--no-build-isolation", *wanted], port) and (
+            status := _run_pip(prefix, tree, wanted, port)
+        ):
             link.ask("crashed", error=f"pip could not install {manifest} (exit status {status})")
         else:
-            for ours in (OUTER_PACKAGES, f"{PIPES}.py", f"{PIPES}.pth"):
-                (packages / ours).unlink(missing_ok=True)
+            (packages / OUTER_PACKAGES).unlink()
             _send_files(link, packages)
 
 
@@ -82,21 +81,6 @@ def _send_files(link: Link, packages: Path) -> None:
             while chunk := file.read(CHUNK_BYTES):
                 link.tell("chunk", chunk)
     link.tell("installed")
-
-
-def _lay_pipes(descriptor: int, packages: Path) -> int:
-    """The second jail has no loopback, only a door at which the examiner hands out connections."""
-    door, bell = socket.socket(fileno=descriptor), Path("pipes/bell").absolute()
-
-    def knock() -> socket.socket:
-        door.sendall(b".")
-        return socket.socket(fileno=socket.recv_fds(door, 1, 1)[1][0])
-
-    bell.parent.mkdir()
-    pipes.serve(bell, knock)
-    shutil.copyfile(pipes.__file__, packages / f"{PIPES}.py")
-    (packages / f"{PIPES}.pth").write_text(f"import {PIPES}; {PIPES}.reroute({str(bell)!r})\n")
-    return pipes.INDEX[1]
 
 
 def _start_relay(address: str) -> int:

@@ -1,15 +1,15 @@
-"""Telemetry from spawned workers, which cannot reach `prism_telemetry` and leave a file instead."""
+"""Telemetry that spawned workers leave in a file, as the existing service has them do."""
 
 import json
 from pathlib import Path
 
-from harness.runner.telemetry import Telemetry
+from harness.runner import telemetry
 
 FOLDERS = ("prism_ddp", "dense_1b_ddp", "loopmoe_ddp")
 MAX_REPORTS = 100_000
 
 
-def forward_sidecar(workdir: Path, telemetry: Telemetry) -> None:
+def forward_sidecar(workdir: Path) -> None:
     """Pass its reports on as if they had been made here. Its probe curve is not used."""
     for path in (workdir / folder / "telemetry.json" for folder in FOLDERS):
         if not path.is_file():

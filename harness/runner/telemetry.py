@@ -1,4 +1,4 @@
-"""The hooks behind `prism_telemetry`."""
+"""The hooks behind `prism_telemetry`. They work in any process of a training jail."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import NoReturn, SupportsFloat, SupportsInt
 
 import torch
 
-from harness.runner.link import Link
+from harness.runner.relay import own_link
 
 MAX_LAYER_STATS = 64
 
@@ -15,29 +15,25 @@ class FinishEvaluation(BaseException):
     """Not an Exception, so that a training loop's own handlers let it through."""
 
 
-class Telemetry:
-    FinishEvaluation = FinishEvaluation
+def report(
+    loss: SupportsFloat | None = None,
+    step: SupportsInt | None = None,
+    grad_norm: SupportsFloat | None = None,
+    layer_stats: Mapping[str, SupportsFloat] | None = None,
+) -> None:
+    """Add a point to the run's loss curve. Outside training the point is dropped."""
+    if loss is None or step is None:
+        raise ValueError("prism_telemetry.report needs both loss= and step=")
+    point = {"step": int(step), "loss": finite(loss), "grad_norm": finite(grad_norm)}
+    stats = list((layer_stats or {}).items())[:MAX_LAYER_STATS]
+    flat = {str(name)[:64]: finite(value) for name, value in stats}
+    if link := own_link():
+        link.tell("report", point={**point, "layer_stats": flat or None})
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
 
-    def report(
-        self,
-        loss: SupportsFloat | None = None,
-        step: SupportsInt | None = None,
-        grad_norm: SupportsFloat | None = None,
-        layer_stats: Mapping[str, SupportsFloat] | None = None,
-    ) -> None:
-        if loss is None or step is None:
-            raise ValueError("prism_telemetry.report needs both loss= and step=")
-        point = {"step": int(step), "loss": finite(loss), "grad_norm": finite(grad_norm)}
-        stats = list((layer_stats or {}).items())[:MAX_LAYER_STATS]
-        flat = {str(name)[:64]: finite(value) for name, value in stats}
-        self._link.tell("report", point={**point, "layer_stats": flat or None})
-
-    def finish_evaluation(self) -> NoReturn:
-        """End training now, and have the model examined as it is."""
-        raise FinishEvaluation
+def finish_evaluation() -> NoReturn:
+    """End training now, and have the model examined as it is."""
+    raise FinishEvaluation
 
 
 def finite(value: object) -> float | None:

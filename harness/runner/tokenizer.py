@@ -88,6 +88,13 @@ def load_folder(folder: Path) -> Any:
     return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
 
 
+def leading_bos(tokenizer: Any) -> int | None:
+    """The token that it puts before a text by default. lm-evaluation-harness keeps that one."""
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    whole, bare = (backend.encode("a", add_special_tokens=each).ids for each in (True, False))
+    return whole[0] if whole[: len(bare)] != bare else None
+
+
 def export(tokenizer: object) -> tuple[bytes, int | None]:
     """A tokenizer's `tokenizer.json`, and its end-of-text id."""
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)

@@ -1,25 +1,24 @@
 """Calls the miner's `build_model` and `train`, then hands the weights to the examiner."""
 
-import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from harness.runner import flops, tokenizer
 from harness.runner.entry import Context, build_model, open_entry
 from harness.runner.link import Header, Link
+from harness.runner.relay import Relay
 from harness.runner.sidecar import forward_sidecar
 from harness.runner.stream import BudgetExhausted, TrainStream
-from harness.runner.telemetry import FinishEvaluation, Telemetry, finite
-from harness.runner.weights import describe, send_weights, unique_tensors
+from harness.runner.telemetry import FinishEvaluation, finite
+from harness.runner.weights import Weights, describe
 
 STAYS_ON_CPU_PARAMS = 400_000_000
 """From this size on FLOPs are not counted, to leave the GPU free for workers that are spawned."""
 
 
 def train(link: Link, job: Header) -> None:
-    telemetry: Any = Telemetry(link)
-    sys.modules["prism_telemetry"] = telemetry
     entry, ctx = open_entry(link, job)
     link.tell("imported", gpu_type=ctx["gpu_type"])
 
@@ -27,11 +26,11 @@ def train(link: Link, job: Header) -> None:
     accepted, tokenizer_json = link.ask("tokenizer", data, source=source, eos_token_id=eos_token_id)
     ctx["tokenizer"] = tokenizer.MinerTokenizer(bytes(tokenizer_json), accepted["eos_token_id"])
     ctx["vocab_size"] = accepted["vocab_size"]
-    stream = TrainStream(link, ctx)
-    ctx |= {"telemetry": telemetry, "train_stream": stream}
+    stream = ctx["train_stream"] = TrainStream(ctx)
     workdir, seq_len = Path.cwd(), ctx["seq_len"]
 
     model = build_model(entry, ctx)
+    weights = Weights(model)
     n_params = sum(parameter.numel() for parameter in model.parameters())
     counted = []
     if n_params >= STAYS_ON_CPU_PARAMS:
@@ -42,28 +41,34 @@ def train(link: Link, job: Header) -> None:
         counted = flops.counted(
             model, vocab_size=accepted["vocab_size"], seq_len=seq_len, seeds=accepted["flops_seeds"]
         )
+    analytic = [flops.analytic(model, accepted["vocab_size"], n) for n in (seq_len, seq_len + 1)]
     start, _ = link.ask(
         "built",
         n_params=n_params,
-        tensors=describe(unique_tensors(model)[0]),
-        analytic_flops=flops.analytic(model, seq_len),
+        tensors=describe(weights.unique()[0]),
+        analytic_flops=analytic[0],
+        attention_flops=max(0, analytic[1] - analytic[0]),
         counted_flops=counted,
     )
-    stream.send_snapshot = lambda: send_weights(link, model)
+    stream.follow(model)
+    Relay(link, stream.draw)
+    if job["is_trial"]:
+        register_optimizer_step_post_hook(lambda *_: setattr(stream, "has_stepped", True))
     stream.mirror(start["budget"])
     ctx |= {"guard": stream.guard, "flops_per_token_probe": start["budget"]["flops_per_token"]}
 
     returned, reason = None, "train_returned"
     try:
         returned = entry.train(model, ctx)
-    except BudgetExhausted as exhausted:
-        reason = f"budget_{exhausted.cap}"
+    except BudgetExhausted:
+        reason = f"budget_{stream.binding_cap}"
     except FinishEvaluation:
         reason = "finish_evaluation"
-    forward_sidecar(workdir, telemetry)
+    forward_sidecar(workdir)
     counters = {name: finite(value) for name, value in stream.claims.items()}
+    link.lock.acquire()  # for good: a worker or a thread that still prefetches gets no further
     link.tell("trained", finish_reason=reason, train_metrics=_scalars(returned), counters=counters)
-    send_weights(link, model)
+    weights.send(link)
 
 
 def _choose_tokenizer(entry: ModuleType, ctx: Context) -> tuple[str, tuple[bytes, int | None]]:
@@ -82,6 +87,6 @@ def _scalars(returned: object) -> dict[str, object]:
     for name, value in returned.items():
         if isinstance(value, str):
             scalars[str(name)[:64]] = value[:256].encode(errors="replace").decode()
-        elif isinstance(value, int | float):
+        elif isinstance(value, int | float) or getattr(value, "ndim", None) == 0:
             scalars[str(name)[:64]] = value if isinstance(value, int) else finite(value)
     return dict(list(scalars.items())[:64])

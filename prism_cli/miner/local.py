@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from prism_cli.miner.options import NoJail, Zip
-from prism_cli.output import JsonFlag, print_json, print_table, progress, say
+from prism_cli.miner.options import Keep, NoJail, Steps, Zip
+from prism_cli.output import JsonFlag, print_checks, print_json, print_table, progress, say
 from prism_cli.packs import split_groups
 from prism_core.errors import PrismError
 from prism_core.submission import Json
 
 if TYPE_CHECKING:
+    from eval_packs import Grades
     from prism_resources.settings import Settings
     from prism_services.kit import Report
 
@@ -81,22 +82,21 @@ def pack(
 
 @app.command()
 def check(path: Zip, no_jail: NoJail = False, json: JsonFlag = False) -> None:
-    """Run the server's layout, static, parameter and tokenizer checks, offline."""
+    """Run the server's layout and static checks, and the pod's preflight, offline."""
     from prism_services.kit import Report, lacking_for_training, reporting, screened
 
     settings, report = _settings(no_jail=no_jail), Report()
     with reporting(report), screened(path, settings, report) as entry:
         if lacking_for_training():
-            report.skipped.append("Parameters and tokenizer: they need the [train] extra.")
+            report.skipped.append("The preflight: it needs the [train] extra.")
         elif report.reasons:
-            report.skipped.append("Parameters and tokenizer: rejected code is not run.")
+            report.skipped.append("The preflight: rejected code is not run.")
         else:
             from prism_services.kit_run import check_model
 
             report.warnings += [UNJAILED] if no_jail else []
             with progress() as show:
-                show("building the tokenizer and the model")
-                check_model(entry, settings, report, jailed=not no_jail)
+                check_model(entry, settings, report, jailed=not no_jail, progress=show)
     _finish(report, json=json)
 
 
@@ -106,31 +106,55 @@ def run(
     groups: Annotated[
         str | None, typer.Option(help="Such as g1,g3. The score's g2 is always asked. Unset: all.")
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Rehearse the live job at full size. It gives no score.")
+    ] = False,
+    steps: Steps = None,
+    corpus: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Parquet with a `text` column to train on.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, max=(1 << 63) - 1, help="Replaces the training seed.")
+    ] = None,
+    jail: Annotated[
+        Literal["bubblewrap", "seccomp"] | None,
+        typer.Option(help="`seccomp` is what most rented pods get. It needs root."),
+    ] = None,
+    keep: Keep = None,
     no_jail: NoJail = False,
     json: JsonFlag = False,
 ) -> None:
     """Train and examine at dev size, in the server's jail, and print the score card."""
     from prism_services.kit import Report, lacking_for_training, reporting, screened
 
-    settings, report = _settings(no_jail=no_jail), Report()
+    if no_jail and jail:
+        raise PrismError("give --jail or --no-jail, not both")
+    given = {"dataset_path": corpus and corpus.absolute(), "seed_override": seed}
+    settings = _settings(no_jail=no_jail).model_copy(
+        update={name: value for name, value in given.items() if value is not None}
+    )
+    report, grades = Report(), None
     with reporting(report), screened(path, settings, report) as entry:
         if name := lacking_for_training():
             raise PrismError(f"this command needs {name}: install PRISM with its [train] extra")
         if not report.reasons:
-            from prism_cli.score_card import print_grades
-            from prism_services.kit_run import run_entry
+            from prism_services.kit_run import RunOptions, rehearse_entry, run_entry
 
             report.warnings += [UNJAILED] if no_jail else []
-            asked = split_groups(groups)
+            options = RunOptions(
+                groups=split_groups(groups),
+                jail="none" if no_jail else jail,
+                steps=steps,
+                keep=keep,
+            )
             with progress() as show:
-                grades = run_entry(
-                    entry, settings, report, groups=asked, jailed=not no_jail, progress=show
-                )
-            if grades is not None and not json:
-                print_grades(grades)
+                if live:
+                    rehearse_entry(entry, settings, report, options, show)
+                else:
+                    grades = run_entry(entry, settings, report, options, show)
     if report.status == "rejected":
         report.score = 0
-    _finish(report, json=json)
+    _finish(report, grades, json=json)
 
 
 def print_labels(labels: Json) -> None:
@@ -147,26 +171,36 @@ def _settings(*, no_jail: bool) -> "Settings":
     return settings
 
 
-def _finish(report: "Report", *, json: bool) -> None:
+def _finish(report: "Report", grades: "Grades | None" = None, *, json: bool) -> None:
     if json:
         print_json(dataclasses.asdict(report))
     else:
-        _print_report(report)
+        _print_report(report, grades)
     if report.status != "passed":
         cause = report.reasons[0].partition("\n")[0] if json else "see the reason above"
         raise PrismError(f"{report.status}: {cause}")
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "Report", grades: "Grades | None") -> None:
+    if report.metrics and report.budget:
+        held_out = "{bits_per_byte:.4f} held-out bits a byte, after {tokens_seen:,} tokens"
+        say(held_out.format(**report.metrics))
+        spent = "Spent {spend_fraction:.1%} of the FLOPs. Binding cap: {binding_cap}."
+        say(f"{spent} Unanswered items: {{unanswered}}.".format(**report.budget))
+    if grades:
+        from prism_cli.score_card import print_grades
+
+        print_grades(grades)
+    if report.checks:
+        print_checks(report.checks)
     if report.labels:
         print_labels(report.labels)
     if report.n_params is not None:
         say(f"Parameters: {report.n_params:,}")
     if report.tokenizer:
         say("Tokenizer: {source}, {vocab_size:,} entries".format(**report.tokenizer))
-    if report.metrics:
-        trained = "Trained on {tokens_seen:,} tokens, to {bits_per_byte:.4f} held-out bits a byte"
-        say(trained.format(**report.metrics))
+    if report.logs:
+        say(f"Logs: {report.logs}")
     notes = {"Skipped": report.skipped, "Warning": report.warnings, "Reason": report.reasons}
     for kind, lines in notes.items():
         for line in lines:

@@ -39,3 +39,8 @@ Provider = Annotated[
 NoJail = Annotated[
     bool, typer.Option("--no-jail", help="For your own code, where there is no jail. Dev only.")
 ]
+Steps = Annotated[int | None, typer.Option(min=1, help="End training after this many batches.")]
+Keep = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Keep the logs, the checkpoint and the raw results here."),
+]

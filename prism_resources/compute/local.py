@@ -8,6 +8,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,9 +16,12 @@ from pathlib import Path
 import harness
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Phase
+from harness.protocol.proof import JailKind
 from harness.protocol.report import Status
 from prism_resources.compute import MAX_RESULT_BYTES, PodState, TooLarge
+from prism_resources.compute.shipment import write_shipment
 from prism_resources.files import atomic_path
+from prism_resources.settings import Settings
 
 PASSED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 """The examiner gets no other, so it holds no credential of the master's."""
@@ -63,7 +67,7 @@ class LocalCompute:
             }
             with (folder.root / "examiner.log").open("ab") as log:
                 examiner = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "harness.examiner", phase, str(folder.root)],
+                    self._command(folder, phase),
                     cwd="/",
                     env={**environment, "PYTHONPATH": str(Path(harness.__file__).parent.parent)},
                     stdin=subprocess.DEVNULL,
@@ -90,7 +94,7 @@ class LocalCompute:
     def fetch(
         self, pod_id: str, name: str, destination: Path, *, max_bytes: int = MAX_RESULT_BYTES
     ) -> bool:
-        source = self._root / pod_id / name
+        source = self._folder(pod_id).root / name
         if not source.exists() or not stat.S_ISREG(source.lstat().st_mode):
             return False
         if source.stat().st_size > max_bytes:
@@ -99,14 +103,14 @@ class LocalCompute:
         return True
 
     def release(self, pod_id: str) -> None:
-        root = self._root / pod_id
+        root = self._folder(pod_id).root
         for phase in ("train", "exam"):
             if self._is_alive(pod_id, phase):
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(int((root / f"{phase}.pid").read_text()), signal.SIGKILL)
+                    os.killpg(int((root / f"{phase}.pid").read_text()), signal.SIGKILL)
                 with (root / f"{phase}.lock").open() as lock:
                     fcntl.flock(lock, fcntl.LOCK_SH)  # until it is gone; its jail dies with it
-        shutil.rmtree(root, ignore_errors=True)
+        shutil.rmtree(self._root / pod_id, ignore_errors=True)
 
     def pods(self) -> list[str]:
         return sorted(path.name for path in self._root.glob("[!.]*"))
@@ -114,12 +118,41 @@ class LocalCompute:
     def _folder(self, pod_id: str) -> RunFolder:
         return RunFolder(self._root / pod_id)
 
+    def _command(self, folder: RunFolder, phase: Phase) -> list[str]:
+        return [sys.executable, "-P", "-m", "harness.examiner", phase, str(folder.root)]
+
     def _is_alive(self, pod_id: str, phase: str) -> bool:
         try:
-            with (self._root / pod_id / f"{phase}.lock").open() as lock:
+            with (self._folder(pod_id).root / f"{phase}.lock").open() as lock:
                 return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
+
+
+class ShippedCompute(LocalCompute):
+    """Local pods that are made as remote ones are: from the shipment, by its bootstrap."""
+
+    def __init__(
+        self, settings: Settings, root: Path, *, hidden: Sequence[Path], jail: JailKind | None
+    ) -> None:
+        super().__init__(root)
+        self._host = Host(hidden=list(hidden), jail=jail)
+        self._settings = settings
+
+    def provide(self, pod_id: str, inputs: Path) -> None:
+        if not (self._root / pod_id).exists():
+            with atomic_path(self._root / pod_id) as partial, tempfile.TemporaryFile() as tar:
+                write_shipment(self._settings, inputs, tar, for_here=True)
+                tar.seek(0)
+                partial.mkdir(0o700)
+                subprocess.run(["tar", "-xpf", "-", "-C", partial], stdin=tar, check=True)
+                self._host.write(RunFolder(partial / "run").host)
+
+    def _folder(self, pod_id: str) -> RunFolder:
+        return RunFolder(self._root / pod_id / "run")
+
+    def _command(self, folder: RunFolder, phase: Phase) -> list[str]:
+        return ["sh", str(folder.root.parent / "bootstrap.sh"), phase]
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

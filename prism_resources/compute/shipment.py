@@ -2,6 +2,8 @@
 
 import io
 import json
+import shlex
+import sys
 import tarfile
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -17,20 +19,25 @@ HARNESS = Path(harness.__file__).parent
 BLOCK_BYTES = 256 << 10
 
 
-def write_shipment(settings: Settings, inputs: Path, out: BinaryIO) -> None:
+def write_shipment(
+    settings: Settings, inputs: Path, out: BinaryIO, *, for_here: bool = False
+) -> None:
     """Stream `harness/`, `run/` and `bootstrap.sh` to `out`, which needs only `write`.
 
     In the unpacked folder, `sh bootstrap.sh PHASE` runs a phase to its end. The script comes
-    last, so a tar that was cut short cannot run.
+    last, so a tar that was cut short cannot run. One `for_here` runs on this Python, and
+    downloads and installs nothing.
     """
     run, recipe = RunFolder(inputs), settings.recipe
     subject = Order.read(run.order).subject
     cut = subject.corpus if isinstance(subject, Submitted) and not run.checkpoint.exists() else None
-    url = recipe.dataset_url if cut and cut.sha256 == recipe.dataset_sha256 else None
+    is_hosted = cut and cut.sha256 == recipe.dataset_sha256 and not for_here
+    url = recipe.dataset_url if is_hosted else None
     shipped = Path(cut.path) if cut and not url else None
     if shipped and not shipped.is_file():
         raise OperatorFault(f"the corpus {shipped} is missing")
-    manifest = Manifest(python=settings.pod_python, corpus_url=url)
+    python = sys.executable if for_here else settings.pod_python
+    manifest = Manifest(python=python, corpus_url=url, installs=not for_here)
     script = (HARNESS / "pod" / "bootstrap.sh").read_text(encoding="utf-8")
     with tarfile.open(fileobj=out, mode="w|", bufsize=BLOCK_BYTES) as tar:
         tar.copybufsize = BLOCK_BYTES  # type: ignore[attr-defined]
@@ -44,7 +51,7 @@ def write_shipment(settings: Settings, inputs: Path, out: BinaryIO) -> None:
             tar.add(shipped.resolve(), f"run/{CORPUS}", filter=_plain)
         _add_text(tar, "run/host.json", Host().model_dump_json())
         _add_text(tar, MANIFEST, json.dumps(manifest))
-        _add_text(tar, "bootstrap.sh", script.replace("@PYTHON@", settings.pod_python))
+        _add_text(tar, "bootstrap.sh", script.replace("@PYTHON@", shlex.quote(python)))
 
 
 def _source(member: tarfile.TarInfo) -> tarfile.TarInfo | None:

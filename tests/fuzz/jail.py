@@ -22,7 +22,7 @@ HEADERS = {
     "imported": {"gpu_type": "B200"},
     "tokenizer": {"source": "hook", "eos_token_id": 0},
     "built": {"n_params": 6, "tensors": TENSORS, "analytic_flops": 1.0, "counted_flops": [1.0]},
-    "batch": {"rows": 4},
+    "batch": {"rows": 4, "length": 8},
     "guard": {},
     "report": {"point": POINT},
     "trained": {"finish_reason": "r", "train_metrics": {"a": 1, "b": "c"}, "counters": {"d": 1.0}},

@@ -17,6 +17,8 @@ from prism_resources.compute.ssh import Address, SshPods, public_key
 from prism_resources.settings import Settings
 
 BOOT_LIMIT_S = 1800
+POD_ROOT = "/var/tmp/prism-pods"
+"""Lium mounts a volume of its own at /root. Here the second jail can link a run's files."""
 SSH_COMMAND = re.compile(r"ssh +(\w[\w.-]*)@(\w[\w.:-]*)(?: +-p *([0-9]{1,5}))?", re.ASCII)
 
 
@@ -74,7 +76,7 @@ class LiumCompute:
         except OperatorFault as fault:
             return PodState.lost(self._proof_of_loss(pod_id, fault))
         failure = state.failure
-        if failure and failure.stage == "jail" and (entry := self._ledger.read(pod_id)):
+        if failure and failure.stage in ("host", "jail") and (entry := self._ledger.read(pod_id)):
             self._ledger.skip(entry, failure.message[:300])
         return state
 
@@ -113,6 +115,8 @@ class LiumCompute:
             return _boot_failed(fault)
         if (address := _address(pod)) is None:
             return PodState("running", "Lium gives no usable SSH address for the pod")
+        is_named = "pod_root" in self._settings.model_fields_set
+        entry = self._ledger.write(entry, root=self._settings.pod_root if is_named else POD_ROOT)
         try:
             lines = self._ssh(entry.pod_id, address).gpus()
         except OperatorFault as error:
@@ -151,8 +155,10 @@ class LiumCompute:
         return self._ssh(pod_id, entry.address)
 
     def _ssh(self, pod_id: str, address: tuple[str, str, int]) -> SshPods:
+        entry = self._ledger.read(pod_id)
+        root = entry and entry.root
         return SshPods(
-            self._settings,
+            self._settings.model_copy(update={"pod_root": root}) if root else self._settings,
             Address(*address),
             self._key_file,
             host_key_file=self._ledger.host_key_file(pod_id),

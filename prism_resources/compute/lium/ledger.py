@@ -44,6 +44,8 @@ class Entry(Record):
     rental: Rental | None = None
     address: tuple[str, str, int] | None = None
     """User, host and port. Set once the pod has passed its checks."""
+    root: str | None = None
+    """The folder for runs on the pod. Unset, PRISM_POD_ROOT."""
     boot_failure: str | None = None
     released: bool = False
 

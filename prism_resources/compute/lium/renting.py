@@ -116,6 +116,7 @@ class Renting:
                 "gpu_count": wanted.count,  # without it, every free GPU is billed
                 "termination_hours": min(self._settings.recipe.pod_lifetime_hours_cap, 720),
                 "enable_backups": False,
+                "enable_volume_encryption": False,  # it may be FUSE, and we keep nothing on it
             },
             gpu=offer.machine_name,
             usd_per_hour=offer.price_per_gpu * wanted.count,
