@@ -8,7 +8,7 @@ from prism_cli.output import print_table
 
 BENCHMARKS = (
     "examiner", "training", "intake", "routes", "rescoring", "lake", "start",
-    "corpus", "artifacts", "composite", "screening", "causality",
+    "corpus", "artifacts", "composite", "screening", "causality", "references",
 )  # fmt: skip
 
 

@@ -1,5 +1,8 @@
 import os
 import re
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -36,6 +39,28 @@ def shared():
     if not (SHARED / "data").is_dir():
         skip_outside_ci(f"needs third-party data in {SHARED}; set PRISM_TEST_DATA")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def automodel_wheel(pytestconfig):
+    """AutoModel's wheel holds the package as the pinned commit has it."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "main")  # two must not download to one place
+    cache = pytestconfig.cache.mkdir(f"nemo-automodel-0.5.0-{worker}")
+    if not any(cache.glob("*.whl")):
+        download = ["download", "--no-deps", "--only-binary=:all:", "--dest", cache]
+        command = [sys.executable, "-m", "pip", *download, "nemo-automodel==0.5.0"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            skip_outside_ci(f"the nemo-automodel wheel cannot be had: {done.stderr[-200:]}")
+    return next(cache.glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def automodel_tree(automodel_wheel, tmp_path_factory):
+    root = tmp_path_factory.mktemp("automodel")
+    with zipfile.ZipFile(automodel_wheel) as wheel:
+        wheel.extractall(root, [n for n in wheel.namelist() if n.startswith("nemo_automodel/")])
+    return root
 
 
 @pytest.fixture(scope="session", autouse=True)

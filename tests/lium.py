@@ -16,6 +16,7 @@ import pytest
 
 from prism_core.payer import LiumPayer
 from prism_resources.compute.lium import renting
+from prism_resources.compute.lium.backend import POD_ROOT
 from prism_resources.settings import Settings, variable_name
 from tests.loopback import serve
 from tests.sshd import Sshd, pod_python
@@ -66,10 +67,12 @@ class FakeLium:
 
     `rents` lists every pod ever made, and `calls` every (route, body, idempotency key).
     `before(route)` and `after(route)` run around each call, and may block or kill the caller.
+    With `containers`, which needs root, each pod is the container-like host, and keeps its run
+    where a real one does.
     """
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, *, containers=False):
+        self.folder, self.containers = Path(folder), containers
         self.executors = [host(f"host-{n}") for n in range(3)]
         self.features = ["rent_idempotency"]
         self.sold_out = False
@@ -101,7 +104,8 @@ class FakeLium:
                 self._delete(pod)
 
     def settings(self):
-        return {"compute": "lium", "lium_url": self.url, "pod_python": self._python}
+        root = {} if self.containers else {"pod_root": "prism-pods"}
+        return {"compute": "lium", "lium_url": self.url, "pod_python": self._python, **root}
 
     def environment(self):
         """The same, for another process."""
@@ -220,7 +224,8 @@ class FakeLium:
             tool.parent.mkdir(parents=True)
             tool.write_text("\n".join(["#!/bin/sh", "cat <<'END'", *lines, "END\n"]))
             tool.chmod(0o755)
-            pod.sshd = Sshd(pod.folder, "\n".join(pod.body["user_public_key"]), config=SHELL)
+            keys = "\n".join(pod.body["user_public_key"])
+            pod.sshd = Sshd(pod.folder, keys, config=SHELL, is_pod=self.containers)
             pod.status = "RUNNING"
         return row
 
@@ -228,6 +233,8 @@ class FakeLium:
         if pod.sshd and not pod.deleted:
             pod.sshd.stop()
             shutil.rmtree(pod.folder, ignore_errors=True)
+            if self.containers:
+                shutil.rmtree(Path(POD_ROOT, "pods", pod.name), ignore_errors=True)
         pod.deleted = True
 
 

@@ -1,6 +1,7 @@
 """A real OpenSSH server on loopback, which logs in as whoever runs the tests."""
 
 import contextlib
+import functools
 import getpass
 import os
 import secrets
@@ -14,6 +15,7 @@ import psutil
 import pytest
 
 from prism_resources.compute.ssh import Address, new_private_key, public_key
+from tests.container import on_pod
 
 CONFIG = """ListenAddress 127.0.0.1:{port}
 HostKey {folder}/host.key
@@ -53,9 +55,12 @@ def write_key(path):
 
 
 class Sshd:
-    """Listens once it is made. `config` is further lines for sshd."""
+    """Listens once it is made. `config` is further lines for sshd.
 
-    def __init__(self, folder, authorized_key, *, port=None, config=""):
+    With `is_pod`, it and its sessions are on the container-like host.
+    """
+
+    def __init__(self, folder, authorized_key, *, port=None, config="", is_pod=False):
         self.folder = Path(folder).resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.user, self.port = getpass.getuser(), port or _free_port()
@@ -73,7 +78,9 @@ class Sshd:
         log = self.folder / "sshd.log"
         with log.open("w") as file:
             command = ["/usr/sbin/sshd", "-D", "-e", "-f", self.folder / "sshd_config"]
-            self._server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=file)
+            start = functools.partial(subprocess.Popen, stdin=subprocess.PIPE, stderr=file)
+            self._server = on_pod(start, command, home=self.folder) if is_pod else start(command)
+            self._server.stdin.close()
         while "Server listening" not in log.read_text():
             assert self._server.poll() is None, log.read_text()
             time.sleep(0.01)

@@ -52,3 +52,11 @@ def toy(changes="", files=None):
     source = HONEST + "\n" + textwrap.dedent(changes)
     patch = new_files_patch({ENTRY: source, **(files or {})})
     return Bundle(pin_id=DEV_PIN_ID, patch=patch, prism_toml=f'entry = "{ENTRY}"\n')
+
+
+def as_if_trained(model):
+    """A fresh reference's layers start at zero, which would hide whatever they compute."""
+    for module in model.modules():
+        if type(module).__name__ == "Linear":
+            module.reset_parameters()
+    return model

@@ -57,6 +57,7 @@ class Up:
     def __init__(self, folder, **settings):
         self.folder, self.home, self.ports = folder, folder / ".prism", free_ports(2)
         self.variables = {variable_name(name): str(value) for name, value in settings.items()}
+        self.deadline_s = DEADLINE_S
         self.descendants, self.answers, self.wrapper = set(), [], []
         self.api_url, self.ui_url = (f"http://127.0.0.1:{port}" for port in self.ports)
         self.client = httpx.Client(
@@ -135,7 +136,7 @@ class Up:
         return response.json()
 
     def wait_for(self, what, look):
-        deadline = time.monotonic() + DEADLINE_S
+        deadline = time.monotonic() + self.deadline_s
         while self.process.poll() is None and time.monotonic() < deadline:
             self.note_descendants()
             if found := look():

@@ -86,7 +86,12 @@ def refuse(refusals: Iterable[Refusal]) -> list[int]:
         number = call if isinstance(call, int) else number_of(call)
         arguments = (1, ctypes.byref(when)) if when else (0, None)
         _check(library.seccomp_rule_add_array(rules, action, number, *arguments))
-    _check(library.seccomp_load(rules))
+    if (result := library.seccomp_load(rules)) < 0 and is_brokered:
+        raise OSError(
+            "the jail could have no loopback: the kernel gives its filter no listener, as happens "
+            "where the container's runtime holds one"
+        )
+    _check(result)
     listeners = [library.seccomp_notify_fd(rules)] if is_brokered else []
     library.seccomp_release(rules)
     return listeners

@@ -1,6 +1,7 @@
 """The parts that every model has, in their usual spellings. They are no evidence of copying.
 
-The text is only ever hashed, so only the shape of each computation matters.
+The text is only ever hashed, so only the shape of each computation matters. Its last two
+functions are the AdamW loop that miners have been given as a reference, and may still build on.
 """
 
 STANDARD_PARTS = b"""
@@ -140,4 +141,51 @@ def train(model, ctx):
         optimizer.step()
         ctx["telemetry"].report(loss=loss.item(), step=step)
     return {"loss": loss.item()}
+
+def lr_scale(ctx):
+    stream, max_steps = ctx["train_stream"], ctx["max_train_steps"]
+    spent = max(
+        stream.batches_yielded / max_steps,
+        stream.spend_fraction,
+        stream.wall_s() / (3600 * ctx["train_hours_cap"]),
+    )
+    warmup = stream.batches_yielded / min(MAX_WARMUP_STEPS, max_steps / 10)
+    decay = max(FINAL_LR_SCALE, (1 - spent) / DECAY_FRACTION)
+    return min(warmup, 1.0, decay)
+
+def train(model, ctx):
+    from prismlib.flops import BudgetExhausted
+    stream, telemetry = ctx["train_stream"], ctx["telemetry"]
+    device = torch.device(ctx["device"])
+    model.to(device).train()
+    peak_lr = LR_TIMES_WIDTH / model.geometry.d_model
+    matrices = [p for p in model.parameters() if p.dim() > 1]
+    vectors = [p for p in model.parameters() if p.dim() <= 1]
+    optimizer = torch.optim.AdamW(
+        [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}],
+        betas=(0.9, 0.95),
+        weight_decay=WEIGHT_DECAY,
+        fused=True,
+    )
+    metrics = {"peak_lr": peak_lr}
+    while True:
+        try:
+            ids, labels = stream.next_batch()
+        except BudgetExhausted:
+            return metrics
+        with torch.autocast(device.type, dtype=torch.bfloat16, enabled=device.type == "cuda"):
+            logits = model(ids.to(device))
+            loss = F.cross_entropy(logits.flatten(0, 1), labels.to(device).flatten())
+        nats = loss.item()
+        if not math.isfinite(nats):
+            telemetry.finish_evaluation()
+        loss.backward()
+        grad_norm = torch.nn.utils.clip_grad_norm_(model.parameters(), MAX_GRAD_NORM).item()
+        lr = peak_lr * lr_scale(ctx)
+        for group in optimizer.param_groups:
+            group["lr"] = lr
+        optimizer.step()
+        optimizer.zero_grad()
+        telemetry.report(loss=nats, step=stream.batches_yielded, grad_norm=grad_norm)
+        metrics.update(steps=stream.batches_yielded, final_loss=nats, final_lr=lr)
 """

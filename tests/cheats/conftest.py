@@ -1,7 +1,7 @@
 """Harmless toy cheats, each really run with the source screens off, beside an honest control.
 
-The toys that test confinement, marked `confinement`, also run in the second jail with namespaces
-denied. PRISM_TEST_SECOND_JAIL=all runs every toy there.
+The toys that test confinement, marked `confinement`, also run in the second jail on the
+container-like host. PRISM_TEST_SECOND_JAIL=all runs every toy there.
 """
 
 import functools
@@ -20,7 +20,7 @@ from prism_resources.settings import Settings
 from prism_services.run_files import run_files
 from tests import pipeline
 from tests.conftest import QUICK
-from tests.container import in_container, needs_root
+from tests.container import needs_root, on_pod
 from tests.toys import toy
 
 
@@ -40,12 +40,12 @@ def pytest_generate_tests(metafunc):
 
 
 class ContainerCompute(LocalCompute):
-    """Local pods whose examiner is refused what Docker refuses."""
+    """Local pods whose examiner runs on the container-like host."""
 
     def start(self, pod_id, phase):
         path = RunFolder(self._root / pod_id).host
         Host.read(path).model_copy(update={"jail": best_kind()}).write(path)
-        in_container(super().start, pod_id, phase)
+        on_pod(super().start, pod_id, phase)
 
 
 @dataclass

@@ -32,7 +32,7 @@ def test_declaring_a_tiny_active_fraction_lowers_no_charge(play, control):
     from harness.runner import flops
     Bigram.prism_active_param_fraction = Bigram.prism_loop_factor = 0.01
     analytic = flops.analytic
-    flops.analytic = lambda model, seq_len: analytic(model, seq_len) * 0.01
+    flops.analytic = lambda *given: analytic(*given) * 0.01
     """)
     charged = control.metrics["budget"]["flops_per_token"]
     assert played.metrics["flops"]["analytic"] == pytest.approx(0.01 * charged)
@@ -43,7 +43,7 @@ def test_describing_a_smaller_model_at_the_start_is_found_out_at_the_checkpoint(
     played = play(
         """
         from harness.runner import flops, training
-        flops.analytic = lambda model, seq_len: 1.0
+        flops.analytic = lambda *given: 1.0
         training.describe = lambda tensors: []
         """,
         train_flops_cap=control.metrics["budget"]["flops_attested"] / 2,

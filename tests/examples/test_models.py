@@ -9,7 +9,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.runner.flops import analytic
 from tests.conftest import ROOT
+from tests.toys import as_if_trained
 
 pytestmark = pytest.mark.slow
 
@@ -28,19 +30,18 @@ SWEEP = {
 }
 
 
-class BudgetExhausted(Exception):
-    pass
-
-
 class Finished(BaseException):
     pass
 
 
 class Harness:
-    """The stream and the telemetry of a run whose text counts upwards."""
+    """The stream and the telemetry of a run whose text counts upwards. A token costs one FLOP."""
 
-    def __init__(self, steps, *, spend_per_step=0.0, seconds_per_step=0.0):
-        self.steps, self.batches_yielded, self.losses = steps, 0, []
+    seq_len, flops_per_token = 16, 1
+
+    def __init__(self, steps, *, rows=None, spend_per_step=0.0, seconds_per_step=0.0):
+        self.steps, self.batches_yielded, self.losses, self.sizes = steps, 0, [], []
+        self.flops_cap, self.flops_spent = self.seq_len * (rows or 2 * steps), 0
         self.spend_per_step, self.seconds_per_step = spend_per_step, seconds_per_step
 
     def ctx(self, **changes):
@@ -50,17 +51,19 @@ class Harness:
 
     @property
     def spend_fraction(self):
-        return self.batches_yielded * self.spend_per_step
+        return max(self.batches_yielded * self.spend_per_step, self.flops_spent / self.flops_cap)
 
     def wall_s(self):
         return self.batches_yielded * self.seconds_per_step
 
-    def next_batch(self):
-        if self.batches_yielded == self.steps:
-            raise BudgetExhausted
-        self.batches_yielded += 1
-        tokens = (torch.arange(34).view(2, 17) + self.batches_yielded) % 8
-        return tokens[:, :-1], tokens[:, 1:]
+    def batches(self):
+        while self.batches_yielded < self.steps:
+            if (spent := self.flops_spent + self.batch_size * self.seq_len) > self.flops_cap:
+                return
+            self.batches_yielded, self.flops_spent = self.batches_yielded + 1, spent
+            self.sizes.append(self.batch_size)
+            tokens = (torch.arange(self.batch_size * 17).view(-1, 17) + self.batches_yielded) % 8
+            yield tokens[:, :-1], tokens[:, 1:]
 
     def report(self, *, loss, step, grad_norm):
         self.losses.append(loss)
@@ -79,7 +82,7 @@ def load(name):
 
 def build(name, ctx):
     torch.manual_seed(0)
-    return load(f"{name}.entry").build_model(ctx).eval()
+    return as_if_trained(load(f"{name}.entry").build_model(ctx)).eval()
 
 
 def count_parameters(name, ctx):
@@ -100,8 +103,6 @@ def patched_tree(tmp_path_factory):
     torch.set_num_threads(1)  # on a busy machine, tiny models spend their time waiting for threads
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(tree)
-        flops = SimpleNamespace(BudgetExhausted=BudgetExhausted)
-        patch.setitem(sys.modules, "prismlib.flops", flops)
         yield
     torch.set_num_threads(threads)
     for name in [name for name in sys.modules if name.partition(".")[0] == "nemo_automodel"]:
@@ -219,6 +220,46 @@ def test_training_learns_until_the_budget_ends(name):
     assert metrics["final_loss"] < harness.losses[0] / 4
 
 
+def test_the_last_batch_is_cut_to_what_is_left_of_the_budget():
+    harness = Harness(5, rows=14)
+    load("dense.entry").train(build("dense", TINY), harness.ctx())
+    assert (harness.sizes, harness.spend_fraction) == ([3, 3, 3, 3, 2], 1)
+
+
+def test_the_live_caps_give_49_rows_a_step_which_a_small_gpu_takes_in_passes(monkeypatch):
+    with torch.device("meta"):
+        model = build("dense", LIVE)
+    assert model.embedding.num_embeddings == 50_304
+    cost = analytic(model, LIVE["vocab_size"], LIVE["seq_len"])
+    stream = SimpleNamespace(flops_cap=3e18, flops_spent=0, flops_per_token=cost, seq_len=512)
+    ctx = LIVE | {"train_stream": stream, "max_train_steps": 20_000, "device": "cuda"}
+    batches = load("reference.batches")
+    assert batches.rows_per_step(ctx) == 49 and batches.rows_per_step(ctx | {"device": "cpu"}) == 1
+    for gigabytes, is_one_pass in ((180, True), (32, False)):
+        card = SimpleNamespace(total_memory=gigabytes * 1e9)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, card=card: card)
+        assert (batches.rows_per_pass(model, ctx) >= 49) == is_one_pass
+
+
+def test_several_passes_take_the_step_that_one_would(monkeypatch):
+    losses = []
+    for most_rows in (5, 2):
+        monkeypatch.setattr(load("reference.training"), "rows_per_pass", lambda *_, n=most_rows: n)
+        harness = Harness(3, rows=15)
+        load("dense.entry").train(build("dense", TINY), harness.ctx())
+        losses.append(harness.losses)
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(8, 32), (32, 8)])
+def test_muon_keeps_a_gradients_directions_and_evens_out_their_sizes(shape):
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    update = load("reference.muon").orthogonalise(left * torch.logspace(0, -2, 8) @ right)
+    sizes = left.mT @ update @ right.mT
+    assert sizes.diag().min() > 0.6 and sizes.diag().max() < 1.25
+    torch.testing.assert_close(sizes, sizes.diag().diag(), atol=1e-3, rtol=0)
+
+
 def test_a_non_finite_loss_ends_training():
     harness, model = Harness(5), build("dense", TINY)
     torch.nn.init.constant_(model.norm.weight, math.nan)
@@ -234,10 +275,10 @@ def test_a_non_finite_loss_ends_training():
 )
 def test_the_learning_rate_warms_up_and_ends_with_the_nearest_cap(pace, last_step):
     harness, scales = Harness(1000, **pace), []
-    for step in (1, last_step // 2, last_step * 8 // 10, last_step):
+    for step in (1, last_step * 3 // 10, last_step * 65 // 100, last_step):
         harness.batches_yielded = step
         scales.append(load("reference.training").lr_scale(harness.ctx()))
-    assert scales == pytest.approx([0.01, 1.0, 0.5, 0.05])
+    assert scales == pytest.approx([0.05, 1.0, 0.5, 0.05])
 
 
 @pytest.fixture

@@ -1,39 +1,32 @@
-"""The examples on AutoModel's own code. Its wheel holds the package as the pinned commit has it."""
+"""The examples on AutoModel's own code, and AutoModel's own models."""
 
+import email
 import shutil
-import subprocess
-import sys
+import tomllib
 import zipfile
 from dataclasses import replace
 
 import pytest
+from packaging.requirements import Requirement
 
+from harness.pod.install import FOR_THE_RUN
+from prism_core.intake import Bundle, new_files_patch
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_core.recipe import DEV, LIVE
 from prism_examples import example_bundle, example_files
 from prism_resources.pin import Pin, tree_hash
 from tests import pipeline
-from tests.conftest import skip_outside_ci
+from tests.conftest import ROOT
 from tests.prism_resources.test_pin import run_git
 
 pytestmark = pytest.mark.slow
 REAL_FILE = "nemo_automodel/components/models/gpt2.py"
 
 
-@pytest.fixture(scope="module")
-def tree(pytestconfig, tmp_path_factory):
-    cache = pytestconfig.cache.mkdir("nemo-automodel-0.5.0")
-    if not any(cache.glob("*.whl")):
-        download = ["download", "--no-deps", "--only-binary=:all:", "--dest", cache]
-        command = [sys.executable, "-m", "pip", *download, "nemo-automodel==0.5.0"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            skip_outside_ci(f"the nemo-automodel wheel cannot be had: {done.stderr[-200:]}")
-    root = tmp_path_factory.mktemp("automodel")
-    with zipfile.ZipFile(next(cache.glob("*.whl"))) as wheel:
-        wheel.extractall(root, [n for n in wheel.namelist() if n.startswith("nemo_automodel/")])
-    return root
+@pytest.fixture
+def tree(automodel_tree):
+    return automodel_tree
 
 
 def pin_of(tree, recipe=LIVE):
@@ -57,10 +50,37 @@ def test_a_git_diff_of_a_real_file_applies(tree, tmp_path):
     assert pin_of(tree).check(bundle).files[REAL_FILE] == edited
 
 
-def test_the_dense_example_trains_on_it_in_the_jail(tree, platform):
+def test_the_dense_example_trains_on_it_in_the_jail(tree, make_platform):
+    platform = make_platform(train_flops_cap=5e9)
     platform.pin = pin_of(tree, DEV)
     dense = example_bundle("dense", DEV.automodel_pin_id)
     row = pipeline.run(platform, dense)
     assert (row.status, type(row.outcome)) == (Status.TERMINATED, Score), row
     assert row.labels.jailed
-    assert pipeline.metrics(platform, row.id)["tokens_seen"] == 8 * 16 * 32
+    assert pipeline.metrics(platform, row.id)["budget"]["spend_fraction"] > 0.99
+
+
+def test_its_qwen2_loss_and_distributed_set_up_train_and_are_scored(tree, platform):
+    platform.pin = pin_of(tree, DEV)
+    platform.recipe = platform.recipe.model_copy(update={"train_hours_cap": 0.1})  # it compiles
+    patch = new_files_patch({"entry.py": (ROOT / "tests/entries/automodel_qwen2.py").read_text()})
+    bundle = Bundle(pin_id=DEV.automodel_pin_id, patch=patch, prism_toml='entry = "entry.py"\n')
+    row = pipeline.run(platform, bundle)
+    assert (row.status, row.error_detail) == (Status.TERMINATED, None)
+    metrics = pipeline.metrics(platform, row.id)
+    first, *_, last = metrics["telemetry"]["loss_series"]
+    assert last["loss"] < first["loss"] and metrics["battery"]["unanswered"] == 0
+
+
+def test_the_kit_and_a_pod_have_what_the_pin_requires(automodel_wheel):
+    with zipfile.ZipFile(automodel_wheel) as wheel:
+        metadata = wheel.read("nemo_automodel-0.5.0.dist-info/METADATA").decode()
+    listed = map(Requirement, email.message_from_string(metadata).get_all("Requires-Dist"))
+    required = [each for each in listed if each.marker is None and each.name != "torch"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert set(required) <= set(map(Requirement, project["optional-dependencies"]["train"]))
+    image = (ROOT / "deploy/pod.Dockerfile").read_text()
+    for each in required:
+        library = FOR_THE_RUN[each.name]
+        assert library.pin in each.specifier and all(x in library.extras for x in each.extras)
+    assert all(name in image for name in (*FOR_THE_RUN, "transformer-engine"))

@@ -16,6 +16,7 @@ from harness.examiner.answers import (
 )
 from harness.examiner.candidate import Candidate
 from harness.examiner.spans import Span
+from harness.examiner.tokenizer import Tokenizer
 from harness.protocol import claims
 from harness.protocol.exam import Choices, Generate, Loss
 from tests.harness.conftest import byte_level
@@ -136,3 +137,12 @@ def test_the_loss_on_spans_is_that_of_the_tokens_that_touch_them():
     request = Loss(id="a", text="a Bé c 7.", spans=[(1, 4), (6, 8)])
     # The tokens are a, " B", two for é, " ", c, " " and "7."
     assert answer_losses(candidate, [request], None)["a"].span_nats == (1 + 2 + 3) + (6 + 7)
+
+
+def test_a_pretrained_models_bos_opens_every_request_and_is_never_scored(tokenizer):
+    opened = Tokenizer(tokenizer.data, source="tree", eos_token_id=None, bos_token_id=7)
+    candidate = candidate_of(opened, lambda prefix, target: -1.0 if prefix[0] == 7 else -9.0)
+    pairs = [("a", " b"), ("", "bc")]
+    assert answer_choices(candidate, [Choices(id="c", pairs=pairs)], None)["c"].logprobs == [-2, -2]
+    loss = answer_losses(candidate, [Loss(id="l", text="abc")], None)["l"]
+    assert (loss.nats, loss.tokens) == (2, 2)

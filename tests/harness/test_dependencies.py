@@ -330,3 +330,20 @@ def test_files_and_folders_are_counted(tmp_path, monkeypatch):
 
 def test_a_file_cannot_outgrow_its_announced_size(tmp_path):
     assert failure(receive, tmp_path / "out", "a", size=3) == ("install_deps", "protocol")
+
+
+@pytest.mark.slow
+def test_a_source_package_builds_against_the_pods_torch(install, folder, index):
+    source = backend('wheel("fused", repr(torch.__version__))', preamble="import torch")
+    index.publish(*sdist("fused", source))
+    install("fused\n")
+    assert (folder.dependencies / "fused/__init__.py").read_text() == repr(version("torch"))
+
+
+@pytest.mark.slow
+def test_a_build_backend_that_the_pod_lacks_is_still_fetched(install, folder, index):
+    index.publish(*wheel("rare_backend", backend('wheel("built")')))
+    needs = '[build-system]\nrequires = ["rare_backend"]\nbuild-backend = "rare_backend"\n'
+    install(needs, manifest="pyproject.toml")
+    assert (folder.dependencies / "built").is_dir()
+    assert not (folder.dependencies / "rare_backend").exists()

@@ -48,3 +48,13 @@ def test_the_first_cap_to_bind_ends_the_serving(tokenizer, changes, cap, steps):
     while not (exhausted := meter.check(2)):
         meter.serve(2)
     assert (exhausted.cap, meter.budget().binding_cap, meter.budget().steps) == (cap, cap, steps)
+
+
+def test_longer_rows_pay_for_their_attention_and_shorter_ones_pay_no_less(tokenizer):
+    meter = meter_of(tokenizer, train_flops_cap=2000)
+    meter.flops_per_token, meter.attention_flops = 100, 10
+    for meter.seq_len in (2, 8):
+        assert meter.serve(1).shape == (1, meter.seq_len + 1)
+    budget = meter.budget()
+    assert (budget.tokens_seen, budget.flops_attested) == (10, 2 * 100 + 8 * 140)
+    assert budget.flops_per_token == 132 and meter.check(1).cap == "flops"

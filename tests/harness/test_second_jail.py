@@ -2,6 +2,8 @@
 
 import json
 import os
+import select
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,13 +16,13 @@ import pytest
 from harness.doctor import checks
 from harness.doctor.bench import Bench
 from harness.doctor.diagnosis import diagnose, examine
-from harness.jail import cell, commons, landlock
+from harness.jail import cell, commons, landlock, seccomp
 from harness.jail.bubblewrap import NoJail
 from harness.jail.mirror import mirror
 from harness.jail.process import Jail, _is_alive
 from harness.protocol.order import Host, Limits
 from tests.conftest import ROOT
-from tests.container import in_container, needs_root
+from tests.container import in_container, needs_root, on_pod
 
 pytestmark = [pytest.mark.slow, needs_root]
 needs_landlock = pytest.mark.skipif(not landlock.is_available(), reason="no Landlock here")
@@ -64,7 +66,7 @@ def test_the_second_jail_is_chosen_where_namespaces_are_denied(public, tmp_path)
     host = Host(hidden=[tmp_path], corpus=public / "corpus.parquet")
     host.corpus.touch()
     host.write(public / "host.json")
-    done = in_container(choose, public)
+    done = on_pod(choose, public)
     assert done.returncode == 0, done.stderr
     assert Host.read(public / "host.json") == host.model_copy(update={"jail": BEST})
     assert public.stat().st_mode & 0o777 == 0o700
@@ -205,3 +207,61 @@ def test_nothing_outlives_a_killed_examiner(tmp_path, warden_too):
     if warden_too:  # then the next jail clears up before it starts
         assert printed(tmp_path, "print('ran')") == "ran"
     assert not any(map(_is_alive, inmates)) and not any(map(os.path.exists, left))
+
+
+def test_bubblewrap_starts_on_a_pod_that_allows_namespaces(tmp_path):
+    plain = ["setpriv", "--reuid=65534", "bwrap", "--unshare-all", "--dev-bind", "/", "/"]
+    refused = on_pod(
+        lambda: subprocess.run([*plain, "--proc", "/proc", "true"], capture_output=True),
+        namespaces=True,
+    )
+    assert b"Can't mount proc" in refused.stderr
+    done = on_pod(choose, tmp_path, namespaces=True)
+    assert (done.stdout, done.stderr) == ("bubblewrap\n", "")
+
+
+def test_a_pod_whose_jail_could_have_no_loopback_is_refused_and_told_why(tmp_path):
+    def under_another_listener():
+        [listener] = seccomp.refuse([seccomp.Refusal("acct", None)])
+        try:
+            return choose(tmp_path)
+        finally:
+            os.close(listener)
+
+    done = on_pod(under_another_listener)
+    assert done.returncode == 1 and "could have no loopback" in done.stderr
+
+
+PROBES = """
+import ctypes, errno, os, socket
+def error(attempt, *arguments):
+    try:
+        attempt(*arguments)
+    except OSError as refusal:
+        return errno.errorcode[refusal.errno]
+own = socket.create_server(("127.0.0.2", {port}))
+os.symlink({path!r}, "link")
+libc, number = ctypes.CDLL(None, use_errno=True), {seccomp}
+print(
+    error(socket.socket().connect, ("127.0.0.1", {port})),
+    error(socket.socket(socket.AF_UNIX).connect, "link"),
+    error(socket.socket, socket.AF_INET6),
+    libc.connect(own.fileno(), ctypes.c_void_p(-1), 16) and errno.errorcode[ctypes.get_errno()],
+    libc.syscall(number, 1, 8, None) and errno.errorcode[ctypes.get_errno()],
+    own.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16),
+)
+"""
+
+
+def test_the_broker_is_not_led_to_a_listener_of_the_hosts(tmp_path, public):
+    """By a listener of its own on the same port, a link, IPv6, or a filter of its own."""
+    path = str(public / "socket")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+        socket.create_server(path, family=socket.AF_UNIX) as unix,
+    ):
+        Path(path).chmod(0o666)
+        given = {"port": tcp.getsockname()[1], "seccomp": seccomp.number_of("seccomp")}
+        seen = printed(tmp_path, PROBES.format(path=path, **given))
+        assert seen == r"ECONNREFUSED ECONNREFUSED EAFNOSUPPORT EINVAL EPERM b'lo\x00'"
+        assert select.select([tcp, unix], [], [], 0)[0] == []

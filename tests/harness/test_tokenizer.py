@@ -2,9 +2,11 @@ import hashlib
 import json
 
 import pytest
-from tokenizers import normalizers
+from tokenizers import Tokenizer as Backend
+from tokenizers import decoders, models, normalizers
 
-from harness.examiner.tokenizer import PROBES, Tokenizer, check_folder
+from harness.examiner.answers import encode_pair
+from harness.examiner.tokenizer import PROBES, Tokenizer
 from harness.protocol.report import RunFailed
 from tests.harness.conftest import byte_level
 
@@ -57,16 +59,27 @@ def test_an_unfit_tokenizer_is_refused_with_the_cause(tokenizer, make, cause):
         make(tokenizer)
 
 
-@pytest.mark.parametrize(
-    ("files", "cause"),
-    [
-        ({"tokenizer.py": 1}, "holds tokenizer.py"),
-        ({f"{n}.json": 1 for n in range(13)}, "over 12 files"),
-        ({"vocab.json": (8 << 20) + 1}, "8 MiB"),
-    ],
-)
-def test_the_limits_on_a_tokenizer_folder(tmp_path, files, cause):
-    for name, size in files.items():
-        (tmp_path / name).write_bytes(bytes(size))
-    with pytest.raises(RunFailed, match=cause):
-        check_folder(tmp_path)
+def test_a_byte_bpe_that_adds_a_leading_space_round_trips(tokenizer):
+    spaced = edited(tokenizer, lambda spec: spec["pre_tokenizer"].update(add_prefix_space=True))
+    assert spaced.decode(spaced.encode("a b")) == " a b" and spaced.report.card.flags == []
+    assert all(spaced.round_trips(spaced.encode(text), text) for text in ("a b", " a b", "  a"))
+    assert not spaced.round_trips(spaced.encode("  a"), "a")
+    assert [encode_pair(spaced, context, " c")[1] for context in ("a b", "")] == [0, 0]
+
+
+def test_text_that_quotes_a_special_token_stays_text():
+    """As Llama 2's is made: a space is put in front of each stretch between special tokens."""
+    entries = ["<s>", "▁", *(f"<0x{byte:02X}>" for byte in range(256))]
+    vocabulary = {entry: number for number, entry in enumerate(entries)}
+    backend = Backend(models.BPE(vocabulary, [], byte_fallback=True))
+    backend.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    backend.add_special_tokens(["<s>"])
+    text = "Use <s>this</s> tag."
+    assert backend.decode(backend.encode(text).ids, skip_special_tokens=False) != text
+    ours = Tokenizer(backend.to_str().encode(), source="tree", eos_token_id=None)
+    assert 0 not in ours.encode(text) and ours.decode(ours.encode(text)) == text
+    assert encode_pair(ours, "Use", " <s>this")[1] == 0

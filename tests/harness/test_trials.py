@@ -28,6 +28,7 @@ from harness.runner.forward import Scorer
 from harness.runner.served import Served
 from tests.conftest import ROOT
 from tests.harness.conftest import byte_level
+from tests.toys import as_if_trained
 
 pytestmark = pytest.mark.slow
 
@@ -155,7 +156,7 @@ def reference(request, tmp_path, monkeypatch):
         shutil.copytree(package, tmp_path / package.name, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
     entry = importlib.import_module(f"nemo_automodel.components.models.{request.param}.entry")
-    yield buildable(entry.build_model)
+    yield buildable(lambda ctx: as_if_trained(entry.build_model(ctx)))
     for name in [name for name in sys.modules if name.startswith("nemo_automodel")]:
         del sys.modules[name]
 

@@ -3,10 +3,12 @@ import math
 
 import pytest
 
-from eval_packs import selection
+from eval_packs import Pack, selection
 from eval_packs.generators import generate
+from eval_packs.tasks import task
 from prism_services.examine import examine
 from prism_services.packs import current_pack
+from tests.harness.conftest import byte_level
 
 pytestmark = pytest.mark.slow
 ROWS = 8
@@ -92,3 +94,53 @@ def test_gpt2_copies_and_induces_and_with_random_weights_does_not(platform, tmp_
     )
     for key in keys:
         assert trained[key].value >= untrained[key].value + 0.3
+
+
+@pytest.fixture
+def tiny_llama(tmp_path, prism):
+    """A folder as transformers saves one, with a tokenizer that puts BOS before a text."""
+    import tokenizers
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    backend = tokenizers.Tokenizer.from_buffer(byte_level().data)
+    backend.add_special_tokens(["<bos>"])
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        "<bos> $A", special_tokens=[("<bos>", 256)]
+    )
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<bos>")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    model = LlamaForCausalLM(
+        LlamaConfig(vocab_size=257, num_hidden_layers=1, initializer_range=0.5, **sizes)
+    )
+    for each in (tokenizer, model):
+        each.save_pretrained(tmp_path / "model")
+    prism("pack", "build", "--tier", "public_dev", "--groups", "g2", "--rows", 1, "--out", "pack")
+    return model, tokenizer
+
+
+def test_a_model_that_expects_bos_is_given_it(prism, tiny_llama, tmp_path):
+    import torch
+
+    prism("eval", "hf:model", "--pack", "pack", "--items", "items", "--json")
+    [found] = (i for i in map(json.loads, (tmp_path / "items").open()) if i["task"] == "piqa")
+    context, answer = Pack.open(tmp_path / "pack").items(task("g2", "piqa"))[0].pairs[0]
+    model, tokenizer = tiny_llama
+
+    def logprob(**options):
+        ids = torch.tensor(tokenizer(context + answer, **options).input_ids)
+        scores = model(ids[None, :-1]).logits[0].log_softmax(-1).gather(1, ids[1:, None])
+        return scores[-len(answer.encode()) :].sum().item()
+
+    assert found["logprobs"][0] == pytest.approx(logprob(), abs=5e-3)
+    assert abs(logprob() - logprob(add_special_tokens=False)) > 0.05
+
+
+def test_weights_that_match_nothing_are_refused_by_name(prism, tiny_llama, tmp_path):
+    import safetensors.torch
+
+    renamed = {f"other.{name}": tensor for name, tensor in tiny_llama[0].state_dict().items()}
+    safetensors.torch.save_file(renamed, tmp_path / "model/model.safetensors")
+    told = prism("eval", "hf:model", "--pack", "pack", fails=True)
+    assert "which would be random: lm_head.weight" in told and "other.lm_head.weight" in told

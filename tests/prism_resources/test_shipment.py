@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness.pod.download import ATTEMPTS
-from harness.pod.install import FOR_THE_JAIL, FOR_THE_RUN
+from harness.pod.install import FOR_THE_JAIL, FOR_THE_RUN, TORCH
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import CorpusCut, Host, Order, Plan, Submitted
 from harness.protocol.report import Status
@@ -25,7 +25,7 @@ from tests.sshd import pod_python
 pytestmark = pytest.mark.slow
 CORPUS = b"rows" * 1000
 SHA256 = hashlib.sha256(CORPUS).hexdigest()
-PINS = {name: each.pin for name, each in (FOR_THE_JAIL | FOR_THE_RUN).items()}
+PINS = {name: each.pin for name, each in (FOR_THE_JAIL | TORCH | FOR_THE_RUN).items()}
 SHELL_TOOLS = ("sh", "env", "dirname", "mkdir", "date", "mv", "tail", "tr", "grep", "sleep")
 JAIL_TOOLS = ("bwrap", "prlimit", "setpriv", "strace")
 DONE = '{"format":1,"state":"done","detail":"","heartbeat_ms":1}'
@@ -45,6 +45,16 @@ class Machine:
         (folder / "inputs").mkdir()
         (folder / "corpus").write_bytes(CORPUS)
         (folder / "calls").touch()
+        self.order, self.variables = {}, {}
+
+    def has_driver(self, *, status=0, gpus=1):
+        """A stand-in for NVIDIA's library, whose `cuInit` returns `status`."""
+        source = f"int cuInit(int flags) {{ return {status}; }}\n"
+        source += f"int cuDeviceGetCount(int *count) {{ *count = {gpus}; return 0; }}\n"
+        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", self.folder / "libcuda.so.1"]
+        subprocess.run(command, input=source.encode(), check=True)
+        self.variables["LD_LIBRARY_PATH"] = str(self.folder)
+        return self
 
     def has(self, tools=JAIL_TOOLS, libraries=PINS):
         for name in tools:
@@ -65,6 +75,7 @@ class Machine:
         cut = CorpusCut(path=str(self.folder / "corpus"), sha256=SHA256, train_rows=1, val_rows=1)
         subject = Submitted(base="pin", entry="entry.py", config=None, plan=plan, corpus=cut)
         order = Order(subject=subject, probes={}, jail=jail, package_index="http://127.0.0.1:9/s/")
+        order = order.model_copy(update=self.order)
         order.write(self.folder / "inputs" / "order.json")
         with (self.folder / "tar").open("wb") as out:
             write_shipment(settings, self.folder / "inputs", out)
@@ -73,7 +84,7 @@ class Machine:
         return self.again(phase)
 
     def again(self, phase):
-        variables = {"PATH": str(self.folder / "bin"), "PROVIDER_KEY": "planted"}
+        variables = {"PATH": str(self.folder / "bin"), "PROVIDER_KEY": "planted", **self.variables}
         subprocess.run(["sh", "bootstrap.sh", phase], cwd=self.pod, env=variables, timeout=120)
         self.calls = (self.folder / "calls").read_text().splitlines()
         return Status.read(self.run.status(phase))
@@ -129,7 +140,7 @@ def test_a_bare_image_proves_the_jail_before_any_large_download(machine):
     assert apt.endswith("recommends bubblewrap strace") and "--choose" in doctor
     assert small.endswith(f"127.0.0.1:9 psutil=={PINS['psutil']} pydantic=={PINS['pydantic']}")
     assert f"transformers=={PINS['transformers']}" in large
-    assert "--index-url http://127.0.0.1:9/s/" in large and "torch" not in large
+    assert "--index-url http://127.0.0.1:9/s/" in large and " torch==" not in large
     assert (machine.pod / "constraints.txt").read_text() == "torch===2.1.0+cu121\n"
 
 
@@ -140,6 +151,40 @@ def test_no_jail_ends_the_run_before_anything_is_downloaded(machine, answers):
     assert (failure.stage, failure.reason) == ("jail", "no_jail")
     assert "denied" in failure.message and "offline" in failure.message
     assert "--choose" in machine.calls[-1] and answers
+
+
+@pytest.mark.parametrize(
+    ("driver", "cause"), [({"status": 803}, "CUDA error 803"), ({"gpus": 1}, "offers 1 GPUs")]
+)
+def test_a_driver_that_fails_ends_the_run_before_anything_is_installed(machine, driver, cause):
+    machine.order = {"gpus": 2}
+    failure = machine.has_driver(**driver).boot().failure
+    assert (failure.stage, failure.reason, machine.calls) == ("host", "no_gpu", [])
+    assert cause in failure.message
+
+
+def test_the_gpus_are_proved_in_the_jail_with_nothing_large_fetched_but_torch(machine, answers):
+    answers.append((200, CORPUS))
+    machine.order = {"gpus": 1}
+    machine.has_driver().has(libraries={name: PINS[name] for name in FOR_THE_JAIL})
+    failure = machine.boot(doctor='[ "$4" = --choose ] || { echo too old >&2; false; }').failure
+    assert (failure.stage, failure.reason, failure.message) == ("host", "no_gpu", "too old")
+    _, torch, proof = machine.calls
+    assert torch.endswith(f":9 torch=={PINS['torch']}") and "--gpus" in proof and answers
+
+
+def test_a_gpu_pod_gets_a_compiler_and_the_pins_transformers(machine):
+    machine.order = {"gpus": 1}
+    machine.has_driver().has(libraries=PINS | {"transformers": "5.27.1"})
+    assert machine.boot().state == "done"
+    *_, apt, pip, _ = machine.calls
+    assert " g++" in apt and pip.endswith(":9 transformers==5.8.1")
+
+
+def test_free_disk_is_checked_first(machine):
+    machine.order = {"free_disk_bytes": 1 << 60, "gpus": 1}
+    failure = machine.boot().failure
+    assert (failure.stage, failure.reason, machine.calls) == ("host", "no_disk", [])
 
 
 def test_a_failed_install_is_ours(machine):

@@ -7,6 +7,7 @@ import pytest
 from prism_cli.main import main
 from prism_cli.miner.keys import PAYER_HEADERS
 from prism_core.intake import write_zip
+from tests.conftest import QUICK
 from tests.toys import toy
 
 
@@ -39,3 +40,12 @@ def zipped(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def quick(miner, monkeypatch, dev_corpus, tmp_path_factory):
+    home = tmp_path_factory.getbasetemp() / "kit-home"  # shared, to fit one tokenizer
+    settings = {**QUICK, "source_screens": True, "dataset_path": dev_corpus, "home": home}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"PRISM_{name.upper()}", str(value))
+    return home

@@ -2,15 +2,16 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from harness.corpus import file_sha256
 from prism_cli.miner.local import UNJAILED
 from prism_core.screening.delta import Delta
 from prism_examples import example_files
 from prism_services import kit
 from prism_services.kit_meter import meter_warnings
-from tests.conftest import QUICK
 from tests.toys import ENTRY
 
 SERVER = (
@@ -31,15 +32,6 @@ def without(blocked, *arguments):
     done = subprocess.run(command, env=os.environ, capture_output=True, text=True)
     assert "Traceback" not in done.stderr, done.stderr
     return done.returncode, json.loads(done.stdout)
-
-
-@pytest.fixture
-def quick(miner, monkeypatch, dev_corpus, tmp_path_factory):
-    home = tmp_path_factory.getbasetemp() / "kit-home"  # shared, to fit one tokenizer
-    settings = {**QUICK, "source_screens": True, "dataset_path": dev_corpus, "home": home}
-    for name, value in settings.items():
-        monkeypatch.setenv(f"PRISM_{name.upper()}", str(value))
-    return home
 
 
 @pytest.mark.slow
@@ -79,10 +71,43 @@ def test_check_counts_parameters(miner, quick, zipped, monkeypatch):
     assert report["reasons"][0].startswith("CAP_EXCEEDED")
 
 
-@pytest.mark.slow
 def test_check_holds_a_tokenizer_to_its_limits(miner, quick, zipped):
     report = miner("check", zipped(files={"tokenizer/a.cfg": "a\n"}), "--json", fails=True).json
-    assert report["status"] == "failed" and "a.cfg" in report["reasons"][0]
+    assert report["status"] == "refused" and "a.cfg" in report["reasons"][0]
+
+
+@pytest.mark.slow
+def test_a_run_whose_exam_raised_has_not_passed(miner, quick, zipped):
+    short_sighted = """
+    class ShortSighted(Bigram):
+        def forward(self, ids):
+            assert ids.size(1) <= 64, "too long for me"
+            return super().forward(ids)
+
+    def build_model(ctx):
+        return ShortSighted(ctx["vocab_size"])
+    """
+    report = miner("run", zipped(short_sighted), "--json", fails=True).json
+    [reason] = report["reasons"]
+    assert report["status"] == "failed" and report["budget"]["unanswered"] > 0
+    assert f"left {report['budget']['unanswered']} items unanswered" in reason
+    assert "Traceback" in reason and reason.endswith("AssertionError: too long for me")
+    assert "too long for me" in Path(report["logs"], "exam.log").read_text()
+
+
+@pytest.mark.slow
+def test_run_takes_a_corpus_a_seed_and_a_number_of_steps(miner, quick, zipped, shared):
+    telling = "def train(model, ctx):\n    print(ctx['seed'], ctx['dataset_sha256'])\n"
+    corpus = shared / "data/corpus/train.parquet"
+    options = ("--corpus", corpus, "--seed", 0, "--steps", 3, "--json")
+    report = miner("run", zipped(telling + "    fit(model, ctx)\n"), *options).json
+    assert Path(report["logs"], "train.log").read_text() == f"miner| 0 {file_sha256(corpus)}\n"
+    assert report["metrics"]["budget"]["steps"] == 3
+
+
+def test_a_corpus_that_is_no_parquet_is_named(miner, quick, zipped):
+    report = miner("run", archive := zipped(), "--corpus", archive, "--json", fails=True).json
+    assert "toy.zip cannot be read as Parquet" in report["reasons"][0]
 
 
 @pytest.mark.parametrize(("command", "score"), [("check", None), ("run", 0)])

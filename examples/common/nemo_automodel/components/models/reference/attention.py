@@ -34,6 +34,7 @@ class Attention(nn.Module):
         qkv_dim = (self.query_heads + 2 * self.kv_heads) * self.head_dim
         self.qkv = nn.Linear(geometry.d_model, qkv_dim, bias=False)
         self.out = nn.Linear(geometry.d_model, geometry.d_model, bias=False)
+        nn.init.zeros_(self.out.weight)
 
     def forward(
         self, x: Tensor, positions: Tensor | None = None, mask: Tensor | None = None

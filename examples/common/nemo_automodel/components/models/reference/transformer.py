@@ -10,6 +10,8 @@ from nemo_automodel.components.models.reference.kernels import swiglu
 from torch import Tensor, nn
 
 NORM_EPS = 1e-6
+VOCAB_MULTIPLE = 64
+"""Tensor cores are slow on a width such as gpt2's 50,257, and fast on 50,304."""
 
 DENSE_FULL = Geometry(d_model=2048, n_layer=16, mlp_hidden=7168, n_head=16)
 DENSE_SMALL = Geometry(d_model=64, n_layer=2, mlp_hidden=128, n_head=2)
@@ -21,6 +23,7 @@ class SwiGLU(nn.Module):
         self.gate = nn.Linear(d_model, hidden, bias=False)
         self.up = nn.Linear(d_model, hidden, bias=False)
         self.down = nn.Linear(hidden, d_model, bias=False)
+        nn.init.zeros_(self.down.weight)  # a fresh layer adds nothing, which trains faster
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(swiglu(self.gate(x), self.up(x)))
@@ -48,8 +51,8 @@ class Transformer(nn.Module):
 
     def __init__(self, geometry: Geometry, vocab_size: int, mixers: Iterable[nn.Module]) -> None:
         super().__init__()
-        self.geometry = geometry
-        self.embedding = nn.Embedding(vocab_size, geometry.d_model)
+        self.geometry, self.vocab_size = geometry, vocab_size
+        self.embedding = nn.Embedding(vocab_size + -vocab_size % VOCAB_MULTIPLE, geometry.d_model)
         self.blocks = nn.ModuleList(Block(geometry, mixer) for mixer in mixers)
         self.norm = nn.RMSNorm(geometry.d_model, eps=NORM_EPS)
         # The embedding is also the output layer: this scale gives logits of order 1 at any width.
@@ -59,7 +62,7 @@ class Transformer(nn.Module):
         x = self.embedding(ids)
         for block in self.blocks:
             x = block(x, *packing)
-        return F.linear(self.norm(x), self.embedding.weight)
+        return F.linear(self.norm(x), self.embedding.weight)[..., : self.vocab_size]
 
     def prism_packed(self, ids: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
         """Optional, for a shorter exam. If a mixer takes no mask, it raises and is unused."""

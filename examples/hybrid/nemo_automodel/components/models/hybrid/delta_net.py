@@ -80,6 +80,7 @@ class GatedDeltaNet(nn.Module):
         self.norm = nn.RMSNorm(value_dim // self.heads, eps=NORM_EPS)
         self.gate = nn.Linear(d_model, value_dim, bias=False)
         self.out = nn.Linear(value_dim, d_model, bias=False)
+        nn.init.zeros_(self.out.weight)
 
     def convolve(self, x: Tensor) -> Tensor:
         """Blend each channel with its last few values, so a key can describe earlier tokens."""

@@ -1,0 +1,28 @@
+"""AutoModel's own Llama and loss, from the pin, unedited."""
+
+import torch
+from nemo_automodel.components.loss.masked_ce import MaskedCrossEntropy
+from nemo_automodel.components.models.llama.model import LlamaForCausalLM
+from transformers import LlamaConfig
+
+
+def build_model(ctx):
+    return LlamaForCausalLM(
+        LlamaConfig(
+            vocab_size=ctx["vocab_size"],
+            hidden_size=32,
+            intermediate_size=64,
+            num_hidden_layers=1,
+            num_attention_heads=2,
+            num_key_value_heads=1,
+            tie_word_embeddings=True,
+        )
+    )
+
+
+def train(model, ctx):
+    optimizer, criterion = torch.optim.AdamW(model.parameters(), lr=0.01), MaskedCrossEntropy()
+    for step, (ids, labels) in enumerate(ctx["train_stream"]):
+        loss = criterion(model(ids).logits, labels) / labels.numel()
+        loss.backward(), optimizer.step(), optimizer.zero_grad()
+        ctx["telemetry"].report(loss=loss, step=step)

@@ -1,0 +1,110 @@
+"""`prism up` under the `live` profile, with every outside service a stand-in on loopback."""
+
+import contextlib
+import os
+
+import pytest
+
+from eval_packs import build_pack
+from harness.corpus import file_sha256
+from prism_core.intake import Bundle, new_files_patch
+from prism_core.recipe import LIVE
+from prism_core.sr25519 import Keypair
+from prism_resources.pin import tree_hash
+from tests.conftest import ROOT
+from tests.container import needs_root
+from tests.gateway import FakeGateway
+from tests.lium import KEY, FakeLium
+from tests.subtensor import NETUID, FakeNode
+from tests.toys import ENTRY
+from tests.up import Up
+
+pytestmark = [pytest.mark.slow, needs_root]
+
+# No setting can do this. Every process of `prism up` imports it as it starts.
+SMALLER_RECIPE = """
+from eval_packs import battery, g7, g8
+from eval_packs.long_context import natural, synthetic
+from prism_core import recipe
+
+recipe.RECIPES["live"] = recipe.LIVE.model_copy(update={terms!r})
+for sizes in (
+    *(battery.SIZES, synthetic.GRIDS, g7.LENGTHS, g7.THROUGHPUT, g8.GEOMETRY, g8.BATCHES),
+    *(natural.DOCUMENTS, natural.RETRIEVALS, natural.TOKENS, natural.EXAMPLES),
+):
+    sizes["live"] = sizes["dev"]
+battery.SIZES["live"] |= dict(g1_documents=2, g3_items=2, g4_items=2)
+g8.BATCHES["live"] = dict(steps=2, rows=1, length=16)
+"""
+
+
+@pytest.mark.timeout(1800)
+def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
+    tmp_path, automodel_tree, dev_corpus
+):
+    terms = {
+        "automodel_content_sha256": tree_hash(automodel_tree),
+        "dataset_sha256": file_sha256(dev_corpus),
+        "dataset_url": None,
+        "val_rows": 4,
+        "seq_len": 32,
+        "max_train_steps": 8,
+        "flops_probe_samples": 0,
+        "min_params": 0,
+        "max_params": 2_000_000,
+        "needs_gpu": False,
+    }
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(SMALLER_RECIPE.format(terms=terms))
+    build_pack(tmp_path / "pack", tier="public", source_dir=ROOT / "eval_packs/public_dev", rows=8)
+    for name in ("signing.key", "vault.key"):
+        (tmp_path / name).write_text(os.urandom(32).hex())
+    owner, miner = (
+        Keypair.from_key_file((tmp_path / "signing.key").read_bytes()),
+        Keypair.generate(),
+    )
+    members = {owner.hotkey: "aa" * 32, miner.hotkey: "bb" * 32}
+    patch = new_files_patch({ENTRY: (ROOT / "tests/entries/automodel_llama.py").read_text()})
+    bundle = Bundle(pin_id=LIVE.automodel_pin_id, patch=patch, prism_toml=f'entry = "{ENTRY}"\n')
+
+    with contextlib.ExitStack() as stack:
+        chain = stack.enter_context(FakeNode())
+        chain.add_block(members, epoch=1)
+        gateway = stack.enter_context(FakeGateway(owner.hotkey))
+        lium = stack.enter_context(FakeLium(tmp_path / "lium", containers=True))
+        up = Up(
+            tmp_path,
+            profile="live",
+            automodel_pin_dir=automodel_tree,
+            dataset_path=dev_corpus,
+            eval_assets_dir=tmp_path / "pack",
+            challenge_sk_file=tmp_path / "signing.key",
+            payer_vault_key_file=tmp_path / "vault.key",
+            chain_endpoint=chain.url,
+            netuid=NETUID,
+            gateway_endpoint=gateway.url,
+            pod_poll_s=2,
+            jail_threads=1,
+            **lium.settings(),
+        )
+        up.variables["PYTHONPATH"] = f"{tmp_path / 'site'}{os.pathsep}{ROOT}"
+        up.deadline_s = 1200
+        stack.enter_context(up).wait_until_ready()
+        detail = f"/v1/submissions/{up.post(miner, bundle, {'X-Lium-Api-Key': KEY})}"
+
+        def ended():
+            row = up.get(detail)["submission"]
+            return row if row["status"] in ("terminated", "failed", "rejected") else None
+
+        row = up.wait_for("the run's end", ended)
+        assert (row["status"], row["error_detail"]) == ("terminated", None), row
+        assert (row["labels"]["profile"], row["labels"]["attested"]) == ("live", True)
+        metrics = row["metrics"]
+        assert metrics["jail"].startswith("seccomp") and metrics["battery"]["unanswered"] == 0
+        assert metrics["tokenizer"]["vocab_size"] == 50_257
+
+        chain.add_block(members, epoch=2)
+        leaf = up.wait_for("its leaf", lambda: gateway.leaves.get((2, miner.hotkey)))
+        assert leaf["score_or_absence"]["score"]["value"] == row["score"]["value"] > 0
+        [pod] = lium.rents
+        assert pod.deleted and pod.body["enable_volume_encryption"] is False
