@@ -56,7 +56,7 @@ def project(
     binding = "the wall cap" if train_hours > recipe.train_hours_cap else binding
 
     sections = _section_seconds(run, live)
-    late = [name for name, seconds in sections.items() if seconds > live.budgets_s[name]]
+    late = sorted(name for name, seconds in sections.items() if seconds > live.budgets_s[name])
     probe_s = run.exam_notes.probe_s / max(1, getattr(run.harvest.responses.causality, "probes", 0))
     exam_s = sum(sections.values()) + 2 * run.exam_notes.load_s + LIVE_PROBES * probe_s
 

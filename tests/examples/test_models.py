@@ -220,6 +220,13 @@ def test_training_learns_until_the_budget_ends(name):
     assert metrics["final_loss"] < harness.losses[0] / 4
 
 
+@pytest.mark.parametrize("width", [64, 2048])
+def test_a_fresh_model_starts_near_the_loss_of_guessing_at_any_width(width):
+    sizes = {"d_model": width, "n_layer": 1, "mlp_hidden": 8}
+    model, ids = load("dense.entry").build_model(TINY | sizes), random_ids(65)
+    assert F.cross_entropy(model(ids[None, :-1])[0], ids[1:]) < math.log(256) + 0.5
+
+
 def test_the_last_batch_is_cut_to_what_is_left_of_the_budget():
     harness = Harness(5, rows=14)
     load("dense.entry").train(build("dense", TINY), harness.ctx())

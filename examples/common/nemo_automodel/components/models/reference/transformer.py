@@ -10,6 +10,7 @@ from nemo_automodel.components.models.reference.kernels import swiglu
 from torch import Tensor, nn
 
 NORM_EPS = 1e-6
+FIRST_LOGIT = 4.0
 VOCAB_MULTIPLE = 64
 """Tensor cores are slow on a width such as gpt2's 50,257, and fast on 50,304."""
 
@@ -55,11 +56,12 @@ class Transformer(nn.Module):
         self.embedding = nn.Embedding(vocab_size + -vocab_size % VOCAB_MULTIPLE, geometry.d_model)
         self.blocks = nn.ModuleList(Block(geometry, mixer) for mixer in mixers)
         self.norm = nn.RMSNorm(geometry.d_model, eps=NORM_EPS)
-        # The embedding is also the output layer: this scale gives logits of order 1 at any width.
-        nn.init.normal_(self.embedding.weight, std=geometry.d_model**-0.5)
+        # The embedding is also the output layer, so a fresh model gives each input token a logit of
+        # width x this deviation. The input is normalised, and so does not depend on the scale.
+        nn.init.normal_(self.embedding.weight, std=FIRST_LOGIT / geometry.d_model)
 
     def forward(self, ids: Tensor, *packing: Tensor) -> Tensor:
-        x = self.embedding(ids)
+        x = F.rms_norm(self.embedding(ids), (self.geometry.d_model,), eps=NORM_EPS**2)
         for block in self.blocks:
             x = block(x, *packing)
         return F.linear(self.norm(x), self.embedding.weight)[..., : self.vocab_size]
