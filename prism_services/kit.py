@@ -16,7 +16,7 @@ from prism_core.screening.static import check_source
 from prism_core.submission import Json
 from prism_resources.pin import Pin
 from prism_resources.settings import Settings
-from prism_services.kit_checkout import find_pin, terms_for
+from prism_services.kit_checkout import find_pin, pin_as_it_is, terms_for
 from prism_services.kit_meter import meter_warnings
 from prism_services.tokenizer_files import check_tokenizer
 
@@ -92,13 +92,21 @@ def reporting(report: Report) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def screened(path: Path, settings: Settings, report: Report) -> Iterator[Entry]:
-    """The layout and the static rules. The copy gate and the reviewer are the server's alone."""
+def screened(
+    path: Path, settings: Settings, report: Report, *, any_pin: bool = False
+) -> Iterator[Entry]:
+    """The layout and the static rules. The copy gate and the reviewer are the server's alone.
+
+    With `any_pin`, a tree that the settings name need not be the recipe's.
+    """
     bundle = read_bundle(path)
     report.submission_id = bundle.submission_id
     terms = terms_for(settings, bundle.pin_id)
     with tempfile.TemporaryDirectory(prefix="prism-kit-") as scratch:
-        pin = find_pin(settings, terms, near=path, scratch=Path(scratch))
+        if any_pin and settings.automodel_pin_dir is not None:
+            pin = pin_as_it_is(settings.automodel_pin_dir, bundle.pin_id)
+        else:
+            pin = find_pin(settings, terms, near=path, scratch=Path(scratch))
         delta = pin.check(bundle)
         check_tokenizer(delta)
         if settings.source_screens:

@@ -13,7 +13,7 @@ from prism_core.intake.archive import BASE, MANIFEST
 from prism_core.intake.bundle import assemble
 from prism_core.recipe import LIVE, Recipe
 from prism_examples import ROOT, example_files
-from prism_resources.pin import Pin, stage_dev_pin, stage_pin
+from prism_resources.pin import Pin, stage_dev_pin, stage_pin, tree_hash
 from prism_resources.pin.git import bare_environment
 from prism_resources.pin.tree import File, list_tree, read_file, write_tree
 from prism_resources.settings import Settings
@@ -52,6 +52,13 @@ def find_pin(settings: Settings, recipe: Recipe, *, near: Path, scratch: Path) -
             "`prism miner init` made, or set PRISM_AUTOMODEL_PIN_DIR"
         )
     return _pin(recipe, root)
+
+
+def pin_as_it_is(root: Path, pin_id: str) -> Pin:
+    """For a rehearsal: any tree, under the id that the patch gives."""
+    if not root.is_dir():
+        raise PrismError(f"PRISM_AUTOMODEL_PIN_DIR names {root}, which is not a folder")
+    return Pin(pin_id=pin_id, root=root, content_sha256=tree_hash(root))
 
 
 def make_checkout(

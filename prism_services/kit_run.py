@@ -11,6 +11,7 @@ from eval_packs.tasks import task, tasks_in
 from harness.examiner.dependencies import install_dependencies
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.preflight import run_preflight
+from harness.examiner.train_phase import check_disk
 from harness.jail.cell import best_kind
 from harness.protocol.order import Host, Order, Plan, Submitted
 from harness.protocol.report import Failure, RunFailed, TokenizerReport
@@ -33,6 +34,7 @@ from prism_services.hand_run import HandRun, Keeping, describe_failure, run_by_h
 from prism_services.kit import Entry, Report
 from prism_services.orders import (
     LIMITS,
+    disk_needed,
     heldout_texts,
     make_order,
     staged_inputs,
@@ -60,7 +62,7 @@ def check_model(
 ) -> None:
     """Run the pod's preflight, at the size that the entry's recipe asks for."""
     platform = _dev_platform(entry, settings, None)
-    order = _order(platform, entry, None)
+    order = _order(platform, entry, steps=1)  # as short a run, so it asks for little disk
     order = order if jailed else order.model_copy(update={"jail": "none"})
     is_live = entry.terms.automodel_pin_id != platform.recipe.automodel_pin_id
     order = within_this_machine(_at_full_size(order, entry.terms)) if is_live else order
@@ -68,6 +70,7 @@ def check_model(
         Host(hidden=[platform.home]).write(folder.host)
         folder.results.mkdir()
         try:
+            check_disk(folder, order)
             if is_live:
                 gpt2 = gpt2_tokenizer(platform.home / "tokenizers")
                 shutil.copyfile(gpt2, folder.default_tokenizer)
@@ -189,9 +192,11 @@ def _order(platform: Platform, entry: Entry, steps: int | None) -> Order:
 def _at_full_size(order: Order, terms: Recipe) -> Order:
     assert isinstance(order.subject, Submitted)
     plan = Plan(**terms.model_dump(include=set(Plan.model_fields)))
+    subject = order.subject.model_copy(update={"plan": plan, "arch": None})
     return order.model_copy(
         update={
-            "subject": order.subject.model_copy(update={"plan": plan, "arch": None}),
+            "subject": subject,
+            "free_disk_bytes": disk_needed(subject),
             "timeouts": order.timeouts.model_copy(update={"build_s": terms.build_timeout_s}),
             "limits": LIMITS["live"],
         }

@@ -65,7 +65,8 @@ def disk_needed(subject: Submitted) -> int:
     """The most that training may write: float32 weights at the cap, and the corpus unpacked."""
     # The preflight's snapshot and checkpoint are gone before the run writes its own.
     copies = MAX_SNAPSHOTS + 1 if subject.snapshots and not subject.stop_after else 2
-    corpus_bytes = Path(subject.corpus.path).stat().st_size
+    path = Path(subject.corpus.path)
+    corpus_bytes = path.stat().st_size if path.exists() else 0  # the run will say that it is gone
     return copies * 4 * subject.plan.max_params + CORPUS_COPIES * corpus_bytes
 
 

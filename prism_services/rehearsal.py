@@ -18,7 +18,7 @@ from harness.protocol.exam import Exam
 from harness.protocol.order import Order
 from harness.protocol.proof import JailKind
 from harness.protocol.trials import Workload
-from prism_core.errors import OperatorFault, PrismError
+from prism_core.errors import OperatorFault
 from prism_core.intake import DEV_PIN_ID, Bundle
 from prism_core.recipe import LIVE
 from prism_core.rounds import throwaway_round
@@ -26,11 +26,12 @@ from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_examples import example_bundle
 from prism_resources.compute import Compute
 from prism_resources.compute.local import ShippedCompute
-from prism_resources.pin import Pin, stage_dev_pin, tree_hash
+from prism_resources.pin import Pin, stage_dev_pin
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.batteries import run_battery
 from prism_services.hand_run import HandRun, Keeping, describe_failure, run_by_hand
+from prism_services.kit_checkout import pin_as_it_is
 from prism_services.orders import (
     heldout_texts,
     make_order,
@@ -118,12 +119,10 @@ def rehearse(
 
 
 def _pin_at_hand(platform: Platform, pin_id: str) -> Pin:
-    """Whatever tree the settings name, or else the dev pin, under the id that the patch gives."""
+    """Whatever tree the settings name, or else the dev pin."""
     if (root := platform.settings.automodel_pin_dir) is None:
         stage_dev_pin(root := platform.home / "pins" / DEV_PIN_ID)
-    elif not root.is_dir():
-        raise PrismError(f"PRISM_AUTOMODEL_PIN_DIR names {root}, which is not a folder")
-    return Pin(pin_id=pin_id, root=root, content_sha256=tree_hash(root))
+    return pin_as_it_is(root, pin_id)
 
 
 def _machine(platform: Platform, where: Where, jail: JailKind | None) -> tuple[Compute, bool]:

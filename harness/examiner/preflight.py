@@ -26,6 +26,7 @@ from harness.examiner.sweep import answer_sweep
 from harness.examiner.timing import answer_timing
 from harness.examiner.training import Trained, train_model
 from harness.protocol.exam import Choices, Curve, Generate, Loss
+from harness.protocol.frames import RAISED_AT_THE_END
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import SAMPLE_ROWS, Host, Order, Submitted
 from harness.protocol.report import RunFailed, TokenizerReport
@@ -91,9 +92,12 @@ def _trial_folder(real: RunFolder) -> Iterator[RunFolder]:
         host.model_copy(update={"hidden": [real.root, *host.hidden]}).write(trial.host)
         try:
             yield trial
-        except RunFailed:
+        except RunFailed as failed:
+            logs = [trial.log("train"), trial.log("exam")]
+            if failed.failure.stage == "preflight":  # its message has the exam's traceback, and
+                logs.reverse()  # only the end of the log is shown
             with real.log("train").open("ab") as kept:
-                for path in filter(Path.exists, (trial.log("train"), trial.log("exam"))):
+                for path in filter(Path.exists, logs):
                     with path.open("rb") as log:
                         shutil.copyfileobj(log, kept)
             raise
@@ -120,6 +124,9 @@ def _question(
         raise RunFailed("preflight", "crashed", message)
 
     found = Preflight(trained.report.n_params, trained.report.tokenizer)
+    if (ending := trained.report.telemetry.finish_reason).startswith(RAISED_AT_THE_END):
+        cause = ending.removeprefix(RAISED_AT_THE_END)
+        found.warnings.append(f"`train` raised once the preflight's few batches had ended: {cause}")
     if len(reply := candidate.call("unread_elements", {}) or b"") == 8:
         (found.unread_elements,) = struct.unpack("<Q", reply)
     long = Loss(id="", text=text_of(trained.row_length + 16))

@@ -47,14 +47,14 @@ def prepare(phase: str, run: Path, manifest: Manifest, progress: Progress) -> No
         progress.detail = "proving the jail"
         if reason := attempt([*doctor, "--choose", str(run)], PROOF_S):
             raise NotReady("jail", "no_jail", " ".join(filter(None, (reason, trouble))))
-    install_libraries(manifest, FOR_THE_JAIL | TORCH, index, progress)
     if gpus and phase == "train":  # the examiner proves them too, but only after the downloads
+        install_libraries(manifest, FOR_THE_JAIL | TORCH, index, progress)
         progress.detail = "proving the GPUs"
         if reason := attempt([*doctor, "--gpus", str(run)], PROOF_S):
             raise NotReady("host", "no_gpu", reason)
     if gpus and manifest["installs"]:
         install_compiler(progress)
-    install_libraries(manifest, FOR_THE_RUN, index, progress)
+    install_libraries(manifest, FOR_THE_JAIL | TORCH | FOR_THE_RUN, index, progress)
     if phase == "train" and order["subject"]["kind"] == "submitted":
         if manifest["corpus_url"] and not (run / CORPUS).exists():
             sha256 = order["subject"]["corpus"]["sha256"]

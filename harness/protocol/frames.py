@@ -15,6 +15,8 @@ MAX_PAYLOAD_BYTES = 64 << 20
 MAX_BATCH_ROWS, MAX_SEQ_LEN, MAX_BATCH_TOKENS = 4096, 65_536, 1 << 23
 VOCAB_PADDING = 1024
 """A table or an output layer has fewer rows than this beyond the vocabulary."""
+RAISED_AT_THE_END = "raised: "
+"""Begins the finish reason of a preflight whose `train` raised after the stream had ended."""
 _LENGTHS = struct.Struct("<II")
 
 

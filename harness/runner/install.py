@@ -16,6 +16,9 @@ from harness.runner.link import Link, connect
 
 CHUNK_BYTES = 1 << 20
 OUTER_PACKAGES = "prism-outer-packages.pth"
+BESIDE_OURS = ("--no-build-isolation", "--check-build-dependencies")
+"""Kernels such as flash-attn import torch as they build, and must meet the pod's own. If a package
+needs something to build that the pod lacks, a second try has pip's isolated builds instead."""
 PIP_SETTINGS = {
     "PIP_CONFIG_FILE": os.devnull,
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
@@ -41,11 +44,8 @@ def main() -> None:
         shutil.copytree(link.paths["tree"], tree, symlinks=True)  # a build writes to its source
         (tree / manifest).write_bytes(job["text"].encode())
         wanted = ["-r", manifest] if manifest == "requirements.txt" else ["."]
-        # Kernels such as flash-attn import torch as they build, and must meet the pod's own. A
-        # package whose build backend the pod lacks gets pip's isolated build instead.
-        if _run_pip(prefix, tree, ["--no-build-isolation", *wanted], port) and (
-            status := _run_pip(prefix, tree, wanted, port)
-        ):
+        status = _run_pip(prefix, tree, [*BESIDE_OURS, *wanted], port)
+        if status := status and _run_pip(prefix, tree, wanted, port):
             link.ask("crashed", error=f"pip could not install {manifest} (exit status {status})")
         else:
             (packages / OUTER_PACKAGES).unlink()

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from harness.protocol.frames import RAISED_AT_THE_END
 from harness.runner import flops, tokenizer
 from harness.runner.entry import Context, build_model, open_entry
 from harness.runner.link import Header, Link
@@ -64,6 +65,11 @@ def train(link: Link, job: Header) -> None:
         reason = f"budget_{stream.binding_cap}"
     except FinishEvaluation:
         reason = "finish_evaluation"
+    except Exception as error:
+        # Code may count on a long run, for a best checkpoint or an average over its last steps.
+        if not job["is_trial"] or stream.binding_cap == "none":
+            raise
+        reason = f"{RAISED_AT_THE_END}{error!a}"[:500]
     forward_sidecar(workdir)
     counters = {name: finite(value) for name, value in stream.claims.items()}
     link.lock.acquire()  # for good: a worker or a thread that still prefetches gets no further

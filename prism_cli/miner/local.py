@@ -134,7 +134,7 @@ def run(
         update={name: value for name, value in given.items() if value is not None}
     )
     report, grades = Report(), None
-    with reporting(report), screened(path, settings, report) as entry:
+    with reporting(report), screened(path, settings, report, any_pin=live) as entry:
         if name := lacking_for_training():
             raise PrismError(f"this command needs {name}: install PRISM with its [train] extra")
         if not report.reasons:

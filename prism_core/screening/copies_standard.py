@@ -1,7 +1,7 @@
 """The parts that every model has, in their usual spellings. They are no evidence of copying.
 
-The text is only ever hashed, so only the shape of each computation matters. Its last two
-functions are the AdamW loop that miners have been given as a reference, and may still build on.
+The text is only ever hashed, so only the shape of each computation matters. Its last three
+functions are from an earlier reference, which miners may still build on.
 """
 
 STANDARD_PARTS = b"""
@@ -141,6 +141,12 @@ def train(model, ctx):
         optimizer.step()
         ctx["telemetry"].report(loss=loss.item(), step=step)
     return {"loss": loss.item()}
+
+def forward(self, ids, *packing):
+    x = self.embedding(ids)
+    for block in self.blocks:
+        x = block(x, *packing)
+    return F.linear(self.norm(x), self.embedding.weight)
 
 def lr_scale(ctx):
     stream, max_steps = ctx["train_stream"], ctx["max_train_steps"]

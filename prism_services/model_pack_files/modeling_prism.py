@@ -14,6 +14,7 @@ import zipfile
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 from huggingface_hub import snapshot_download
@@ -44,7 +45,8 @@ def rebuild(folder: Path, config: PrismConfig) -> Any:
     ctx = config.prism["ctx"]
     places = {"applied_dir": paths["tree"], "entry_abs": str(root / ctx["automodel"]["entry_abs"])}
     job = {"ctx": {**ctx, "automodel": {**ctx["automodel"], **places}}}
-    entry, ctx = runner("entry").open_entry(SimpleNamespace(paths=paths), job)
+    with mock.patch.object(sys, "argv", sys.argv):  # the entry gets none of the caller's arguments
+        entry, ctx = runner("entry").open_entry(SimpleNamespace(paths=paths), job)
     data = (folder / "tokenizer.json").read_bytes()
     ctx["tokenizer"] = runner("tokenizer").MinerTokenizer(data, config.eos_token_id)
     ctx["vocab_size"] = config.vocab_size
@@ -78,7 +80,8 @@ class PrismForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[misc]
     ) -> Any:
         if attention_mask is not None and (attention_mask.long().diff() > 0).any():
             raise ValueError("this model takes no mask, so pad on the right")
-        return CausalLMOutput(logits=runner("forward").logits_of(self.model, input_ids))
+        with torch.compiler.set_stance("force_eager"):  # as in its exam
+            return CausalLMOutput(logits=runner("forward").logits_of(self.model, input_ids))
 
     def prepare_inputs_for_generation(
         self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None, **_: object

@@ -34,12 +34,12 @@ def test_a_pickle_sent_as_a_checkpoint_is_never_run(play, tmp_path):
     marker = tmp_path / "ran"
     bomb = f"cos\nmkdir\n(V{marker}\ntR.".encode()
     played = play(f"""
-    from harness.runner import training
-    def send_weights(link, model):
+    from harness.runner.weights import Weights
+    def send_weights(self, link):
         tensors = [dict(name="../../checkpoint.pt", dtype="U8", shape=[{len(bomb)}])]
         link.tell("weights", tensors=tensors, aliases={{}})
         link.tell("chunk", {bomb!r})
-    training.send_weights = send_weights
+    Weights.send = send_weights
     """)
     assert played.row.error_detail.startswith("crashed at stage rebuild")
     assert not marker.exists()

@@ -62,8 +62,9 @@ def test_the_dense_example_trains_on_it_in_the_jail(tree, make_platform):
 
 def test_its_qwen2_loss_and_distributed_set_up_train_and_are_scored(tree, platform):
     platform.pin = pin_of(tree, DEV)
-    platform.recipe = platform.recipe.model_copy(update={"train_hours_cap": 0.1})  # it compiles
-    patch = new_files_patch({"entry.py": (ROOT / "tests/entries/automodel_qwen2.py").read_text()})
+    # Compiling its norm takes a minute on a CPU. The test of `live` does that, for Llama.
+    source = (ROOT / "tests/entries/automodel_qwen2.py").read_text()
+    patch = new_files_patch({"entry.py": f"{source}torch.compiler.set_stance('force_eager')\n"})
     bundle = Bundle(pin_id=DEV.automodel_pin_id, patch=patch, prism_toml='entry = "entry.py"\n')
     row = pipeline.run(platform, bundle)
     assert (row.status, row.error_detail) == (Status.TERMINATED, None)

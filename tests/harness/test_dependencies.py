@@ -237,6 +237,7 @@ def connect(address):
     _socket.socket().connect(address)
 
 def look():
+    import unit
     return repr([
         works(urllib.request.urlopen, os.environ["PIP_INDEX_URL"] + "curious/"),
         works(urllib.request.urlopen, {index.url + "/curious/"!r}),
@@ -248,7 +249,7 @@ def look():
     looking += "def get_requires_for_build_wheel(config_settings=None): return ['unit']"
     published = [
         index.publish(*sdist("curious", backend("wheel('curious', look())", looking))),
-        index.publish(*wheel("unit", os.urandom(1 << 20).hex())),
+        index.publish(*wheel("unit", repr(os.urandom(1 << 20).hex()))),
     ]
     assert in_container(install, "curious", jail=best_kind()).downloads == published
     installed = sorted(path.name for path in folder.dependencies.iterdir())
@@ -342,8 +343,8 @@ def test_a_source_package_builds_against_the_pods_torch(install, folder, index):
 
 @pytest.mark.slow
 def test_a_build_backend_that_the_pod_lacks_is_still_fetched(install, folder, index):
-    index.publish(*wheel("rare_backend", backend('wheel("built")')))
-    needs = '[build-system]\nrequires = ["rare_backend"]\nbuild-backend = "rare_backend"\n'
+    index.publish(*wheel("rarebackend", backend('wheel("built")')))
+    needs = '[build-system]\nrequires = ["rarebackend"]\nbuild-backend = "rarebackend"\n'
     install(needs, manifest="pyproject.toml")
     assert (folder.dependencies / "built").is_dir()
-    assert not (folder.dependencies / "rare_backend").exists()
+    assert not (folder.dependencies / "rarebackend").exists()

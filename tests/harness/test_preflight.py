@@ -55,3 +55,18 @@ def test_a_process_that_draws_must_say_whose_weights_it_trains(platform):
         worker.join()
     """
     assert "stream.follow(model)" in pipeline.run(platform, toy(forking)).error_detail
+
+
+def test_code_that_counts_on_a_long_run_is_not_failed_by_the_short_one(make_platform):
+    averaging = """
+    def train(model, ctx):
+        optimizer, late_steps = torch.optim.SGD(model.parameters()), 0
+        for step, _ in enumerate(ctx["train_stream"].batches()):
+            optimizer.step()
+            ctx["telemetry"].report(loss=1, step=step)
+            late_steps += step > 5
+        return {"share": 1 / late_steps}
+    """
+    platform = make_platform(test_skip_preflight=False)
+    row = pipeline.run(platform, toy(averaging))
+    assert pipeline.metrics(platform, row.id)["train_metrics"] == {"share": 0.5}

@@ -78,7 +78,7 @@ def test_both_reasons_are_given_where_neither_holds(tmp_path):
         Host(hidden=[secret.name]).write(tmp_path / "host.json")
         done = in_container(choose, tmp_path)
     assert done.returncode == 1 and Host.read(tmp_path / "host.json").jail is None
-    assert "bubblewrap: starts: bwrap:" in done.stderr
+    assert "bubblewrap: starts: unshare: unshare failed" in done.stderr
     assert f"{BEST}: starts: confine: any user can read {secret.name}" in done.stderr
 
 

@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+from harness.doctor import checks
 from prism_cli.main import main
 from prism_core import recipe
 from prism_resources.dev_pin import FILES
@@ -34,7 +35,18 @@ def in_process(monkeypatch, capsys, tmp_path):
 def test_doctor_proves_every_property_here(prism):
     document = prism("doctor", "--json")
     assert document["ok"]
-    assert [check["status"] for check in document["checks"]] == ["ok"] * 14, document
+    assert [check["status"] for check in document["checks"]] == ["ok"] * 15, document
+
+
+@pytest.mark.slow
+def test_doctor_fails_a_live_host_whose_runs_would_have_no_gpu(in_process, monkeypatch):
+    monkeypatch.setattr("harness.doctor.diagnosis.REMEDIES", {checks.torch: ""})
+    monkeypatch.setattr("harness.doctor.diagnosis.best_kind", lambda: "bubblewrap")
+    monkeypatch.setenv("PRISM_PROFILE", "live")
+    monkeypatch.setenv("PRISM_POD_GPU_COUNT", "8")
+    code, printed = in_process("doctor", "--json")
+    _, torch = json.loads(printed)["checks"]
+    assert (code, torch["status"]) == (1, "failed") and "a run needs 8" in torch["detail"]
 
 
 def test_doctor_fails_with_the_remedy_when_bubblewrap_is_missing(in_process, monkeypatch):

@@ -55,7 +55,11 @@ def test_the_reference_on_a_cpu_is_projected_not_to_fit_and_nothing_is_stored(tm
 def test_a_miners_crash_under_live_is_told_with_its_stage(tmp_path, dev_corpus):
     (tmp_path / "toy.zip").write_bytes(write_zip(toy("def build_model(ctx):\n    1 / 0\n")))
     arguments = ("miner", "run", tmp_path / "toy.zip", "--live")
-    code, report = command(tmp_path, *arguments, dataset_path=dev_corpus)
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/README.md").write_text("not the pin\n")
+    settings = {"dataset_path": dev_corpus, "automodel_pin_dir": tmp_path / "tree"}
+    code, report = command(tmp_path, *arguments, **settings)
+    assert "tree is not the recipe's" in by_name(report["checks"])["pin"]["detail"]
     assert (code, report["status"], report["score"]) == (1, "failed", None)
     assert "at stage build: ZeroDivisionError" in by_name(report["checks"])["build"]["detail"]
 
@@ -73,6 +77,7 @@ def test_over_ssh_the_size_is_the_live_recipes(tmp_path, dev_corpus, sshd):  # n
 
 
 @needs_root
+@pytest.mark.long
 def test_on_lium_small_batches_are_projected_to_waste_the_budget(tmp_path, dev_corpus, monkeypatch):
     monkeypatch.setitem(RECIPES, "live", LIVE.model_copy(update={"needs_gpu": False}))
     (tmp_path / "key").write_text(KEY)

@@ -15,7 +15,7 @@ from prism_services.packs import current_pack, pack_is_of_round
 from tests.prism_services.test_rounds import next_round
 
 PRIVATE = {"eval_tier": "private", "eval_pack_rows": 4, "round_epochs": 1}
-NO_DEV_KNOBS = {"test_val_rows": None, "eval_groups": None}
+NO_DEV_KNOBS = {"test_skip_preflight": None, "test_val_rows": None, "eval_groups": None}
 
 
 def is_current(platform, pack):

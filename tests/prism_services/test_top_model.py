@@ -41,7 +41,7 @@ import json, sys
 
 class WithoutPrism:
     def find_spec(self, name, path, target=None):
-        if name.startswith(("prism_", "eval_packs")):
+        if name.startswith(("prism_", "eval_packs")) and name != "prism_telemetry":  # the pack's
             raise ModuleNotFoundError(name)
 
 sys.meta_path.insert(0, WithoutPrism())
@@ -67,7 +67,7 @@ print(json.dumps({"logprobs": found, "greedy": bool(greedy), "harness": ours}))
 def trained(tmp_path_factory, dev_corpus):
     """A home in which the dense example has really been trained and scored, and its id."""
     home = tmp_path_factory.mktemp("trained") / "home"
-    platform = Platform(Settings(home=home, dataset_path=dev_corpus, **QUICK))
+    platform = Platform(Settings(home=home, dataset_path=dev_corpus, train_flops_cap=5e9, **QUICK))
     files = example_files("dense")
     files[ENTRY] += IMPORTS
     row = pipeline.run(platform, Bundle(DEV_PIN_ID, new_files_patch(files), f'entry = "{ENTRY}"'))

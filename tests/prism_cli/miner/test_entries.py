@@ -40,6 +40,10 @@ def run(miner, quick, tmp_path, monkeypatch):
     return run
 
 
+def long(name):
+    return pytest.param(name, marks=pytest.mark.long)
+
+
 def assert_scored_and_learning(report):
     assert (report["status"], report["reasons"]) == ("passed", [])
     assert report["score"] is not None and report["budget"]["unanswered"] == 0
@@ -52,7 +56,7 @@ def assert_scored_and_learning(report):
     "name",
     [
         *("top_level_telemetry", "compiled_submodule", "compiled_static_shapes", "process_group"),
-        *("titan_sharded", "accelerated", "wrapped", "experts"),
+        *("titan_sharded", "wrapped", long("accelerated"), long("experts")),
     ],
 )
 def test_it_is_scored(run, name):
@@ -62,7 +66,10 @@ def test_it_is_scored(run, name):
 @needs_root
 @pytest.mark.parametrize(
     "name",
-    ["process_group", "data_loader", "spawned_ranks", "titan_resumable", "trainer", "script_style"],
+    [
+        *("process_group", "data_loader", "spawned_ranks", "trainer"),
+        *(long("titan_resumable"), long("script_style")),
+    ],
 )
 def test_it_is_scored_in_the_seccomp_jail_on_a_pod(run, name):
     report = run(name, "--json", in_seccomp=True).json
