@@ -108,7 +108,7 @@ def _order(platform: Platform, bundle: Bundle) -> Order:
     sizes = {"max_train_steps": STEPS, "batch_size": ROWS, "seq_len": SEQ_LEN}
     plan = subject.plan.model_copy(update={**sizes, "train_hours_cap": 1, "train_flops_cap": 1e15})
     # Snapshots for the learning curve are taken off the miner's clock.
-    subject = subject.model_copy(update={"plan": plan, "snapshots": False})
+    subject = subject.model_copy(update={"plan": plan, "snapshots": False, "preflight": False})
     return make_order(platform, subject, throwaway_round(), bundle.submission_id)
 
 

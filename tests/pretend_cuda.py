@@ -37,6 +37,7 @@ def is_device(value, kind):
 class PretendCuda(TorchFunctionMode):
     waits = 0
     """How often the host has read numbers from the device."""
+    was_used = False
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, leaves = getattr(func, "__name__", ""), tree_leaves((args, kwargs))
@@ -67,7 +68,7 @@ class PretendCuda(TorchFunctionMode):
             result = result.clone()
         for each in tree_leaves(result):
             if isinstance(each, torch.Tensor) and ends_on_gpu:
-                each.untyped_storage().on_gpu = True
+                each.untyped_storage().on_gpu = self.was_used = True
         return result
 
 
@@ -75,4 +76,5 @@ def install():
     """For the rest of this process. Nothing is really compiled, as inductor would need CUDA."""
     vars(torch.cuda).update(FUNCTIONS)
     torch.compiler.set_stance("force_eager")
-    return PretendCuda().__enter__()
+    device = PretendCuda().__enter__()
+    torch.cuda.max_memory_allocated = lambda: int(device.was_used)

@@ -43,9 +43,9 @@ class Tokenizer:
         self.data = data
         self.opening = [] if bos_token_id is None else [bos_token_id]
         """What a pretrained model expects before every text. It is never scored."""
-        self._backend: Any = _surviving(lambda: tokenizers.Tokenizer.from_buffer(data), None)
-        if self._backend is None:
-            raise _unfit("it is not a tokenizer.json that the tokenizers library can read")
+        self._backend: Any = _surviving(lambda: _load(data), "the library gives no reason")
+        if isinstance(cause := self._backend, str):
+            raise _unfit(f"it is not a tokenizer.json that tokenizers can read: {cause[:300]}")
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True  # text that quotes `<s>` stays text
@@ -126,6 +126,14 @@ class Tokenizer:
             vocab_max_token_bytes=max(len(text.encode()) for text in sampled),
             flags=[flag for flag, raised in flags.items() if raised],
         )
+
+
+def _load(data: bytes) -> Any:
+    """The tokenizer, or the library's reason for refusing it."""
+    try:
+        return tokenizers.Tokenizer.from_buffer(data)
+    except ValueError as error:
+        return str(error)
 
 
 def _growth(rules: Any) -> int:

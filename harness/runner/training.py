@@ -3,6 +3,7 @@
 from pathlib import Path
 from types import ModuleType
 
+import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from harness.protocol.frames import RAISED_AT_THE_END
@@ -17,6 +18,10 @@ from harness.runner.weights import Weights, describe
 
 STAYS_ON_CPU_PARAMS = 400_000_000
 """From this size on FLOPs are not counted, to leave the GPU free for workers that are spawned."""
+LEFT_ON_CPU = (
+    "an optimiser took a step, and the GPU was never used. From 400M parameters on, `train` must "
+    'move the model to ctx["device"] itself, and set stream.device to it'
+)
 
 
 def train(link: Link, job: Header) -> None:
@@ -70,6 +75,9 @@ def train(link: Link, job: Header) -> None:
         if not job["is_trial"] or stream.binding_cap == "none":
             raise
         reason = f"{RAISED_AT_THE_END}{error!a}"[:500]
+    is_left_behind = n_params >= STAYS_ON_CPU_PARAMS and ctx["device"] == "cuda"
+    if stream.has_stepped and is_left_behind and not torch.cuda.max_memory_allocated():
+        raise RuntimeError(LEFT_ON_CPU)
     forward_sidecar(workdir)
     counters = {name: finite(value) for name, value in stream.claims.items()}
     link.lock.acquire()  # for good: a worker or a thread that still prefetches gets no further

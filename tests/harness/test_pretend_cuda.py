@@ -83,6 +83,21 @@ def test_a_tensor_left_on_the_cpu_stops_the_preflight(make_platform, tmp_path):
     assert "could not be counted" not in (tmp_path / "train.log").read_text()
 
 
+def test_a_large_model_that_is_never_moved_does_not_train_on_the_cpu(make_platform, tmp_path):
+    unmoved = """
+    from harness.runner import training
+    training.STAYS_ON_CPU_PARAMS = 0
+
+    def train(model, ctx):
+        optimizer = torch.optim.SGD(model.parameters())
+        for ids, _ in ctx["train_stream"]:
+            model(ids).sum().backward()
+            optimizer.step()
+    """
+    with pytest.raises(PhaseFailed, match="the GPU was never used"):
+        run_on_it(make_platform(test_skip_preflight=False), toy(unmoved), tmp_path)
+
+
 def test_the_proof_multiplies_on_each_gpu_and_notices_one_that_only_counts():
     def proof(set_up):
         code = f"import torch; from tests import pretend_cuda as p; {set_up}\n"

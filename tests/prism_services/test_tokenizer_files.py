@@ -22,7 +22,7 @@ def spec(platform, edit=lambda spec: None):
         ({f"{n}.json": "{}" for n in range(13)}, "over 12 files"),
         ({"tokenizer_config.json": "{}"}, "no vocabulary"),
         ({"vocab.txt": "a", "tokenizer_config.json": "{'a': 1}"}, "tokenizer_config.json is not"),
-        ({"tokenizer.json": "{}"}, "not a tokenizer.json"),
+        ({"tokenizer.json": "{}"}, "not a tokenizer.json .* at line 1"),
         ({"tokenizer.json": lambda spec: spec["model"].update(dropout=0.1)}, "dropout"),
         (
             {"tokenizer.json": lambda spec: spec.update(normalizer={"type": "Lowercase"})},
