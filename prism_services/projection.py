@@ -45,8 +45,12 @@ def project(
     usd_per_hour: float,
     max_usd_per_hour: float,
     boot_s: float,
+    disk_needed_bytes: int,
 ) -> tuple[Projected, list[Check]]:
-    """Every step is taken to cost what the rehearsal's later ones did."""
+    """Every step is taken to cost what the rehearsal's later ones did.
+
+    `disk_needed_bytes` is what the live order would require to be free before it starts.
+    """
     budget, notes = run.harvest.training.budget, run.training_notes
     step_share = budget.spend_fraction / max(1, budget.steps)
     steps = min(recipe.max_train_steps, 1 / step_share if step_share else 0)
@@ -95,8 +99,9 @@ def project(
         ),
         _within(
             "disk",
-            disk_bytes <= notes.free_disk_bytes,
-            f"{disk_bytes / GB:.1f} GB at the peak; {notes.free_disk_bytes / GB:.1f} GB are free",
+            max(disk_bytes, disk_needed_bytes) <= notes.free_disk_bytes,
+            f"{disk_bytes / GB:.1f} GB at the peak; a run needs {disk_needed_bytes / GB:.1f} GB "
+            f"free to start, and {notes.free_disk_bytes / GB:.1f} GB are",
         ),
         _within(
             "dollars",

@@ -24,7 +24,7 @@ from prism_core.recipe import LIVE
 from prism_core.rounds import throwaway_round
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_examples import example_bundle
-from prism_resources.compute import Compute
+from prism_resources.compute import Compute, NoCapacity
 from prism_resources.compute.local import ShippedCompute
 from prism_resources.pin import Pin, stage_dev_pin
 from prism_resources.platform import Platform
@@ -33,6 +33,7 @@ from prism_services.batteries import run_battery
 from prism_services.hand_run import HandRun, Keeping, describe_failure, run_by_hand
 from prism_services.kit_checkout import pin_as_it_is
 from prism_services.orders import (
+    disk_needed,
     heldout_texts,
     make_order,
     staged_inputs,
@@ -86,9 +87,9 @@ def rehearse(
     compute, has_gpu = _machine(platform, where, jail)
 
     progress("preparing the corpus")
-    subject = submitted(platform, bundle)
+    whole = submitted(platform, bundle)
     steps = steps or (GPU_STEPS if has_gpu else CPU_STEPS)
-    subject = subject.model_copy(update={"stop_after": steps})
+    subject = whole.model_copy(update={"stop_after": steps})
     order = make_order(platform, subject, throwaway_round(), bundle.submission_id)
     order = order if has_gpu else order.model_copy(update={"gpus": 0})
     order = within_this_machine(order) if where == "local" else order
@@ -103,6 +104,11 @@ def rehearse(
             with own_pod(platform, inputs, progress, compute=compute, pod_id=pod_id) as pod:
                 boot_s = time.monotonic() - started
                 run = rehearsal.run = run_by_hand(pod, order, exam, key, keeping, pulls=True)
+        except NoCapacity as none:
+            cause = (
+                "is limiting this key's calls" if none.rate_limited else "has no offer that fits"
+            )
+            raise PrismError(f"Lium {cause}; try again in {none.retry_after_s:.0f} s") from None
         except PhaseFailed as failed:
             name = "gpu" if failed.failure.reason == "no_gpu" else failed.failure.stage
             detail = describe_failure(failed.failure, keeping.folder)
@@ -112,7 +118,13 @@ def rehearse(
     cap = settings.max_price_per_gpu_hour * settings.pod_gpu_count
     rate = (rental := compute.rental(pod_id)) and rental.usd_per_hour
     rehearsal.projected, limits = project(
-        run, platform.recipe, live, usd_per_hour=rate or cap, max_usd_per_hour=cap, boot_s=boot_s
+        run,
+        platform.recipe,
+        live,
+        usd_per_hour=rate or cap,
+        max_usd_per_hour=cap,
+        boot_s=boot_s,
+        disk_needed_bytes=disk_needed(whole),
     )
     rehearsal.checks += [*_observed(run, needs_gpu=platform.recipe.needs_gpu), *limits]
     return rehearsal

@@ -87,7 +87,7 @@ def _trial_folder(real: RunFolder) -> Iterator[RunFolder]:
         trial.results.mkdir()
         trial.scratch.mkdir()
         for shared in filter(Path.exists, (real.tree, real.default_tokenizer, real.dependencies)):
-            (trial.root / shared.name).symlink_to(shared)
+            (trial.root / shared.name).symlink_to(shared.absolute())
         host = Host.read(real.host)
         host.model_copy(update={"hidden": [real.root, *host.hidden]}).write(trial.host)
         try:

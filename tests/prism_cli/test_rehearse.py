@@ -100,6 +100,17 @@ def test_on_lium_small_batches_are_projected_to_waste_the_budget(tmp_path, dev_c
     assert "at $5.5 an hour" in checks["dollars"].detail
 
 
+def test_a_sold_out_lium_is_not_waited_for(tmp_path, dev_corpus):
+    (tmp_path / "key").write_text(KEY)
+    with FakeLium(tmp_path / "lium") as lium:
+        lium.sold_out = True
+        settings = {"lium_api_key_file": tmp_path / "key", "dataset_path": dev_corpus}
+        code, found = command(
+            tmp_path, "rehearse", "--compute", "lium", **settings | lium.settings()
+        )
+    assert code == 1 and found["error"].startswith("Lium has no offer that fits")
+
+
 def test_lium_is_rented_only_on_the_operators_own_key(tmp_path):
     code, found = command(tmp_path, "rehearse", "--compute", "lium", lium_url="http://127.0.0.1:9")
     assert (code, found["ok"]) == (1, False) and "PRISM_LIUM_API_KEY_FILE" in found["error"]
