@@ -18,7 +18,7 @@ from harness.protocol.exam import Exam
 from harness.protocol.order import Order
 from harness.protocol.proof import JailKind
 from harness.protocol.trials import Workload
-from prism_core.errors import OperatorFault
+from prism_core.errors import OperatorFault, PrismError
 from prism_core.intake import DEV_PIN_ID, Bundle
 from prism_core.recipe import LIVE
 from prism_core.rounds import throwaway_round

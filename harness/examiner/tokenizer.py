@@ -43,9 +43,10 @@ class Tokenizer:
         self.data = data
         self.opening = [] if bos_token_id is None else [bos_token_id]
         """What a pretrained model expects before every text. It is never scored."""
-        self._backend: Any = _surviving(lambda: _load(data), "the library gives no reason")
-        if isinstance(cause := self._backend, str):
-            raise _unfit(f"it is not a tokenizer.json that tokenizers can read: {cause[:300]}")
+        loaded: object = _surviving(lambda: _load(data), "the library gives no reason")
+        if isinstance(loaded, str):
+            raise _unfit(f"it is not a tokenizer.json that tokenizers can read: {loaded[:300]}")
+        self._backend: Any = loaded
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True  # text that quotes `<s>` stays text
@@ -61,7 +62,7 @@ class Tokenizer:
                 f"it must encode any text, and give back {PROBES[0]!r} unchanged, not {found!r}"
             )
         listed = "".join(json.dumps(ids, separators=(",", ":")) + "\0" for ids in probes)
-        self.report = TokenizerReport(
+        self.report: TokenizerReport = TokenizerReport(
             source=source,
             id=hashlib.sha256(data).hexdigest(),
             vocab_size=vocab_size,
