@@ -43,7 +43,7 @@ class Tokenizer:
         self.data = data
         self.opening = [] if bos_token_id is None else [bos_token_id]
         """What a pretrained model expects before every text. It is never scored."""
-        loaded: object = _surviving(lambda: _load(data), "the library gives no reason")
+        loaded: Any = _surviving(lambda: _load(data), "the library gives no reason")
         if isinstance(loaded, str):
             raise _unfit(f"it is not a tokenizer.json that tokenizers can read: {loaded[:300]}")
         self._backend: Any = loaded
