@@ -11,7 +11,7 @@ from api.documents import SIGNED
 from api.identity import check_may_read_patch
 from api.paging import Limit, Offset, Page, Paged
 from prism_core.errors import Refusal
-from prism_core.intake.stats import DiffStat, diffstat
+from prism_core.intake.patch import DiffStat, diffstat
 from prism_core.submission import Json
 from prism_services.playground import journal
 from prism_services.run_files import run_files

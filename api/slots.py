@@ -11,7 +11,7 @@ from prism_core.record import Record
 from prism_resources.clock import now_ms
 from prism_services.cost import Cost, cost
 
-router = APIRouter(prefix="/v1")
+router = APIRouter()
 
 
 class SlotBody(Record):
@@ -25,7 +25,7 @@ class SlotBody(Record):
     """When a `blocked` slot stops taking patches."""
 
 
-@router.get("/slots/{hotkey}")
+@router.get("/v1/slots/{hotkey}")
 def get_slot(
     hotkey: Annotated[str, Path(description="Hex or SS58.", examples=["a1" * 32])],
     platform: PlatformParam,
@@ -45,7 +45,7 @@ def get_slot(
     )
 
 
-@router.get("/cost")
+@router.get("/v1/cost")
 def get_cost(platform: PlatformParam) -> Cost:
     """The most that one pod can cost, and what the last scored runs did."""
     return cost(platform)

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from benchmarks.comparison import Comparison
-from eval_packs.dev_corpus import write_dev_corpus
+from eval_packs.build.dev_corpus import write_dev_corpus
 from harness.protocol.causality import FIRST_PROBES, MORE_PROBES, gains_too_much
 
 TRIALS, LENGTH = 20_000, 96

@@ -17,10 +17,10 @@ import torch
 
 from benchmarks.comparison import Comparison
 from eval_packs import build_pack, draw_exam
-from harness.examiner.answers import answer_choices, answer_generations
-from harness.examiner.audit import audit
-from harness.examiner.candidate import open_candidate
-from harness.examiner.fitting import Fitter
+from harness.examiner.exam.answers import answer_choices, answer_generations
+from harness.examiner.exam.candidate import open_candidate
+from harness.examiner.exam.causality import audit
+from harness.examiner.exam.fitting import Fitter
 from harness.protocol.exam import Choices, Exam, Generate
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Order

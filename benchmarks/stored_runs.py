@@ -5,7 +5,7 @@ import random
 
 import sqlalchemy as sa
 
-from eval_packs.tasks import task
+from eval_packs.pack.tasks import task
 from prism_core.intake import new_files_patch
 from prism_core.lifecycle import Status
 from prism_core.review import Verdict

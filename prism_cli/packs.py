@@ -44,7 +44,7 @@ def build(
 ) -> None:
     """Build a pack: at most 400 rows a file, under a manifest of hashes."""
     from eval_packs import build_pack
-    from eval_packs.tasks import GROUPS
+    from eval_packs.pack.tasks import GROUPS
 
     if seed is not None and tier != "private":
         raise PrismError(f"--seed is for --tier private. A {tier} pack takes the first rows.")

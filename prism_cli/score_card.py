@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eval_packs import Grades, Metric
-from eval_packs.g6 import ProbePoint
+from eval_packs.groups.g6_sample_efficiency import ProbePoint
 from prism_cli.output import print_table, results
 from prism_services.intervals import metric_interval
 

@@ -8,8 +8,7 @@ from typing import Literal
 from prism_core.errors import Refusal
 from prism_core.intake import Bundle, new_files_patch, parse_patch
 from prism_core.intake.entry import module_names
-from prism_core.screening.delta import Delta
-from prism_core.screening.source import dotted_name, imported_module, parse_all
+from prism_core.screening.source import Delta, dotted_name, imported_module, parse_all
 
 Cell = Literal["a_sub_k_ref", "a_ref_k_sub"]
 

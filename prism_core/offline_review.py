@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from prism_core.review import CHEAT_CODES, COPY_CODES, Case, Finding, Verdict
-from prism_core.screening.copies import COPY_BPS, SUSPICIOUS_BPS
+from prism_core.screening.copy_gate import COPY_BPS, SUSPICIOUS_BPS
 from prism_core.submission import Json
 
 CLEAN = "No offline rule fired. No model has read this submission."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 import eval_packs
-from eval_packs.dev_corpus import write_dev_corpus
+from eval_packs.build.dev_corpus import write_dev_corpus
 from harness.corpus import BadCorpus, cut_corpus
 from harness.protocol.order import CorpusCut
 from prism_core.errors import OperatorFault

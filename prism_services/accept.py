@@ -9,7 +9,7 @@ from prism_core.intake import Bundle
 from prism_core.lifecycle import Status
 from prism_core.metagraph import Participant
 from prism_core.payer import Payer
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_core.submission import Submission
 from prism_resources.clock import now_ms
 from prism_resources.platform import Platform

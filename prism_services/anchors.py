@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from eval_packs.g6 import CHANCE_BITS_PER_BYTE
+from eval_packs.groups.g6_sample_efficiency import CHANCE_BITS_PER_BYTE
 from prism_core import calibration
 from prism_core.emission.variance import SeedVariance
 from prism_core.errors import PrismError

@@ -17,7 +17,7 @@ from prism_core.attribution import (
 from prism_core.errors import Refusal
 from prism_core.intake import Bundle, read_zip, write_zip
 from prism_core.record import Record
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_examples import ROOT, example_bundle, example_files
 from prism_resources.platform import Platform
 from prism_services.accept import applied

@@ -5,11 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from eval_packs import Key
-from eval_packs.baselines import blind_right
-from eval_packs.battery import SECTIONS
-from eval_packs.key import TextEntry
-from eval_packs.losses import bits_per_byte, usable_loss
-from eval_packs.marking import mark
+from eval_packs.exam.battery import SECTIONS
+from eval_packs.exam.key import TextEntry
+from eval_packs.grading.baselines import blind_right
+from eval_packs.grading.marking import mark
+from eval_packs.grading.metrics import bits_per_byte, usable_loss
 from harness.protocol.exam import Exam, LossAnswer, Responses
 from harness.protocol.report import TrainingReport
 from prism_core import audit as rules

@@ -1,9 +1,9 @@
 """The battery that this deployment's settings ask for."""
 
 from eval_packs import G2_TASKS, Battery, Pack
-from eval_packs.battery import SIZES
-from eval_packs.pack import MAX_ROWS
-from eval_packs.tasks import GROUPS, tasks_in
+from eval_packs.exam.battery import SIZES
+from eval_packs.pack.files import MAX_ROWS
+from eval_packs.pack.tasks import GROUPS, tasks_in
 from prism_core.scoring.anchors import AnchorSet
 from prism_resources.settings import Settings
 

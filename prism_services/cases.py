@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from prism_core.review import Case, Neighbour
-from prism_core.screening.copies import Match
-from prism_core.screening.delta import Delta
+from prism_core.screening.copy_gate import Match
+from prism_core.screening.source import Delta
 from prism_core.submission import Submission
 from prism_resources.platform import Platform
 from prism_services.copies import common_files, nearest

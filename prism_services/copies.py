@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from prism_core.errors import Refusal
-from prism_core.screening.copies import (
+from prism_core.screening.copy_gate import (
     Fingerprint,
     Match,
     fingerprint,
     published_hashes,
     similarity_bps,
 )
-from prism_core.screening.copies_standard import STANDARD_PARTS
-from prism_core.screening.delta import Delta
 from prism_core.screening.fingerprint import ALGORITHM
+from prism_core.screening.source import Delta
+from prism_core.screening.standard_parts import STANDARD_PARTS
 from prism_examples import example_files
 from prism_resources.files import atomic_path
 from prism_resources.pin.tree import list_tree

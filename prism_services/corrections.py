@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from eval_packs import Key, Pack
-from eval_packs.corrections import differing_answers, for_key
+from eval_packs.grading.corrections import differing_answers, for_key
 from prism_core.errors import PrismError
 from prism_core.evidence import Correction
 from prism_core.submission import Run

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from eval_packs.exam import is_drawn_with
+from eval_packs.exam.drawing import is_drawn_with
 from prism_core.errors import PrismError
 from prism_core.evidence import MANIFEST, Export, RevealedRound
 from prism_core.rounds import Round

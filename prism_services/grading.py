@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 
 from eval_packs import GRADER_VERSION, grade
-from eval_packs.corrections import corrected
-from eval_packs.traces import inference_traces
+from eval_packs.grading.corrections import corrected
+from eval_packs.grading.marking import inference_traces
 from harness.protocol.exam import Exam
 from harness.protocol.order import Order
 from prism_core.submission import Json, Run, Submission

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from eval_packs import Metric
-from eval_packs.tasks import task
+from eval_packs.pack.tasks import task
 from prism_core.outcome import SCORE_MAX
 from prism_core.submission import Json
 

@@ -11,7 +11,7 @@ from typing import Literal
 from prism_core.errors import PrismError, Refusal
 from prism_core.intake import MAX_BODY_BYTES, Bundle, read_zip
 from prism_core.recipe import Recipe
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_core.screening.static import check_source
 from prism_core.submission import Json
 from prism_resources.pin import Pin

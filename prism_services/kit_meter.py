@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from prism_core.screening.delta import Delta
-from prism_core.screening.source import parse_all
+from prism_core.screening.source import Delta, parse_all
 
 COUNTERS = (
     "tokens_seen", "bytes_seen", "batches_yielded", "flops_per_token", "flops_spent",

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 from eval_packs import Grades, Pack, build_pack, draw_exam
-from eval_packs.tasks import task, tasks_in
-from harness.examiner.dependencies import install_dependencies
+from eval_packs.pack.tasks import task, tasks_in
 from harness.examiner.heartbeat import Heartbeat
-from harness.examiner.preflight import run_preflight
-from harness.examiner.train_phase import check_disk
-from harness.jail.cell import best_kind
+from harness.examiner.install.dependencies import install_dependencies
+from harness.examiner.train.phase import check_disk
+from harness.examiner.train.preflight import run_preflight
+from harness.jail.seccomp_jail.jail import best_kind
 from harness.protocol.order import Host, Order, Plan, Submitted
 from harness.protocol.report import Failure, RunFailed, TokenizerReport
 from prism_core.errors import OperatorFault, PrismError

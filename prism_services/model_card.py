@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Literal
 
-from eval_packs.tasks import task
+from eval_packs.pack.tasks import task
 from prism_core.outcome import Score
 from prism_core.record import Record
 from prism_core.submission import Json, Labels, Submission

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import harness
 from harness.corpus import file_sha256
-from harness.examiner.context import plain_context
+from harness.examiner.train.building import plain_context
 from harness.protocol.layout import CHECKPOINT_INDEX, TOKENIZER_FILE, RunFolder
 from harness.protocol.order import Order, Submitted
 from harness.protocol.report import CheckpointIndex

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from eval_packs import Pack, Tier, build_pack
-from eval_packs.tasks import GROUPS
+from eval_packs.pack.tasks import GROUPS
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.rounds import Round
 from prism_resources.files import atomic_path

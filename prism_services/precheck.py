@@ -6,7 +6,7 @@ from typing import Literal
 from prism_core.errors import Refusal
 from prism_core.intake import Bundle
 from prism_core.record import Record
-from prism_core.screening.copies import SUSPICIOUS_BPS
+from prism_core.screening.copy_gate import SUSPICIOUS_BPS
 from prism_core.screening.static import StaticFinding, check_source
 from prism_resources.clock import now_ms
 from prism_resources.platform import Platform

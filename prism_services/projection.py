@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from eval_packs.battery import SECTIONS, Battery
+from eval_packs.exam.battery import SECTIONS, Battery
 from harness.protocol.causality import CHOICE_PROBES, FIRST_PROBES
 from prism_core.recipe import Recipe
 from prism_services.hand_run import HandRun

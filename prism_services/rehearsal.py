@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal
 
 from eval_packs import Key, Pack, build_pack, draw_exam
-from eval_packs.abridged import Abridgement, abridge
-from eval_packs.battery import Battery
-from eval_packs.tasks import GROUPS
+from eval_packs.exam.battery import Battery
+from eval_packs.exam.drawing import Abridgement, abridge
+from eval_packs.pack.tasks import GROUPS
 from harness.protocol.exam import Exam
 from harness.protocol.order import Order
 from harness.protocol.proof import JailKind

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from eval_packs import GRADER_VERSION, Grades, Key, grade
-from eval_packs.corrections import corrected
+from eval_packs.grading.corrections import corrected
 from harness.protocol.exam import Exam, Responses
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.message import Message

@@ -1,7 +1,7 @@
 """Measures how far the training seed alone moves a score, by training one recipe several times."""
 
 from eval_packs import Grades, Key, draw_exam, grade
-from eval_packs.pack import MAX_ROWS
+from eval_packs.pack.files import MAX_ROWS
 from harness.protocol.exam import Exam
 from harness.protocol.order import Order
 from prism_core.emission.variance import MIN_REPLICATES, SeedVariance, seed_variance

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from eval_packs import Battery, Key, draw_exam, grade
 from harness.protocol.exam import Exam, Responses
 from prism_core.emission import awaiting_rerun
-from prism_core.emission.rerun import audit_draw, judge_rerun
+from prism_core.emission.crown import audit_draw, judge_rerun
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import MAX_AUTO_RETRIES, OPERATOR
 from prism_core.submission import Json

@@ -1,6 +1,6 @@
 """The last step of a submission: its score is recorded, and enters the outbox."""
 
-from eval_packs.tasks import task
+from eval_packs.pack.tasks import task
 from prism_core.lifecycle import OPERATOR, SlotState, Status
 from prism_core.outcome import NoScore, Score
 from prism_core.review import Verdict

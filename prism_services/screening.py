@@ -6,10 +6,9 @@ from typing import TypeVar
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import LLM_INFRA, Status
 from prism_core.record import Record
-from prism_core.review import Case, Finding, Quality, Verdict
-from prism_core.scoring.similarity import Similarity
-from prism_core.screening.copies import COPY_BPS, Match
-from prism_core.screening.delta import Delta
+from prism_core.review import Case, Finding, Quality, Similarity, Verdict
+from prism_core.screening.copy_gate import COPY_BPS, Match
+from prism_core.screening.source import Delta
 from prism_core.screening.static import check_source
 from prism_core.submission import Json, Submission
 from prism_resources.platform import Platform

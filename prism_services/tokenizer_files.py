@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import harness
 from prism_core.errors import OperatorFault, Refusal
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 
 FOLDER = "tokenizer/"
 MAX_FILES, MAX_BYTES = 12, 8 << 20

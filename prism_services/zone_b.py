@@ -5,13 +5,16 @@ from typing import Literal
 from prism_core.errors import Refusal
 from prism_core.record import Record
 from prism_core.submission import Submission
-from prism_core.zone_b import MAX_REPORTS, Series, read_report, report_hash
-from prism_core.zone_b_verdict import (
+from prism_core.zone_b import (
+    MAX_REPORTS,
     Context,
     Observed,
     Reason,
+    Series,
     Verdict,
+    read_report,
     reasons_against,
+    report_hash,
     verdict_of,
 )
 from prism_resources.clock import now_ms

@@ -87,7 +87,7 @@ QUICK = {
 
 @pytest.fixture(scope="session")
 def dev_corpus(tmp_path_factory):
-    from eval_packs.dev_corpus import write_dev_corpus
+    from eval_packs.build.dev_corpus import write_dev_corpus
 
     path = tmp_path_factory.mktemp("corpus") / "dev.parquet"
     write_dev_corpus(path)

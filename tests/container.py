@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.jail import seccomp
-from harness.jail.confine import PR_CAPBSET_DROP
+from harness.jail.seccomp_jail import seccomp
+from harness.jail.seccomp_jail.confine import PR_CAPBSET_DROP
 
 DOCKER_CAPABILITIES = {0, 1, 3, 4, 5, 6, 7, 8, 10, 13, 18, 27, 29, 31}
 CLONE_NEWNS = 0x20000

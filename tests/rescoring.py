@@ -5,8 +5,8 @@ import copy
 import pytest
 
 from eval_packs import Pack
-from eval_packs.pack import Contents, write_pack
-from eval_packs.tasks import tasks_in
+from eval_packs.pack.files import Contents, write_pack
+from eval_packs.pack.tasks import tasks_in
 from prism_core.lifecycle import Status
 from prism_core.review import Verdict
 from prism_resources.platform import Platform

@@ -15,7 +15,7 @@ from api.dependencies import PlatformParam
 from api.pages.charts import Axis
 from api.pages.render import CSS, render
 from api.pages.submission import submission_view
-from prism_core.emission.collapse import leaf_value
+from prism_core.emission.credit import leaf_value
 from prism_core.errors import Refusal
 from prism_core.hotkeys import parse_hotkey
 from prism_core.weights import seal

@@ -8,7 +8,7 @@ import random
 from dataclasses import dataclass, field
 
 from benchmarks.screening.honest import Half
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_core.screening.static import CheatKind
 
 ENTRY = "nemo_automodel/components/models/mine/entry.py"

@@ -12,7 +12,7 @@ from benchmarks.comparison import verdict
 from benchmarks.screening.clones import KINDS, clone, with_hook
 from benchmarks.screening.honest import Half, ModelFile, automodel_sources, model_files
 from benchmarks.screening.kinship import Kinship
-from prism_core.screening.copies import (
+from prism_core.screening.copy_gate import (
     COPY_BPS,
     MIN_SHARED,
     SUSPICIOUS_BPS,
@@ -21,7 +21,7 @@ from prism_core.screening.copies import (
     fingerprint,
     published_hashes,
 )
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_services.copies import common_files
 
 LIMIT_S = 2.0

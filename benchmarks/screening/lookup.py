@@ -11,8 +11,8 @@ from benchmarks.comparison import Comparison, verdict
 from benchmarks.screening.clones import KINDS, clone
 from benchmarks.screening.honest import automodel_sources, model_files
 from prism_core.intake import Bundle
-from prism_core.screening.copies import Fingerprint, compare, fingerprint
-from prism_core.screening.delta import Delta
+from prism_core.screening.copy_gate import Fingerprint, compare, fingerprint
+from prism_core.screening.source import Delta
 from prism_core.submission import Submission
 from prism_resources.pin import Pin, tree_hash
 from prism_resources.pin.tree import File, write_tree

@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.soak.providers import ReplayingVerda, replaying_python, roomy_lium
 from benchmarks.soak.recordings import Recording, open_round, record
-from eval_packs.dev_corpus import write_dev_corpus
+from eval_packs.build.dev_corpus import write_dev_corpus
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from tests.conftest import QUICK

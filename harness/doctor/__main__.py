@@ -11,8 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from harness.doctor.bench import Unproven
-from harness.doctor.choice import choose, prove_gpus
-from harness.doctor.diagnosis import diagnose
+from harness.doctor.diagnosis import choose, diagnose, prove_gpus
 from harness.protocol.layout import RunFolder
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from harness.doctor import attempts
 from harness.jail.bubblewrap import gpu_environment
-from harness.jail.cell import SECOND_JAILS
 from harness.jail.process import Jail
+from harness.jail.seccomp_jail.jail import SECOND_JAILS
 from harness.protocol.order import Limits
 from harness.protocol.proof import JailKind, Probe
 

@@ -1,4 +1,9 @@
-"""Runs every check, and gives each failure its remedy."""
+"""How to mend a host.
+
+Runs every check, and gives each failure its remedy.
+
+Proves a host for one run: picks a jail that holds, and shows that its GPUs work in there.
+"""
 
 import sys
 import tempfile
@@ -6,29 +11,80 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from harness.doctor import checks, remedies
+from harness.doctor import checks
 from harness.doctor.bench import Bench, Unproven
 from harness.jail.bubblewrap import NoJail
-from harness.jail.cell import best_kind
+from harness.jail.seccomp_jail.jail import best_kind, close_to_others
+from harness.protocol.layout import RunFolder
 from harness.protocol.message import Message
+from harness.protocol.order import Host, Order
 from harness.protocol.proof import JailKind
+
+BUBBLEWRAP = (
+    "Install bubblewrap 0.8 or later, and util-linux: `apt-get install bubblewrap util-linux` on "
+    "Debian 12, Ubuntu 24.04 or later. The jail needs Linux."
+)
+NAMESPACES = (
+    "Allow unprivileged user namespaces: `sysctl user.max_user_namespaces=15000` and, where it "
+    "exists, `sysctl kernel.unprivileged_userns_clone=1`. Ubuntu 24.04 restricts them with "
+    "AppArmor: give bwrap a profile that allows `userns`, or set "
+    "`kernel.apparmor_restrict_unprivileged_userns=0`. A container's seccomp and AppArmor "
+    "profiles must allow namespaces and mounts; with Docker, pass `--security-opt` for each of "
+    "`seccomp=unconfined`, `apparmor=unconfined` and `systempaths=unconfined`, and run as a user "
+    "who is not root or add `--cap-add SYS_ADMIN`."
+)
+PYTHON = (
+    "Install PRISM with its [train] extra in a virtual environment that every user can read. "
+    "The jail sees no `pip install --user` and no PYTHONPATH."
+)
+ISOLATION = (
+    "Use the distribution's own bubblewrap, not setuid and not wrapped, on an ordinary Linux "
+    "kernel. Run no miner code here until this passes."
+)
+LIMITS = (
+    "Limits need an ordinary Linux kernel, 5.14 or later, and a /proc in which this user can "
+    "inspect the jail's processes. As root in a container, add `--cap-add SYS_PTRACE`."
+)
+TRACING = (
+    "Install strace 5.3 or later (`apt-get install strace`) and allow ptrace: "
+    "`kernel.yama.ptrace_scope` at most 1, and `--cap-add SYS_PTRACE` in a container."
+)
+TORCH = (
+    f"{PYTHON} For GPUs, install a CUDA build of torch that suits the driver, and let every user "
+    "read and write /dev/nvidia*."
+)
+SECOND = (
+    "The second jail needs root with CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, "
+    "CAP_FOWNER and CAP_KILL, libseccomp 2.5.2 or later (`apt-get install libseccomp2`), and a "
+    "/var/tmp that programs may run from. Its loopback needs Linux 5.14 or later, "
+    "`kernel.yama.ptrace_scope` at most 1, and no other seccomp listener above it. "
+    "Without Landlock, no secret may be readable by all "
+    "users and no file writable by them."
+)
+
+
+def for_failed_start(complaint: str) -> str:
+    if any(sign in complaint for sign in ("is not installed", "Unknown option", "needs Linux")):
+        return BUBBLEWRAP
+    return NAMESPACES if complaint.startswith(("bwrap:", "setpriv:", "unshare:")) else PYTHON
+
 
 Check = Callable[[Bench], str]
 REMEDIES: dict[Check, str] = {
-    checks.user: remedies.ISOLATION,
-    checks.privileges: remedies.ISOLATION,
-    checks.network: remedies.ISOLATION,
-    checks.loopback: remedies.ISOLATION,
-    checks.files: remedies.ISOLATION,
-    checks.read_only: remedies.ISOLATION,
-    checks.memory: remedies.LIMITS,
-    checks.cpu_time: remedies.LIMITS,
-    checks.processes: remedies.LIMITS,
-    checks.disk: remedies.LIMITS,
-    checks.log: remedies.PYTHON,
-    checks.survivors: remedies.ISOLATION,
-    checks.traces: remedies.TRACING,
-    checks.torch: remedies.TORCH,
+    checks.user: ISOLATION,
+    checks.privileges: ISOLATION,
+    checks.network: ISOLATION,
+    checks.loopback: ISOLATION,
+    checks.files: ISOLATION,
+    checks.read_only: ISOLATION,
+    checks.memory: LIMITS,
+    checks.cpu_time: LIMITS,
+    checks.processes: LIMITS,
+    checks.disk: LIMITS,
+    checks.log: PYTHON,
+    checks.survivors: ISOLATION,
+    checks.traces: TRACING,
+    checks.torch: TORCH,
 }
 
 
@@ -76,12 +132,52 @@ def examine(check: Check, bench: Bench) -> Finding:
             raise NoJail("the jail needs Linux")
         return Finding(name=check.__name__, status="ok", detail=check(bench))
     except (Unproven, NoJail) as error:
-        remedy = REMEDIES.get(check) or remedies.for_failed_start(str(error))
+        remedy = REMEDIES.get(check) or for_failed_start(str(error))
         if bench.is_second and check not in (checks.traces, checks.torch):
-            remedy = remedies.SECOND
+            remedy = SECOND
         return Finding(
             name=check.__name__,
             status="warning" if isinstance(error, checks.Lacking) else "failed",
             detail=str(error),
             remedy=remedy,
         )
+
+
+PROOFS = (
+    *(checks.starts, checks.user, checks.privileges, checks.network),
+    *(checks.files, checks.read_only, checks.survivors, checks.loopback),
+)
+
+
+def choose(folder: RunFolder) -> JailKind:
+    """Note the choice in the folder's `host.json`, or raise Unproven with each jail's reason."""
+    host = Host.read(folder.host) if folder.host.exists() else Host()
+    reasons = []
+    kinds: list[JailKind] = ["bubblewrap", best_kind()]
+    for kind in kinds:
+        bench = Bench(folder.scratch, kind, hidden=_hidden(folder, host))
+        if bench.is_second:
+            close_to_others(folder.root)
+        findings = (examine(check, bench) for check in PROOFS)
+        if failed := next((each for each in findings if each.status == "failed"), None):
+            reasons.append(f"{kind}: {failed.name}: {failed.detail}")
+        else:
+            host.model_copy(update={"jail": kind}).write(folder.host)
+            return kind
+    raise Unproven("\n".join(["no jail holds on this host", *reasons]))
+
+
+def prove_gpus(folder: RunFolder) -> None:
+    """Raise Unproven unless each GPU that the order needs multiplies matrices inside its jail."""
+    host = Host.read(folder.host)
+    order = host.localise(Order.read(folder.order))
+    if order.gpus:
+        bench = Bench(folder.scratch, order.jail, hidden=_hidden(folder, host), gpus=order.gpus)
+        if bench.is_second:
+            close_to_others(folder.root)
+        if (finding := examine(checks.torch, bench)).status != "ok":
+            raise Unproven(f"the GPUs do not work in the jail: {finding.detail}")
+
+
+def _hidden(folder: RunFolder, host: Host) -> tuple[Path, ...]:
+    return folder.root, *host.hidden, *filter(None, [host.corpus])

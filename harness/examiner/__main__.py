@@ -12,17 +12,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.doctor.bench import Unproven
-from harness.doctor.choice import prove_gpus
+from harness.doctor.diagnosis import prove_gpus
+from harness.examiner.exam.phase import run_exam
 from harness.examiner.heartbeat import Heartbeat
-from harness.examiner.sitting import sit_exam
-from harness.examiner.train_phase import check_disk, train
+from harness.examiner.train.phase import check_disk, train
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Order, Phase
 from harness.protocol.report import RunFailed
 
 PHASES: dict[Phase, Callable[[RunFolder, Order, Heartbeat], None]] = {
     "train": train,
-    "exam": sit_exam,
+    "exam": run_exam,
 }
 FAILED = 3
 

@@ -10,9 +10,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from harness.jail.bubblewrap import NoJail, gpu_environment
-from harness.jail.cell import SECOND_JAILS, close_to_others
 from harness.jail.log import JailLog
 from harness.jail.process import Jail
+from harness.jail.seccomp_jail.jail import SECOND_JAILS, close_to_others
 from harness.protocol import claims
 from harness.protocol.frames import Channel, FrameTooLarge
 from harness.protocol.layout import RunFolder

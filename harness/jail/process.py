@@ -16,12 +16,11 @@ import psutil
 
 import harness
 from harness.jail.bubblewrap import ETC_FILES, WORKDIR, Mount, gpu_mounts, jail_command
-from harness.jail.cell import SECOND_JAILS, WARDEN_ENVIRONMENT, Cell
-from harness.jail.cgroup import MemoryCgroup
 from harness.jail.log import JailLog
-from harness.jail.socket_broker import open_broker
+from harness.jail.seccomp_jail.jail import SECOND_JAILS, WARDEN_ENVIRONMENT, Cell
+from harness.jail.seccomp_jail.socket_broker import open_broker
 from harness.jail.trace import Tracer, can_trace
-from harness.jail.watch import Breach, Watch
+from harness.jail.watch import Breach, MemoryCgroup, Watch
 from harness.protocol.order import Limits
 from harness.protocol.proof import JailKind, Probe, Traces
 

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from harness.jail.warden import CELLS
+from harness.jail.seccomp_jail.reaper import CELLS
 from harness.pod import NotReady
 
 

@@ -10,15 +10,13 @@ from typing import Any
 import torch
 
 from harness.runner import flops, shortcuts, tokenizer
-from harness.runner.decoding import Decoder
 from harness.runner.devices import device, gpu_type
 from harness.runner.entry import build_model, open_entry
 from harness.runner.forward import Scorer
 from harness.runner.link import Header, Link
-from harness.runner.pretrained import Pretrained
-from harness.runner.served import Handler, Served, read_ids, to_bytes
-from harness.runner.sweep import train_build
+from harness.runner.served import Handler, Pretrained, Served, read_ids, to_bytes
 from harness.runner.weights import load_weights
+from harness.runner.workloads import Decoder, train_build
 
 
 def logprobs(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,9 @@
-"""Calls the miner's `build_model` and `train`, then hands the weights to the examiner."""
+"""Telemetry that spawned workers leave in a file, as the existing service has them do.
 
+Calls the miner's `build_model` and `train`, then hands the weights to the examiner.
+"""
+
+import json
 from pathlib import Path
 from types import ModuleType
 
@@ -7,14 +11,29 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from harness.protocol.frames import RAISED_AT_THE_END
-from harness.runner import flops, tokenizer
+from harness.runner import flops, telemetry, tokenizer
 from harness.runner.entry import Context, build_model, open_entry
 from harness.runner.link import Header, Link
 from harness.runner.relay import Relay
-from harness.runner.sidecar import forward_sidecar
 from harness.runner.stream import BudgetExhausted, TrainStream
 from harness.runner.telemetry import FinishEvaluation, finite
 from harness.runner.weights import Weights, describe
+
+FOLDERS = ("prism_ddp", "dense_1b_ddp", "loopmoe_ddp")
+MAX_REPORTS = 100_000
+
+
+def forward_sidecar(workdir: Path) -> None:
+    """Pass its reports on as if they had been made here. Its probe curve is not used."""
+    for path in (workdir / folder / "telemetry.json" for folder in FOLDERS):
+        if not path.is_file():
+            continue
+        try:
+            for point in json.loads(path.read_bytes())["reports"][:MAX_REPORTS]:
+                telemetry.report(point["loss"], point["step"], point.get("grad_norm"))
+        except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+            print(f"{path} is not a usable telemetry sidecar: {error!r}")
+
 
 STAYS_ON_CPU_PARAMS = 400_000_000
 """From this size on FLOPs are not counted, to leave the GPU free for workers that are spawned."""

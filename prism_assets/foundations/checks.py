@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import dagster as dg
 
 from eval_packs import Pack
-from eval_packs.checks import Inspection
-from eval_packs.overlap import RUN_WORDS
-from eval_packs.pack import MAX_ROWS
+from eval_packs.build.checks import RUN_WORDS, Inspection
+from eval_packs.pack.files import MAX_ROWS
 from prism_assets.shared import checked
 
 _OVERLAP = "no_corpus_overlap"

@@ -1,4 +1,9 @@
-"""What each hotkey has earned, before an emission mode decides who is paid."""
+"""What each hotkey has earned, before an emission mode decides who is paid.
+
+Who is paid. The gateway shares out by score, so all who go unpaid are collapsed to zero.
+
+The part of the winner's leaf that goes to whoever first published its architecture.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -71,3 +76,63 @@ def best_rows(rows: Iterable[ScoreRow]) -> dict[str, ScoreRow]:
         if row.credit > 0:
             best.setdefault(row.hotkey, row)
     return best
+
+
+BPS = 10_000
+"""The whole, in basis points."""
+_PODIUM_BPS = (10_000, 5000, 2500)
+
+
+def pay_only(credits: Mapping[str, Outcome], paid: Mapping[str, int]) -> dict[str, Outcome]:
+    """Every positive credit becomes its pay, or zero. Absences stay as they are."""
+    return {**credits, **{hotkey: Score(paid.get(hotkey, 0)) for hotkey in ranking(credits)}}
+
+
+def winner_take_all(credits: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    """The best hotkey keeps its score."""
+    return _pay_ranks(credits, _PODIUM_BPS[:1])
+
+
+def top3(credits: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    """The best three keep all, half and a quarter of their scores, and never less than 1."""
+    return _pay_ranks(credits, _PODIUM_BPS)
+
+
+def leaf_value(outcome: Outcome | None) -> int:
+    """The weight that the gateway gives an outcome."""
+    return outcome.value if isinstance(outcome, Score) else 0
+
+
+def _pay_ranks(credits: Mapping[str, Outcome], kept_bps: Iterable[int]) -> dict[str, Outcome]:
+    paid = {
+        hotkey: max(1, leaf_value(credits[hotkey]) * bps // BPS)
+        for hotkey, bps in zip(ranking(credits), kept_bps, strict=False)
+    }
+    return pay_only(credits, paid)
+
+
+MAX_OWNER_BPS = 5000
+
+
+def split_with_owner(
+    leaves: Mapping[str, Outcome],
+    rows: Iterable[ScoreRow],
+    *,
+    owner_bps: int,
+    arch_owners: Mapping[str, str],
+) -> dict[str, Outcome]:
+    """Move a cut of the largest leaf to the owner, on top of what the owner has earned.
+
+    Only the architecture of the row that won counts: the winner's other submissions earned
+    nothing to share. The owner gains a leaf if it had none, even when it has left the subnet.
+    """
+    winner = next(iter(ranking(leaves)), None)
+    if winner is None:
+        return dict(leaves)
+    arch_id = best_rows(rows)[winner].arch_id
+    owner = arch_owners.get(arch_id) if arch_id else None
+    prize = leaf_value(leaves[winner])
+    cut = prize * min(owner_bps, MAX_OWNER_BPS) // BPS
+    if owner is None or owner == winner or cut <= 0:
+        return dict(leaves)
+    return {**leaves, winner: Score(prize - cut), owner: Score(leaf_value(leaves.get(owner)) + cut)}

@@ -3,10 +3,15 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from prism_core.emission.collapse import leaf_value, top3, winner_take_all
-from prism_core.emission.credit import ScoreRow, credits
+from prism_core.emission.credit import (
+    ScoreRow,
+    credits,
+    leaf_value,
+    split_with_owner,
+    top3,
+    winner_take_all,
+)
 from prism_core.emission.crown import Standing, next_standing
-from prism_core.emission.owner import split_with_owner
 from prism_core.emission.shares import LEAF_PER_BPS, share_leaves
 from prism_core.metagraph import BURN_UID
 from prism_core.outcome import NoScore, Outcome, Reason, Score

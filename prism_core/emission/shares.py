@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from prism_core.emission.collapse import BPS, pay_only
-from prism_core.emission.credit import ranking
+from prism_core.emission.credit import BPS, pay_only, ranking
 from prism_core.outcome import SCORE_MAX, Outcome
 
 PREMIUM_GAP = 0.02

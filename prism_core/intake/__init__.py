@@ -4,15 +4,21 @@ Nothing here touches a disk or starts a process; `prism_resources.pin` applies t
 """
 
 from prism_core.intake.archive import read_zip, write_zip
-from prism_core.intake.bundle import Bundle
+from prism_core.intake.bundle import DEFAULT_ENTRY, Bundle
 from prism_core.intake.dev_pin import DEV_PIN_ID, DEV_PIN_SHA256
 from prism_core.intake.entry import check_entry
 from prism_core.intake.json_body import JsonSubmission, read_json
 from prism_core.intake.limits import MAX_BODY_BYTES
-from prism_core.intake.manifest import DEFAULT_ENTRY
-from prism_core.intake.new_files import new_files_patch
-from prism_core.intake.patch import Section, parse_patch
-from prism_core.intake.stats import DiffStat, FileClass, FileStat, diffstat, file_class
+from prism_core.intake.patch import (
+    DiffStat,
+    FileClass,
+    FileStat,
+    Section,
+    diffstat,
+    file_class,
+    parse_patch,
+)
+from prism_core.intake.paths import new_files_patch
 
 __all__ = [
     "DEFAULT_ENTRY",

@@ -1,6 +1,10 @@
-"""Which paths a patch or prism.toml may name."""
+"""Which paths a patch or prism.toml may name.
+
+Write a patch without git or a checkout, for submissions that only add files.
+"""
 
 import re
+from collections.abc import Mapping
 
 from prism_core.errors import Refusal
 from prism_core.intake.limits import MAX_PATH_BYTES, MAX_PATH_DEPTH
@@ -37,3 +41,24 @@ def _flaw(path: str) -> str | None:
     if any(name.startswith(".") for name in names):
         return "is a dot-path, and those never reach the pod. Rename it or leave it out"
     return None
+
+
+def new_files_patch(files: Mapping[str, str]) -> bytes:
+    """A git-style patch that adds `files`, in path order so that its id is stable."""
+    return "".join(_section(path, files[path]) for path in sorted(files)).encode()
+
+
+def _section(path: str, content: str) -> str:
+    check_path(path, where="New file")
+    old, new = _quote(f"a/{path}"), _quote(f"b/{path}")
+    header = f"diff --git {old} {new}\nnew file mode 100644\n"
+    if not content:
+        return header
+    lines = content.removesuffix("\n").split("\n")  # splitlines would also break at CR and FF
+    body = "".join(f"+{line}\n" for line in lines)
+    ending = "" if content.endswith("\n") else "\\ No newline at end of file\n"
+    return f"{header}--- /dev/null\n+++ {new}\n@@ -0,0 +1,{len(lines)} @@\n{body}{ending}"
+
+
+def _quote(name: str) -> str:
+    return '"' + name.replace('"', '\\"') + '"' if '"' in name else name

@@ -6,12 +6,11 @@ from typing import Literal
 
 from prism_core.errors import PrismError
 from prism_core.outcome import NoScore, Outcome, Reason, Score
-from prism_core.review import Verdict
+from prism_core.review import Similarity, Verdict
 from prism_core.scoring.anchors import AnchorSet
 from prism_core.scoring.composite import Composite, composite
 from prism_core.scoring.lattices import bpb_lattice, g2_lattice
 from prism_core.scoring.readings import member, number, org_series
-from prism_core.scoring.similarity import Similarity
 from prism_core.submission import Json
 
 ScoringMode = Literal["benchmarks", "shadow", "composite"]

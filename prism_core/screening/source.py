@@ -1,4 +1,7 @@
-"""The one place where a stranger's Python is parsed."""
+"""The one place where a stranger's Python is parsed.
+
+What a patch did to the pin.
+"""
 
 import ast
 import codecs
@@ -6,6 +9,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from prism_core.errors import Refusal
 
@@ -146,3 +150,12 @@ def _too_much(limit: str) -> Refusal:
     return Refusal(
         "patch", f"The Python files that the patch touches exceed {limit} in all. Touch fewer."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delta:
+    files: Mapping[str, bytes] = field(repr=False)
+    """Each touched file as it is afterwards. Deleted and renamed-away paths are absent."""
+    before: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """The pin's version of each file that the patch changed, renamed, copied or deleted."""
+    entry: str | None = None

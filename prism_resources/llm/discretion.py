@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from prism_core.review import Case
-from prism_core.scoring.similarity import tropes_in
+from prism_core.review import Case, tropes_in
 from prism_resources.llm.material import listing, patch_text
 
 WITHHELD = "A line of evidence is withheld, as it quotes another miner's source."

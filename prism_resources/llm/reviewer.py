@@ -7,8 +7,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, Field, SecretStr
 
 from prism_core.offline_review import settle
-from prism_core.review import Case, Quality, Verdict
-from prism_core.scoring.similarity import Similarity
+from prism_core.review import Case, Quality, Similarity, Verdict
 from prism_resources.llm import prompts
 from prism_resources.llm.agent import Lowered, investigate
 from prism_resources.llm.client import Chat, fault

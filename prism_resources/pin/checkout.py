@@ -8,7 +8,7 @@ from pathlib import Path
 from prism_core.errors import OperatorFault, Refusal
 from prism_core.intake import Bundle, DiffStat, Section, check_entry, parse_patch
 from prism_core.intake.limits import MAX_TOUCHED_BYTES
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_resources.pin.git import apply_sections
 from prism_resources.pin.tree import File, Stamp, list_tree, read_file, tree_hash, write_tree
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from prism_core.screening.copies import Fingerprint
+from prism_core.screening.copy_gate import Fingerprint
 from prism_resources.store.rows import Tables
 from prism_resources.store.schema import fingerprint_hashes, fingerprints, submissions
 

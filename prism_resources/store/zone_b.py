@@ -5,8 +5,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from prism_core.record import Record
-from prism_core.zone_b import Envelope, Scalar, Series
-from prism_core.zone_b_verdict import Reason, Verdict
+from prism_core.zone_b import Envelope, Reason, Scalar, Series, Verdict
 from prism_resources.store.rows import Tables
 from prism_resources.store.schema import zone_b_reports as reports
 from prism_resources.store.schema import zone_b_values as values

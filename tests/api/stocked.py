@@ -2,8 +2,8 @@
 
 import json
 
-from eval_packs.metrics import Metric
-from eval_packs.mirrors import MirrorPair
+from eval_packs.grading.metrics import Metric
+from eval_packs.groups.contamination import MirrorPair
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_core.submission import Labels

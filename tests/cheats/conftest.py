@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from harness.jail.cell import best_kind
+from harness.jail.seccomp_jail.jail import best_kind
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host
 from prism_resources.compute.local import LocalCompute

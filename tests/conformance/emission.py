@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from prism_core.emission import ScoreRow, emit_epoch
+from prism_core.emission.crown import audit_draw, judge_rerun
 from prism_core.emission.paired import NoVerdict, Series, paired_test
-from prism_core.emission.rerun import audit_draw, judge_rerun
 from prism_core.emission.shares import (
     AxisScore,
     Challenge,

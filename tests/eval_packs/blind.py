@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from eval_packs.items import ChoiceItem
+from eval_packs.pack.items import ChoiceItem
 
 _TOKEN = re.compile(r"\w+|\S")
 _OPENERS = {")": "(", "]": "[", "}": "{"}

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from eval_packs import Battery, draw_exam, grade
-from eval_packs.battery import SECTIONS, SHARES
-from eval_packs.exam import KEY_WORDS, is_drawn_with
-from eval_packs.traces import CAPS, inference_traces
+from eval_packs.exam.battery import SECTIONS, SHARES
+from eval_packs.exam.drawing import KEY_WORDS, is_drawn_with
+from eval_packs.grading.marking import CAPS, inference_traces
 from harness.protocol.exam import Responses
 from tests.anchors import declared_keys
 

@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 from eval_packs import G2_TASKS, Pack, build_pack
-from eval_packs.tasks import GROUPS, task, tasks_in
+from eval_packs.pack.tasks import GROUPS, task, tasks_in
 from prism_core.errors import PrismError
 
 

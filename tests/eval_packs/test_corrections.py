@@ -1,8 +1,9 @@
 import pytest
 
-from eval_packs import Battery, build_pack, draw_exam, selection
-from eval_packs.corrections import corrected, differing_answers, for_key
-from eval_packs.tasks import task
+from eval_packs import Battery, build_pack, draw_exam
+from eval_packs.exam import selection
+from eval_packs.grading.corrections import corrected, differing_answers, for_key
+from eval_packs.pack.tasks import task
 from prism_core.errors import PrismError
 from tests.rescoring import mend
 

@@ -6,7 +6,7 @@ import pytest
 from pyarrow import parquet
 from tokenizers import ByteLevelBPETokenizer
 
-from eval_packs import dev_corpus
+from eval_packs.build import dev_corpus
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from eval_packs.g6 import ProbePoint, grade_curve
+from eval_packs.groups.g6_sample_efficiency import ProbePoint, grade_curve
 
 
 def graded(*points):

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eval_packs import g7
+from eval_packs.groups import g7_inference_cost
 from harness.protocol.trials import MAX_COUNT, Timed, TimingAnswer, Untimed, Workload
 
-LIVE = g7.timing_request("t", 0, "live", ["text"])
-LONG_KEYS = {g7.TTFT, g7.TPOT, g7.STATE}
+LIVE = g7_inference_cost.timing_request("t", 0, "live", ["text"])
+LONG_KEYS = {g7_inference_cost.TTFT, g7_inference_cost.TPOT, g7_inference_cost.STATE}
 
 
 def answer(*, bytes_per_token=2000, **longest):
@@ -22,12 +22,12 @@ def answer(*, bytes_per_token=2000, **longest):
 
 
 def censored(answer):
-    metrics = g7.grade_timing(answer, reasoning=0.25)
+    metrics = g7_inference_cost.grade_timing(answer, reasoning=0.25)
     return {key: metric.censored for key, metric in metrics.items() if metric.censored}
 
 
 def test_every_key_is_worked_out_from_a_whole_answer():
-    metrics = g7.grade_timing(answer(), reasoning=0.25)
+    metrics = g7_inference_cost.grade_timing(answer(), reasoning=0.25)
     assert {key: (metric.value, metric.clusters) for key, metric in metrics.items()} == {
         "org.g7.ttft_ms_32k": (500, {"L32768": 500}),
         "org.g7.tpot_ms_32k": (250, {"L32768": 250}),
@@ -40,13 +40,15 @@ def test_every_key_is_worked_out_from_a_whole_answer():
 
 
 def test_no_answer_gets_the_worst_of_every_key():
-    metrics = g7.grade_timing(None, reasoning=0.25)
+    metrics = g7_inference_cost.grade_timing(None, reasoning=0.25)
     assert [metric.value for metric in metrics.values()] == [1e12, 1e12, 1e15, 1e-12, 1e12, 1e-12]
     assert len(censored(None)) == 6
 
 
 def test_reasoning_throughput_is_absent_without_g4():
-    assert g7.REASONING not in g7.grade_timing(answer(), reasoning=None)
+    assert g7_inference_cost.REASONING not in g7_inference_cost.grade_timing(
+        answer(), reasoning=None
+    )
 
 
 @pytest.mark.parametrize("recall_nats", [None, 0.49])
@@ -63,14 +65,19 @@ def test_shorter_lengths_never_stand_in_for_32k():
 
 
 def test_state_needs_the_peak_at_32k_and_is_never_zero():
-    assert set(censored(answer(peak_bytes=None))) == {g7.STATE}
-    assert g7.grade_timing(answer(bytes_per_token=0), reasoning=None)[g7.STATE].value == 1
+    assert set(censored(answer(peak_bytes=None))) == {g7_inference_cost.STATE}
+    assert (
+        g7_inference_cost.grade_timing(answer(bytes_per_token=0), reasoning=None)[
+            g7_inference_cost.STATE
+        ].value
+        == 1
+    )
 
 
 workloads = st.builds(
     Workload,
     rows=st.integers(1, MAX_COUNT),
-    length=st.sampled_from([256, g7.LONG, MAX_COUNT]),
+    length=st.sampled_from([256, g7_inference_cost.LONG, MAX_COUNT]),
     steps=st.integers(1, 32),
 )
 results = st.builds(Untimed, workload=workloads, reason=st.text(max_size=1)) | st.builds(
@@ -87,6 +94,6 @@ results = st.builds(Untimed, workload=workloads, reason=st.text(max_size=1)) | s
 @given(results, st.lists(results, max_size=4), st.floats(0, 1))
 def test_any_valid_answer_gives_six_finite_keys(throughput, latency, reasoning):
     forged = TimingAnswer(throughput=throughput, latency=latency)
-    metrics = g7.grade_timing(forged, reasoning=reasoning)
-    assert set(metrics) == set(g7.WORST)
+    metrics = g7_inference_cost.grade_timing(forged, reasoning=reasoning)
+    assert set(metrics) == set(g7_inference_cost.WORST)
     assert all(0 <= metric.value < math.inf for metric in metrics.values())

@@ -5,12 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eval_packs import g8
+from eval_packs.groups import g8_stability
 from harness.protocol.trials import MAX_COUNT, SweepAnswer, SweepRun
 
 
 def sweep(base, wide, n_params=(100, 1600)):
-    grid = itertools.product(zip(g8.WIDTHS, n_params, strict=True), g8.LEARNING_RATES)
+    grid = itertools.product(
+        zip(g8_stability.WIDTHS, n_params, strict=True), g8_stability.LEARNING_RATES
+    )
     return SweepAnswer(
         runs=[
             SweepRun(width=width, learning_rate=rate, n_params=size, loss=loss)
@@ -20,7 +22,7 @@ def sweep(base, wide, n_params=(100, 1600)):
 
 
 def values(answer):
-    return [metric.value for metric in g8.grade_sweep(answer).values()]
+    return [metric.value for metric in g8_stability.grade_sweep(answer).values()]
 
 
 def test_stability_and_slope_come_from_the_best_run_of_each_width():
@@ -31,7 +33,7 @@ def test_stability_and_slope_come_from_the_best_run_of_each_width():
 def test_a_wide_build_that_does_worse_has_a_measured_slope_of_zero():
     answer = sweep([9, 9, 9, 4], [9, 9, 9, 8])
     assert values(answer) == [1, 0]
-    assert g8.grade_sweep(answer)[g8.SLOPE].censored is None
+    assert g8_stability.grade_sweep(answer)[g8_stability.SLOPE].censored is None
 
 
 GOOD = [9, 8, 7, 6]
@@ -50,7 +52,7 @@ GOOD = [9, 8, 7, 6]
 )
 def test_a_failed_sweep_scores_zero_and_says_why(answer, reason):
     assert values(answer) == [0, 0]
-    assert all(reason in metric.censored for metric in g8.grade_sweep(answer).values())
+    assert all(reason in metric.censored for metric in g8_stability.grade_sweep(answer).values())
 
 
 four_losses = st.lists(
@@ -70,7 +72,7 @@ def test_spikes_are_counted_per_thousand_reports(spikes, score):
     losses = [3 + 0.01 * (step % 5) for step in range(2000)]
     for spike in range(spikes):
         losses[500 + 100 * spike] = 6
-    assert g8.spike_score(losses, []).value == pytest.approx(score)
+    assert g8_stability.spike_score(losses, []).value == pytest.approx(score)
 
 
 @pytest.mark.parametrize(
@@ -85,10 +87,10 @@ def test_spikes_are_counted_per_thousand_reports(spikes, score):
     ids=["empty", "too short", "the early descent", "under 1.25 times", "within the spread"],
 )
 def test_what_is_not_a_spike(losses):
-    assert g8.spike_score(losses, []).value == 1
+    assert g8_stability.spike_score(losses, []).value == 1
 
 
 def test_the_larger_share_that_is_not_finite_is_taken_off():
-    assert g8.spike_score([3, 3, 3, None], [3, None]).value == 0.5
-    assert g8.spike_score([3, 3, 3, None], [3]).value == 0.75
-    assert g8.spike_score([None] * 20, []).value == 0
+    assert g8_stability.spike_score([3, 3, 3, None], [3, None]).value == 0.5
+    assert g8_stability.spike_score([3, 3, 3, None], [3]).value == 0.75
+    assert g8_stability.spike_score([None] * 20, []).value == 0

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from eval_packs.generators import generate
-from eval_packs.questions import choice_item
+from eval_packs.exam.questions import choice_item
+from eval_packs.groups.generated.families import generate
 from tests.eval_packs.blind import best_blind_accuracy, chance
 from tests.eval_packs.solvers import SOLVERS
 

@@ -19,9 +19,9 @@ import pytest
 from pyarrow import parquet
 
 from eval_packs import Pack, build_pack
-from eval_packs.content import fingerprint
-from eval_packs.helmet import CORPORA, read_archive
-from eval_packs.tasks import TASKS, HelmetFiles, HubSplit, task
+from eval_packs.build.hub import CORPORA, read_archive
+from eval_packs.pack.items import fingerprint
+from eval_packs.pack.tasks import TASKS, HelmetFiles, HubSplit, task
 from prism_core.errors import PrismError
 from tests.conftest import ROOT
 

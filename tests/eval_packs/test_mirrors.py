@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from eval_packs import Metric
-from eval_packs.generators import generate
-from eval_packs.items import WordItem
-from eval_packs.mirrors import MirrorPair, defence, penalty, why_inert
-from eval_packs.questions import Question, choice_item
+from eval_packs.exam.questions import Question, choice_item
+from eval_packs.groups.contamination import MirrorPair, defence, penalty, why_inert
+from eval_packs.groups.generated.families import generate
+from eval_packs.pack.items import WordItem
 
 G2 = {
     "lambada": 0,

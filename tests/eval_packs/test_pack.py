@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from eval_packs import Pack
-from eval_packs.tasks import GROUPS, task
+from eval_packs.pack.tasks import GROUPS, task
 from prism_core.errors import PrismError
 
 PIQA = "g2/piqa.jsonl"

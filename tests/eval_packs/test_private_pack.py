@@ -5,13 +5,14 @@ import traceback
 
 import pytest
 
-from eval_packs import build_pack, sampling
-from eval_packs.checks import Inspection
-from eval_packs.content import fingerprint
-from eval_packs.pack import Source
-from eval_packs.rows import Row
-from eval_packs.sources import Supply
-from eval_packs.tasks import TASKS, task
+from eval_packs import build_pack
+from eval_packs.build import builder
+from eval_packs.build.checks import Inspection
+from eval_packs.build.sources import Supply
+from eval_packs.pack.files import Source
+from eval_packs.pack.items import fingerprint
+from eval_packs.pack.rows import Row
+from eval_packs.pack.tasks import TASKS, task
 from prism_core.errors import PrismError
 
 PIQA = task("g2", "piqa")
@@ -79,10 +80,10 @@ def test_a_bad_local_row_is_named_and_not_quoted(private, source_dir):
 
 
 def test_the_scan_is_bounded_and_passes_over_bad_rows_of_the_hub(monkeypatch):
-    monkeypatch.setattr(sampling, "SCAN_ROWS", 4)
+    monkeypatch.setattr(builder, "SCAN_ROWS", 4)
     rows = (Row("", piqa_row(n, sol1="" if n == 2 else "This.")) for n in range(100))
     source = Source(origin="hub", name="piqa", labels="upstream")
-    sampler = sampling.Sampler(PIQA, Supply(source, rows))
+    sampler = builder.Sampler(PIQA, Supply(source, rows))
     sampler.first(1)
     assert {item.row for item in sampler.draw(50, b"seed")} == {1, 3}
 

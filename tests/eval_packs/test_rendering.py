@@ -1,7 +1,7 @@
 import pytest
 
-from eval_packs.g2 import Arc, HellaSwag, Lambada
-from eval_packs.words import first_word
+from eval_packs.pack.benchmark_columns import Arc, HellaSwag, Lambada
+from eval_packs.pack.words import first_word
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from eval_packs.rows import read_rows
+from eval_packs.pack.rows import read_rows
 from prism_core.errors import PrismError
 
 ROWS = st.lists(st.fixed_dictionaries({"text": st.text(max_size=12)}), min_size=1, max_size=4)

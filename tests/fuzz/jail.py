@@ -7,7 +7,7 @@ from typing import get_args
 
 from harness.examiner.session import Session
 from harness.examiner.size import count_parameters
-from harness.examiner.telemetry import LossSeries
+from harness.examiner.train.training import LossSeries
 from harness.protocol import claims
 from harness.protocol.frames import Channel
 from harness.protocol.report import RunFailed, Status, Telemetry

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from eval_packs import grade
-from eval_packs.traces import inference_traces
+from eval_packs.grading.marking import inference_traces
 from harness.protocol.exam import Exam
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.report import Status

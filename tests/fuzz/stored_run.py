@@ -7,7 +7,7 @@ import json
 import re
 import tarfile
 
-from eval_packs import g7, g8
+from eval_packs.groups import g7_inference_cost, g8_stability
 from harness.protocol.trials import SweepAnswer, SweepRun, Timed, TimingAnswer, Workload
 from tests.samples import backup_tar, samples
 
@@ -56,7 +56,7 @@ def _timing():
             peak_bytes=length,
             watts=9,
         )
-        for length in (128, g7.LONG)
+        for length in (128, g7_inference_cost.LONG)
     )
     untimed = {"workload": short.workload, "reason": "it failed"}
     return TimingAnswer(throughput=short, latency=[short, untimed, long]).model_dump(mode="json")
@@ -65,6 +65,6 @@ def _timing():
 def _sweep():
     runs = [
         SweepRun(width=width, learning_rate=rate, n_params=int(100 * width), loss=5 - rate - width)
-        for width, rate in itertools.product(g8.WIDTHS, g8.LEARNING_RATES)
+        for width, rate in itertools.product(g8_stability.WIDTHS, g8_stability.LEARNING_RATES)
     ]
     return SweepAnswer(runs=runs, stopped="no time").model_dump(mode="json")

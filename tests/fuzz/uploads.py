@@ -8,8 +8,7 @@ from prism_core.errors import Refusal
 from prism_core.intake import DEV_PIN_ID, DiffStat, parse_patch, read_json, read_zip
 from prism_core.intake.bundle import assemble
 from prism_core.intake.text import decode_saved
-from prism_core.zone_b import Scalar, read_report, report_hash
-from prism_core.zone_b_verdict import Context, Observed, reasons_against
+from prism_core.zone_b import Context, Observed, Scalar, read_report, reasons_against, report_hash
 from tests.fuzz.harness import Target, check_storable
 from tests.fuzz.mutations import changed_json, changed_lines, changed_zip, damaged
 from tests.prism_core.intake.samples import PATCH, SAVED_PATCHES, TOML, VECTORS, zipped

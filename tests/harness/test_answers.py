@@ -8,14 +8,13 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.examiner.answers import (
+from harness.examiner.exam.answers import (
     answer_choices,
     answer_generations,
     answer_losses,
     encode_pair,
 )
-from harness.examiner.candidate import Candidate
-from harness.examiner.spans import Span
+from harness.examiner.exam.candidate import Candidate, Span
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol import claims
 from harness.protocol.exam import Choices, Generate, Loss

@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from harness.examiner.audit import audit, draw
-from harness.examiner.spans import Claimed, Span
+from harness.examiner.exam.candidate import Claimed, Span
+from harness.examiner.exam.causality import audit, draw
 from harness.protocol.causality import Causality
 
 

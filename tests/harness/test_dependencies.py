@@ -14,10 +14,10 @@ from urllib.request import urlopen
 
 import pytest
 
-from harness.examiner import packages
-from harness.examiner.dependencies import install_dependencies
+from harness.examiner.install import dependencies
+from harness.examiner.install.dependencies import install_dependencies
 from harness.examiner.session import Session
-from harness.jail.cell import best_kind
+from harness.jail.seccomp_jail.jail import best_kind
 from harness.protocol.frames import Channel
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import CorpusCut, Host, Limits, Order, Submitted, Timeouts
@@ -293,7 +293,7 @@ def receive(destination, *paths, size=4):
         jail.send({"kind": "installed"})
         session = Session(None, Channel(ours), {})
         session.enter("install_deps", 10)
-        return packages.receive_packages(session, destination, limit_bytes=100)
+        return dependencies.receive_packages(session, destination, limit_bytes=100)
 
 
 def test_files_are_hashed_and_readable_by_all_whatever_the_umask(tmp_path):
@@ -303,7 +303,7 @@ def test_files_are_hashed_and_readable_by_all_whatever_the_umask(tmp_path):
     finally:
         os.umask(before)
     listing = f"a/b\0{sha256(b'data')}\0run\0{sha256(b'data')}\0"
-    assert stored == packages.Packages(files=2, size=8, sha256=sha256(listing.encode()))
+    assert stored == dependencies.Packages(files=2, size=8, sha256=sha256(listing.encode()))
     modes = [(tmp_path / "out" / name).stat().st_mode & 0o777 for name in ("", "a", "a/b", "run")]
     assert modes == [0o755, 0o755, 0o644, 0o755]
 
@@ -324,7 +324,7 @@ def test_a_bad_path_is_refused(tmp_path, paths):
 
 
 def test_files_and_folders_are_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(packages, "MAX_ENTRIES", 3)
+    monkeypatch.setattr(dependencies, "MAX_ENTRIES", 3)
     assert receive(tmp_path / "fits", "a/b", "a/c").files == 2
     assert failure(receive, tmp_path / "over", "a/b", "c/d") == ("install_deps", "install_limit")
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.doctor import checks, remedies
+from harness.doctor import checks
+from harness.doctor import diagnosis as remedies
 from harness.doctor.bench import Bench
 from harness.doctor.diagnosis import REMEDIES, diagnose, examine
 from harness.jail import bubblewrap, log, process

@@ -3,9 +3,9 @@ import random
 import pytest
 import tokenizers
 
-from harness.examiner.fitting import Fitter
+from harness.examiner.exam.fitting import Fitter
 from harness.examiner.tokenizer import Tokenizer
-from harness.protocol.fit import Excerpt, Haystack
+from harness.protocol.exam import Excerpt, Haystack
 
 WORDS = ["river", "a", "stone", "under", "lantern", "of", "café", "1987", "slowly", "the"]
 RNG = random.Random(0)

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.examiner.flops import estimate, tensor_floor
+from harness.examiner.train.meter import estimate, tensor_floor
 from harness.protocol.claims import Built, TensorSpec
 
 

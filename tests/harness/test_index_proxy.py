@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from harness.examiner import index_proxy
-from harness.examiner.index_proxy import IndexProxy
+from harness.examiner.install import index_proxy
+from harness.examiner.install.index_proxy import IndexProxy
 from harness.protocol.report import Download
 
 

@@ -4,8 +4,7 @@ import tempfile
 
 import pytest
 
-from harness.examiner.documents import Documents
-from harness.examiner.meter import Meter
+from harness.examiner.train.meter import Documents, Meter
 from tests.harness.conftest import plan
 
 TEXTS = ["alpha ", "beta é ", "gamma ", "delta ", "epsilon "]

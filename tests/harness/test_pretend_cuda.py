@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from eval_packs import Battery, build_pack, draw_exam
-from eval_packs.abridged import Abridgement, abridge
+from eval_packs.exam.drawing import Abridgement, abridge
 from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch
 from prism_core.rounds import throwaway_round
 from prism_examples import example_files

@@ -16,10 +16,11 @@ import pytest
 from harness.doctor import checks
 from harness.doctor.bench import Bench
 from harness.doctor.diagnosis import diagnose, examine
-from harness.jail import cell, commons, landlock, seccomp
 from harness.jail.bubblewrap import NoJail
-from harness.jail.mirror import mirror
 from harness.jail.process import Jail, _is_alive
+from harness.jail.seccomp_jail import jail as cell
+from harness.jail.seccomp_jail import landlock, seccomp, world_writable
+from harness.jail.seccomp_jail.link_inputs import mirror
 from harness.protocol.order import Host, Limits
 from tests.conftest import ROOT
 from tests.container import in_container, needs_root, on_pod
@@ -41,7 +42,7 @@ def public():
 def usual_places(monkeypatch):
     """Spares a search of the whole disk, on which other tests are at work."""
     monkeypatch.setattr(
-        commons, "all_places", lambda: ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"]
+        world_writable, "all_places", lambda: ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"]
     )
 
 
@@ -114,11 +115,11 @@ def test_landlock_hides_a_secret_inside_this_python(tmp_path):
 def test_what_a_sweep_could_not_undo_is_refused(public):
     (public / "drop").mkdir()
     (public / "drop").chmod(0o1777)
-    assert commons.find_places(str(public)) == [str(public / "drop")]
+    assert world_writable.find_places(str(public)) == [str(public / "drop")]
     (public / "notes").touch()
     (public / "notes").chmod(0o666)
     with pytest.raises(NoJail, match=r"any user can change .*notes"):
-        commons.find_places(str(public))
+        world_writable.find_places(str(public))
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from harness.examiner.answers import answer_choices, answer_generations
-from harness.examiner.batching import ON_CPU, batches
-from harness.examiner.candidate import Candidate
-from harness.examiner.sharing import share
-from harness.examiner.spans import Span
+from harness.examiner.exam.answers import answer_choices, answer_generations, share
+from harness.examiner.exam.candidate import ON_CPU, Candidate, Span, batches
 from harness.protocol import claims
 from harness.protocol.exam import Choices, Generate
 from harness.runner import shortcuts
-from harness.runner.pretrained import Pretrained
+from harness.runner.served import Pretrained
 from tests.harness.test_answers import ScriptedJail, loaded
 from tests.harness.test_trials import candidate_of
 

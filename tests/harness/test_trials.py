@@ -13,12 +13,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from eval_packs import g7, g8
-from harness.examiner import timing
-from harness.examiner.candidate import Candidate
-from harness.examiner.gpu_sensor import open_sensor
-from harness.examiner.sweep import answer_sweep
-from harness.examiner.timing import answer_timing, predicted_peak
+from eval_packs.groups import g7_inference_cost, g8_stability
+from harness.examiner.exam import timing
+from harness.examiner.exam.candidate import Candidate
+from harness.examiner.exam.gpu_sensor import open_sensor
+from harness.examiner.exam.timing import answer_timing, predicted_peak
+from harness.examiner.exam.trials import answer_sweep
 from harness.protocol import claims
 from harness.protocol.report import RunFailed
 from harness.protocol.trials import Timed, Untimed, Workload
@@ -34,8 +34,8 @@ pytestmark = pytest.mark.slow
 
 VOCAB = 256
 TEXTS = ["".join(random.Random(n).choices([*map(chr, range(33, 127))], k=400)) for n in range(8)]
-TIMING = g7.timing_request("t", 0, "dev", TEXTS)
-SWEEP = g8.sweep_request("s", 0, "dev", ["the cat sat on the mat. "])
+TIMING = g7_inference_cost.timing_request("t", 0, "dev", TEXTS)
+SWEEP = g8_stability.sweep_request("s", 0, "dev", ["the cat sat on the mat. "])
 
 
 class InProcess:
@@ -164,17 +164,22 @@ def reference(request, tmp_path, monkeypatch):
 def test_the_reference_models_are_timed_and_swept(reference):
     answer = answer_timing(reference, TIMING)
     assert [type(result) for result in results(answer)] == [Timed] * 3
-    metrics = g7.grade_timing(answer, reasoning=0.5) | g8.grade_sweep(
+    metrics = g7_inference_cost.grade_timing(answer, reasoning=0.5) | g8_stability.grade_sweep(
         answer_sweep(reference, SWEEP)
     )
     measured = {key for key, metric in metrics.items() if metric.censored is None}
-    assert measured == {g7.TOKENS_PER_S, g7.REASONING, g8.STABILITY, g8.SLOPE}
+    assert measured == {
+        g7_inference_cost.TOKENS_PER_S,
+        g7_inference_cost.REASONING,
+        g8_stability.STABILITY,
+        g8_stability.SLOPE,
+    }
 
 
 @pytest.mark.parametrize(("model", "recalls"), [(Copier, True), (Counter, False)])
 def test_recall_takes_more_than_being_moved_by_the_context(model, recalls):
     longest = answer_timing(candidate_of(model()), TIMING).latency[-1]
-    assert (longest.recall_nats >= g7.MIN_RECALL_NATS) == recalls
+    assert (longest.recall_nats >= g7_inference_cost.MIN_RECALL_NATS) == recalls
 
 
 @pytest.mark.parametrize("model", [LastEight, NoisyLastEight])
@@ -309,7 +314,7 @@ def not_finite(ctx):
 )
 def test_a_sweep_that_shows_nothing_scores_nothing(make, reason):
     candidate = buildable(make) if make else candidate_of(Copier())
-    metrics = g8.grade_sweep(answer_sweep(candidate, SWEEP)).values()
+    metrics = g8_stability.grade_sweep(answer_sweep(candidate, SWEEP)).values()
     assert [(metric.value, reason in metric.censored) for metric in metrics] == [(0, True)] * 2
 
 

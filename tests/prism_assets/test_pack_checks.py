@@ -4,8 +4,8 @@ import dagster as dg
 import pytest
 
 from eval_packs import build_pack
-from eval_packs.sources import _EMBEDDED as DEV_ROWS
-from eval_packs.tasks import task
+from eval_packs.build.sources import _EMBEDDED as DEV_ROWS
+from eval_packs.pack.tasks import task
 from prism_assets.foundations.assets import eval_pack
 from prism_assets.foundations.checks import check_pack
 from prism_assets.foundations.sensors import rounds

@@ -3,9 +3,10 @@ import math
 
 import pytest
 
-from eval_packs import Pack, selection
-from eval_packs.generators import generate
-from eval_packs.tasks import task
+from eval_packs import Pack
+from eval_packs.exam import selection
+from eval_packs.groups.generated.families import generate
+from eval_packs.pack.tasks import task
 from prism_services.examine import examine
 from prism_services.packs import current_pack
 from tests.harness.conftest import byte_level

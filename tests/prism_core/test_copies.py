@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.screening.clones import KINDS, clone
-from prism_core.screening.copies import (
+from prism_core.screening.copy_gate import (
     COPY_BPS,
     MIN_SHARED,
     MIN_SHARED_WHOLE,
@@ -18,9 +18,9 @@ from prism_core.screening.copies import (
     fingerprint,
     published_hashes,
 )
-from prism_core.screening.copies_standard import STANDARD_PARTS
-from prism_core.screening.delta import Delta
 from prism_core.screening.fingerprint import ALGORITHM, hashes_of
+from prism_core.screening.source import Delta
+from prism_core.screening.standard_parts import STANDARD_PARTS
 from prism_examples import example_files
 from prism_services.copies import common_files
 from tests.conftest import ROOT

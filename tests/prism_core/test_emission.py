@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prism_core.emission import ScoreRow, Standing, emit_epoch
-from prism_core.emission.collapse import leaf_value
-from prism_core.emission.credit import ranking
+from prism_core.emission.credit import leaf_value, ranking
 from prism_core.outcome import SCORE_MAX, NoScore, Reason, Score
 from tests.conformance.emission import FUNCTIONS
 from tests.prism_core.vectors import load

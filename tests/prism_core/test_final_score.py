@@ -5,11 +5,10 @@ import pytest
 from benchmarks.composite import eligible_run
 from prism_core.errors import PrismError
 from prism_core.outcome import NoScore, Reason, Score
-from prism_core.review import Verdict
+from prism_core.review import Similarity, Verdict
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.scoring.composite import composite
 from prism_core.scoring.final import Rule, final_score
-from prism_core.scoring.similarity import Similarity
 
 EASY, HARD = "org.g2.piqa_acc", "org.g2.hellaswag_acc"
 METRICS = {"bpb": 3.0, "battery": {"metrics": {EASY: {"value": 0.75}, HARD: {"value": 0.25}}}}

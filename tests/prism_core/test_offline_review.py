@@ -1,9 +1,8 @@
 import pytest
 
 from prism_core.offline_review import OfflineReviewer, settle
-from prism_core.review import Case, Neighbour, Verdict
-from prism_core.scoring.similarity import Similarity
-from prism_core.screening.delta import Delta
+from prism_core.review import Case, Neighbour, Similarity, Verdict
+from prism_core.screening.source import Delta
 
 PLAUSIBLE = {"bpb": 4.0, "tokens_seen": 100_000, "wall_clock_seconds": 10.0}
 OFFLINE = OfflineReviewer(min_plausible_bpb=1.0)

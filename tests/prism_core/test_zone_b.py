@@ -7,8 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prism_core.errors import Refusal
-from prism_core.zone_b import Envelope, read_report, report_hash
-from prism_core.zone_b_verdict import Context, Observed, reasons_against, verdict_of
+from prism_core.zone_b import (
+    Context,
+    Envelope,
+    Observed,
+    read_report,
+    reasons_against,
+    report_hash,
+    verdict_of,
+)
 
 SEEN = Observed(
     tokens_seen=1000,

@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from prism_core.errors import OperatorFault
 from prism_core.intake.limits import MAX_PATCH_BYTES
 from prism_core.review import Case, Neighbour
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_resources.llm import LlmReviewer, agent, client, material, prompts, tools
 from prism_resources.llm.discretion import WITHHELD
 from tests.openrouter import KEY, FakeOpenRouter, Reply, calls, error, says, verdict

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from harness.examiner.checkpoint import open_checkpoint
+from harness.examiner.train.checkpoint import open_checkpoint
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_services.run_files import run_files

@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 from api import playground as playground_api
 from api.errors import add_error_handlers
 from eval_packs import Key
-from eval_packs.key import ChoiceEntry
-from eval_packs.marking import mark
-from eval_packs.tasks import tasks_in
+from eval_packs.exam.key import ChoiceEntry
+from eval_packs.grading.marking import mark
+from eval_packs.pack.tasks import tasks_in
 from harness.protocol.exam import Responses
 from harness.protocol.report import Failure
 from prism_assets.audits import assets

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from eval_packs.tasks import task
+from eval_packs.pack.tasks import task
 from prism_core.intake import DEV_PIN_ID
 from prism_examples import example_bundle
 from prism_services.packs import current_pack

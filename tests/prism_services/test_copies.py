@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch
 from prism_core.lifecycle import Status
 from prism_core.recipe import DEV
-from prism_core.screening.copies import Match
+from prism_core.screening.copy_gate import Match
 from prism_core.submission import Submission
 from prism_resources.pin import Pin, tree_hash
 from prism_resources.store import fingerprints

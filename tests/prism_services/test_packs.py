@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from eval_packs import build_pack
-from eval_packs.sources import _EMBEDDED as DEV_ROWS
+from eval_packs.build.sources import _EMBEDDED as DEV_ROWS
 from prism_cli.packs import app
 from prism_core.errors import OperatorFault
 from prism_services import packs

@@ -8,7 +8,7 @@ from eval_packs import Battery, draw_exam, grade
 from harness.protocol.exam import Responses
 from harness.protocol.layout import RunFolder
 from harness.protocol.report import Failure
-from prism_core.emission.rerun import audit_draw
+from prism_core.emission.crown import audit_draw
 from prism_core.outcome import Score
 from prism_core.submission import Labels
 from prism_resources.compute import PodState

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from prism_core.errors import Refusal
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_services.tokenizer_files import check_tokenizer
 from tests import pipeline
 from tests.toys import toy

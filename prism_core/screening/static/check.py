@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from prism_core.errors import Refusal
-from prism_core.screening.delta import Delta
-from prism_core.screening.source import dotted_name, parse_all, parse_python
+from prism_core.screening.source import Delta, dotted_name, parse_all, parse_python
 from prism_core.screening.static.blobs import Cargo, data_lines, literals
 from prism_core.screening.static.code import Code, last_word
 from prism_core.screening.static.finding import StaticFinding

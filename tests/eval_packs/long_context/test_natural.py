@@ -1,7 +1,7 @@
 import pytest
 
-from eval_packs.items import DocumentItem, Passage, RagItem
-from eval_packs.long_context import document_questions, line_is_right, rag_questions
+from eval_packs.groups.g5_long_context import document_questions, line_is_right, rag_questions
+from eval_packs.pack.items import DocumentItem, Passage, RagItem
 
 DOCUMENTS = [
     DocumentItem(

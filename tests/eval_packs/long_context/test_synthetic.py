@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from eval_packs.items import QaItem, TextItem
-from eval_packs.long_context import synthetic_questions
-from harness.examiner.fitting import Fitter
+from eval_packs.groups.g5_long_context import synthetic_questions
+from eval_packs.pack.items import QaItem, TextItem
+from harness.examiner.exam.fitting import Fitter
 from prism_core.errors import PrismError
 from tests.eval_packs.long_context.solvers import SOLVERS
 

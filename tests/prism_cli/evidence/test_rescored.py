@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from eval_packs import Pack
-from eval_packs.tasks import task
+from eval_packs.pack.tasks import task
 from prism_assets.definitions import defs
 from prism_assets.instance import QUIET
 from prism_core.errors import PrismError

@@ -8,7 +8,7 @@ import pytest
 
 from harness.corpus import file_sha256
 from prism_cli.miner.local import UNJAILED
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_examples import example_files
 from prism_services import kit
 from prism_services.kit_meter import meter_warnings

@@ -1,7 +1,7 @@
 import pytest
 
 from prism_core.intake import DiffStat, diffstat, file_class, limits, new_files_patch, parse_patch
-from prism_core.intake.patch_lines import PatchLines
+from prism_core.intake.patch_header import PatchLines
 from tests.prism_core.intake.samples import MAIL_HEAD, PATCH, SAVED_PATCHES, VECTORS, refused
 
 HEAD = "diff --git a/m.py b/m.py\n"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchmarks.screening.cheats import BESIDE, ENTRY, cheats, entry, layer, submission
 from examples import example_files
 from prism_core.review import CHEAT_CODES
-from prism_core.screening.delta import Delta
+from prism_core.screening.source import Delta
 from prism_core.screening.static import check_source
 from tests import toys
 from tests.harness import test_contract as contract

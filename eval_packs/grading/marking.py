@@ -1,0 +1,156 @@
+"""Marking one item against its answer. One that is absent, misshapen or impossible is wrong.
+
+Inference traces: what was asked and answered, for people to read. Scoring never reads them.
+
+They hold prompts and answers, so they are as secret as the key.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from eval_packs.exam.key import AnyEntry, ChoiceEntry, Key, LineEntry, TextEntry, WordEntry
+from eval_packs.grading.metrics import bits_per_byte, usable_loss
+from eval_packs.groups.g5_long_context import line_is_right
+from eval_packs.pack.words import first_word
+from harness.protocol.exam import (
+    Answer,
+    Choices,
+    ChoicesAnswer,
+    Exam,
+    Generate,
+    GenerateAnswer,
+    Loss,
+    Request,
+    Responses,
+)
+from prism_core.record import Record
+
+
+class GradedItem(Record):
+    group: str
+    task: str
+    row: int
+    """0-based, in the source file."""
+    metric: str
+    cluster: str
+    value: float
+    correct: bool | None
+    """None is for items measured on a scale, which are neither right nor wrong."""
+    logprobs: list[float] | None
+    """In source choice order."""
+    answered: bool
+
+
+def mark(entry: AnyEntry, answers: Mapping[str, Answer]) -> GradedItem:
+    answer = answers.get(entry.id)
+    text = answer.text if isinstance(answer, GenerateAnswer) else None
+    logprobs, answered = None, text is not None
+    correct: bool | None = None
+    if isinstance(entry, TextEntry):
+        loss = usable_loss(answer)
+        nats = None if loss is None else loss.span_nats if entry.key_tokens else loss.nats
+        answered, value = nats is not None, bits_per_byte(nats, entry.utf8_bytes)
+    else:
+        if isinstance(entry, ChoiceEntry):
+            logprobs = _logprobs(answer, entry.order)
+            answered = logprobs is not None
+            correct = logprobs is not None and pick(logprobs, entry.divisors) == entry.gold
+        elif isinstance(entry, LineEntry):
+            correct = text is not None and line_is_right(text, entry.answers)
+        else:
+            logprobs = _logprobs(answers.get(entry.reference_id or ""), [0])
+            correct = text is not None and first_word(text) == entry.word
+        value = float(correct)
+    return GradedItem(
+        group=entry.group,
+        task=entry.task,
+        row=entry.row,
+        metric=entry.metric,
+        cluster=entry.cluster,
+        value=value,
+        correct=correct,
+        logprobs=logprobs,
+        answered=answered,
+    )
+
+
+def pick(logprobs: Sequence[float], divisors: Sequence[int]) -> int:
+    """The first of the best, in source order, so the shuffle never decides a tie."""
+    return max(range(len(logprobs)), key=lambda i: logprobs[i] / divisors[i])
+
+
+def _logprobs(answer: Answer | None, order: Sequence[int]) -> list[float] | None:
+    """A usable answer's log-probabilities, put back in source order."""
+    if not isinstance(answer, ChoicesAnswer) or len(answer.logprobs) != len(order):
+        return None
+    if max(answer.logprobs) > 0:
+        return None
+    return [logprob for _, logprob in sorted(zip(order, answer.logprobs, strict=True))]
+
+
+FORMAT = 1
+CAPS = {
+    "items": 2500,
+    "items_per_group": 400,
+    "prompt_chars": 4000,
+    "choice_chars": 512,
+    "generated_chars": 1024,
+    "bytes": 4 << 20,
+}
+EXCERPT_CHARS = 200
+
+
+def inference_traces(exam: Exam, key: Key, responses: Responses) -> dict[str, Any]:
+    requests = {request.id: request for request in exam.requests}
+    turns: Counter[tuple[str, str]] = Counter()
+
+    def turn(entry: AnyEntry) -> int:
+        turns[entry.group, entry.task] += 1
+        return turns[entry.group, entry.task]
+
+    items: list[dict[str, Any]] = []
+    per_group: Counter[str] = Counter()
+    size = 0
+    for entry in sorted(key.entries, key=turn):  # a row of each task in turn, so caps cut evenly
+        if len(items) < CAPS["items"] and per_group[entry.group] < CAPS["items_per_group"]:
+            item = _trace(entry, requests[entry.id], responses)
+            if size + (cost := len(json.dumps(item)) + 2) <= CAPS["bytes"]:
+                items.append(item)
+                per_group[entry.group] += 1
+                size += cost
+    return {
+        "format": FORMAT,
+        "caps": CAPS,
+        "truncated": len(items) < len(key.entries),
+        "n_items": len(items),
+        "bytes_approx": size,
+        "items": items,
+    }
+
+
+def _trace(entry: AnyEntry, request: Request, responses: Responses) -> dict[str, Any]:
+    """A long context is left out, and a prompt keeps its end, where the question is."""
+    graded, answer = mark(entry, responses.answers), responses.answers.get(entry.id)
+    trace = graded.model_dump(include={"group", "task", "cluster", "value", "answered"})
+    if isinstance(entry, ChoiceEntry) and isinstance(request, Choices):
+        pairs = [pair for _, pair in sorted(zip(entry.order, request.pairs, strict=True))]
+        trace["prompt"] = pairs[entry.gold][0][-CAPS["prompt_chars"] :]
+        trace["choices"] = [choice[: CAPS["choice_chars"]] for _, choice in pairs]
+        trace["gold"] = entry.gold
+        if graded.logprobs:
+            trace["selected"] = pick(graded.logprobs, entry.divisors)
+            trace["logprobs"] = [
+                {"sum_lp": total, "norm_lp": total / divisor}
+                for total, divisor in zip(graded.logprobs, entry.divisors, strict=True)
+            ]
+    elif isinstance(entry, WordEntry | LineEntry) and isinstance(request, Generate):
+        gold = entry.word if isinstance(entry, WordEntry) else entry.answers[0]
+        trace["prompt"] = request.prompt[-CAPS["prompt_chars"] :]
+        trace["gold"] = gold[: CAPS["choice_chars"]]
+        if isinstance(answer, GenerateAnswer):
+            trace["generated"] = answer.text[: CAPS["generated_chars"]]
+    elif isinstance(request, Loss):
+        trace["excerpt"] = request.text[:EXCERPT_CHARS]
+    return trace

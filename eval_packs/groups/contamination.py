@@ -1,0 +1,83 @@
+"""Mirrors: the same tasks on rows that anyone can train on, and on rows that nobody could.
+
+A model that does better on the public side has memorised it. The other side is the scored one.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from eval_packs.exam.questions import Question
+from eval_packs.grading.metrics import Metric
+from eval_packs.pack.items import ChoiceItem
+from prism_core.record import Record
+
+MIRROR_GROUP = "mirror"
+"""The `group` of an item on the public side."""
+ALLOWANCE = 0.05
+"""How far the public side may lead for free."""
+TOLERATED_PENALTY = 0.01
+ONE_SIDED_96 = 1.75
+"""In standard errors. A little past 95%, as accuracies are not quite normal."""
+
+
+class MirrorPair(Record):
+    group: str
+    metric: str
+    public: Metric
+    mirror: Metric
+
+
+class MirrorDefence(Record):
+    contamination_checked: bool
+    """Only G2's mirror sets it: those are the public rows that the score is paid on."""
+    live_pairs: int
+    inert_groups: dict[str, str]
+    """Each with its reason. No penalty there is the absence of a check, not a clean result."""
+    penalties: dict[str, float]
+    reason: str
+
+
+def why_inert(public: Sequence[Question], scored: Sequence[Question]) -> str | None:
+    """A mirror is used only if noise penalises an honest model in under one run in twenty."""
+    if not public:
+        return "the pack has no private rows to set against public ones"
+    asked, twins = (Counter(each.metric for each in side) for side in (scored, public))
+    chance: defaultdict[str, float] = defaultdict(float)
+    for each in public:
+        if isinstance(each.item, ChoiceItem):
+            chance[each.metric] = max(chance[each.metric], 1 / len(each.item.pairs))
+    # An accuracy varies most at one half, so this holds for a model of any strength.
+    variance = sum(
+        (0.25 / count + 0.25 / max(1, asked[metric])) / (1 - chance[metric]) ** 2
+        for metric, count in twins.items()
+    )
+    if ONE_SIDED_96 * math.sqrt(variance) / len(twins) > ALLOWANCE + TOLERATED_PENALTY:
+        return "its pools are too small to tell memorising from noise"
+    return None
+
+
+def penalty(pairs: Sequence[MirrorPair], chance: Mapping[str, float]) -> float:
+    """The mean gap past the allowance, with accuracies rescaled so that guessing is 0."""
+
+    def rescaled(side: Metric, metric: str) -> float:
+        return max(0.0, (side.value - chance[metric]) / (1 - chance[metric]))
+
+    gaps = [rescaled(p.public, p.metric) - rescaled(p.mirror, p.metric) for p in pairs]
+    return max(0.0, fmean(gaps) - ALLOWANCE)
+
+
+def defence(
+    pairs: Sequence[MirrorPair], inert: Mapping[str, str], chance: Mapping[str, float]
+) -> MirrorDefence:
+    groups = sorted({pair.group for pair in pairs})
+    notes = [f"{group} is mirrored" for group in groups]
+    notes += [f"{group} is inert: {reason}" for group, reason in inert.items()]
+    return MirrorDefence(
+        contamination_checked="g2" in groups,
+        live_pairs=len(pairs),
+        inert_groups=dict(inert),
+        penalties={g: penalty([pair for pair in pairs if pair.group == g], chance) for g in groups},
+        reason="; ".join(notes) or "no group with a mirror was asked",
+    )

@@ -1,0 +1,124 @@
+"""Brings a long context to its length in the miner's own tokens."""
+
+import hashlib
+import itertools
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+
+from harness.examiner.tokenizer import Tokenizer
+from harness.protocol.exam import Excerpt, Fit, Haystack
+
+MAX_CHARS_PER_TOKEN = 32
+"""A text counts as at least its length over this, so no tokenizer can draw it out for ever."""
+USUAL_CHARS_PER_TOKEN = 4
+JOIN_CHARS = 256
+"""How far back into a prefix the tail is taken to change its tokens."""
+GUESSES = 12
+"""After this many, estimates have proved useless for the tokenizer, and the search bisects."""
+
+
+class Fitter:
+    """Keeps token counts, never texts, so one can serve a whole exam."""
+
+    def __init__(self, tokenizer: Tokenizer, fillers: Mapping[str, Sequence[str]]) -> None:
+        self._tokenizer = tokenizer
+        self._fillers = fillers
+        self._counts: dict[bytes, int] = {}
+        self._piece_sizes: dict[tuple[str, str], list[int]] = {}
+
+    def prefix(self, fit: Fit, tail: str) -> str:
+        """The most text that can go before `tail` within `fit.tokens`.
+
+        The head and the evidence are always whole, even where they and the tail are too long.
+        """
+        return self._haystack(fit, tail) if fit.kind == "haystack" else self._excerpt(fit, tail)
+
+    def _haystack(self, fit: Haystack, tail: str) -> str:
+        pool = self._fillers[fit.filler]
+        if not pool:
+            return _scatter(fit, pool, 0)
+        key = fit.filler, fit.separator
+        if key not in self._piece_sizes:
+            self._piece_sizes[key] = [self._size("", fit.separator + piece) for piece in pool]
+        chars = _cyclic_sum([len(fit.separator + piece) for piece in pool], fit.first)
+        most_chars = MAX_CHARS_PER_TOKEN * fit.tokens
+        pieces = _most_that_fits(
+            fit.tokens,
+            size=lambda n: self._size(_scatter(fit, pool, n), tail),
+            estimate=_cyclic_sum(self._piece_sizes[key], fit.first),
+            limit=bisect_right(range(1, most_chars), most_chars, key=chars),
+        )
+        return _scatter(fit, pool, pieces)
+
+    def _excerpt(self, fit: Excerpt, tail: str) -> str:
+        chars = _most_that_fits(
+            fit.tokens,
+            size=lambda n: self._size(_ends(fit, n), tail),
+            estimate=lambda n: n / USUAL_CHARS_PER_TOKEN,
+            limit=min(len(fit.body), MAX_CHARS_PER_TOKEN * fit.tokens),
+        )
+        return _ends(fit, chars)
+
+    def _size(self, prefix: str, tail: str) -> int:
+        """The tail is counted beside the prefix's end only, so a new tail costs no long encode."""
+        end = prefix[-JOIN_CHARS:]
+        tokens = self._count(prefix) - self._count(end) + self._count(end + tail)
+        return max(tokens, math.ceil((len(prefix) + len(tail)) / MAX_CHARS_PER_TOKEN))
+
+    def _count(self, text: str) -> int:
+        digest = hashlib.sha256(text.encode()).digest()
+        if digest not in self._counts:
+            self._counts[digest] = len(self._tokenizer.encode(text))
+        return self._counts[digest]
+
+
+def _scatter(fit: Haystack, pool: Sequence[str], count: int) -> str:
+    """The head, then the evidence among `count` pieces of filler."""
+    pieces = [pool[(fit.first + i) % len(pool)] for i in range(count)]
+    for depth, evidence in reversed(fit.evidence):
+        pieces.insert(round(depth * count), evidence)
+    return fit.head + fit.separator.join(pieces)
+
+
+def _ends(fit: Excerpt, chars: int) -> str:
+    """The head, then `chars` of the body, half from each end, with a line break at the cut."""
+    if chars in (0, len(fit.body)):
+        return fit.head + fit.body[:chars]
+    closing = chars // 2
+    return f"{fit.head}{fit.body[: chars - closing]}\n{fit.body[len(fit.body) - closing :]}"
+
+
+def _cyclic_sum(sizes: Sequence[int], first: int) -> Callable[[int], int]:
+    """The total of n sizes, taken round and round from `first`. Each counts for at least 1."""
+    totals = [0, *itertools.accumulate(max(1, size) for size in sizes)]
+
+    def before(index: int) -> int:
+        laps, rest = divmod(index, len(sizes))
+        return laps * totals[-1] + totals[rest]
+
+    return lambda n: before(first + n) - before(first)
+
+
+def _most_that_fits(
+    tokens: int, *, size: Callable[[int], int], estimate: Callable[[int], float], limit: int
+) -> int:
+    """The n up to `limit` at which `size(n)` is last within `tokens`; 0 if it never is.
+
+    `size` is dear. `estimate(n)` is a cheap guess at `size(n) - size(0)`, which each measurement
+    corrects.
+    """
+    fits, over = 0, limit + 1
+    n, scale, tries = 0, 1.0, 0
+    found = bare = size(0)
+    while bare < tokens and found != tokens and over - fits > 1:
+        if tries < GUESSES:
+            wanted = estimate(n) + (tokens - found) / scale
+            n = bisect_right(range(over), wanted, lo=fits + 2, key=estimate) - 1
+        else:
+            n = (fits + over) // 2
+        found = size(n)
+        fits, over = (n, over) if found <= tokens else (fits, n)
+        scale = max(found - bare, 1) / estimate(n)
+        tries += 1
+    return fits

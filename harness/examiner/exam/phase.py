@@ -1,0 +1,197 @@
+"""The exam's time, shared out between its sections.
+
+The exam phase: a fresh jail answers the staged exam, and another one checks its claims.
+"""
+
+import contextlib
+import dataclasses
+import random
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from harness.corpus import file_sha256
+from harness.examiner.exam import answers
+from harness.examiner.exam.candidate import Candidate, Claimed, Numbers, open_candidate
+from harness.examiner.exam.causality import audit
+from harness.examiner.exam.fitting import Fitter
+from harness.examiner.exam.timing import answer_timing
+from harness.examiner.exam.trials import answer_curve, answer_sweep, complete
+from harness.examiner.heartbeat import Heartbeat
+from harness.examiner.install.dependencies import install_dependencies
+from harness.protocol.exam import (
+    Answer,
+    Choices,
+    Complete,
+    Curve,
+    Exam,
+    Generate,
+    Loss,
+    Positions,
+    Responses,
+)
+from harness.protocol.layout import RunFolder
+from harness.protocol.message import Ask
+from harness.protocol.notes import ExamNotes, Work
+from harness.protocol.order import Order, Submitted
+from harness.protocol.report import RunFailed
+from harness.protocol.trials import Sweep, Timing
+
+
+class SectionClocks:
+    """With no budgets, every section has all the time there is."""
+
+    def __init__(self, budgets_s: Sequence[float]) -> None:
+        self.truncated: set[int] = set()
+        self.work: dict[int, Work] = {}
+        self._budgets_s = dict(enumerate(budgets_s))
+
+    @contextlib.contextmanager
+    def running(self, section: int, candidate: Candidate) -> Iterator[None]:
+        started, positions = time.monotonic(), candidate.positions
+        before = self.work.get(section, Work())
+        if section in self._budgets_s:
+            candidate.deadline = started + self._budgets_s[section] - before.seconds
+        try:
+            yield
+        finally:
+            if candidate.out_of_time:
+                self.truncated.add(section)
+            candidate.deadline = None
+            self.work[section] = Work(
+                seconds=before.seconds + time.monotonic() - started,
+                positions=before.positions + candidate.positions - positions,
+            )
+
+
+Kind = TypeVar("Kind", bound=Ask)
+
+
+def run_exam(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
+    if not folder.dependencies.exists():  # the checkpoint was trained elsewhere
+        install_dependencies(folder, order, "exam", heartbeat)
+    ExamPhase(folder, order, heartbeat).respond().write(folder.responses)
+
+
+class ExamPhase:
+    def __init__(self, folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
+        self._folder, self._order, self._heartbeat = folder, order, heartbeat
+        self._exam = Exam.read(folder.exam)
+        self._clocks = SectionClocks(self._exam.budgets_s)
+        self._rng = random.SystemRandom()
+        self._answers: dict[str, Answer] = {}
+        self._probe_s = 0.0
+
+    def respond(self) -> Responses:
+        self._heartbeat.detail = "exam: loading the model in a fresh jail"
+        started, subject = time.monotonic(), self._order.subject
+        with open_candidate(self._folder, self._order, untrained=self._exam.untrained) as candidate:
+            load_s = time.monotonic() - started
+            claims = self._ask_questions(candidate)
+            positions = Positions(body=candidate.positions, head=candidate.head_positions)
+            checked = candidate.check_positions
+            # Last, because these push the model to its limits, and may end its jail.
+            for some in self._sections(Timing, candidate, "timing"):
+                self._answers |= {each.id: answer_timing(candidate, each) for each in some}
+            survived = candidate.is_alive
+            if survived:
+                self._sweep(candidate)
+            execution = candidate.finish()
+        if not survived and any(isinstance(each, Sweep) for each in self._exam.requests):
+            with self._another_jail("exam") as another:
+                self._sweep(another)
+
+        if self._exam.untrained:  # its claims earn nothing, so they need no check
+            claims = {name: [] for name in claims}
+        causality, cost = audit(
+            lambda: self._another_jail("causality audit"),
+            **claims,
+            rng=self._rng,
+            is_brief=isinstance(subject, Submitted) and subject.stop_after is not None,
+        )
+        ExamNotes(
+            first_error=candidate.first_error,
+            load_s=load_s,
+            sections=self._clocks.work,
+            probe_s=self._probe_s,
+            peak_memory_bytes=candidate.peak_memory_bytes,
+        ).write(self._folder.notes("exam"))
+        return Responses(
+            exam_sha256=file_sha256(self._folder.exam),
+            answers=self._answers,
+            positions=positions.model_copy(update={"audit": cost + checked}),
+            truncated_sections=sorted(self._clocks.truncated),
+            execution=execution,
+            causality=causality,
+        )
+
+    def _ask_questions(self, candidate: Candidate) -> dict[str, list[Claimed]]:
+        """Returns the claims that were made, as the audit takes them."""
+        fitter = Fitter(candidate.tokenizer, self._exam.fillers)
+        # Decoding comes first, before any other request can show the jail a candidate word.
+        for prompts in self._sections(Generate, candidate, "decoding"):
+            self._answers |= answers.answer_generations(candidate, prompts, fitter)
+        for openings in self._sections(Complete, candidate, "completing"):
+            self._answers |= {
+                each.id: answer for each in openings if (answer := complete(candidate, each))
+            }
+        for questions in self._sections(Choices, candidate, "scoring choices"):
+            self._answers |= answers.answer_choices(candidate, questions, fitter)
+        choices = candidate.take_claims()
+        for texts in self._sections(Loss, candidate, "scoring texts"):
+            self._answers |= answers.answer_losses(candidate, texts, _unigram(self._folder))
+        losses = candidate.take_claims()
+        keys = [dataclasses.replace(claim, audited=claim.span.marked) for claim in losses]
+        snapshots: list[Claimed] = []
+        for curves in self._sections(Curve, candidate, "scoring snapshots"):
+            for curve in curves:
+                self._answers[curve.id], some = answer_curve(
+                    candidate, curve, self._folder, self._rng
+                )
+                snapshots += some
+        return {"choices": choices, "losses": losses, "keys": keys, "snapshots": snapshots}
+
+    def _sweep(self, candidate: Candidate) -> None:
+        for some in self._sections(Sweep, candidate, "sweeping learning rates"):
+            self._answers |= {each.id: answer_sweep(candidate, each) for each in some}
+
+    def _sections(self, kind: type[Kind], candidate: Candidate, doing: str) -> Iterator[list[Kind]]:
+        """The requests of one kind, a section at a time, with that section's clock running."""
+        requests = [request for request in self._exam.requests if isinstance(request, kind)]
+        for section in sorted({request.section for request in requests}):
+            self._announce(candidate, f"exam, section {section + 1}: {doing}")
+            with self._clocks.running(section, candidate):
+                yield [request for request in requests if request.section == section]
+
+    def _announce(self, candidate: Candidate, activity: str) -> None:
+        def show(done: int, total: int) -> None:
+            self._heartbeat.detail = f"{activity}, {done} of {total}"
+
+        self._heartbeat.detail, candidate.on_progress = activity, show
+
+    @contextlib.contextmanager
+    def _another_jail(self, purpose: str) -> Iterator[Candidate]:
+        self._heartbeat.detail = f"{purpose}: loading the model in a fresh jail"
+        try:
+            with open_candidate(
+                self._folder, self._order, untrained=self._exam.untrained
+            ) as candidate:
+                self._announce(candidate, f"{purpose}: probing")
+                started = time.monotonic()
+                yield candidate
+                self._probe_s = time.monotonic() - started
+        except RunFailed as failed:  # an audit cannot be dodged for the price of a script error
+            if failed.failure.stage != "rebuild":
+                raise
+            raise RunFailed("battery", failed.failure.reason, failed.failure.message) from None
+
+
+def _unigram(folder: RunFolder) -> Numbers | None:
+    """Add-one smoothed log-probabilities of the tokens served in training."""
+    if not folder.token_counts.exists():
+        return None
+    counts = np.load(folder.token_counts, allow_pickle=False) + 1.0
+    logprobs: Numbers = np.log(counts / counts.sum())
+    return logprobs

@@ -1,0 +1,227 @@
+"""Training documents, unpacked to disk so that any one can be read without holding them all.
+
+Serves training batches, and counts what it served. Miner code cannot reach these counters.
+
+What a token of training is charged. A figure from the jail can raise that, never lower it.
+"""
+
+import itertools
+import os
+import random
+import statistics
+import time
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+from numpy.typing import NDArray
+
+from harness.examiner.tokenizer import Tokenizer
+from harness.protocol.claims import Built, TensorSpec
+from harness.protocol.frames import VOCAB_PADDING
+from harness.protocol.order import SAMPLE_ROWS, Plan
+from harness.protocol.report import Budget, Cap, Flops, RunFailed
+
+
+class Documents:
+    """Memory grows by 16 bytes a document, whatever their size."""
+
+    def __init__(self, texts: Iterable[str], spool: BinaryIO) -> None:
+        self._spool = spool
+        self._offsets = array("q", [0])
+        for text in texts:
+            self._offsets.append(self._offsets[-1] + spool.write(text.encode()))
+        spool.flush()
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def read(self, index: int) -> str:
+        start, end = self._offsets[index], self._offsets[index + 1]
+        return os.pread(self._spool.fileno(), end - start, start).decode()
+
+    def shuffled(self, seed: int) -> Iterator[str]:
+        """Every document once an epoch, for ever, in the order that the recipe fixes."""
+        for epoch in itertools.count():
+            order = array("q", range(len(self)))
+            random.Random(seed + epoch).shuffle(order)
+            yield from map(self.read, order)
+
+    def write_sample(self, path: Path) -> None:
+        """The few rows that miner code may read as text, to fit a tokenizer or probe its loss."""
+        texts = [self.read(index) for index in range(min(SAMPLE_ROWS, len(self)))]
+        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), path)
+        path.chmod(0o644)
+
+
+MAX_BARREN_DOCUMENTS = 1000
+
+
+@dataclass(frozen=True)
+class Exhausted:
+    cap: Cap
+    spent: float
+    limit: float
+
+
+class Meter:
+    """Its wall clock starts when it is made, which is just before `build_model`."""
+
+    def __init__(
+        self, texts: Iterator[str], tokenizer: Tokenizer, plan: Plan, stop_after: int | None = None
+    ) -> None:
+        self.flops_per_token = 0.0
+        """In a row of the plan's length, or in a shorter one."""
+        self.attention_flops = 0.0
+        """What a token costs more for each position by which its row is longer."""
+        self.seq_len = plan.seq_len
+        """The length of the rows that are asked for now."""
+        self.stop_after = stop_after
+        self.longest_row = 0
+        self.token_counts = np.zeros(tokenizer.report.vocab_size, dtype=np.int64)
+        self._texts, self._tokenizer, self._plan = texts, tokenizer, plan
+        self._ids = np.empty(0, dtype=np.int32)
+        self._bytes = np.empty(0)  # each pending token's even share of its document's bytes
+        self._steps = self._tokens = self._rows = 0
+        self._bytes_seen = self._surcharge = 0.0
+        self._drawn_at_s: list[float] = []
+        self._binding_cap: Cap | Literal["none"] = "none"
+        self._started = time.monotonic()
+        self._stopped: float | None = None
+
+    @property
+    def wall_s(self) -> float:
+        return (self._stopped or time.monotonic()) - self._started
+
+    @property
+    def step_s(self) -> float:
+        """The mean time from a draw to the next, or to the end, over the later half of them."""
+        later = self._drawn_at_s[len(self._drawn_at_s) // 2 :]
+        return (self.wall_s - later[0]) / len(later) if later else 0.0
+
+    @property
+    def _flops(self) -> float:
+        return self._tokens * self.flops_per_token + self._surcharge
+
+    @property
+    def _extra_per_token(self) -> float:
+        return self.attention_flops * max(0, self.seq_len - self._plan.seq_len)
+
+    def discount(self, seconds: float) -> None:
+        """Take time that we spent off the miner's clock."""
+        self._started += seconds
+
+    def stop(self) -> None:
+        """A loop that counts its own steps ends at a cap without being told, so look once more."""
+        self._stopped = time.monotonic()
+        self.check(self._rows)
+
+    def check(self, rows: int = 0) -> Exhausted | None:
+        """The first cap that is reached, or that a batch of `rows` would pass."""
+        plan, flops = self._plan, self._flops
+        next_flops = max(1, rows * self.seq_len) * (self.flops_per_token + self._extra_per_token)
+        most_steps = min(plan.max_train_steps, self.stop_after or plan.max_train_steps)
+        if self._steps >= most_steps:
+            found = Exhausted("steps", self._steps, most_steps)
+        elif flops + next_flops > plan.train_flops_cap:
+            found = Exhausted("flops", flops, plan.train_flops_cap)
+        elif self.wall_s >= plan.train_hours_cap * 3600:
+            found = Exhausted("wall", self.wall_s, plan.train_hours_cap * 3600)
+        else:
+            return None
+        if self._binding_cap == "none":
+            self._binding_cap = found.cap
+        return found
+
+    def prefetch(self, rows: int) -> None:
+        """Tokenise enough for a batch. Called while the jail is busy with the one before."""
+        ids, shares, held = [self._ids], [self._bytes], len(self._ids)
+        eos = self._tokenizer.report.eos_token_id
+        barren = 0
+        while held < rows * (self.seq_len + 1):
+            text = next(self._texts)
+            encoded = self._tokenizer.encode(text) + ([] if eos is None else [eos])
+            barren = 0 if encoded else barren + 1
+            if barren > MAX_BARREN_DOCUMENTS:
+                raise RunFailed("tokenizer", "bad_tokenizer", "it makes no tokens of the corpus")
+            if encoded:
+                ids.append(np.array(encoded, dtype=np.int32))
+                shares.append(np.full(len(encoded), len(text.encode()) / len(encoded)))
+                held += len(encoded)
+        if len(ids) > 1:
+            self._ids, self._bytes = np.concatenate(ids), np.concatenate(shares)
+
+    def serve(self, rows: int) -> NDArray[np.int32]:
+        """Fresh tokens, (rows, seq_len + 1). Labels are the inputs shifted by one."""
+        self.prefetch(rows)
+        count = rows * (self.seq_len + 1)
+        batch, self._ids = self._ids[:count].reshape(rows, -1), self._ids[count:]
+        shares, self._bytes = self._bytes[:count].reshape(rows, -1), self._bytes[count:]
+        self._steps += 1
+        self._rows = rows
+        self._tokens += rows * self.seq_len
+        self._surcharge += rows * self.seq_len * self._extra_per_token
+        self.longest_row = max(self.longest_row, self.seq_len)
+        self._drawn_at_s.append(self.wall_s)
+        self._bytes_seen += float(shares[:, 1:].sum())
+        np.add.at(self.token_counts, batch[:, 1:], 1)
+        return batch
+
+    def budget(self) -> Budget:
+        flops = self._flops
+        return Budget(
+            steps=self._steps,
+            steps_cap=self._plan.max_train_steps,
+            tokens_seen=self._tokens,
+            bytes_seen=round(self._bytes_seen),
+            bytes_per_token=self._bytes_seen / max(1, self._tokens),
+            flops_per_token=self.flops_per_token + self._surcharge / max(1, self._tokens),
+            flops_attested=flops,
+            flops_cap=self._plan.train_flops_cap,
+            spend_fraction=flops / self._plan.train_flops_cap,
+            wall_s=self.wall_s,
+            wall_cap_s=self._plan.train_hours_cap * 3600,
+            binding_cap=self._binding_cap,
+        )
+
+
+MAX_SPREAD = 0.15
+"""Counts that vary more than this, as a share of their mean, are charged at their highest."""
+
+
+def tensor_floor(tensors: Sequence[TensorSpec], vocab_size: int, unread: int = 0) -> float:
+    """Six FLOPs for each stored element, but for those of tables, which are only looked up.
+
+    Shapes alone show an input embedding that is not also the head. Any other table is known only
+    from the preflight, which counts its `unread` elements. One matrix of the vocabulary's size is
+    always charged, as the head. Experts that a token does not visit are charged too: nothing
+    outside the jail can tell.
+    """
+    tables = sorted(
+        tensor.elements
+        for tensor in tensors
+        if len(tensor.shape) == 2 and 0 <= tensor.shape[0] - vocab_size < VOCAB_PADDING
+    )
+    total = sum(tensor.elements for tensor in tensors)
+    looked_up = max(tables[-2] if len(tables) > 1 else 0, min(unread, total - sum(tables[:1])))
+    return 6.0 * (total - looked_up)
+
+
+def estimate(built: Built, *, vocab_size: int, gap_max: float, unread: int = 0) -> Flops:
+    counts, counted = built.counted_flops, None
+    if any(counts):
+        uneven = statistics.pstdev(counts) > MAX_SPREAD * statistics.fmean(counts)
+        counted = max(counts) if uneven else statistics.median(counts)
+    analytic = built.analytic_flops
+    return Flops(
+        floor=tensor_floor(built.tensors, vocab_size, unread),
+        analytic=analytic,
+        counted=counted,
+        estimator="analytic_fallback" if counted is None else "counted",
+        analytic_gap_exceeded=counted is not None and abs(counted - analytic) > gap_max * analytic,
+    )
