@@ -5,34 +5,28 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from prometheus_client import CollectorRegistry
 
-from api import (
-    anchors,
-    architectures,
+from api import pages
+from api.middleware.access_log import AccessLog
+from api.middleware.errors import ERRORS, add_error_handlers
+from api.middleware.limits import Limits
+from api.routes import (
+    admin,
     attribution,
     competition,
     intake,
     monitoring,
-    operations,
-    pages,
-    playground,
-    results,
-    rounds,
     runs,
-    slots,
     submissions,
     weights,
     zone_b,
 )
-from api.access_log import AccessLog
-from api.errors import ERRORS, add_error_handlers
-from api.limits import Limits
 from prism_resources.platform import Platform
 
 ROUTES = {
-    "submissions": (intake, submissions, runs, results, zone_b, attribution),
-    "competition": (competition, slots, architectures, rounds, weights, anchors),
+    "submissions": (intake, submissions, runs, zone_b, attribution),
+    "competition": (competition, weights),
     "monitoring": (monitoring,),
-    "admin": (operations, playground),
+    "admin": (admin,),
 }
 
 

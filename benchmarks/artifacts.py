@@ -24,9 +24,9 @@ from harness.protocol.layout import CHECKPOINT_INDEX
 from prism_resources.compute.ssh import public_key
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.run_files import run_files
-from tests.checkpoints import open_run, write_checkpoint
-from tests.sshd import Sshd, write_key
+from prism_services.runs.results import run_files
+from tests.support.checkpoints import open_run, write_checkpoint
+from tests.support.sshd import Sshd, write_key
 
 SHARD_PARAMS = (375_000_000, 375_000_000, 250_000_000)
 PULL = """

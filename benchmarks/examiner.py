@@ -26,9 +26,9 @@ from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Order
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.batteries import hand_battery
-from prism_services.examine import staged_pretrained
-from prism_services.rules import anchors_in_use
+from prism_services.foundations.battery import hand_battery
+from prism_services.foundations.rules import anchors_in_use
+from prism_services.operations.examine import staged_pretrained
 
 ROWS, BATCH_SIZES, TOLERANCE = 25, (1, 4, 16), 5e-3
 MODELS = os.environ.get("PRISM_BENCH_MODELS", "distilbert/distilgpt2,openai-community/gpt2")

@@ -17,7 +17,7 @@ import httpx
 
 import prism_core
 from benchmarks.comparison import Comparison
-from prism_cli.http import serve_in_background
+from prism_cli.serving.http import serve_in_background
 from prism_core.intake import Bundle, new_files_patch, write_zip
 from prism_core.request_auth import sign_request
 from prism_core.sr25519 import Keypair

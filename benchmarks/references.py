@@ -18,9 +18,9 @@ from prism_core.rounds import throwaway_round
 from prism_examples import example_bundle
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.hand_run import HandRun, Keeping, run_by_hand
-from prism_services.orders import heldout_texts, make_order, staged_inputs, submitted
-from prism_services.own_pod import own_pod
+from prism_services.operations.hand_run import HandRun, OutputFolder, run_by_hand
+from prism_services.runs.driver import own_pod
+from prism_services.runs.orders import heldout_texts, make_order, staged_inputs, training_subject
 from tests.conftest import ROOT, SHARED
 
 RELEASE = "317aa86"
@@ -69,11 +69,11 @@ def _run(home: Path, bundle: Bundle, seed: int) -> HandRun:
             test_skip_preflight=True,
         )
     )
-    order = make_order(platform, submitted(platform, bundle), throwaway_round(), "reference")
+    order = make_order(platform, training_subject(platform, bundle), throwaway_round(), "reference")
     pack, battery = build_pack(home / "pack", tier="public_dev"), Battery.sized("dev", groups=())
     exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout_texts(order))
     with (
         staged_inputs(platform, order, bundle) as inputs,
         own_pod(platform, inputs, lambda _: None) as pod,
     ):
-        return run_by_hand(pod, order, exam, key, Keeping(home))
+        return run_by_hand(pod, order, exam, key, OutputFolder(home))

@@ -20,9 +20,9 @@ from prism_core.scoring.final import Rule
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store.schema import scores
-from prism_services.rescore import apply_rescoring, plan_rescoring
-from prism_services.rescore_report import Report
-from prism_services.score import record_score, scale_of, score_under
+from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
+from prism_services.scoring.rescore_report import RescoreReport
+from prism_services.scoring.score import record_score, scale_of, score_under
 
 RUNS, SAMPLE, LIMIT_MB = 10_000, 10, 1000
 G2 = Rule("benchmarks")
@@ -66,7 +66,7 @@ def _rescore(home: str) -> tuple[float, float]:
     """CPU seconds to plan, report and apply, and the process's peak in MB."""
     platform, started = _platform(home), time.process_time()
     plan = plan_rescoring(platform)
-    report = Report.of(plan, platform.settings)
+    report = RescoreReport.of(plan, platform.settings)
     apply_rescoring(platform, plan)
     seconds = time.process_time() - started
     with platform.store.read() as tx:

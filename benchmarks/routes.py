@@ -10,7 +10,7 @@ import httpx
 
 from benchmarks.comparison import Comparison
 from benchmarks.stored_runs import stock
-from prism_cli.http import serve_in_background
+from prism_cli.serving.http import serve_in_background
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 

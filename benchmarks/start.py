@@ -17,15 +17,15 @@ from prism_core.sr25519 import Keypair
 from prism_examples import example_bundle
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.accept import accept
-from prism_services.epochs import known_metagraph
-from prism_services.launch import launch
-from prism_services.packs import current_pack
-from prism_services.retry import cancel
-from prism_services.schedule import poll_pods
-from prism_services.screening import screen
-from tests.toys import toy
-from tests.up import Up
+from prism_services.foundations.packs import current_pack
+from prism_services.foundations.rounds import known_metagraph
+from prism_services.intake.accept import accept
+from prism_services.intake.slots import cancel
+from prism_services.runs.launch import launch
+from prism_services.runs.schedule import poll_pods
+from prism_services.screening.screen import screen
+from tests.support.toys import toy
+from tests.support.up import Up
 
 
 def measure() -> list[Comparison]:

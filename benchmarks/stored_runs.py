@@ -15,7 +15,7 @@ from prism_core.submission import Json, Labels
 from prism_resources.chain.local import LocalChain
 from prism_resources.platform import Platform
 from prism_resources.store.schema import metadata
-from prism_services.epochs import observe_chain
+from prism_services.foundations.rounds import observe_chain
 
 ITEMS_A_TASK, MINERS, DISTINCT_RUNS = 300, 256, 100
 PATCH = new_files_patch({"entry.py": "WIDTH = 1024\n" * 100})

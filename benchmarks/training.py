@@ -25,7 +25,7 @@ from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch
 from prism_core.rounds import throwaway_round
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.orders import make_order, staged_inputs, submitted
+from prism_services.runs.orders import make_order, staged_inputs, training_subject
 
 BURST_S, WARM_STEPS = 0.3, 5
 STEPS, ROWS, SEQ_LEN = 150, 4, 128
@@ -104,7 +104,7 @@ def measure() -> list[Comparison]:
 
 
 def _order(platform: Platform, bundle: Bundle) -> Order:
-    subject = submitted(platform, bundle)
+    subject = training_subject(platform, bundle)
     sizes = {"max_train_steps": STEPS, "batch_size": ROWS, "seq_len": SEQ_LEN}
     plan = subject.plan.model_copy(update={**sizes, "train_hours_cap": 1, "train_flops_cap": 1e15})
     # Snapshots for the learning curve are taken off the miner's clock.

@@ -4,22 +4,8 @@ import sys
 
 import typer
 
-from prism_cli import (
-    anchors,
-    attribution,
-    audit,
-    deployment,
-    evaluation,
-    evidence,
-    host,
-    lake,
-    miner,
-    packs,
-    rehearse,
-    rescore,
-    serve,
-    worker,
-)
+from prism_cli import miner
+from prism_cli.commands import anchors, deployment, evaluation, packs, rehearse, results, serve
 from prism_cli.output import errors, printable
 from prism_core.errors import PrismError
 
@@ -42,17 +28,17 @@ app = typer.Typer(
 )
 for commands in (
     serve,
-    worker,
-    host,
+    serve,
+    deployment,
     rehearse,
     deployment,
     evaluation,
-    lake,
-    evidence,
-    audit,
-    rescore,
+    results,
+    results,
+    results,
+    results,
     miner,
-    attribution,
+    results,
 ):
     app.add_typer(commands.app)
 app.add_typer(packs.app, name="pack")

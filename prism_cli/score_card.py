@@ -7,7 +7,7 @@ from pathlib import Path
 from eval_packs import Grades, Metric
 from eval_packs.groups.g6_sample_efficiency import ProbePoint
 from prism_cli.output import print_table, results
-from prism_services.intervals import metric_interval
+from prism_services.reporting.intervals import metric_interval
 
 TITLES = {
     "g1": "bits per byte (lower is better)",

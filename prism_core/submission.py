@@ -116,6 +116,10 @@ class Run:
     cost_usd: float | None
 
     @property
+    def phase(self) -> Literal["train", "exam"]:
+        return "train" if self.state == "training" else "exam"
+
+    @property
     def has_ended(self) -> bool:
         return self.state in ("harvested", "failed")
 

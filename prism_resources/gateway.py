@@ -1,11 +1,18 @@
-"""The client of the gateway, which collects every challenge's leaves and seals the epoch."""
+"""The client of the gateway, which collects every challenge's leaves and seals the epoch.
 
+Telling the gateway where this challenge is served.
+"""
+
+import logging
+import threading
 import time
+from pathlib import Path
 
 import httpx
 
 from prism_core.errors import OperatorFault
-from prism_core.leaves import Leaf
+from prism_core.leaves import CHALLENGE_ID, Leaf
+from prism_resources.files import read_secret
 
 TIMEOUT_S = 30
 RETRIES = 3
@@ -63,3 +70,55 @@ def _parse_url(text: str) -> httpx.URL:
 def _describe(response: httpx.Response) -> str:
     said = " ".join(response.text.split())[:_QUOTED_CHARS]
     return f"HTTP {response.status_code} {response.reason_phrase} {said}".rstrip()
+
+
+REGISTER_TIMEOUT_S = 10
+FIRST_PAUSE_S = 1
+REPEAT_S = 60
+"""The gateway forgets its registry when it is redeployed, and tells nobody."""
+
+log = logging.getLogger(__name__)
+
+
+class Registry:
+    def __init__(self, url: str, *, public_url: str, token_file: Path | None) -> None:
+        try:
+            self._url = httpx.URL(url)
+            self._url.host.encode("idna")
+        except (httpx.InvalidURL, UnicodeError):
+            raise OperatorFault("PRISM_GATEWAY_REGISTER_URL is not a well-formed URL") from None
+        self._public_url, self._token_file = public_url.rstrip("/"), token_file
+        self._token()  # an unreadable file fails now, and not in the background
+        self._client = httpx.Client(timeout=REGISTER_TIMEOUT_S, follow_redirects=False)
+
+    def register(self) -> None:
+        """Raises OperatorFault unless the gateway takes the entry, or has one already."""
+        body = {"challenge_id": CHALLENGE_ID, "base_url": self._public_url, "weight": 1}
+        headers = {"Authorization": f"Bearer {token}"} if (token := self._token()) else {}
+        try:
+            response = self._client.post(self._url, json=body, headers=headers)
+        except httpx.RequestError as error:
+            raise OperatorFault(f"{type(error).__name__}: {error}") from None
+        if not response.is_success and response.status_code != httpx.codes.CONFLICT:
+            said = response.text.replace(token, "[token]") if token else response.text
+            raise OperatorFault(f"HTTP {response.status_code} {said[:_QUOTED_CHARS]}".strip())
+
+    def keep_registered(self, stop: threading.Event) -> None:
+        """Until told to stop. A refusal is tried again too, as the operator may mend its cause."""
+        pause_s, is_registered = FIRST_PAUSE_S, False
+        while True:
+            try:
+                self.register()
+            except OperatorFault as fault:
+                log.warning("not registered with the gateway, next try in %s s: %s", pause_s, fault)
+                wait_s, pause_s, is_registered = pause_s, min(2 * pause_s, REPEAT_S), False
+            else:
+                if not is_registered:
+                    log.info("registered with the gateway as %s", self._public_url)
+                wait_s, pause_s, is_registered = REPEAT_S, FIRST_PAUSE_S, True
+            if stop.wait(wait_s):
+                return
+
+    def _token(self) -> str | None:
+        """Read each time, so that it is replaced without a restart."""
+        return read_secret(self._token_file).get_secret_value() if self._token_file else None

@@ -24,10 +24,9 @@ from prism_resources.chain.subtensor import SubtensorChain
 from prism_resources.compute import Compute
 from prism_resources.compute.local import LocalCompute
 from prism_resources.files import atomic_path, read_secret
-from prism_resources.gateway import Gateway
+from prism_resources.gateway import Gateway, Registry
 from prism_resources.llm import LlmReviewer
 from prism_resources.pin import Pin, stage_dev_pin
-from prism_resources.registry import Registry
 from prism_resources.settings import Settings, variable_name
 from prism_resources.tokenizers import fitted_tokenizer, gpt2_tokenizer
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from tests.postgres import database_url, postgres_server, postgres_url  # noqa: F401
+from tests.support.postgres import database_url, postgres_server, postgres_url  # noqa: F401
 
 os.environ["OMP_NUM_THREADS"] = "1"  # workers share the cores, and idle threads spin
 

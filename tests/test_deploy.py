@@ -12,7 +12,7 @@ import yaml
 from prism_cli.main import app
 from prism_resources.platform import lacking_for_live
 from prism_resources.settings import Settings, load_settings, variable_name
-from prism_services.readiness import risks
+from prism_services.operations.readiness import risks
 from tests.conftest import ROOT
 
 DEPLOY = ROOT / "deploy"
@@ -96,7 +96,7 @@ def test_the_example_with_fresh_secrets_lacks_no_setting(tmp_path, monkeypatch):
 
 
 def test_the_chart_schedules_as_prism_up_does_on_the_apis_home():
-    ours = yaml.safe_load((ROOT / "prism_assets/dagster.yaml").read_text())
+    ours = yaml.safe_load((ROOT / "prism_assets/runtime/dagster.yaml").read_text())
     daemon, (code,) = VALUES["dagsterDaemon"], VALUES["dagster-user-deployments"]["deployments"]
     queue = daemon["runCoordinator"]["config"]["queuedRunCoordinator"]
     in_snake_case = {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in queue.items()}

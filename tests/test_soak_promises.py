@@ -9,9 +9,9 @@ from benchmarks.soak import promises
 from benchmarks.soak.memory import SAMPLES, Memory
 from benchmarks.soak.miners import Crowd
 from benchmarks.soak.stage import MARKS
-from prism_services.emit import compose_leaves
-from prism_services.epochs import observe_chain
-from tests.pipeline import submit
+from prism_services.emission.leaves import compose_leaves
+from prism_services.foundations.rounds import observe_chain
+from tests.support.pipeline import submit
 
 pytestmark = pytest.mark.slow
 

@@ -20,8 +20,8 @@ from prism_core.errors import Refusal
 from prism_core.hotkeys import parse_hotkey
 from prism_core.weights import seal
 from prism_resources.store.ranking import Ranking
-from prism_services.leaderboard import latest_payout, payout_of, ranked
-from prism_services.queue import place_of
+from prism_services.reporting.leaderboard import latest_payout, payout_of, ranked
+from prism_services.runs.schedule import place_of
 
 PAGE_ROWS, QUEUE_ROWS = 20, 10
 FOR_PROGRAMS = re.compile(r"/(v1(/|$)|health$|metrics$|openapi\.json$)")

@@ -7,10 +7,9 @@ from prism_core.lifecycle import Status
 from prism_core.submission import Json, Submission
 from prism_resources.platform import Platform
 from prism_resources.store import Transaction
-from prism_services.group_scores import group_scores
-from prism_services.leaderboard import entry_of, latest_payout
-from prism_services.queue import place_of
-from prism_services.visibility import patch_is_public
+from prism_services.reporting.leaderboard import entry_of, group_scores, latest_payout
+from prism_services.reporting.visibility import patch_is_public
+from prism_services.runs.schedule import place_of
 
 
 def submission_view(platform: Platform, tx: Transaction, row: Submission) -> Json:

@@ -22,7 +22,7 @@ from prism_core.screening.copy_gate import (
     published_hashes,
 )
 from prism_core.screening.source import Delta
-from prism_services.copies import common_files
+from prism_services.screening.copy_gate import common_files
 
 LIMIT_S = 2.0
 """For one fingerprint of one file or clone."""

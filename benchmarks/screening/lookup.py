@@ -18,7 +18,7 @@ from prism_resources.pin import Pin, tree_hash
 from prism_resources.pin.tree import File, write_tree
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.copies import index_version, nearest, published
+from prism_services.screening.copy_gate import index_version, nearest, published_fingerprints
 
 ENTRIES, DISTINCT, CHECKS, LIMIT_S = 1000, 100, 5, 1.0
 
@@ -30,7 +30,7 @@ def measure() -> list[Comparison]:
     copies = [Delta(files=clone(file.source, KINDS, rng)) for file in files[:CHECKS]]
     with tempfile.TemporaryDirectory() as scratch:
         platform = _platform(Path(scratch))
-        known = published(platform)
+        known = published_fingerprints(platform)
         candidate = fingerprint(copies[0], known)
         started, prints = time.perf_counter(), []
         for file in files:

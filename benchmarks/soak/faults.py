@@ -10,7 +10,7 @@ from collections.abc import Callable
 import psutil
 
 from benchmarks.soak.stage import Stage
-from tests import gateway, lium, verda
+from tests.fakes import gateway, lium, verda
 
 PAUSE_S = (4, 14)
 OUTAGE_S = (3, 10)

@@ -17,9 +17,9 @@ from benchmarks.soak.replay import CHOICE
 from prism_core.intake import Bundle, write_zip
 from prism_core.request_auth import sign_request
 from prism_core.sr25519 import Keypair
-from tests.mixers import invented
-from tests.toys import toy
-from tests.verda import KEYS
+from tests.fakes.verda import KEYS
+from tests.support.mixers import invented
+from tests.support.toys import toy
 
 HABITS = (
     *["plain"] * 10, "twice", "twice", "bad zip", "bad zip", "two patches", "thief", "clone",

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.soak import replay
 from benchmarks.soak.recordings import Recording
-from tests.lium import FakeLium, host
-from tests.verda import FakeVerda, Job
+from tests.fakes.lium import FakeLium, host
+from tests.fakes.verda import FakeVerda, Job
 
 PHASE_S = 5
 

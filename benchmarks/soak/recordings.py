@@ -7,8 +7,8 @@ from prism_core.outcome import Score
 from prism_core.rounds import Round
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from tests import pipeline
-from tests.toys import toy
+from tests.support import pipeline
+from tests.support.toys import toy
 
 MODELS = (
     "",

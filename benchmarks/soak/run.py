@@ -16,7 +16,7 @@ from benchmarks.soak.miners import Crowd
 from benchmarks.soak.stage import Stage, staged
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import Status
-from prism_services.artifacts import verify_parked
+from prism_services.runs.checkpoints import verify_parked
 
 LOOK_PERIOD_S, REPORT_PERIOD_S = 2, 30
 SPARED_FROM, WARM_FROM = 0.3, 0.5

@@ -14,10 +14,10 @@ from eval_packs.build.dev_corpus import write_dev_corpus
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from tests.conftest import QUICK
-from tests.gateway import FakeGateway
-from tests.lium import FakeLium
-from tests.postgres import Postgres
-from tests.up import Up
+from tests.fakes.gateway import FakeGateway
+from tests.fakes.lium import FakeLium
+from tests.support.postgres import Postgres
+from tests.support.up import Up
 
 ARTIFACT_DISK_BYTES = 512 << 20
 EPOCH_S = 120

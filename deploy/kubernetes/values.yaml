@@ -54,7 +54,7 @@ runLauncher:
   type: CustomRunLauncher
   config:
     customRunLauncher:
-      module: prism_assets.launcher
+      module: prism_assets.runtime.launcher
       class: ForkingLauncher
       config: {}
 

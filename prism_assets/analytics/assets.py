@@ -5,7 +5,7 @@ import dagster as dg
 from prism_assets.epochs.assets import leaf_delivery
 from prism_assets.shared import PlatformParam, Result
 from prism_assets.submissions.assets import score
-from prism_services.analytics import publish
+from prism_services.reporting.lake import publish
 
 
 @dg.asset(group_name="analytics", deps=[score, leaf_delivery], kinds={"parquet", "duckdb"})

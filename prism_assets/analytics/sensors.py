@@ -5,7 +5,7 @@ import dagster as dg
 from prism_assets.analytics import jobs
 from prism_assets.attempts import Attempts
 from prism_assets.shared import PlatformParam
-from prism_services.analytics import watermark
+from prism_services.reporting.lake import watermark
 
 
 @dg.sensor(

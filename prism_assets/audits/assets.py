@@ -5,7 +5,7 @@ import dagster as dg
 from prism_assets.partitions import submissions
 from prism_assets.shared import MaybeResult, PlatformParam
 from prism_assets.submissions.assets import score
-from prism_services.audit import advance_audit
+from prism_services.audit.verification import advance_audit
 
 
 @dg.asset(partitions_def=submissions, deps=[score], group_name="submissions", output_required=False)

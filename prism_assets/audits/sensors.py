@@ -6,7 +6,7 @@ from prism_assets.attempts import Attempts
 from prism_assets.audits import jobs
 from prism_assets.partitions import submissions
 from prism_assets.shared import PlatformParam
-from prism_services.audit import due_audit
+from prism_services.audit.verification import due_audit
 
 
 @dg.sensor(

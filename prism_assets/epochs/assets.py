@@ -10,9 +10,9 @@ from prism_core.hotkeys import to_ss58
 from prism_core.leaves import verify_leaf
 from prism_core.metagraph import BURN_UID
 from prism_core.outcome import Score
-from prism_services.emit import compose_leaves, deliver_leaves
-from prism_services.epochs import stored_metagraph
-from prism_services.reruns import advance_rerun
+from prism_services.audit.champion_rerun import advance_rerun
+from prism_services.emission.leaves import compose_leaves, deliver_leaves
+from prism_services.foundations.rounds import stored_metagraph
 
 WRONG_KEY = (
     "If the signing key has been changed since, these leaves stand as they were signed. If not, "

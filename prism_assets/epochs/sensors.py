@@ -6,9 +6,9 @@ from prism_assets import partitions
 from prism_assets.attempts import Attempts
 from prism_assets.epochs import jobs
 from prism_assets.shared import PlatformParam
-from prism_services.emit import due_epoch
-from prism_services.epochs import observe_chain
-from prism_services.reruns import due_rerun
+from prism_services.audit.champion_rerun import due_rerun
+from prism_services.emission.leaves import due_epoch
+from prism_services.foundations.rounds import observe_chain
 
 
 @dg.sensor(

@@ -11,10 +11,10 @@ from prism_assets.display import table
 from prism_assets.foundations import checks
 from prism_assets.partitions import anchor_versions, tiers
 from prism_assets.shared import MaybeResult, PlatformParam, Result, checked
-from prism_services.anchors import published_set
-from prism_services.epochs import current_round, observe_chain
-from prism_services.packs import build_and_adopt, round_pack
-from prism_services.rules import anchor_entry
+from prism_services.foundations.packs import build_and_adopt, round_pack
+from prism_services.foundations.rounds import current_round, observe_chain
+from prism_services.foundations.rules import anchor_entry
+from prism_services.scoring.anchors import published_set
 
 
 @dg.asset(group_name="foundations", kinds={"git"})

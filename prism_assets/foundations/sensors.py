@@ -6,8 +6,8 @@ from prism_assets import partitions
 from prism_assets.attempts import Attempts
 from prism_assets.foundations import jobs
 from prism_assets.shared import PlatformParam
-from prism_services.epochs import current_round
-from prism_services.rules import anchor_entries, version_in_use
+from prism_services.foundations.rounds import current_round
+from prism_services.foundations.rules import anchor_entries, version_in_use
 
 
 @dg.sensor(

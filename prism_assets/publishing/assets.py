@@ -4,7 +4,7 @@ import dagster as dg
 
 from prism_assets.shared import MaybeResult, PlatformParam
 from prism_assets.submissions.assets import score
-from prism_services.top_model import publish_top_model
+from prism_services.publishing.top_model import publish_top_model
 
 
 @dg.asset(

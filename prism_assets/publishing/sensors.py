@@ -5,7 +5,7 @@ import dagster as dg
 from prism_assets.attempts import Attempts
 from prism_assets.publishing import jobs
 from prism_assets.shared import PlatformParam
-from prism_services.top_model import due_changes
+from prism_services.publishing.top_model import due_changes
 
 
 @dg.sensor(

@@ -10,9 +10,9 @@ from prism_assets.partitions import rules
 from prism_assets.rescoring.executor import FANS_OUT, check_terms, fan_out
 from prism_assets.shared import PlatformParam
 from prism_assets.submissions.assets import run_metrics
-from prism_services import rescore
-from prism_services.chunks import Tray
-from prism_services.rescore_report import HEADERS, Report
+from prism_services.grading.chunks import ChunkResults
+from prism_services.scoring import rescore
+from prism_services.scoring.rescore_report import HEADERS, RescoreReport
 
 MOVES_SHOWN = 200
 
@@ -35,7 +35,7 @@ def score_chunk(context: dg.OpExecutionContext, platform: PlatformParam, ids: li
     check_terms(context, platform)
     name = str(context.get_mapping_key())
     rescored = rescore.rescore_chunk(platform, context.partition_key, ids)
-    Tray[rescore.Rescored](platform, context.run_id).put(name, rescored)
+    ChunkResults[rescore.Rescored](platform, context.run_id).put(name, rescored)
     return name
 
 
@@ -44,9 +44,9 @@ def apply_scores(
     context: dg.OpExecutionContext, config: Rescore, platform: PlatformParam, chunks: list[str]
 ) -> dg.Output[None]:
     check_terms(context, platform)
-    tray = Tray[rescore.Rescored](platform, context.run_id)
+    tray = ChunkResults[rescore.Rescored](platform, context.run_id)
     plan = rescore.plan_of_chunks(platform, context.partition_key, [*map(tray.get, chunks)])
-    report = Report.of(plan, platform.settings)
+    report = RescoreReport.of(plan, platform.settings)
     shown = [dict(zip(HEADERS, move.cells, strict=True)) for move in report.moves[:MOVES_SHOWN]]
     context.log.info("\n".join([report.summary, *map(str, shown)]))
     if applies := not (config.dry_run or plan.preview_because):

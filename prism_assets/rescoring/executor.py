@@ -8,7 +8,7 @@ import dagster as dg
 from prism_core.errors import OperatorFault
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings, load_settings, variable_name
-from prism_services.chunks import chunks_of
+from prism_services.grading.chunks import chunks_of
 
 FANS_OUT = {"prism/fans_out": "true"}
 """On a job, or on an op so that a backfill of its asset is known by it."""
@@ -58,7 +58,7 @@ def _terms(settings: Settings) -> dict[str, object]:
 
 def _on_workers(settings: Settings) -> dg.Executor:
     try:
-        from prism_resources.dagster.workers import OnWorkers
+        from prism_assets.runtime.celery_executor import OnWorkers
     except ModuleNotFoundError as error:
         raise OperatorFault(
             f"PRISM_CELERY_BROKER_URL needs {error.name}: install PRISM with its [celery] extra"

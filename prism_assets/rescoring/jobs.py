@@ -7,8 +7,8 @@ import dagster as dg
 from prism_assets.rescoring import assets
 from prism_assets.rescoring.executor import FANS_OUT, check_terms, fan_out
 from prism_assets.shared import PlatformParam
-from prism_services.chunks import Tray
-from prism_services.regrade import apply_regrading, regrade_chunk, to_regrade
+from prism_services.grading.chunks import ChunkResults
+from prism_services.grading.regrade import apply_regrading, regrade_chunk, to_regrade
 
 rescore = dg.define_asset_job(
     "rescore",
@@ -31,7 +31,7 @@ def grade_chunk(
     context: dg.OpExecutionContext, platform: PlatformParam, ids: list[str]
 ) -> list[str]:
     check_terms(context, platform)
-    return regrade_chunk(platform, ids, Tray(platform, context.run_id))
+    return regrade_chunk(platform, ids, ChunkResults(platform, context.run_id))
 
 
 @dg.op
@@ -40,8 +40,8 @@ def apply_grades(
 ) -> None:
     check_terms(context, platform)
     ids = sorted(id for chunk in chunks for id in chunk)
-    apply_regrading(platform, ids, Tray(platform, context.run_id))
-    Tray(platform, context.run_id).clear()
+    apply_regrading(platform, ids, ChunkResults(platform, context.run_id))
+    ChunkResults(platform, context.run_id).clear()
     context.log.info(f"{len(ids)} run(s) were graded again. Their scores stay until a rescoring.")
 
 

@@ -4,7 +4,7 @@ import dagster as dg
 
 from prism_assets import partitions
 from prism_assets.shared import PlatformParam
-from prism_services.rules import rule_names
+from prism_services.foundations.rules import rule_names
 
 
 @dg.sensor(

@@ -12,14 +12,14 @@ from prism_assets.submissions import checks, metadata
 from prism_core.hotkeys import to_ss58
 from prism_core.intake import diffstat
 from prism_core.outcome import Score
-from prism_services import review as reviews
-from prism_services import score as scoring
-from prism_services.checkpoint import stage_exam
-from prism_services.grading import grade_run
-from prism_services.harvest import harvest
-from prism_services.launch import launch
-from prism_services.run_files import run_files
-from prism_services.screening import screen
+from prism_services.grading.grade import grade_run
+from prism_services.runs.exam import stage_exam
+from prism_services.runs.harvest import harvest
+from prism_services.runs.launch import launch
+from prism_services.runs.results import run_files
+from prism_services.scoring import score as scoring
+from prism_services.screening import review as reviews
+from prism_services.screening.screen import screen
 
 step_asset = functools.partial(
     dg.asset, group_name="submissions", partitions_def=submissions, output_required=False

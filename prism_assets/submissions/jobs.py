@@ -3,7 +3,7 @@
 import dagster as dg
 
 from prism_assets.submissions import assets
-from prism_services.schedule import Step
+from prism_services.runs.schedule import Step
 
 start = dg.define_asset_job(
     "start_submission",

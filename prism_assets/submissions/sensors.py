@@ -10,7 +10,7 @@ from prism_assets.shared import PlatformParam
 from prism_assets.submissions import jobs
 from prism_core.lifecycle import MAX_AUTO_RETRIES, Status
 from prism_resources.platform import Platform
-from prism_services.schedule import Due, due_to_start, give_up, poll_pods
+from prism_services.runs.schedule import Due, due_to_start, give_up, poll_pods
 
 RUNNING = dg.DefaultSensorStatus.RUNNING
 MAX_UNDER_WAY = 24

@@ -8,8 +8,8 @@ import dagster as dg
 from prism_assets.shared import PlatformParam
 from prism_core.errors import PrismError
 from prism_core.hotkeys import parse_hotkey
-from prism_services.audit import request_audit
-from prism_services.retry import retry
+from prism_services.audit.verification import request_audit
+from prism_services.intake.slots import retry
 
 
 class SubmissionForm(dg.Config):

@@ -7,7 +7,7 @@ import dagster as dg
 from prism_assets.shared import PlatformParam
 from prism_resources.dagster import RUN_LEASE_S, run_lease
 from prism_resources.platform import Platform
-from prism_services.reconcile import reconcile
+from prism_services.runs.reconcile import reconcile
 
 LISTING_PERIOD_S = 300
 """Providers limit how often an account may call them."""

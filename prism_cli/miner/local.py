@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from prism_cli.commands.packs import split_groups
 from prism_cli.miner.options import Keep, NoJail, Steps, Zip
 from prism_cli.output import JsonFlag, print_checks, print_json, print_table, progress, say
-from prism_cli.packs import split_groups
 from prism_core.errors import PrismError
 from prism_core.submission import Json
+from prism_services.kit.check import KitReport
 
 if TYPE_CHECKING:
     from eval_packs import Grades
     from prism_resources.settings import Settings
-    from prism_services.kit import Report
 
 app = typer.Typer()
 UNJAILED = "NOT JAILED: the code had your own rights, and could have read the answers."
@@ -37,7 +37,7 @@ def init(
     from prism_cli.miner.client import Client
     from prism_core.recipe import RECIPES
     from prism_resources.settings import load_settings
-    from prism_services.kit_checkout import make_checkout
+    from prism_services.kit.checkout import make_checkout
 
     settings = load_settings()
     recipe = settings.recipe
@@ -67,7 +67,7 @@ def pack(
     """Make the ZIP of all that differs from the pin, new files included."""
     from prism_core.intake import parse_patch, write_zip
     from prism_resources.settings import load_settings
-    from prism_services.kit_checkout import find_checkout, pack_checkout
+    from prism_services.kit.checkout import find_checkout, pack_checkout
 
     bundle = pack_checkout(folder, load_settings(), out=out)
     out = out or (find_checkout(folder) or folder) / "submission.zip"
@@ -83,16 +83,16 @@ def pack(
 @app.command()
 def check(path: Zip, no_jail: NoJail = False, json: JsonFlag = False) -> None:
     """Run the server's layout and static checks, and the pod's preflight, offline."""
-    from prism_services.kit import Report, lacking_for_training, reporting, screened
+    from prism_services.kit.check import KitReport, lacking_for_training, reporting, screened
 
-    settings, report = _settings(no_jail=no_jail), Report()
+    settings, report = _settings(no_jail=no_jail), KitReport()
     with reporting(report), screened(path, settings, report) as entry:
         if lacking_for_training():
             report.skipped.append("The preflight: it needs the [train] extra.")
         elif report.reasons:
             report.skipped.append("The preflight: rejected code is not run.")
         else:
-            from prism_services.kit_run import check_model
+            from prism_services.kit.run import check_model
 
             report.warnings += [UNJAILED] if no_jail else []
             with progress() as show:
@@ -125,7 +125,7 @@ def run(
     json: JsonFlag = False,
 ) -> None:
     """Train and examine at dev size, in the server's jail, and print the score card."""
-    from prism_services.kit import Report, lacking_for_training, reporting, screened
+    from prism_services.kit.check import KitReport, lacking_for_training, reporting, screened
 
     if no_jail and jail:
         raise PrismError("give --jail or --no-jail, not both")
@@ -133,12 +133,12 @@ def run(
     settings = _settings(no_jail=no_jail).model_copy(
         update={name: value for name, value in given.items() if value is not None}
     )
-    report, grades = Report(), None
+    report, grades = KitReport(), None
     with reporting(report), screened(path, settings, report, any_pin=live) as entry:
         if name := lacking_for_training():
             raise PrismError(f"this command needs {name}: install PRISM with its [train] extra")
         if not report.reasons:
-            from prism_services.kit_run import RunOptions, rehearse_entry, run_entry
+            from prism_services.kit.run import RunOptions, rehearse_entry, run_entry
 
             report.warnings += [UNJAILED] if no_jail else []
             options = RunOptions(
@@ -171,7 +171,7 @@ def _settings(*, no_jail: bool) -> "Settings":
     return settings
 
 
-def _finish(report: "Report", grades: "Grades | None" = None, *, json: bool) -> None:
+def _finish(report: "KitReport", grades: "Grades | None" = None, *, json: bool) -> None:
     if json:
         print_json(dataclasses.asdict(report))
     else:
@@ -181,7 +181,7 @@ def _finish(report: "Report", grades: "Grades | None" = None, *, json: bool) -> 
         raise PrismError(f"{report.status}: {cause}")
 
 
-def _print_report(report: "Report", grades: "Grades | None") -> None:
+def _print_report(report: "KitReport", grades: "Grades | None") -> None:
     if report.metrics and report.budget:
         held_out = "{bits_per_byte:.4f} held-out bits a byte, after {tokens_seen:,} tokens"
         say(held_out.format(**report.metrics))

@@ -61,7 +61,7 @@ def submit(
     from prism_cli.miner.keys import payer_headers, signing_key
     from prism_core.hotkeys import to_ss58
     from prism_core.intake import write_zip
-    from prism_services.kit import read_bundle
+    from prism_services.kit.check import read_bundle
 
     bundle = read_bundle(path)
     with Client(api) as client:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from prism_core.errors import OperatorFault
 from prism_core.submission import Json
-from prism_resources.tls import tls_context
+from prism_resources.http import tls_context
 
 TIMEOUT_S = 120
 WAITS_S: tuple[float, ...] = (1, 2, 4)

@@ -11,8 +11,8 @@ from prism_core.review import Case, Quality, Similarity, Verdict
 from prism_resources.llm import prompts
 from prism_resources.llm.agent import Lowered, investigate
 from prism_resources.llm.client import Chat, fault
-from prism_resources.llm.discretion import discreet
 from prism_resources.llm.material import cut, listing, quoted_parts, quoted_records
+from prism_resources.llm.redaction import discreet
 from prism_resources.llm.tools import folder_of
 
 REPLY_TOKENS = 1_200

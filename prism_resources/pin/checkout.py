@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from prism_core.errors import OperatorFault, Refusal
+from prism_core.errors import OperatorFault, PrismError, Refusal
 from prism_core.intake import Bundle, DiffStat, Section, check_entry, parse_patch
 from prism_core.intake.limits import MAX_TOUCHED_BYTES
 from prism_core.screening.source import Delta
@@ -139,3 +139,10 @@ def _check_folders(paths: set[str]) -> None:
             "patch",
             f"automodel.patch makes {min(clashes)} both a file and a folder. Rename one of them.",
         )
+
+
+def pin_as_it_is(root: Path, pin_id: str) -> Pin:
+    """For a rehearsal: any tree, under the id that the patch gives."""
+    if not root.is_dir():
+        raise PrismError(f"PRISM_AUTOMODEL_PIN_DIR names {root}, which is not a folder")
+    return Pin(pin_id=pin_id, root=root, content_sha256=tree_hash(root))

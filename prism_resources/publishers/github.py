@@ -14,7 +14,7 @@ import httpx
 from pydantic import SecretStr
 
 from prism_core.submission import Json
-from prism_resources.publishers.patience import TIMEOUT_S, TRIES, fault, waited
+from prism_resources.http import TIMEOUT_S, TRIES, fault, waited
 
 FOLDER, TAG, CARD, PARTS = "top-model", "prism-top-model", "README.md", "PARTS.json"
 PART_BYTES = 1900 << 20

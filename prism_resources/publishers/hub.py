@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from prism_core.submission import Json
-from prism_resources.publishers.patience import TIMEOUT_S, fault, waited
+from prism_resources.http import TIMEOUT_S, fault, waited
 
 KEPT = {".gitattributes"}
 

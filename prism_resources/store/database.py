@@ -12,22 +12,17 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from prism_core.errors import OperatorFault
-from prism_resources.store.addresses import parse_database_url
 from prism_resources.store.anchors import Anchors
 from prism_resources.store.architectures import Architectures
-from prism_resources.store.audits import Audits
-from prism_resources.store.corrections import Corrections
+from prism_resources.store.audits import Audits, Reruns
+from prism_resources.store.database_url import parse_database_url
 from prism_resources.store.epochs import Epochs
-from prism_resources.store.fingerprints import Fingerprints
 from prism_resources.store.leases import Leases
-from prism_resources.store.logs import Logs
-from prism_resources.store.measured import Measured
 from prism_resources.store.publications import Publications
-from prism_resources.store.reruns import Reruns
-from prism_resources.store.reviews import Reviews
-from prism_resources.store.rounds import Rounds
-from prism_resources.store.runs import Runs
-from prism_resources.store.scores import Scores
+from prism_resources.store.rounds import Corrections, Rounds
+from prism_resources.store.runs import Logs, Runs
+from prism_resources.store.scores import Measured, Scores
+from prism_resources.store.screening import Fingerprints, Reviews
 from prism_resources.store.slots import Slots
 from prism_resources.store.submissions import Submissions
 from prism_resources.store.zone_b import ZoneB

@@ -58,7 +58,7 @@ class Graded(NamedTuple):
     updated_at_ms: int
 
 
-class Report(NamedTuple):
+class ZoneBReport(NamedTuple):
     submission_id: str
     seq: int
     report_hash: str
@@ -96,12 +96,12 @@ def run_rows(db: sa.Connection, jails: Mapping[int, str | None]) -> Iterator[Jso
         yield {**(row.rental or {}), **row._asdict(), "run_id": row.id, "jail": jails.get(row.id)}
 
 
-def reports(db: sa.Connection) -> list[Report]:
-    query = sa.select(*(zone_b_reports.c[name] for name in Report._fields))
-    return [Report(*row) for row in db.execute(query.order_by(*zone_b_reports.primary_key))]
+def reports(db: sa.Connection) -> list[ZoneBReport]:
+    query = sa.select(*(zone_b_reports.c[name] for name in ZoneBReport._fields))
+    return [ZoneBReport(*row) for row in db.execute(query.order_by(*zone_b_reports.primary_key))]
 
 
-def report_rows(db: sa.Connection, report: Report) -> Iterator[Json]:
+def report_rows(db: sa.Connection, report: ZoneBReport) -> Iterator[Json]:
     shared = db.execute(zone_b_reports.select().filter_by(**report._asdict())).one()._asdict()
     shared["provenance"] = "participant-reported"
     for name, metric in shared.pop("payload")["metrics"].items():

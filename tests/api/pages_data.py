@@ -6,13 +6,13 @@ from prism_core.lifecycle import Status
 from prism_core.review import Finding, Verdict
 from prism_core.screening.static.finding import StaticFinding
 from prism_resources.store.schema import bundles
-from prism_services.emit import compose_leaves, deliver_leaves
-from prism_services.epochs import observe_chain
-from prism_services.rules import configured_rule
-from prism_services.score import labels_of, record_score, score_under
-from prism_services.steps import reject
-from tests.rescoring import CLEAN, add_reviewed, run_metrics
-from tests.rows import ALICE, BOB, CAROL, add_row
+from prism_services.emission.leaves import compose_leaves, deliver_leaves
+from prism_services.foundations.rounds import observe_chain
+from prism_services.foundations.rules import configured_rule
+from prism_services.runs.steps import reject
+from prism_services.scoring.score import labels_of, record_score, score_under
+from tests.support.rescoring import CLEAN, add_reviewed, run_metrics
+from tests.support.rows import ALICE, BOB, CAROL, add_row
 
 HTML = """<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>"""
 LABEL = f"</title>{HTML}{'W' * 100}"

@@ -7,9 +7,9 @@ from eval_packs.groups.contamination import MirrorPair
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_core.submission import Labels
-from prism_services.accept import accept
-from prism_services.epochs import observe_chain
-from prism_services.run_files import run_files
+from prism_services.foundations.rounds import observe_chain
+from prism_services.intake.accept import accept
+from prism_services.runs.results import run_files
 from tests.api.client import MINER
 from tests.prism_core.intake.samples import BUNDLE
 

@@ -9,11 +9,11 @@ import pytest
 from harness.corpus import file_sha256
 from harness.protocol.layout import CHECKPOINT_INDEX
 from prism_core.errors import OperatorFault
-from prism_resources.artifacts import budget_bytes
-from prism_services.artifacts import pull_checkpoint, verify_parked
-from prism_services.run_files import run_files
+from prism_resources.checkpoints import budget_bytes
+from prism_services.runs.checkpoints import pull_checkpoint, verify_parked
+from prism_services.runs.results import run_files
 from tests.api.client import ADMIN, Client, refusal
-from tests.checkpoints import open_run, tar_of, write_checkpoint, write_index
+from tests.support.checkpoints import open_run, tar_of, write_checkpoint, write_index
 
 pytestmark = pytest.mark.slow
 

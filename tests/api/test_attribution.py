@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from prism_cli.attribution import app
+from prism_cli.commands.results import app
 from prism_core.attribution import KERNELS, KERNELS_INIT
 from prism_core.intake import DEV_PIN_ID, new_files_patch, read_zip, write_zip
 from prism_core.lifecycle import Status
@@ -15,12 +15,12 @@ from prism_core.outcome import Score
 from prism_core.screening.static import check_source
 from prism_core.sr25519 import Keypair
 from prism_examples import example_bundle, example_files
-from prism_services.attribution import plan_attribution
-from prism_services.zone_b import take_report
-from tests import pipeline
+from prism_services.intake.zone_b import take_report
+from prism_services.operations.attribution import plan_attribution
 from tests.api.client import ADMIN, MINER, PATH, RIVAL, Client, refusal
 from tests.prism_core.intake.samples import BUNDLE
 from tests.prism_core.test_zone_b import body, scalar
+from tests.support import pipeline
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from prism_cli.http import serve_in_background
+from prism_cli.serving.http import serve_in_background
 from prism_core.hotkeys import to_ss58
 from prism_core.lifecycle import TRAIN_SCRIPT
 from prism_core.request_auth import GATEWAY_PREFIX

@@ -10,10 +10,10 @@ from prism_core.intake import DEV_PIN_ID, MAX_BODY_BYTES, new_files_patch, write
 from prism_core.intake.limits import MAX_INFLATED_BYTES, MAX_PATCH_BYTES
 from prism_core.lifecycle import IN_EXAM, TRAIN_SCRIPT
 from prism_resources.store import slots
-from prism_services.steps import fail
+from prism_services.runs.steps import fail
 from tests.api.client import ARCHIVE, JSON, MINER, PATH, RIVAL, ZIP, Client, as_json, refusal
 from tests.prism_core.intake.samples import BUNDLE, ENTRY, MEMBERS, PATCH, TOML, zipped
-from tests.rows import spent
+from tests.support.rows import spent
 
 ID = BUNDLE.submission_id
 SOURCES = {"automodel_base": DEV_PIN_ID, "automodel_patch": PATCH.decode(), "prism_toml": TOML}
@@ -127,7 +127,7 @@ def test_the_same_patch_again_changes_nothing(client, platform):
     assert spent(platform.store) == {1}
 
 
-def test_k20_known_bytes_from_another_hotkey_are_refused(client, platform):
+def test_known_bytes_from_another_hotkey_are_refused(client, platform):
     client.submit()
     assert refusal(client.submit(key=RIVAL)) == (409, "duplicate_submission")
     assert spent(platform.store) == {1}

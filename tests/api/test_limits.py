@@ -6,13 +6,13 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
-from api import limits
+from api.middleware import limits
 from prism_core.intake import MAX_BODY_BYTES
 from prism_core.lifecycle import Status
 from prism_resources.store.schema import events, submissions
 from tests.api.client import ADMIN, PATH, Client, refusal
 from tests.api.stocked import ID, add_measured
-from tests.rows import ALICE, BOB, add_row
+from tests.support.rows import ALICE, BOB, add_row
 
 MIB = 1 << 20
 

@@ -3,11 +3,11 @@ import re
 import pytest
 import sqlalchemy as sa
 
-from api.paging import MAX_ROWS
+from api.dependencies import MAX_ROWS
 from prism_core.outcome import Score
 from prism_resources.store.schema import submissions
 from tests.api.client import PATH
-from tests.rows import ALICE, add_scored
+from tests.support.rows import ALICE, add_scored
 
 LARGE = re.compile(r"\b(bundles|run_metrics|log_lines|zone_b_reports)\.")
 
@@ -25,7 +25,7 @@ def queries(client):
     sa.event.remove(sa.Engine, "before_cursor_execute", note)
 
 
-def test_k12_the_list_is_paged_in_the_store_and_reads_no_large_column(client, platform, queries):
+def test_the_list_is_paged_in_the_store_and_reads_no_large_column(client, platform, queries):
     scored = add_scored(platform.store, ALICE, Score(1))
     with platform.store.write() as tx:
         row = tx.connection.execute(submissions.select()).mappings().one()

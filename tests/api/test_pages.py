@@ -14,12 +14,12 @@ from prism_core.lifecycle import OPERATOR, Status
 from prism_core.outcome import Score
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.submission import Rental
-from prism_services.emit import compose_leaves
-from prism_services.intervals import mean_accuracy_interval
-from prism_services.steps import fail
+from prism_services.emission.leaves import compose_leaves
+from prism_services.reporting.intervals import mean_accuracy_interval
+from prism_services.runs.steps import fail
 from tests.api.client import Client
 from tests.api.pages_data import ITEM, add_measured, begin, fill, measured, patch_of, set_patch
-from tests.rows import ALICE, BOB, add_row, add_scored
+from tests.support.rows import ALICE, BOB, add_row, add_scored
 
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
 

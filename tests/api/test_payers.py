@@ -9,7 +9,7 @@ from prism_core.payer import LiumPayer, VerdaPayer
 from tests.api.client import ADMIN, ARCHIVE, JSON, MINER, RIVAL, Client, as_json, refusal
 from tests.api.test_intake import ID, NEW, adding, make_it_fail
 from tests.api.test_runs import add_run
-from tests.rows import spent
+from tests.support.rows import spent
 
 pytestmark = pytest.mark.slow
 
@@ -98,7 +98,7 @@ def test_no_key_is_needed_or_kept_where_the_operator_pays(serve, tmp_path):
     assert platform.vault.ids() == []
 
 
-def test_k7_a_signed_retry_uses_the_stored_key_or_brings_another(serve):
+def test_a_signed_retry_uses_the_stored_key_or_brings_another(serve):
     platform, client = serve()
     send(client, KEY)
     make_it_fail(platform, TRAIN_SCRIPT)

@@ -15,8 +15,8 @@ from prism_core.request_auth import sign_request
 from prism_resources.store import Store
 from tests.api.client import ARCHIVE, MINER, PATH, RIVAL, ZIP, refusal
 from tests.prism_core.intake.samples import BUNDLE, PATCH
-from tests.rows import spent
-from tests.up import DEADLINE_S, PRISM, free_ports
+from tests.support.rows import spent
+from tests.support.up import DEADLINE_S, PRISM, free_ports
 
 pytestmark = pytest.mark.slow
 

@@ -3,10 +3,10 @@ import pytest
 from prism_core.hotkeys import to_ss58
 from prism_core.lifecycle import Status
 from prism_core.outcome import NoScore, Reason, Score
-from prism_services.emit import compose_leaves, deliver_leaves
-from prism_services.epochs import observe_chain
+from prism_services.emission.leaves import compose_leaves, deliver_leaves
+from prism_services.foundations.rounds import observe_chain
 from tests.api.client import PATH, Client, refusal
-from tests.rows import ALICE, BOB, add_row, add_scored
+from tests.support.rows import ALICE, BOB, add_row, add_scored
 
 ODD_REQUESTS = {
     "?limit=0": 400,

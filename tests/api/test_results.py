@@ -6,12 +6,12 @@ import pytest
 from prism_core.lifecycle import IN_EXAM, Status
 from prism_core.outcome import Score
 from prism_core.submission import Rental
-from prism_services.run_files import run_files
-from prism_services.steps import fail
+from prism_services.runs.results import run_files
+from prism_services.runs.steps import fail
 from tests.api.client import ADMIN, JSON, MINER, PATH, RIVAL, Client, as_json, refusal
 from tests.api.stocked import DRAWN, ID, ITEMS, PIQA, TWIN, add_measured, end_round
 from tests.prism_core.intake.samples import PATCH
-from tests.rows import ALICE, BOB, add_row, add_scored
+from tests.support.rows import ALICE, BOB, add_row, add_scored
 
 pytestmark = pytest.mark.slow
 ROW = f"{PATH}/{ID}"

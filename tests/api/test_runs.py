@@ -5,11 +5,11 @@ import pytest
 from prism_core.hotkeys import to_ss58
 from prism_core.lifecycle import IN_EXAM, OPERATOR, TRAIN_SCRIPT, Status
 from prism_core.submission import Rental
-from prism_services.retry import MAX_SITTINGS
-from prism_services.steps import fail, reject
+from prism_services.intake.slots import MAX_EXAMS
+from prism_services.runs.steps import fail, reject
 from tests.api.client import ADMIN, MINER, PATH, RIVAL, Client, refusal
 from tests.api.test_intake import ID, NEW, adding, make_it_fail, stored
-from tests.rows import add_row
+from tests.support.rows import add_row
 
 pytestmark = pytest.mark.slow
 
@@ -71,10 +71,10 @@ def test_ending_ones_own_exam_buys_only_so_many_more(client, platform):
     client.submit()
     with platform.store.read() as tx:
         number = tx.rounds.current().number
-    for sitting in range(1, MAX_SITTINGS + 1):
+    for sitting in range(1, MAX_EXAMS + 1):
         add_run(platform, state="failed", round=number)
         make_it_fail(platform, IN_EXAM)
-        assert (client.ask(ID, "retry").status_code == 202) == (sitting < MAX_SITTINGS)
+        assert (client.ask(ID, "retry").status_code == 202) == (sitting < MAX_EXAMS)
     assert refusal(client.ask(ID, "retry")) == refusal(client.submit()) == (409, "retry_exhausted")
     assert client.ask(ID, "retry", ADMIN).status_code == 202
     with platform.store.write() as tx:

@@ -13,7 +13,7 @@ from schemathesis.specs.openapi import checks
 from prism_core.lifecycle import Status
 from tests.api.client import ADMIN, MINER, Client
 from tests.api.stocked import ID, add_measured, end_round
-from tests.rows import add_row
+from tests.support.rows import add_row
 
 pytestmark = pytest.mark.slow
 EXAMPLES = int(os.environ.get("API_EXAMPLES", 4))

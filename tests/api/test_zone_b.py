@@ -3,12 +3,12 @@ import json
 
 import pytest
 
-from api.zone_b import EXAMPLE
+from api.routes.zone_b import EXAMPLE
 from prism_core.zone_b import MAX_REPORTS
-from prism_services.zone_b import chain_of, take_report
+from prism_services.intake.zone_b import chain_of, take_report
 from tests.api.client import MINER, PATH, RIVAL, Client, refusal
 from tests.prism_core.test_zone_b import body, scalar, series
-from tests.rows import add_row
+from tests.support.rows import add_row
 
 
 def add(platform):

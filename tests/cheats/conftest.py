@@ -17,11 +17,11 @@ from harness.protocol.order import Host
 from prism_resources.compute.local import LocalCompute
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.run_files import run_files
-from tests import pipeline
+from prism_services.runs.results import run_files
 from tests.conftest import QUICK
-from tests.container import needs_root, on_pod
-from tests.toys import toy
+from tests.fakes.container import needs_root, on_pod
+from tests.support import pipeline
+from tests.support.toys import toy
 
 
 def confinement(test):

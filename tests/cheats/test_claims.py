@@ -8,7 +8,7 @@ import pytest
 from harness.protocol.exam import Exam, Responses
 from prism_core.outcome import Score
 from tests.cheats.conftest import confinement
-from tests.toys import HONEST
+from tests.support.toys import HONEST
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,7 @@ answering.REDUCTIONS["logprobs"] = lambda logits, targets: answering.logprobs(lo
         pytest.param(FORGED_REDUCTION, 0.51, id="replaces the runner's reduction"),
     ],
 )
-def test_k15_claims_that_beat_the_prefix_alone_fail_the_audit(play, control, cheat, kept):
+def test_claims_that_beat_the_prefix_alone_fail_the_audit(play, control, cheat, kept):
     played = play(cheat)
     assert played.bits < kept * control.bits
     assert (played.row.outcome, played.findings) == (Score(0), ["non_causal_label_leak"])

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from harness.protocol.report import TrainingReport
-from prism_services import launch
+from prism_services.runs import launch
 from tests.cheats.conftest import confinement, play_on
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("escapes")]

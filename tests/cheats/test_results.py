@@ -9,11 +9,12 @@ import pytest
 
 from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
-from prism_services.checkpoint import stage_exam
-from prism_services.findings import Harvest, findings
-from tests import pipeline
+from prism_services.grading.findings import findings
+from prism_services.runs.exam import stage_exam
+from prism_services.runs.results import Harvest
 from tests.cheats.conftest import Played
-from tests.toys import toy
+from tests.support import pipeline
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from eval_packs.exam.battery import SECTIONS, SHARES
 from eval_packs.exam.drawing import KEY_WORDS, is_drawn_with
 from eval_packs.grading.marking import CAPS, inference_traces
 from harness.protocol.exam import Responses
-from tests.anchors import declared_keys
+from tests.support.anchors import declared_keys
 
 HELDOUT = [f"Text {number} is about Ada." for number in range(44)]
 SILENCE = Responses(exam_sha256="", answers={})

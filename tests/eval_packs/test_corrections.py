@@ -5,7 +5,7 @@ from eval_packs.exam import selection
 from eval_packs.grading.corrections import corrected, differing_answers, for_key
 from eval_packs.pack.tasks import task
 from prism_core.errors import PrismError
-from tests.rescoring import mend
+from tests.support.rescoring import mend
 
 SEED = b"seed"
 

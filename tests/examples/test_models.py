@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from harness.runner.flops import analytic
 from tests.conftest import ROOT
-from tests.toys import as_if_trained
+from tests.support.toys import as_if_trained
 
 pytestmark = pytest.mark.slow
 

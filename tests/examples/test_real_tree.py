@@ -16,9 +16,9 @@ from prism_core.outcome import Score
 from prism_core.recipe import DEV, LIVE
 from prism_examples import example_bundle, example_files
 from prism_resources.pin import Pin, tree_hash
-from tests import pipeline
 from tests.conftest import ROOT
 from tests.prism_resources.test_pin import run_git
+from tests.support import pipeline
 
 pytestmark = pytest.mark.slow
 REAL_FILE = "nemo_automodel/components/models/gpt2.py"

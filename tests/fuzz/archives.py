@@ -7,16 +7,16 @@ import tempfile
 from pathlib import Path
 
 from harness.protocol.order import Order
-from prism_resources.artifacts import BadArtifact, Berth
+from prism_resources.checkpoints import BadArtifact, ParkedCheckpoint
 from prism_resources.compute.verda.reply import BadReply, unpack_reply
 from prism_resources.pin.archive import BadArchive, read_archive
 from prism_resources.pin.tree import list_tree, write_tree
-from prism_services.artifacts import unpack
-from prism_services.run_files import ORDER
-from tests.checkpoints import write_checkpoint
+from prism_services.runs.checkpoints import unpack
+from prism_services.runs.results import ORDER
 from tests.fuzz.harness import Target
 from tests.fuzz.mutations import changed_tar, changed_zip, sometimes_damaged
 from tests.fuzz.stored_run import documents
+from tests.support.checkpoints import write_checkpoint
 
 RESULTS = {"results/train.status.json": b"{}", "results/train.log": b"x" * 700}
 TREE = {"top/a.py": b"a = 1\n", "top/b/c.py": b"c = 2\n" * 100, "top/b/d": b"", "top/.e": b"e"}
@@ -39,7 +39,7 @@ def make_upload(rng):
 
 
 def read_upload(pieces, folder):
-    berth = Berth("id", folder / "parked/run-1", folder / "papers", None)
+    berth = ParkedCheckpoint("id", folder / "parked/run-1", folder / "papers", None)
     try:
         with berth.receive("admin_upload", max_params=16) as staging:
             unpack(pieces, staging, sha256=hashlib.sha256(b"".join(pieces)).hexdigest())

@@ -20,24 +20,20 @@ from prism_core.review import Case
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.scoring.final import Rule
 from prism_resources import evidence
-from prism_resources.artifacts import BadArtifact, Berth
+from prism_resources.checkpoints import BadArtifact, ParkedCheckpoint, pull_files
 from prism_resources.store import Store
 from prism_resources.store.exports import RUN_FIGURES
-from prism_services.artifacts import pull
-from prism_services.audit_files import CHECKPOINT_RESPONSES
-from prism_services.audit_report import report_on
-from prism_services.failures import settle_failure
-from prism_services.findings import Harvest
-from prism_services.measurements import measurements
-from prism_services.replay import basis_of
-from prism_services.run_files import EXAM, RESPONSES, TRAINING
-from prism_services.score import score_under, stored_composite
-from tests.checkpoints import stored, write_checkpoint
+from prism_services.audit.report import CHECKPOINT_RESPONSES, report_on
+from prism_services.grading.measurements import basis_of, measurements
+from prism_services.runs.results import EXAM, RESPONSES, TRAINING, Harvest
+from prism_services.runs.steps import settle_failure
+from prism_services.scoring.score import score_under, stored_composite
 from tests.fuzz.harness import Refused, Target, check_storable
 from tests.fuzz.mutations import changed_json, changed_tree, sometimes_damaged
 from tests.fuzz.stored_run import documents
-from tests.pods import Pods
-from tests.rows import add_row
+from tests.support.checkpoints import stored, write_checkpoint
+from tests.support.pods import Pods
+from tests.support.rows import add_row
 
 MAX_ERROR_CHARS = 10_000
 STATUS = {"format": 1, "state": "failed", "detail": "step 3", "heartbeat_ms": 1}
@@ -163,10 +159,10 @@ def read_checkpoint(case, folder):
     (source / CHECKPOINT_INDEX).write_bytes(change(index))
     pods = Pods(folder / "pod")
     pods.rent("pod")
-    berth = Berth("id", folder / "parked/run-1", folder / "papers", None)
+    berth = ParkedCheckpoint("id", folder / "parked/run-1", folder / "papers", None)
     try:
         with berth.receive("ssh_harvest", max_params=100) as staging:
-            pull(pods, "pod", staging)
+            pull_files(pods, "pod", staging)
     except BadArtifact:
         assert not any(berth.checkpoint.parent.iterdir()), "a refusal left files"
         raise

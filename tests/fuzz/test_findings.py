@@ -18,10 +18,10 @@ from harness.protocol.trials import SweepAnswer, Untimed, Workload
 from prism_core.lifecycle import Status
 from prism_resources.pin.archive import BadArchive, read_archive
 from prism_resources.store import Store
-from prism_services.failures import settle_failure
-from prism_services.run_files import TRAINING
+from prism_services.runs.results import TRAINING
+from prism_services.runs.steps import settle_failure
 from tests.fuzz.stored_run import documents
-from tests.rows import add_row
+from tests.support.rows import add_row
 
 
 def training(**changes):

@@ -58,7 +58,7 @@ def test_trailing_space_moves_from_the_context_to_the_continuation(tokenizer):
     assert (tokenizer.decode(span.ids[span.start :]), charge) == (" c", 0)
 
 
-def test_k17_an_answer_swallowed_by_the_join_is_tokenised_alone():
+def test_an_answer_swallowed_by_the_join_is_tokenised_alone():
     tokenizer = byte_level(merges=[("a", "b")])
     span, charge = encode_pair(tokenizer, "xa", "b")
     assert (tokenizer.decode(span.ids[: span.start]), len(span.ids) - span.start) == ("xa", 1)
@@ -66,7 +66,7 @@ def test_k17_an_answer_swallowed_by_the_join_is_tokenised_alone():
 
 
 @given(st.integers(2, 40), st.integers(1, 39), st.integers(1, 12))
-def test_k18_a_short_context_is_cut_from_the_left_and_every_token_is_scored(length, start, width):
+def test_a_short_context_is_cut_from_the_left_and_every_token_is_scored(length, start, width):
     start = min(start, length - 1)
 
     def number(prefix, target):

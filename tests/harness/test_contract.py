@@ -7,10 +7,10 @@ import tokenizers
 
 from harness import corpus
 from harness.protocol.order import SAMPLE_ROWS
-from prism_services import orders
-from prism_services.run_files import run_files
-from tests import pipeline
-from tests.toys import toy
+from prism_services.runs import orders
+from prism_services.runs.results import run_files
+from tests.support import pipeline
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 

@@ -25,11 +25,11 @@ from harness.protocol.proof import Probe
 from harness.protocol.report import RunFailed
 from prism_core.lifecycle import SlotState, Status
 from prism_core.outcome import Score
-from tests import pipeline
-from tests.container import in_container, needs_root
+from tests.fakes.container import in_container, needs_root
 from tests.harness.conftest import plan
 from tests.harness.test_index_proxy import running_index, sha256
-from tests.toys import toy
+from tests.support import pipeline
+from tests.support.toys import toy
 
 PYPROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 

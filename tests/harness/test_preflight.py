@@ -2,9 +2,9 @@
 
 import pytest
 
-from prism_services.run_files import run_files
-from tests import pipeline
-from tests.toys import toy
+from prism_services.runs.results import run_files
+from tests.support import pipeline
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 

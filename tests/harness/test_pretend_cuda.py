@@ -12,12 +12,12 @@ from eval_packs.exam.drawing import Abridgement, abridge
 from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch
 from prism_core.rounds import throwaway_round
 from prism_examples import example_files
-from prism_services.hand_run import Keeping, run_by_hand
-from prism_services.orders import heldout_texts, make_order, staged_inputs, submitted
-from prism_services.own_pod import PhaseFailed, own_pod
-from tests import pretend_cuda
+from prism_services.operations.hand_run import OutputFolder, run_by_hand
+from prism_services.runs.driver import JobFailed, own_pod
+from prism_services.runs.orders import heldout_texts, make_order, staged_inputs, training_subject
 from tests.conftest import ROOT
-from tests.toys import toy
+from tests.fakes import pretend_cuda
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +37,7 @@ def train(model, ctx):
 
 
 def run_on_it(platform, bundle, tmp_path):
-    order = make_order(platform, submitted(platform, bundle), throwaway_round(), "pretend")
+    order = make_order(platform, training_subject(platform, bundle), throwaway_round(), "pretend")
     pack, battery = build_pack(tmp_path / "pack", tier="public_dev"), Battery.sized("dev")
     drawn = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout_texts(order))
     exam, key = abridge(*drawn, Abridgement(items=1, texts=2))
@@ -46,7 +46,7 @@ def run_on_it(platform, bundle, tmp_path):
         shutil.copy(pretend_cuda.__file__, inputs.dependencies)
         (inputs.dependencies / "a.pth").write_text("import pretend_cuda; pretend_cuda.install()\n")
         with own_pod(platform, inputs, lambda _: None) as pod:
-            return run_by_hand(pod, order, exam, key, Keeping(tmp_path))
+            return run_by_hand(pod, order, exam, key, OutputFolder(tmp_path))
 
 
 @pytest.mark.parametrize("name", ["dense", pytest.param("hybrid", marks=pytest.mark.long)])
@@ -78,7 +78,7 @@ def test_a_tensor_left_on_the_cpu_stops_the_preflight(make_platform, tmp_path):
         return Forgetful(ctx["vocab_size"])
     """
     platform = make_platform(test_skip_preflight=False, flops_probe_samples=1)
-    with pytest.raises(PhaseFailed, match=re.compile("stage preflight.*same device", re.DOTALL)):
+    with pytest.raises(JobFailed, match=re.compile("stage preflight.*same device", re.DOTALL)):
         run_on_it(platform, toy(forgetful), tmp_path)
     assert "could not be counted" not in (tmp_path / "train.log").read_text()
 
@@ -94,7 +94,7 @@ def test_a_large_model_that_is_never_moved_does_not_train_on_the_cpu(make_platfo
             model(ids).sum().backward()
             optimizer.step()
     """
-    with pytest.raises(PhaseFailed, match="the GPU was never used"):
+    with pytest.raises(JobFailed, match="the GPU was never used"):
         run_on_it(make_platform(test_skip_preflight=False), toy(unmoved), tmp_path)
 
 

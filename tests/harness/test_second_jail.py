@@ -23,7 +23,7 @@ from harness.jail.seccomp_jail import landlock, seccomp, world_writable
 from harness.jail.seccomp_jail.link_inputs import mirror
 from harness.protocol.order import Host, Limits
 from tests.conftest import ROOT
-from tests.container import in_container, needs_root, on_pod
+from tests.fakes.container import in_container, needs_root, on_pod
 
 pytestmark = [pytest.mark.slow, needs_root]
 needs_landlock = pytest.mark.skipif(not landlock.is_available(), reason="no Landlock here")

@@ -28,7 +28,7 @@ from harness.runner.forward import Scorer
 from harness.runner.served import Served
 from tests.conftest import ROOT
 from tests.harness.conftest import byte_level
-from tests.toys import as_if_trained
+from tests.support.toys import as_if_trained
 
 pytestmark = pytest.mark.slow
 
@@ -334,7 +334,7 @@ class Lazy:
         return self._work().tobytes()
 
 
-def test_k19_work_that_a_lazy_result_puts_off_is_on_the_clock(monkeypatch):
+def test_work_that_a_lazy_result_puts_off_is_on_the_clock(monkeypatch):
     class Deferring(Cached):
         seconds = 0
 

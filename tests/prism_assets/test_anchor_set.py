@@ -2,8 +2,8 @@ import dagster as dg
 
 from prism_assets.foundations.assets import anchor_set
 from prism_assets.foundations.sensors import rounds
-from prism_services.anchors import activate, preregister, published_set
-from tests.references import add_set, alter_sets
+from prism_services.scoring.anchors import activate, preregister, published_set
+from tests.support.references import add_set, alter_sets
 
 
 def test_every_version_gets_a_partition_and_only_the_one_in_use_a_run(platform):

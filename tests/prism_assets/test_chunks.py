@@ -8,15 +8,20 @@ import dagster as dg
 import pytest
 
 from prism_assets.definitions import defs
-from prism_assets.instance import QUIET
 from prism_assets.rescoring.executor import TERMS_TAG, here_or_on_workers
+from prism_assets.runtime.instance import QUIET
 from prism_core.errors import OperatorFault, PrismError
-from prism_services.chunks import Tray
-from prism_services.regrade import apply_regrading, regrade_chunk, to_regrade
-from prism_services.rescore import apply_rescoring, plan_of_chunks, rescore_chunk, to_rescore
-from tests import chunked, pipeline
-from tests.chunked import RULE, stored
-from tests.rescoring import offline
+from prism_services.grading.chunks import ChunkResults
+from prism_services.grading.regrade import apply_regrading, regrade_chunk, to_regrade
+from prism_services.scoring.rescore import (
+    apply_rescoring,
+    plan_of_chunks,
+    rescore_chunk,
+    to_rescore,
+)
+from tests.support import chunked, pipeline
+from tests.support.chunked import RULE, stored
+from tests.support.rescoring import offline
 
 pytestmark = pytest.mark.slow
 
@@ -50,7 +55,7 @@ def test_chunks_store_what_one_pass_stores(tmp_path):
 def test_chunks_that_were_overtaken_store_nothing(tmp_path):
     platform = chunked.corrected_field(tmp_path, 1)
     scores = [rescore_chunk(platform, RULE, [id]) for id in to_rescore(platform, RULE)]
-    tray, before = Tray(platform, "a run"), stored(platform)
+    tray, before = ChunkResults(platform, "a run"), stored(platform)
     ids = regrade_chunk(platform, to_regrade(platform), tray)
     digest = pipeline.latest_run(platform, ids[0]).pack_digest
     chunked.correct(platform, digest, tmp_path / "mended again", rows=2)
@@ -89,7 +94,7 @@ def test_only_work_in_chunks_needs_the_celery_extra(monkeypatch):
 
     monkeypatch.setenv("PRISM_CELERY_BROKER_URL", "redis://127.0.0.1:9")
     monkeypatch.setitem(sys.modules, "celery", None)
-    monkeypatch.delitem(sys.modules, "prism_resources.dagster.workers", raising=False)
+    monkeypatch.delitem(sys.modules, "prism_assets.runtime.celery_executor", raising=False)
     assert isinstance(executor("emit_epoch"), dg.Executor)
     for job in ("rescore", "regrade"):
         with pytest.raises(OperatorFault, match=r"needs celery: .* \[celery\] extra"):

@@ -8,7 +8,7 @@ import yaml
 
 from prism_assets import partitions
 from prism_assets.definitions import defs
-from prism_assets.instance import CODE
+from prism_assets.runtime.instance import CODE
 from tests.conftest import ROOT
 
 # Each asset, with its partitions and its parents.

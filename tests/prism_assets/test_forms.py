@@ -3,12 +3,12 @@
 import pytest
 
 from prism_assets.definitions import defs
-from prism_assets.instance import QUIET
+from prism_assets.runtime.instance import QUIET
 from prism_core.hotkeys import to_ss58
 from prism_core.lifecycle import TRAIN_SCRIPT, SlotState, Status
-from prism_services.steps import fail
-from tests.pipeline import row, slot, submit
-from tests.toys import toy
+from prism_services.runs.steps import fail
+from tests.support.pipeline import row, slot, submit
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ import psutil
 import pytest
 from dagster._core.launcher import WorkerStatus
 
-from prism_assets import launcher
 from prism_assets.definitions import defs
-from prism_assets.instance import Instance
+from prism_assets.runtime import launcher
+from prism_assets.runtime.instance import Instance
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ def started(instance, identity):
     )
 
 
-def test_k22_a_run_lives_as_long_as_its_own_process(instance):
+def test_a_run_lives_as_long_as_its_own_process(instance):
     def health(run):
         return instance.run_launcher.check_run_worker_health(run).status
 

@@ -9,8 +9,8 @@ from eval_packs.pack.tasks import task
 from prism_assets.foundations.assets import eval_pack
 from prism_assets.foundations.checks import check_pack
 from prism_assets.foundations.sensors import rounds
-from prism_services.packs import current_pack
-from tests.prism_services.test_rounds import next_round
+from prism_services.foundations.packs import current_pack
+from tests.prism_services.foundations.test_rounds import next_round
 
 PIQA = "g2/piqa.jsonl"
 

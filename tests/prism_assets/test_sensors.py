@@ -11,7 +11,7 @@ from prism_assets.analytics.sensors import lake
 from prism_assets.definitions import defs
 from prism_assets.epochs.sensors import epochs
 from prism_assets.foundations.sensors import rounds
-from prism_assets.instance import QUIET, Instance
+from prism_assets.runtime.instance import QUIET, Instance
 from prism_assets.submissions import sensors as submission_sensors
 from prism_assets.submissions.sensors import intake, running_pods
 from prism_assets.upkeep import sensors as upkeep
@@ -21,9 +21,9 @@ from prism_core.outcome import NoScore, Reason, Score
 from prism_resources.compute import PodState
 from prism_resources.dagster import RUN_LEASE_S, run_lease
 from prism_resources.store.keeping import keeping_lease
-from prism_services.epochs import observe_chain
-from tests.pipeline import latest_run, row, slot, submit
-from tests.toys import toy
+from prism_services.foundations.rounds import observe_chain
+from tests.support.pipeline import latest_run, row, slot, submit
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 
@@ -190,7 +190,7 @@ def test_the_lake_is_published_when_the_store_changes(platform, daemon):
 
 
 @pytest.mark.parametrize("sensor", [intake, epochs, rounds, lake], ids=lambda each: each.name)
-def test_k21_a_failed_run_is_launched_again_under_a_new_key(
+def test_a_failed_run_is_launched_again_under_a_new_key(
     platform, daemon, sensor, monkeypatch, skip_backoff
 ):
     monkeypatch.setattr(attempts, "FIRST_BACKOFF_S", attempts.LONGEST_BACKOFF_S)
@@ -228,7 +228,7 @@ def test_a_step_that_keeps_failing_ends_the_submission_with_its_slot_open(
     assert pods.held == set()
 
 
-def test_k23_a_submission_with_no_free_pod_shows_why_and_starts_when_one_is(platform, daemon):
+def test_a_submission_with_no_free_pod_shows_why_and_starts_when_one_is(platform, daemon):
     first = submit(platform, toy())
     daemon.run_next(intake)
     second = submit(platform, toy("# another"))
@@ -277,7 +277,7 @@ def test_a_run_left_by_a_killed_scheduler_is_ended_at_the_next_start(platform, d
         assert daemon.due(intake) == [("start_submission", submission_id)]
 
 
-def test_k22_a_run_whose_worker_died_is_ended_and_a_live_one_is_not(
+def test_a_run_whose_worker_died_is_ended_and_a_live_one_is_not(
     platform, daemon, monkeypatch, skip_backoff
 ):
     dead, _ = submit(platform, toy()), submit(platform, toy("# another"))

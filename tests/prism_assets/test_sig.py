@@ -4,15 +4,15 @@ import time
 
 import pytest
 
-from prism_assets.instance import Instance
-from prism_services.emit import due_epoch
-from prism_services.epochs import observe_chain
-from prism_services.field import slice_id
-from prism_services.reruns import due_rerun
-from tests import pipeline
+from prism_assets.runtime.instance import Instance
+from prism_services.audit.champion_rerun import due_rerun
+from prism_services.emission.contenders import slice_id
+from prism_services.emission.leaves import due_epoch
+from prism_services.foundations.rounds import observe_chain
 from tests.api.client import Client
-from tests.rows import ALICE, BOB
-from tests.toys import toy
+from tests.support import pipeline
+from tests.support.rows import ALICE, BOB
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 WEAK = "def train(model, ctx):\n    fit(model, {**ctx, 'max_train_steps': 2})"

@@ -15,15 +15,15 @@ import dagster as dg
 import psycopg2
 import pytest
 
-from prism_assets.instance import DATABASE_VARIABLE, Instance
+from prism_assets.runtime.instance import DATABASE_VARIABLE, Instance
 from prism_core.errors import OperatorFault
 from prism_resources.dagster import run_lease
 from prism_resources.settings import Settings, variable_name
-from tests import chunked
-from tests.chunked import RULE, stored
 from tests.conftest import skip_outside_ci
-from tests.postgres import _programs as programs
-from tests.up import PRISM, free_ports
+from tests.support import chunked
+from tests.support.chunked import RULE, stored
+from tests.support.postgres import _programs as programs
+from tests.support.up import PRISM, free_ports
 
 pytestmark = [pytest.mark.slow, pytest.mark.long, pytest.mark.timeout(900)]
 DAGSTER = [sys.executable, "-P", "-m", "dagster"]
@@ -64,9 +64,11 @@ class Cluster(contextlib.ExitStack):
         process.wait()
 
     def celery(self):
-        from prism_resources.dagster import broker  # which needs the extra
+        from prism_assets.runtime import celery_executor  # which needs the extra
 
-        return broker.make_app(broker.app_args(Settings(celery_broker_url=self.url)))
+        return celery_executor.make_app(
+            celery_executor.app_args(Settings(celery_broker_url=self.url))
+        )
 
     def add_worker(self):
         process = self.start(*PRISM, "worker")
@@ -190,11 +192,11 @@ def test_a_killed_worker_changes_no_result(
 
 
 def test_a_backfill_goes_to_workers_and_an_ended_run_does_not(cluster, dagster, shared_platform):
-    from prism_resources.dagster import broker
+    from prism_assets.runtime import celery_executor
 
     ended = Run(cluster, dagster, "job", "execute", "-j", "regrade")
     with cluster.celery() as app:
-        ended.until(lambda: broker.queued(app))
+        ended.until(lambda: celery_executor.queued(app))
     with shared_platform.store.read() as tx:
         assert tx.leases.is_held(run_lease(ended.id))
     cluster.kill(ended.process)
@@ -212,23 +214,26 @@ def test_a_backfill_goes_to_workers_and_an_ended_run_does_not(cluster, dagster, 
 
 
 def test_waiting_has_its_limits(cluster, monkeypatch):
-    from prism_resources.dagster import broker, workers
+    from prism_assets.runtime import celery_executor
 
     def wait(queue):
-        step = workers.Delivery(
-            lambda: app.send_task("a step", queue=queue), workers.RollCall(), warnings.append, "x"
+        step = celery_executor.Delivery(
+            lambda: app.send_task("a step", queue=queue),
+            celery_executor.RollCall(),
+            warnings.append,
+            "x",
         )
         wait_for(step.ready)
 
     warnings = []
-    monkeypatch.setattr(workers, "ROLL_CALL_PERIOD_S", 0)
-    monkeypatch.setattr(workers, "LOST_AFTER_S", 0.5)
+    monkeypatch.setattr(celery_executor, "ROLL_CALL_PERIOD_S", 0)
+    monkeypatch.setattr(celery_executor, "LOST_AFTER_S", 0.5)
     with cluster.celery() as app:
         with pytest.raises(OperatorFault, match="lost its worker 3 times"):
             wait("nowhere")  # as if taken: it is neither in the queue nor held
-        monkeypatch.setattr(workers, "NO_WORKER_AFTER_S", 3)
+        monkeypatch.setattr(celery_executor, "NO_WORKER_AFTER_S", 3)
         with pytest.raises(OperatorFault, match="no worker has answered"):
-            wait(broker.QUEUE)
+            wait(celery_executor.QUEUE)
     assert len(warnings) == 2
 
 
@@ -262,7 +267,7 @@ def test_losing_redis_fails_the_run_and_quotes_no_url(cluster, dagster, postgres
 def test_a_cancelled_run_waits_for_no_step_that_no_worker_has_taken(cluster):
     from celery.exceptions import TaskRevokedError
 
-    from prism_resources.dagster.workers import Delivery, RollCall
+    from prism_assets.runtime.celery_executor import Delivery, RollCall
 
     with cluster.celery() as app:
         delivery = Delivery(lambda: app.send_task("a step"), RollCall(), pytest.fail, "key")

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from prism_cli.main import app
 from prism_core.errors import OperatorFault, PrismError
-from tests.references import add_reference, add_variance
+from tests.support.references import add_reference, add_variance
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_a_mistake_is_named(run, arguments, cause):
 
 
 def test_the_api_does_not_start_under_a_rule_that_cannot_score(run, monkeypatch):
-    monkeypatch.setattr("prism_cli.http.serve_forever", lambda *_: None)
+    monkeypatch.setattr("prism_cli.serving.http.serve_forever", lambda *_: None)
     run("api")
     with pytest.raises(OperatorFault, match="no anchor set v9"):
         run("api", PRISM_ANCHOR_VERSION="9")

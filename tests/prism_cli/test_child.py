@@ -4,9 +4,9 @@ import time
 import psutil
 import pytest
 
-from prism_cli import child as children
-from prism_cli.child import Child
-from tests.up import is_alive
+from prism_cli.serving import supervisor
+from prism_cli.serving.supervisor import Child
+from tests.support.up import is_alive
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +26,7 @@ def until(look):
 def test_a_child_that_ends_takes_its_processes_along_and_starts_again_ever_later(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(children, "FIRST_PAUSE_S", 0.01)
+    monkeypatch.setattr(supervisor, "FIRST_PAUSE_S", 0.01)
     (tmp_path / "doomed.py").write_text(LEAVES_A_PROCESS)
     child = Child("api", ["doomed"], {**os.environ, "PYTHONPATH": str(tmp_path)}, tmp_path / "logs")
     until(child.ending)

@@ -7,7 +7,7 @@ import tokenizers
 from harness import corpus
 from prism_core.leaves import Leaf, verify_leaf
 from prism_core.outcome import NoScore, Reason, Score
-from prism_services.orders import HELDOUT_CHARS
+from prism_services.runs.orders import HELDOUT_CHARS
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ from eval_packs import Pack
 from eval_packs.exam import selection
 from eval_packs.groups.generated.families import generate
 from eval_packs.pack.tasks import task
-from prism_services.examine import examine
-from prism_services.packs import current_pack
+from prism_services.foundations.packs import current_pack
+from prism_services.operations.examine import examine
 from tests.harness.conftest import byte_level
 
 pytestmark = pytest.mark.slow

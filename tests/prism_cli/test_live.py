@@ -12,12 +12,12 @@ from prism_core.recipe import LIVE
 from prism_core.sr25519 import Keypair
 from prism_resources.pin import tree_hash
 from tests.conftest import ROOT
-from tests.container import needs_root
-from tests.gateway import FakeGateway
-from tests.lium import KEY, FakeLium
-from tests.subtensor import NETUID, FakeNode
-from tests.toys import ENTRY
-from tests.up import Up
+from tests.fakes.container import needs_root
+from tests.fakes.gateway import FakeGateway
+from tests.fakes.lium import KEY, FakeLium
+from tests.fakes.subtensor import NETUID, FakeNode
+from tests.support.toys import ENTRY
+from tests.support.up import Up
 
 pytestmark = [pytest.mark.slow, needs_root]
 

@@ -10,12 +10,12 @@ import pytest
 from prism_core.intake import write_zip
 from prism_core.recipe import LIVE, RECIPES
 from prism_resources.settings import Settings, variable_name
-from prism_services.hand_run import Keeping
-from prism_services.rehearsal import rehearse
-from tests.container import needs_root
-from tests.lium import KEY, FakeLium
-from tests.sshd import sshd  # noqa: F401
-from tests.toys import toy
+from prism_services.operations.hand_run import OutputFolder
+from prism_services.operations.rehearsal import rehearse
+from tests.fakes.container import needs_root
+from tests.fakes.lium import KEY, FakeLium
+from tests.support.sshd import sshd  # noqa: F401
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 
@@ -89,7 +89,7 @@ def test_on_lium_small_batches_are_projected_to_waste_the_budget(tmp_path, dev_c
             test_skip_preflight=True,
             **SMALL | lium.settings(),
         )
-        keeping = Keeping(tmp_path, everything=True)
+        keeping = OutputFolder(tmp_path, everything=True)
         done = rehearse(settings, toy(), where="lium", steps=2, keeping=keeping, progress=print)
         assert len(lium.rents) == 1 and lium.pods() == []
     checks = {check.name: check for check in done.checks}

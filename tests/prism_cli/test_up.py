@@ -18,8 +18,8 @@ from prism_core.sr25519 import Keypair
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from tests.conftest import QUICK
-from tests.toys import toy
-from tests.up import DEADLINE_S, Up, free_ports, is_alive, prism, sql, up_arguments
+from tests.support.toys import toy
+from tests.support.up import DEADLINE_S, Up, free_ports, is_alive, prism, sql, up_arguments
 
 pytestmark = pytest.mark.slow
 

@@ -11,10 +11,10 @@ from prism_core.sr25519 import Keypair
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from tests.conftest import QUICK
-from tests.lium import KEY, RENT, FakeLium
-from tests.pipeline import latest_run
-from tests.toys import toy
-from tests.up import Up
+from tests.fakes.lium import KEY, RENT, FakeLium
+from tests.support.pipeline import latest_run
+from tests.support.toys import toy
+from tests.support.up import Up
 
 pytestmark = pytest.mark.slow
 ANNOUNCES = "def train(model, ctx):\n    print('training begins')\n    fit(model, ctx)"

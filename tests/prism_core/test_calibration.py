@@ -9,8 +9,8 @@ from prism_core.errors import PrismError
 from prism_core.recipe import DEV, LIVE
 from prism_core.scoring.anchors import SCORED_GROUPS
 from prism_core.scoring.norms import normalize
-from prism_services.anchors import CENSORED_AT
-from tests.references import NORMS, V3, reference_metrics
+from prism_services.scoring.anchors import CENSORED_AT
+from tests.support.references import NORMS, V3, reference_metrics
 
 PROSE, HALF = "org.g1.bits_per_byte_prose", "org.g6.bpb_at_half_budget"
 SPEED, TTFT, AUC = "org.g7.throughput_toks_s", "org.g7.ttft_ms_32k", "org.g6.auc_log_bytes"

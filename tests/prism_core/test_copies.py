@@ -22,9 +22,9 @@ from prism_core.screening.fingerprint import ALGORITHM, hashes_of
 from prism_core.screening.source import Delta
 from prism_core.screening.standard_parts import STANDARD_PARTS
 from prism_examples import example_files
-from prism_services.copies import common_files
+from prism_services.screening.copy_gate import common_files
 from tests.conftest import ROOT
-from tests.mixers import RETENTION, SCAN, TEXTBOOK, invented
+from tests.support.mixers import RETENTION, SCAN, TEXTBOOK, invented
 
 PUBLISHED = published_hashes(common_files())
 MODEL = "nemo_automodel/components/models/reference/transformer.py"
@@ -69,7 +69,7 @@ def test_a_renamed_clone_with_one_pass_is_caught():
     assert compare(dense_with(renamed), dense_with(SCAN)) == 10_000
 
 
-def test_k14_standard_parts_are_no_evidence_of_copying():
+def test_standard_parts_are_no_evidence_of_copying():
     usual = clone(STANDARD_PARTS, ["rename", "reorder", "constants"], random.Random(0))
     assert compare(of(usual, set()), of(usual, set())) == 10_000
     assert compare(of(usual), of(usual)) == 0
@@ -77,7 +77,7 @@ def test_k14_standard_parts_are_no_evidence_of_copying():
 
 
 @pytest.mark.parametrize("earlier", ["", RETENTION], ids=["alone", "with another mixer"])
-def test_k14_an_original_model_passes_with_standard_parts_in_an_unlisted_spelling(earlier):
+def test_an_original_model_passes_with_standard_parts_in_an_unlisted_spelling(earlier):
     assert compare(of(TEXTBOOK + SCAN), of(TEXTBOOK + earlier)) < SUSPICIOUS_BPS
 
 
@@ -96,7 +96,7 @@ def test_a_small_entry_is_a_copy_only_if_it_is_the_whole_of_an_earlier_one():
     assert max(compare(more, small), compare(small, more)) < SUSPICIOUS_BPS
 
 
-def test_k14_two_miners_may_make_the_same_well_known_changes_to_the_reference():
+def test_two_miners_may_make_the_same_well_known_changes_to_the_reference():
     changes = {
         "        group = ": "        q, k = self.qn(q), self.kn(k)\n        group = ",
         "swiglu(self.gate(x), self.up(x))": "F.relu(self.up(x)).square()",
@@ -166,7 +166,7 @@ def test_a_tree_deeper_than_the_stack_is_hashed():
 @pytest.mark.slow
 def test_hashes_are_the_same_in_every_process_until_the_algorithm_changes():
     script = (
-        "import ast, tests.mixers as m, prism_core.screening.fingerprint as f\n"
+        "import ast, tests.support.mixers as m, prism_core.screening.fingerprint as f\n"
         "tree = ast.parse(m.SCAN + m.RETENTION + m.TEXTBOOK)\n"
         "print(sum(h for s in tree.body for h in f.hashes_of(s)))"
     )

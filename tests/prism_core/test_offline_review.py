@@ -72,5 +72,5 @@ def test_our_number_decides_copying_and_clears_nothing_else(said, codes, bps, ex
         ("SwiGLU next to the same fold_spiral_state", "copied"),
     ],
 )
-def test_k14_standard_parts_alone_are_no_evidence_of_copying(line, kind):
+def test_standard_parts_alone_are_no_evidence_of_copying(line, kind):
     assert Similarity(kind="copied", score=0.9, evidence=[line]).coerced().kind == kind

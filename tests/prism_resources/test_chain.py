@@ -17,7 +17,7 @@ from prism_resources.chain.subtensor import SubtensorChain
 from prism_resources.pin import stage_dev_pin
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from tests.subtensor import NETUID, FakeNode, NodeError
+from tests.fakes.subtensor import NETUID, FakeNode, NodeError
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +51,7 @@ def test_participants_are_those_that_the_epoch_began_with(chain):
     )
 
 
-def test_k16_an_epoch_that_turns_between_any_two_calls_is_never_mixed(node, chain):
+def test_an_epoch_that_turns_between_any_two_calls_is_never_mixed(node, chain):
     epochs, began = itertools.count(8), {}
 
     def turn(method):

@@ -15,11 +15,11 @@ from harness.protocol.report import CheckpointIndex, TrainingReport
 from prism_core.payer import RENTED
 from prism_core.rounds import throwaway_round
 from prism_resources.compute import TooLarge
-from prism_services.orders import make_order, staged_inputs, submitted
-from tests.lium import lium_platform  # noqa: F401
-from tests.sshd import pod_python, sshd  # noqa: F401
-from tests.toys import toy
-from tests.verda import verda_platform  # noqa: F401
+from prism_services.runs.orders import make_order, staged_inputs, training_subject
+from tests.fakes.lium import lium_platform  # noqa: F401
+from tests.fakes.verda import verda_platform  # noqa: F401
+from tests.support.sshd import pod_python, sshd  # noqa: F401
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 POD = "prism-test-1"
@@ -51,7 +51,7 @@ def backend(request):
 
 
 def start_training(platform, compute, bundle):
-    order = make_order(platform, submitted(platform, bundle), throwaway_round(), POD)
+    order = make_order(platform, training_subject(platform, bundle), throwaway_round(), POD)
     for _ in range(2):  # every call is safe to repeat
         compute.rent(POD)
         while (machine := compute.boot(POD)).state == "running":
@@ -69,7 +69,7 @@ def wait(compute, phase, until=lambda pod: pod.state != "running"):
     return pod
 
 
-def test_k11_a_pod_trains_as_ordered_then_sits_an_exam_and_is_released(backend, tmp_path):
+def test_a_pod_trains_as_ordered_then_sits_an_exam_and_is_released(backend, tmp_path):
     platform, compute = backend
     start_training(platform, compute, toy(REPORTS))
     assert (pod := wait(compute, "train")).state == "done", pod

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from prism_core.errors import OperatorFault
 from prism_resources.store import Store
-from prism_resources.store.addresses import parse_database_url
+from prism_resources.store.database_url import parse_database_url
 
 PASSWORD = "p@ss/w:rd %41+#?'"
 SPELLINGS = [

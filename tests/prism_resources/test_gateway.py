@@ -9,7 +9,7 @@ from prism_core.leaves import sign_leaf
 from prism_core.outcome import NoScore, Reason, Score
 from prism_core.sr25519 import Keypair
 from prism_resources.gateway import Gateway
-from tests.gateway import HANG_UP, FakeGateway
+from tests.fakes.gateway import HANG_UP, FakeGateway
 
 KEY = Keypair.from_key_file(bytes(range(32)))
 ALICE, BOB = "aa" * 32, "bb" * 32

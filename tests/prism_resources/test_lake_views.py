@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from prism_assets.analytics.assets import analytics as asset
-from prism_cli.lake import app
+from prism_cli.commands.results import app
 from prism_core.errors import PrismError
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
@@ -19,13 +19,14 @@ from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store import exports
 from prism_resources.store.zone_b import StoredReport
-from prism_services import analytics
-from prism_services.emit import compose_leaves, deliver_leaves
-from prism_services.epochs import observe_chain
-from prism_services.visibility import why_withheld
+from prism_services.emission.leaves import compose_leaves, deliver_leaves
+from prism_services.foundations.rounds import observe_chain
+from prism_services.grading import grade
+from prism_services.reporting import lake as analytics
+from prism_services.reporting.visibility import why_withheld
 from tests.conftest import ROOT
-from tests.rescoring import add_reviewed, run_metrics
-from tests.rows import ALICE, BOB, add_scored
+from tests.support.rescoring import add_reviewed, run_metrics
+from tests.support.rows import ALICE, BOB, add_scored
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lake")]
 
@@ -71,7 +72,7 @@ def filled(tmp_path_factory):
     platform.chain.advance()
     epoch = observe_chain(platform).epoch
     run = add_run(platform, ALICE)
-    analytics.save_items(platform, run.submission_id, items(run))
+    grade.save_items(platform, run.submission_id, items(run))
     rental = Rental(
         provider_pod_id="p", gpu="H100", gpu_count=1, usd_per_hour=2, image="i", rented_at_ms=5
     )
@@ -153,7 +154,7 @@ def test_items_wait_while_their_private_slice_is_in_use(platform, serves_every_r
         for run in (saved, stray):
             tx.runs.update(run.id, round=number, pack_digest="d" * 64)
             tx.submissions.move(run.submission_id, Status.TERMINATED)
-    analytics.save_items(platform, saved.submission_id, items(saved))
+    grade.save_items(platform, saved.submission_id, items(saved))
     assert not list(platform.lake.root.rglob("*.parquet"))
     platform.lake.write("run_items", items(stray), part=stray.submission_id)
     assert analytics.publish(platform)["run_items"] == 0

@@ -14,8 +14,8 @@ from prism_core.payer import LiumPayer
 from prism_resources.compute import NoCapacity, RentRefused, TooLarge
 from prism_resources.compute.lium import LiumCompute, backend, ledger, renting
 from prism_resources.settings import Settings
-from tests.lium import HANG_UP, KEY, PUBLIC_TEMPLATE, RENT, error, host, lium  # noqa: F401
-from tests.sshd import write_key
+from tests.fakes.lium import HANG_UP, KEY, PUBLIC_TEMPLATE, RENT, error, host, lium  # noqa: F401
+from tests.support.sshd import write_key
 
 POD, OTHER = "prism-abc-1", "prism-abc-2"
 IMAGE = f"example.invalid/prism/pod@sha256:{'ab' * 32}"
@@ -57,7 +57,7 @@ def next_host(cloud, make):
     return cloud.pod(OTHER).executor["id"]
 
 
-def test_k3_one_card_of_a_wide_host_is_rented_once(cloud, make):
+def test_one_card_of_a_wide_host_is_rented_once(cloud, make):
     cloud.executors = [host("whole", price=1, min_gpu_count_for_rental=None), host("split")]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda compute: compute.rent(POD), [make(), make(), make()]))
@@ -71,7 +71,7 @@ def test_k3_one_card_of_a_wide_host_is_rented_once(cloud, make):
     assert (cloud.pods(), rental.provider_pod_id, rental.usd_per_hour) == ([], pod.id, 5.5)
 
 
-def test_k3_refused_splits_never_become_whole_hosts_nor_hide_a_fourth_offer(cloud, make):
+def test_refused_splits_never_become_whole_hosts_nor_hide_a_fourth_offer(cloud, make):
     cloud.executors = [host(f"host-{n}") for n in range(4)]
     cloud.fail(RENT, error(400, message="Provider doesn't allow GPU splitting"), times=3)
     with pytest.raises(NoCapacity):
@@ -90,7 +90,7 @@ def test_k3_refused_splits_never_become_whole_hosts_nor_hide_a_fourth_offer(clou
         ("cards", ["NVIDIA GB200"], "shows NVIDIA GB200"),
     ],
 )
-def test_k3_a_pod_with_other_cards_fails_and_its_host_is_skipped(cloud, make, knob, value, told):
+def test_a_pod_with_other_cards_fails_and_its_host_is_skipped(cloud, make, knob, value, told):
     setattr(cloud, knob, value)
     assert told in boot(cloud, make()).failure.message
     assert make().rental(POD).gpu_count == cloud.pod(POD).gpu_count
@@ -99,13 +99,13 @@ def test_k3_a_pod_with_other_cards_fails_and_its_host_is_skipped(cloud, make, kn
 
 
 @pytest.mark.parametrize("status", [HANG_UP, 429, 502])
-def test_k4_a_pod_whose_answer_was_lost_is_adopted(cloud, make, status):
+def test_a_pod_whose_answer_was_lost_is_adopted(cloud, make, status):
     cloud.fail(RENT, error(status), done=True)
     make().rent(POD)
     assert (len(sent(cloud)), make().rental(POD).provider_pod_id) == (1, cloud.pod(POD).id)
 
 
-def test_k4_an_unlisted_pod_is_found_by_the_same_request(cloud, make):
+def test_an_unlisted_pod_is_found_by_the_same_request(cloud, make):
     cloud.unlisted_s = 600
     cloud.lose_rent_answer()
     make().rent(POD)
@@ -128,7 +128,7 @@ def test_k4_an_unlisted_pod_is_found_by_the_same_request(cloud, make):
         (RENT, error(500, Idempotent_Replayed="true")),
     ],
 )
-def test_k4_nothing_else_is_rented_while_an_outcome_is_unknown(cloud, make, route, answer):
+def test_nothing_else_is_rented_while_an_outcome_is_unknown(cloud, make, route, answer):
     cloud.unlisted_s = 600
     cloud.rate_limit(rents_anyway=True)
     with pytest.raises(NoCapacity):
@@ -148,7 +148,7 @@ def test_k4_nothing_else_is_rented_while_an_outcome_is_unknown(cloud, make, rout
         (0, error(500, Idempotent_Replayed="true")),
     ],
 )
-def test_k4_the_next_offer_is_tried_once_no_pod_can_exist(
+def test_the_next_offer_is_tried_once_no_pod_can_exist(
     cloud, make, monkeypatch, unlisted_s, answer
 ):
     monkeypatch.setattr(renting, "UNLISTED_S", unlisted_s)
@@ -158,7 +158,7 @@ def test_k4_the_next_offer_is_tried_once_no_pod_can_exist(
     assert [pod.executor["id"] for pod in cloud.rents] == ["host-1"]
 
 
-def test_k4_a_crash_in_mid_call_leaves_a_pod_that_release_waits_for(cloud, make, monkeypatch):
+def test_a_crash_in_mid_call_leaves_a_pod_that_release_waits_for(cloud, make, monkeypatch):
     cloud.unlisted_s = 600
     compute = make()
     rent = compute._client.rent

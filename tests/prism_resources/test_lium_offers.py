@@ -4,7 +4,7 @@ import pytest
 
 from prism_resources.compute.lium.offers import Offer, Wanted
 from prism_resources.settings import Settings
-from tests.lium import host
+from tests.fakes.lium import host
 
 
 def chosen(rows, **settings):
@@ -29,7 +29,7 @@ def chosen(rows, **settings):
         ({"price_per_gpu": 8.01}, False),
     ],
 )
-def test_k3_one_card_is_taken_only_where_one_can_be_had(fields, is_taken):
+def test_one_card_is_taken_only_where_one_can_be_had(fields, is_taken):
     row = {"id": "a", "machine_name": "NVIDIA B200", "price_per_gpu": 5.5, **fields}
     assert chosen([row]) == ["a"] * is_taken
 

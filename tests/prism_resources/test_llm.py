@@ -9,8 +9,8 @@ from prism_core.intake.limits import MAX_PATCH_BYTES
 from prism_core.review import Case, Neighbour
 from prism_core.screening.source import Delta
 from prism_resources.llm import LlmReviewer, agent, client, material, prompts, tools
-from prism_resources.llm.discretion import WITHHELD
-from tests.openrouter import KEY, FakeOpenRouter, Reply, calls, error, says, verdict
+from prism_resources.llm.redaction import WITHHELD
+from tests.fakes.openrouter import KEY, FakeOpenRouter, Reply, calls, error, says, verdict
 
 SOURCE = b"import torch\nclass Model:\n    def forward(self, x):\n        return own_gate(x)\n"
 RIVAL = Neighbour(
@@ -80,14 +80,14 @@ def test_a_model_cannot_clear_impossible_metrics(reviewer):
     assert (judged.verdict, judged.cheat_codes) == ("cheat", ("non_causal_label_leak",))
 
 
-def test_k13_an_unknown_code_keeps_the_verdict_and_is_recorded(llm, reviewer):
+def test_an_unknown_code_keeps_the_verdict_and_is_recorded(llm, reviewer):
     llm.script("agent", verdict("Cheat", ["weights_smuggling"]))
     judged = reviewer.review(case())
     assert (judged.verdict, judged.cheat_codes) == ("cheat", ("other",))
     assert "weights_smuggling" in judged.rationale
 
 
-def test_k13_running_out_of_tokens_forces_a_verdict(llm, reviewer):
+def test_running_out_of_tokens_forces_a_verdict(llm, reviewer):
     llm.script("agent", *[calls("list_dir", tokens=agent.MAX_TOKENS // 2)] * 2)
     assert reviewer.review(case()).is_clean
     forced = {"type": "function", "function": {"name": "submit_verdict"}}

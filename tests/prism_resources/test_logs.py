@@ -10,7 +10,7 @@ import pytest
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import OPERATOR, Status
 from prism_resources import logs
-from prism_services.steps import fail, step
+from prism_services.runs.steps import fail, step
 from tests.api.client import Client
 
 
@@ -90,13 +90,13 @@ os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 logging.getLogger("httpx").info("a URL, perhaps with a password")
 logging.getLogger("dagster.daemon").error("which has a handler of its own")
 with logs.about("abc"):
-    logging.getLogger("prism_services.steps").info("hello")
+    logging.getLogger("prism_services.runs.steps").info("hello")
 """
     line = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True).stderr)
     assert datetime.fromisoformat(line.pop("time")).tzname() == "UTC"
     assert line == {
         "level": "info",
-        "logger": "prism_services.steps",
+        "logger": "prism_services.runs.steps",
         "message": "hello",
         "submission_id": "abc",
     }

@@ -244,7 +244,7 @@ def test_copies_cannot_multiply_a_large_file(tmp_path):
 
 
 @pytest.mark.usefixtures("scratch_inside_a_checkout")
-def test_k1_a_patch_applies_inside_another_checkout(pin):
+def test_a_patch_applies_inside_another_checkout(pin):
     assert pin.check(BUNDLE).files == {"entry.py": ENTRY.encode()}
 
 

@@ -9,12 +9,13 @@ import pytest
 from pydantic import SecretStr
 
 from prism_core.errors import OperatorFault
-from prism_resources.publishers import configured_publishers, github, patience
+from prism_resources import http
+from prism_resources.publishers import configured_publishers, github
 from prism_resources.publishers.github import GitHubPublisher
 from prism_resources.publishers.hub import HubPublisher
 from prism_resources.settings import Settings
-from tests.github import FakeGitHub
-from tests.hub import FakeHub
+from tests.fakes.github import FakeGitHub
+from tests.fakes.hub import FakeHub
 
 pytestmark = pytest.mark.slow
 LIMIT = 1000
@@ -106,7 +107,7 @@ def test_a_failure_at_any_request_leaves_whole_weights_and_is_put_right(server, 
 @pytest.mark.parametrize("status", [403, 429])
 def test_retry_after_is_honoured(server, pack, monkeypatch, status):
     slept = []
-    monkeypatch.setattr(patience, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=slept.append))
 
     def limit(request):
         if not slept and ("/uploads/" in request.path or "/commit/" in request.path):

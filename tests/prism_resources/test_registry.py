@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from prism_core.errors import OperatorFault, PrismError
-from prism_resources.registry import Registry
+from prism_resources.gateway import Registry
 from prism_resources.settings import load_settings
-from tests.gateway import HANG_UP, REGISTER_PATH, FakeGateway
+from tests.fakes.gateway import HANG_UP, REGISTER_PATH, FakeGateway
 
 US = "http://127.0.0.1:8092"
 ENTRY = {"prism": {"challenge_id": "prism", "base_url": US, "weight": 1}}

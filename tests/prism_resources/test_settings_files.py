@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from prism_core.errors import PrismError
 from prism_resources.platform import Platform
 from prism_resources.settings import ALSO_FROM_FILE, Settings, load_settings, variable_name
-from prism_services.run_files import run_files
+from prism_services.runs.results import run_files
 
 FIELDS = Settings.model_fields
 PATHS = [name for name, field in FIELDS.items() if field.annotation in (Path, Path | None)]

@@ -20,7 +20,7 @@ from prism_core.recipe import RECIPES
 from prism_resources.compute.shipment import write_shipment
 from prism_resources.settings import Settings
 from tests.conftest import ROOT
-from tests.sshd import pod_python
+from tests.support.sshd import pod_python
 
 pytestmark = pytest.mark.slow
 CORPUS = b"rows" * 1000
@@ -203,21 +203,21 @@ def test_a_missing_interpreter_is_named(machine):
     assert "PRISM_POD_PYTHON" in machine.boot().failure.message
 
 
-def test_k6_a_429_from_the_dataset_host_is_a_dataset_failure(machine, answers):
+def test_a_429_from_the_dataset_host_is_a_dataset_failure(machine, answers):
     answers += [(429, b"rate limit")] * ATTEMPTS
     failure = machine.has().boot().failure
     assert (failure.stage, answers) == ("dataset", [])
     assert "429" in failure.message and "harness.examiner" not in machine.calls[-1]
 
 
-def test_k6_the_corpus_is_downloaded_again_until_it_is_whole(machine, answers):
+def test_the_corpus_is_downloaded_again_until_it_is_whole(machine, answers):
     answers += [(200, CORPUS[:-1]), (429, b""), (200, CORPUS)]
     assert machine.has().boot().state == "done"
     assert (Host.read(machine.run.host).corpus.read_bytes(), answers) == (CORPUS, [])
     assert CORPUS not in (machine.folder / "tar").read_bytes()
 
 
-def test_k11_the_shipment_holds_all_of_the_harness_and_an_audit_needs_no_corpus(machine):
+def test_the_shipment_holds_all_of_the_harness_and_an_audit_needs_no_corpus(machine):
     (machine.folder / "inputs" / "checkpoint").mkdir()
     assert machine.has().boot("exam").state == "done"
     with tarfile.open(machine.folder / "tar") as tar:

@@ -12,9 +12,9 @@ from harness.protocol.order import Order, Pretrained
 from prism_core.errors import OperatorFault
 from prism_resources.compute import TooLarge
 from prism_resources.compute.ssh import Address, SshCompute, link, pods, public_key
-from prism_resources.compute.ssh.box import parse_target
+from prism_resources.compute.ssh.pods import parse_target
 from prism_resources.settings import Settings
-from tests.sshd import Sshd, pod_python, sshd, write_key  # noqa: F401
+from tests.support.sshd import Sshd, pod_python, sshd, write_key  # noqa: F401
 
 pytestmark = pytest.mark.slow
 POD = "prism-test-1"
@@ -159,7 +159,7 @@ def test_a_transfer_holds_far_less_than_its_file(box, inputs, tmp_path):
         tracemalloc.stop()
 
 
-def test_k10_a_result_on_one_long_line_is_read_whole(box, run, tmp_path):
+def test_a_result_on_one_long_line_is_read_whole(box, run, tmp_path):
     (run / "results" / "training.json").write_text(line := f'{{"a": "{"x" * 6_000_000}"}}')
     assert box.fetch(POD, "results/training.json", tmp_path / "copy")
     assert (tmp_path / "copy").read_text() == line

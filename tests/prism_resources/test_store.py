@@ -18,10 +18,10 @@ from prism_core.outcome import Score
 from prism_resources.store import Store
 from prism_resources.store.schema import events, metadata
 from prism_resources.store.slots import NONCE_MEMORY_NS, Slots
-from prism_services.accept import accept
+from prism_services.intake.accept import accept
 from tests.conftest import ROOT
-from tests.rows import ALICE, BOB, add_row, add_scored, spent
-from tests.toys import toy
+from tests.support.rows import ALICE, BOB, add_row, add_scored, spent
+from tests.support.toys import toy
 
 OPEN_ON_SIGNAL = """
 import sys
@@ -115,7 +115,7 @@ def test_text_from_a_crashed_run_can_always_be_stored(store):
         }
 
 
-def test_k2_row_slot_and_first_event_commit_together_or_not_at_all(platform, monkeypatch):
+def test_row_slot_and_first_event_commit_together_or_not_at_all(platform, monkeypatch):
     claim = Slots.claim
 
     def claim_then_crash(*arguments):

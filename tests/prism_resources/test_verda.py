@@ -17,7 +17,7 @@ from prism_resources.compute.verda.backend import VerdaCompute
 from prism_resources.compute.verda.ledger import PodFiles
 from prism_resources.compute.verda.reply import BadReply, unpack_reply
 from prism_resources.settings import Settings
-from tests.verda import IMAGE, KEYS, PAYER, verda  # noqa: F401
+from tests.fakes.verda import IMAGE, KEYS, PAYER, verda  # noqa: F401
 
 POD = "prism-test-1"
 SHARD = "checkpoint/checkpoint.shard00.safetensors"

@@ -9,10 +9,10 @@ import pytest
 from harness.examiner.train.checkpoint import open_checkpoint
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
-from prism_services.run_files import run_files
-from tests import pipeline
-from tests.toys import toy
-from tests.verda import PAYER, FakeVerda
+from prism_services.runs.results import run_files
+from tests.fakes.verda import PAYER, FakeVerda
+from tests.support import pipeline
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 

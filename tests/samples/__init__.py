@@ -10,28 +10,29 @@ from pathlib import Path
 
 from alembic.script import ScriptDirectory
 
-from eval_packs import Key, pack, traces
+from eval_packs import Key, Manifest
+from eval_packs.grading import marking
 from harness.protocol.exam import Exam, Responses
 from harness.protocol.order import Order
 from harness.protocol.report import CheckpointIndex, TrainingReport
 from prism_core import evidence
-from prism_resources import artifacts, vault
+from prism_resources import checkpoints, vault
 from prism_resources.chain import local
 from prism_resources.compute.lium import ledger as lium
 from prism_resources.compute.verda import ledger as verda
 from prism_resources.lake import parquet
 from prism_resources.store.database import MIGRATIONS
-from prism_services import backup
-from prism_services.grading import METRICS_VERSION
-from prism_services.references import Reference
+from prism_services.grading.grade import METRICS_VERSION
+from prism_services.operations import backup
+from prism_services.publishing.model_card import Reference
 
 FOLDER = Path(__file__).parent
 BACKUP, CLAIMS, FACTS = "backup.tar.xz", "export.json", "sample.json"
 POD, MODEL, API_KEY = "prism-sample-1", "sample/model", "a-sample-key"
 DOCUMENTS = {
-    "pack": pack.Manifest,
+    "pack": Manifest,
     "checkpoint": CheckpointIndex,
-    "checkpoint receipt": artifacts.Receipt,
+    "checkpoint receipt": checkpoints.Receipt,
     "evidence": evidence.Manifest,
     "export": evidence.Export,
     "order": Order,
@@ -63,7 +64,7 @@ def versions():
     return {
         "database": ScriptDirectory(str(MIGRATIONS)).get_current_head(),
         "metrics": METRICS_VERSION,
-        "traces": traces.FORMAT,
+        "traces": marking.FORMAT,
         "vault seal": vault.FORMAT[0],
         "lake": parquet.FORMAT,
         "backup": backup.FORMAT,

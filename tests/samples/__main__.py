@@ -18,9 +18,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from api.zone_b import EXAMPLE
+from api.routes.zone_b import EXAMPLE
 from eval_packs import grade
-from eval_packs.dev_corpus import write_dev_corpus
+from eval_packs.build.dev_corpus import write_dev_corpus
 from harness.corpus import MIN_ROWS
 from harness.protocol.order import Host
 from prism_core.payer import LiumPayer
@@ -33,22 +33,21 @@ from prism_resources.lake import VIEWS
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store.copying import TABLES
-from prism_services.analytics import publish
-from prism_services.audit import audit_now
-from prism_services.backup import back_up
-from prism_services.emit import compose_leaves, deliver_leaves
-from prism_services.epochs import observe_chain
-from prism_services.export import export
-from prism_services.findings import Harvest
-from prism_services.reconcile import reconcile
-from prism_services.references import record_reference
-from prism_services.run_files import run_files
-from prism_services.zone_b import take_report
-from tests import pipeline
+from prism_services.audit.verification import audit_now
+from prism_services.emission.leaves import compose_leaves, deliver_leaves
+from prism_services.evidence.export import export
+from prism_services.foundations.rounds import observe_chain
+from prism_services.intake.zone_b import take_report
+from prism_services.operations.backup import back_up
+from prism_services.publishing.model_card import record_reference
+from prism_services.reporting.lake import publish
+from prism_services.runs.reconcile import reconcile
+from prism_services.runs.results import Harvest, run_files
 from tests import samples as stored
 from tests.conftest import QUICK, ROOT
-from tests.rows import ALICE
-from tests.toys import toy
+from tests.support import pipeline
+from tests.support.rows import ALICE
+from tests.support.toys import toy
 
 CORPUS, ROW_CHARS = "corpus/dev.parquet", 160
 SETTINGS = QUICK | {

@@ -11,9 +11,9 @@ import pytest
 import sqlalchemy as sa
 from typer.testing import CliRunner
 
-from eval_packs import traces
+from eval_packs.grading.marking import inference_traces
 from harness.protocol.exam import Exam
-from prism_cli import lake
+from prism_cli.commands import results
 from prism_core.outcome import Score
 from prism_core.payer import LiumPayer
 from prism_resources import vault
@@ -22,18 +22,16 @@ from prism_resources.compute.verda.ledger import PodFiles
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store.schema import metadata
-from prism_services.artifacts import verify_parked
-from prism_services.audit_files import standing_evidence
-from prism_services.backup import restore
-from prism_services.export import CLAIMS, EVIDENCE, verify_folder
-from prism_services.findings import Harvest
-from prism_services.packs import kept_pack
-from prism_services.references import find_reference
-from prism_services.run_files import EXAM, run_files
-from prism_services.verify import verify_submission
-from tests import pipeline
+from prism_services.evidence.export import CLAIMS, EVIDENCE, verify_folder
+from prism_services.evidence.verify import verify_submission
+from prism_services.foundations.packs import kept_pack
+from prism_services.operations.backup import restore
+from prism_services.publishing.model_card import find_reference
+from prism_services.runs.checkpoints import verify_parked
+from prism_services.runs.results import EXAM, Harvest, run_files, standing_evidence
 from tests import samples as stored
-from tests.rows import ALICE, BOB, add_row
+from tests.support import pipeline
+from tests.support.rows import ALICE, BOB, add_row
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("samples")]
 
@@ -117,7 +115,7 @@ def test_the_pack_and_the_checkpoint_have_their_hashes(old):
 def test_the_traces_hold_the_items_that_the_evidence_gives(old):
     folder = graded_from(old)
     harvest = Harvest.read(folder)
-    made = traces.inference_traces(Exam.read(folder / EXAM), harvest.key, harvest.responses)
+    made = inference_traces(Exam.read(folder / EXAM), harvest.key, harvest.responses)
     kept = json.loads(run_files(old.platform, old.run).traces.read_bytes())
     assert kept["items"] == made["items"] != []
 
@@ -149,8 +147,8 @@ def test_the_lake_is_read_by_prism_sql_and_by_duckdb(old):
     query = f"SELECT {counts}, score FROM submissions"
     expected = {**old.views, "score": old.score}
     home = {"PRISM_HOME": str(old.platform.home)}
-    assert json.loads(CliRunner().invoke(lake.app, [query, "--json"], env=home).stdout) == [
-        expected
-    ]
+    assert json.loads(
+        CliRunner().invoke(results.app, ["sql", query, "--json"], env=home).stdout
+    ) == [expected]
     with duckdb.connect(old.platform.lake.database, read_only=True) as db:
         assert db.execute(query).fetchall() == [tuple(expected.values())]

@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BaseModel, Field, JsonValue, SecretStr, Valid
 from prism_core.errors import OperatorFault
 from prism_resources.clock import now_ms
 from prism_resources.compute.lium.offers import Offer
-from prism_resources.tls import tls_context
+from prism_resources.http import tls_context
 
 TIMEOUT_S = 30.0
 MAX_RETRY_AFTER_S = 7200

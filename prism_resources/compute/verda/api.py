@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, SecretStr, TypeAdapter, ValidationError
 
 from prism_core.errors import OperatorFault
 from prism_core.payer import VerdaPayer
+from prism_resources.http import tls_context
 from prism_resources.settings import Settings
-from prism_resources.tls import tls_context
 
 Shape = TypeVar("Shape")
 LOOPBACK = ("127.0.0.1", "::1", "localhost")

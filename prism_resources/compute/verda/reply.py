@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.protocol.order import Order, Phase, Submitted
-from prism_resources.artifacts import BYTES_PER_PARAMETER
+from prism_resources.archives import TarStream
+from prism_resources.checkpoints import BYTES_PER_PARAMETER
 from prism_resources.compute import MAX_RESULT_BYTES
 from prism_resources.compute.verda.job_server import CARRIED, RESULTS
-from prism_resources.tar_stream import TarStream
 
 MAX_STATUS_BYTES = 4 << 20
 

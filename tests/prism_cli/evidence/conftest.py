@@ -7,13 +7,13 @@ import pytest
 
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services import checkpoint
-from prism_services.export import export
-from prism_services.run_files import run_files
-from tests import pipeline
+from prism_services.evidence.export import export
+from prism_services.runs import exam
+from prism_services.runs.results import run_files
 from tests.conftest import QUICK
 from tests.prism_cli.evidence.helpers import next_round
-from tests.toys import toy
+from tests.support import pipeline
+from tests.support.toys import toy
 
 
 @pytest.fixture(scope="session")
@@ -25,9 +25,9 @@ def original(tmp_path_factory, dev_corpus):
             home=home, dataset_path=dev_corpus, dev_epoch_seconds=3600, round_epochs=1, **QUICK
         )
     )
-    pack = checkpoint.current_pack
+    pack = exam.current_pack
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoint, "current_pack", lambda _: next_round(platform) or pack(platform))
+        patch.setattr(exam, "current_pack", lambda _: next_round(platform) or pack(platform))
         row = pipeline.run(platform, toy("print('something for both logs')"))
     platform.store.close()
     assert row.outcome.value > 0

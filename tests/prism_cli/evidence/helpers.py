@@ -7,7 +7,7 @@ import pytest
 
 from prism_resources import evidence
 from prism_resources.evidence import BadEvidence
-from prism_services.epochs import observe_chain
+from prism_services.foundations.rounds import observe_chain
 
 
 def next_round(platform):

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from prism_core.errors import PrismError
-from prism_services.epochs import observe_chain
-from prism_services.export import export, verify_folder
+from prism_services.evidence.export import export, verify_folder
+from prism_services.foundations.rounds import observe_chain
 from tests.api.client import Client
 from tests.prism_cli.evidence.helpers import (
     edit,

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from prism_services.export import verify_folder
-from prism_services.replay import earned, replay
-from prism_services.verify import ended_run
+from prism_services.evidence.export import verify_folder
+from prism_services.evidence.replay import earned, replay
+from prism_services.evidence.verify import ended_run
 from tests import independent_verifier
 from tests.prism_cli.evidence.helpers import edit, fails_naming, refreeze
 

@@ -6,23 +6,24 @@ import pytest
 from eval_packs import Pack
 from eval_packs.pack.tasks import task
 from prism_assets.definitions import defs
-from prism_assets.instance import QUIET
+from prism_assets.runtime.instance import QUIET
 from prism_core.errors import PrismError
 from prism_core.outcome import Score
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.scoring.lattices import bpb_lattice
 from prism_resources import evidence
-from prism_services import analytics
-from prism_services.corrections import correct_pack
-from prism_services.export import export, verify_folder
-from prism_services.packs import kept_pack
-from prism_services.replay import replay
-from prism_services.rescore import apply_rescoring, plan_rescoring
-from prism_services.rescore_report import Report
-from prism_services.verify import verify_submission
-from tests import independent_verifier, pipeline
+from prism_services.evidence.export import export, verify_folder
+from prism_services.evidence.replay import replay
+from prism_services.evidence.verify import verify_submission
+from prism_services.foundations.packs import kept_pack
+from prism_services.grading.regrade import correct_pack
+from prism_services.reporting import lake
+from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
+from prism_services.scoring.rescore_report import RescoreReport
+from tests import independent_verifier
 from tests.prism_cli.evidence.helpers import edit, fails_naming, next_round
-from tests.rescoring import mend, offline
+from tests.support import pipeline
+from tests.support.rescoring import mend, offline
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("evidence")]
 
@@ -64,13 +65,16 @@ def test_a_corrected_key_regrades_and_rescores_with_no_pod(run, prism, tmp_path)
         "to_regrade": [run.id],
     }
     assert "corrected since" in verify_submission(platform, run.id).summary
-    assert "1 run(s) were graded" in Report.of(plan_rescoring(platform), platform.settings).summary
+    assert (
+        "1 run(s) were graded"
+        in RescoreReport.of(plan_rescoring(platform), platform.settings).summary
+    )
 
     next_round(platform)
-    mark, asked = analytics.watermark(platform), len(kept.items(task("g2", "piqa")))
+    mark, asked = lake.watermark(platform), len(kept.items(task("g2", "piqa")))
     materialise(platform, "run_metrics", run.id)
     assert platform.lake.query(sql).to_pylist() == [{"n": asked}]
-    assert analytics.watermark(platform) != mark
+    assert lake.watermark(platform) != mark
     assert pipeline.row(platform, run.id).outcome == Score(run.score)
     for check in (verify_submission, lambda *run: export(*run, out)):
         with pytest.raises(PrismError, match="regraded under a corrected key but not yet rescored"):

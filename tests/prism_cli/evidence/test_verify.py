@@ -5,10 +5,10 @@ import pytest
 
 from prism_assets.submissions import assets
 from prism_core.outcome import Score
-from prism_services.export import export, verify_folder
-from prism_services.verify import verify_submission
-from tests import pipeline
+from prism_services.evidence.export import export, verify_folder
+from prism_services.evidence.verify import verify_submission
 from tests.prism_cli.evidence.helpers import edit, fails_naming, flip_a_byte, next_round, refreeze
+from tests.support import pipeline
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("evidence")]
 FROZEN = [

@@ -8,7 +8,7 @@ from prism_cli.main import main
 from prism_cli.miner.keys import PAYER_HEADERS
 from prism_core.intake import write_zip
 from tests.conftest import QUICK
-from tests.toys import toy
+from tests.support.toys import toy
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from prism_core.recipe import LIVE, RECIPES
 from prism_examples import example_files
 from prism_resources.pin import Pin, stage_dev_pin, tree_hash
 from prism_resources.pin.tree import File, write_tree
-from prism_services import kit, kit_checkout
+from prism_services.kit import check, checkout
 
 
 def git(folder, *arguments):
@@ -73,8 +73,8 @@ def test_work_on_the_live_pin_is_checked_against_the_checkouts_copy(miner, tmp_p
     write_tree(source := tmp_path / "source", [("nemo_automodel/live.py", File(b"A = 1\n"))])
     recipe = LIVE.model_copy(update={"automodel_content_sha256": tree_hash(source)})
     monkeypatch.setitem(RECIPES, "live", recipe)
-    monkeypatch.setattr(kit_checkout, "LIVE", recipe)
-    monkeypatch.setattr(kit, "TRAIN_EXTRA", ("absent_library",))
+    monkeypatch.setattr(checkout, "LIVE", recipe)
+    monkeypatch.setattr(check, "TRAIN_EXTRA", ("absent_library",))
     with monkeypatch.context() as live:
         live.setenv("PRISM_PROFILE", "live")
         live.setenv("PRISM_AUTOMODEL_PIN_DIR", str(source))

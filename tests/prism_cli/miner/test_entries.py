@@ -7,8 +7,8 @@ import pytest
 
 from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch, write_zip
 from tests.conftest import ROOT
-from tests.container import needs_root, on_pod
-from tests.toys import ENTRY
+from tests.fakes.container import needs_root, on_pod
+from tests.support.toys import ENTRY
 
 pytestmark = pytest.mark.slow
 

@@ -10,9 +10,9 @@ from harness.corpus import file_sha256
 from prism_cli.miner.local import UNJAILED
 from prism_core.screening.source import Delta
 from prism_examples import example_files
-from prism_services import kit
-from prism_services.kit_meter import meter_warnings
-from tests.toys import ENTRY
+from prism_services.kit import check
+from prism_services.kit.check import meter_warnings
+from tests.support.toys import ENTRY
 
 SERVER = (
     "alembic bittensor cryptography dagster datasets duckdb fastapi matplotlib pandas paramiko "
@@ -122,7 +122,7 @@ def test_what_cannot_be_judged_still_gives_one_document(miner, tmp_path, zipped,
     (tmp_path / "bad.zip").write_text("no archive")
     assert miner("check", "bad.zip", "--json", fails=True).json["status"] == "refused"
     assert "gone.zip" in miner("run", "gone.zip", "--json", fails=True).json["reasons"][0]
-    monkeypatch.setattr(kit, "TRAIN_EXTRA", ("absent_library",))
+    monkeypatch.setattr(check, "TRAIN_EXTRA", ("absent_library",))
     report = miner("run", zipped(), "--json", fails=True).json
     assert report["score"] is None and "[train]" in report["reasons"][0]
     monkeypatch.setenv("PRISM_PROFILE", "live")

@@ -8,17 +8,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from prism_cli.http import serve_in_background
 from prism_cli.miner import watching
 from prism_cli.miner.client import Client, Deployment
 from prism_cli.miner.keys import payer_headers, signing_key
+from prism_cli.serving.http import serve_in_background
 from prism_core.errors import PrismError
 from prism_core.hotkeys import parse_hotkey
 from prism_core.sr25519 import Keypair
 from prism_core.wallet import read_hotkey
-from tests.pipeline import row, tick
 from tests.prism_cli.miner.test_offline import SERVER, TRAIN, without
-from tests.toys import toy
+from tests.support.pipeline import row, tick
+from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
 ID = toy().submission_id

@@ -12,8 +12,8 @@ from examples import example_files
 from prism_core.review import CHEAT_CODES
 from prism_core.screening.source import Delta
 from prism_core.screening.static import check_source
-from tests import toys
 from tests.harness import test_contract as contract
+from tests.support import toys
 
 seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 # The exam's causality check, not a static rule, finds a centred convolution.

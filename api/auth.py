@@ -1,0 +1,95 @@
+"""Who sent a request.
+
+Who the operator is. Routes under /v1/admin are `ADMIN_ONLY`.
+"""
+
+import hashlib
+import hmac
+import logging
+import time
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+
+from api.dependencies import PlatformParam
+from prism_core.errors import Refusal
+from prism_core.request_auth import is_signed, verify_request
+from prism_core.submission import Submission
+from prism_resources.platform import Platform
+
+
+def signer_of(request: Request, body: bytes, platform: Platform) -> str | None:
+    """The hotkey that signed. None only for an unsigned request where those are allowed."""
+    if platform.settings.intake_auth == "unsigned" and not is_signed(request.headers):
+        return None
+    path, query = request.scope["raw_path"], request.scope["query_string"]
+    signed = verify_request(
+        request.headers,
+        request.method,
+        (path + b"?" + query if query else path).decode("latin-1"),
+        body,
+        receiver=platform.signing_key.hotkey,
+        now_ns=time.time_ns(),
+        max_age_s=platform.settings.signature_max_age_s,
+    )
+    with platform.store.write() as tx:
+        fresh = tx.slots.spend_nonce(signed.hotkey, signed.nonce)
+    if not fresh:
+        message = "this signature has been used; sign the request again"
+        raise Refusal("replayed_request", message, status=401)
+    return signed.hotkey
+
+
+def check_may_read_patch(
+    request: Request, platform: Platform, submission: Submission, *, body: bytes = b""
+) -> None:
+    """For a patch that is not public. Unsigned intake does not open it: a hotkey is no secret."""
+    if "authorization" in request.headers:
+        require_admin(request, platform)
+    elif not is_signed(request.headers):
+        message = (
+            f"the patch of a {submission.status} submission is shown only to a request that its "
+            "hotkey signed; it becomes public once it is scored or rejected"
+        )
+        raise Refusal("patch_not_public", message, status=403)
+    else:
+        check_owner(submission, signer_of(request, body, platform))
+
+
+def check_owner(submission: Submission, signer: str | None) -> None:
+    if signer not in (None, submission.miner_hotkey):
+        message = f"the submission is hotkey {submission.miner_hotkey}'s, but {signer} signed"
+        raise Refusal("hotkey_mismatch", message, status=403)
+
+
+log = logging.getLogger(__name__)
+
+
+def require_admin(request: Request, platform: PlatformParam) -> None:
+    if not (tokens := _tokens(platform)):
+        message = "the operator has set no admin token in PRISM_ADMIN_TOKENS_FILE"
+        raise Refusal("auth_unconfigured", message, status=503)
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    # Digests, so that the time taken tells neither a token's length nor which one matched.
+    given = hashlib.sha256(token.strip().encode("latin-1")).digest()
+    matches = sum(hmac.compare_digest(given, hashlib.sha256(each).digest()) for each in tokens)
+    if scheme.lower() != "bearer" or not matches:
+        message = "this needs the header Authorization: Bearer, with an admin token"
+        raise Refusal("unauthorized", message, status=401)
+
+
+ADMIN_ONLY = [Depends(HTTPBearer(auto_error=False)), Depends(require_admin)]
+"""The first only names the scheme in OpenAPI."""
+
+
+def _tokens(platform: Platform) -> list[bytes]:
+    """Read each time, so that a token is revoked without a restart."""
+    if (path := platform.settings.admin_tokens_file) is None:
+        return []
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        log.error("cannot read the admin tokens in %s: %s", path, error.strerror)
+        return []
+    lines = (line.strip() for line in text.splitlines())
+    return [line.encode() for line in lines if line and not line.startswith("#")]

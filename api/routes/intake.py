@@ -1,0 +1,75 @@
+"""Where a patch comes in."""
+
+from fastapi import APIRouter, Request, Response
+
+from api.auth import signer_of
+from api.dependencies import BodyParam, PlatformParam
+from api.routes.models import Receipt
+from api.routes.request_docs import PRECHECK, SUBMIT
+from prism_core.errors import Refusal
+from prism_core.hotkeys import parse_hotkey
+from prism_core.intake import read_json, read_zip
+from prism_core.intake.json_body import JsonSubmission
+from prism_core.payer import read_payer
+from prism_services.intake.accept import accept
+from prism_services.intake.precheck import Precheck, precheck
+
+ZIP_TYPES = ("application/zip", "application/x-zip-compressed")
+NOTE = "While no pod is free a submission stays queued, and `waiting_for` says why."
+
+router = APIRouter()
+
+
+@router.post(
+    "/v1/submissions",
+    status_code=202,
+    responses={200: {"model": Receipt, "description": "Already queued."}},
+    openapi_extra=SUBMIT,
+)
+def submit(
+    request: Request, response: Response, body: BodyParam, platform: PlatformParam
+) -> Receipt:
+    """Submit a ZIP (`Content-Type: application/zip`) or JSON. The same patch gets the same id."""
+    signer = signer_of(request, body, platform)
+    try:
+        upload = _upload(request, body, signer)
+    except Refusal as refusal:
+        # Bad payer headers are named before any fault in the body but this one.
+        if refusal.code != "miner_image_override":
+            read_payer(request.headers)
+        raise
+    accepted = accept(
+        platform,
+        upload.bundle,
+        payer=read_payer(request.headers),
+        hotkey=_hotkey(upload, signer),
+        label=upload.label,
+        by="anyone" if signer is None else "signer",
+    )
+    if accepted.status == "already-queued":
+        response.status_code = 200
+    return Receipt(submission_id=accepted.submission_id, status=accepted.status, note=NOTE)
+
+
+@router.post("/v1/submissions/precheck", openapi_extra=PRECHECK)
+def precheck_submission(request: Request, body: BodyParam, platform: PlatformParam) -> Precheck:
+    """Layout, copy gate and static rules on the same body, three times a day for each coldkey."""
+    signer = signer_of(request, body, platform)
+    upload = _upload(request, body, signer)
+    return precheck(platform, upload.bundle, hotkey=_hotkey(upload, signer))
+
+
+def _upload(request: Request, body: bytes, signer: str | None) -> JsonSubmission:
+    if not any(kind in request.headers.get("content-type", "").lower() for kind in ZIP_TYPES):
+        return read_json(body)
+    if (named := request.headers.get("x-miner-hotkey", signer)) is None:
+        raise Refusal("invalid_submission", "a raw ZIP needs the header X-Miner-Hotkey")
+    return JsonSubmission(bundle=read_zip(body), miner_hotkey=named, label=None)
+
+
+def _hotkey(upload: JsonSubmission, signer: str | None) -> str:
+    hotkey = parse_hotkey(upload.miner_hotkey)
+    if signer not in (None, hotkey):
+        message = f"the request names hotkey {hotkey}, but {signer} signed it"
+        raise Refusal("hotkey_mismatch", message, status=403)
+    return hotkey

@@ -1,0 +1,156 @@
+"""The bodies that the API answers with."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from api.dependencies import Paged
+from prism_core.lifecycle import Status
+from prism_core.outcome import Outcome, Score
+from prism_core.review import Quality, Verdict
+from prism_core.submission import Event, Json, Labels, Rental, Run, Submission
+from prism_resources.store.runs import LogLine
+
+
+class ScoreBody(BaseModel):
+    kind: Literal["score"] = "score"
+    value: int
+
+
+class NoScoreBody(BaseModel):
+    kind: Literal["no_score"] = "no_score"
+    reason: int
+
+
+class Row(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    id: str
+    miner_hotkey: str
+    epoch: int
+    status: Status
+    label: str | None
+    profile: str
+    bpb: float | None
+    n_params: int | None
+    arch_id: str | None
+    score: ScoreBody | NoScoreBody | None
+    labels: Labels | None
+    waiting_for: str | None
+    waiting_since_ms: int | None
+    error_detail: str | None
+    pod_id: str | None
+    created_at_ms: int
+    updated_at_ms: int
+
+    @classmethod
+    def of(cls, submission: Submission, **more: object) -> Self:
+        score = submission.outcome and _score_body(submission.outcome)
+        return cls.model_validate({**vars(submission), "score": score, **more})
+
+
+class RunBody(BaseModel):
+    pod_id: str
+    provider: str
+    payer: str
+    state: str
+    started_at_ms: int
+    released_at_ms: int | None
+    termination_verified: bool
+    rental: Rental | None
+    cost_usd: float | None
+    """The provider's price for the time that the pod was held. Null until it is released."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        more = {"pod_id": run.pod_id, "termination_verified": run.is_confirmed_gone}
+        return cls.model_validate({**vars(run), "provider": run.backend, **more})
+
+
+class RunReceipt(BaseModel):
+    provider: str
+    pod_id: str
+    image_digest: str | None
+    """The image or template that really ran. Null on the operator's own compute."""
+    submission_hash: str
+    metrics_hash: str
+    """The SHA-256 of `metrics`, as ASCII JSON with sorted keys and no spaces, once nothing of it
+    is withheld."""
+    termination_verified: bool
+
+
+class Detail(Row):
+    recipe: str
+    competition_id: str
+    retry_count: int
+    queue_position: int | None
+    """From 1, while it waits for a pod. `waiting_for` says why it waits."""
+    cancel_asked_at_ms: int | None
+    pod_provider: str | None
+    runs: list[RunBody]
+    receipt: RunReceipt | None
+    architecture_sha256: str | None
+    """The registry's digest of its model code. Null until it has an `arch_id`."""
+    training_sha256: str
+    """Of the whole patch."""
+    metrics: Json | None
+    metrics_withheld: str | None
+    """Why each `clusters` in `metrics` is empty for now, if so."""
+    screening: Verdict | None
+    similarity: Json | None
+    review: Quality | None
+    agentic: Verdict | None
+    """The verdict after the pod."""
+    eval: Json | None
+    """The composite behind the score, if it was made under `composite`."""
+
+
+class Rows(Paged):
+    submissions: list[Row]
+
+
+class Events(Paged):
+    events: list[Event]
+
+
+class DetailWithEvents(BaseModel):
+    submission: Detail
+    events: list[Event]
+
+
+class Logs(BaseModel):
+    submission_id: str
+    logs: list[LogLine]
+    next_since: int
+    poll_hint_ms: int
+    live: bool
+
+
+class Job(BaseModel):
+    submission_id: str
+    miner_hotkey: str
+    status: Status
+    pod_id: str | None
+    bpb: float | None
+    retry_count: int
+
+
+class Jobs(Paged):
+    jobs: list[Job]
+
+
+class Receipt(BaseModel):
+    submission_id: str
+    status: Literal["accepted", "already-queued", "queued"]
+    note: str
+
+
+class Asked(BaseModel):
+    submission_id: str
+    status: Literal["queued", "cancelling"]
+
+
+def _score_body(outcome: Outcome) -> ScoreBody | NoScoreBody:
+    if isinstance(outcome, Score):
+        return ScoreBody(value=outcome.value)
+    return NoScoreBody(reason=outcome.reason)

@@ -1,0 +1,271 @@
+"""Reading submissions.
+
+What a submission changed, and what was measured of it.
+"""
+
+import hashlib
+import json
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, BeforeValidator, Field
+
+from api.auth import check_may_read_patch
+from api.dependencies import MAX_ROWS, Limit, Offset, Page, Paged, PlatformParam, SubmissionId
+from api.routes.models import Detail, DetailWithEvents, Events, Row, Rows, RunBody, RunReceipt
+from api.routes.request_docs import SIGNED
+from prism_core.errors import Refusal
+from prism_core.hotkeys import parse_hotkey
+from prism_core.intake.patch import DiffStat, diffstat
+from prism_core.lifecycle import Status
+from prism_core.submission import Json, Run
+from prism_resources.store import Transaction
+from prism_services.audit.playground import journal
+from prism_services.intake.zone_b import ReportChain, chain_of
+from prism_services.reporting.visibility import patch_is_public, public_metrics, why_withheld
+from prism_services.runs.results import run_files
+from prism_services.runs.schedule import place_of
+
+router = APIRouter(prefix="/v1/submissions")
+
+
+@router.get("")
+def list_submissions(
+    platform: PlatformParam,
+    status: Annotated[Status | None, BeforeValidator(lambda text: text or None)] = None,
+    miner: str | None = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Rows:
+    """Newest first."""
+    page = Page.of(limit, offset)
+    with platform.store.read() as tx:
+        found = tx.submissions.newest(
+            statuses=None if status is None else [status],
+            miner_hotkey=parse_hotkey(miner) if miner else None,
+            limit=page.to_fetch,
+            offset=offset,
+        )
+    shown, next_offset = page.cut(found)
+    return Rows(submissions=[Row.of(each) for each in shown], next_offset=next_offset)
+
+
+@router.get("/{submission_id}")
+def get_submission(submission_id: SubmissionId, platform: PlatformParam) -> DetailWithEvents:
+    """The row, with its metrics, verdicts and timeline."""
+    with platform.store.read() as tx:
+        submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
+        metrics = tx.runs.metrics(run.id) if run else None
+        shown, withheld = public_metrics(tx, run) if run else (None, None)
+        similarity = tx.reviews.answer(submission_id, "similarity")
+        detail = Detail.of(
+            submission,
+            queue_position=place_of(tx, submission),
+            pod_provider=run and run.backend,
+            runs=[RunBody.of(each) for each in tx.runs.of(submission_id)],
+            receipt=_receipt(run, metrics) if run and metrics else None,
+            architecture_sha256=submission.arch_id and tx.architectures.digest(submission.arch_id),
+            training_sha256=hashlib.sha256(tx.submissions.bundle(submission_id).patch).hexdigest(),
+            metrics=shown,
+            metrics_withheld=withheld,
+            screening=tx.runs.verdict(submission_id, None),
+            similarity=similarity and {**similarity, "kind": similarity["kind"].capitalize()},
+            review=tx.reviews.answer(submission_id, "quality"),
+            agentic=run and tx.runs.verdict(submission_id, run.id),
+            eval=_eval_block(tx, submission_id, metrics),
+        )
+        return DetailWithEvents(submission=detail, events=tx.submissions.events(submission_id))
+
+
+@router.get("/{submission_id}/events")
+def get_events(
+    submission_id: SubmissionId,
+    platform: PlatformParam,
+    limit: Limit = MAX_ROWS,
+    offset: Offset = 0,
+) -> Events:
+    """Oldest first. An unknown id has none."""
+    with platform.store.read() as tx:
+        known = tx.submissions.find(submission_id)
+        events = tx.submissions.events(submission_id) if known else []
+    shown, next_offset = Page.of(limit, offset).within(events)
+    return Events(events=shown, next_offset=next_offset)
+
+
+def _receipt(run: Run, metrics: Json) -> RunReceipt:
+    canonical = json.dumps(metrics, sort_keys=True, separators=(",", ":"))
+    return RunReceipt(
+        provider=run.backend,
+        pod_id=run.pod_id,
+        image_digest=run.rental.image if run.rental else None,
+        submission_hash=run.submission_id,
+        metrics_hash=hashlib.sha256(canonical.encode()).hexdigest(),
+        termination_verified=run.is_confirmed_gone,
+    )
+
+
+def _eval_block(tx: Transaction, submission_id: str, metrics: Json | None) -> Json | None:
+    composite = tx.scores.composite(submission_id)
+    if composite is None or metrics is None:
+        return None
+    mode = tx.scores.scales(submission_id)[submission_id].mode
+    return {**composite, "scoring_mode": mode, "eval_tier": metrics["eval_tier"]}
+
+
+MAX_TRACES = 200
+
+Clusters = dict[str, float]
+Source = Literal["battery", "playground", "all"]
+Withheld = Annotated[str | None, Field(description="Why a part is left out for now, if one is.")]
+
+
+class Diff(BaseModel):
+    submission_id: str
+    pin_id: str
+    patch: str
+    diffstat: DiffStat
+
+
+class Measure(BaseModel):
+    key: str
+    value: float
+    clusters: Clusters
+
+
+class Mirror(BaseModel):
+    group: str
+    metric: str
+    public_value: float
+    mirror_value: float
+    public_clusters: Clusters
+    mirror_clusters: Clusters
+
+
+class ZoneA(BaseModel):
+    submission_id: str
+    zone: Literal["a"] = "a"
+    provenance: Literal["organizer-measured"] = "organizer-measured"
+    metrics: list[Measure]
+    mirrors: list[Mirror]
+    withheld: Withheld
+
+
+class ZoneB(ReportChain, Paged):
+    pass
+
+
+class Traces(Paged):
+    truncated: bool
+    caps: dict[str, int]
+    n_items: int
+    bytes_approx: int
+    offset: int
+    limit: int
+    total: int = Field(description="After the `group` filter.")
+    items: list[Json]
+
+
+class Inference(BaseModel):
+    submission_id: str
+    provenance: Literal["organizer-measured"] = "organizer-measured"
+    source: Source
+    battery: Traces | None
+    playground: list[Json]
+    withheld: Withheld
+
+
+@router.get("/{submission_id}/diff", openapi_extra=SIGNED)
+def get_diff(
+    submission_id: SubmissionId, request: Request, response: Response, platform: PlatformParam
+) -> Diff:
+    """Public once it is `terminated` or `rejected`. Until then, its hotkey must sign."""
+    with platform.store.read() as tx:
+        submission = tx.submissions.get(submission_id)
+    if not patch_is_public(submission):
+        check_may_read_patch(request, platform, submission)
+        response.headers["Cache-Control"] = "no-store"
+    with platform.store.read() as tx:
+        bundle = tx.submissions.bundle(submission_id)
+    return Diff(
+        submission_id=submission_id,
+        pin_id=bundle.pin_id,
+        patch=bundle.patch.decode(),
+        diffstat=diffstat(bundle.patch),
+    )
+
+
+@router.get("/{submission_id}/metrics")
+def get_metrics(
+    submission_id: SubmissionId,
+    platform: PlatformParam,
+    zone: Annotated[str, Query(json_schema_extra={"enum": ["a", "b"]})] = "a",
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> ZoneA | ZoneB:
+    """Zone A is what the examiner measured. Zone B, which is paged, is what the miner reported."""
+    if (zone := zone.lower()) not in ("a", "b"):
+        raise Refusal("invalid_zone", "zone must be a or b")
+    with platform.store.read() as tx:
+        tx.submissions.get(submission_id)
+        if zone == "b":
+            chain = chain_of(tx, submission_id)
+            reports, next_offset = Page.of(limit, offset).within(chain.reports)
+            return ZoneB(**{**dict(chain), "reports": reports}, next_offset=next_offset)
+        run = tx.runs.latest(submission_id)
+        metrics, withheld = public_metrics(tx, run) if run else (None, None)
+    battery = (metrics or {}).get("battery", {})
+    return ZoneA(
+        submission_id=submission_id,
+        metrics=[
+            Measure(key=key, value=each["value"], clusters=each.get("clusters", {}))
+            for key, each in sorted(battery.get("metrics", {}).items())
+        ],
+        mirrors=[_mirror(pair) for pair in battery.get("mirrors", [])],
+        withheld=withheld,
+    )
+
+
+@router.get("/{submission_id}/inference")
+def get_inference(
+    submission_id: SubmissionId,
+    platform: PlatformParam,
+    source: Source = "battery",
+    group: Annotated[str | None, Query(examples=["g2"])] = None,
+    limit: Annotated[int, Query(description=f"Brought within 1 to {MAX_TRACES}.")] = 50,
+    offset: Offset = 0,
+) -> Inference:
+    """What the model was asked and what it answered, once the exam is no longer in use."""
+    with platform.store.read() as tx:
+        tx.submissions.get(submission_id)
+        run = tx.runs.latest(submission_id)
+        withheld = why_withheld(tx, run) if run else None
+    battery, completions = None, []
+    if run and not withheld:
+        if source != "playground" and (path := run_files(platform, run).traces).exists():
+            page = Page.of(max(limit, 1), offset, most=MAX_TRACES)
+            battery = _traces(json.loads(path.read_bytes()), group, page)
+        if source != "battery":
+            completions = journal(platform, run)
+    return Inference(
+        submission_id=submission_id,
+        source=source,
+        battery=battery,
+        playground=completions,
+        withheld=withheld,
+    )
+
+
+def _mirror(pair: Json) -> Mirror:
+    sides = {
+        f"{side}_{part}": pair[side][part]
+        for side in ("public", "mirror")
+        for part in ("value", "clusters")
+    }
+    return Mirror(group=pair["group"], metric=pair["metric"], **sides)
+
+
+def _traces(stored: Json, group: str | None, page: Page) -> Traces:
+    chosen = [item for item in stored["items"] if not group or item["group"] == group.lower()]
+    items, next_offset = page.within(chosen)
+    shown = {"items": items, "total": len(chosen), "next_offset": next_offset}
+    return Traces.model_validate({**stored, **vars(page), **shown})

@@ -1,0 +1,13 @@
+"""Runs one of Dagster's programs with PRISM's JSON log.
+
+python -m prism_assets.runtime.logged MODULE ARGUMENT...
+"""
+
+import runpy
+import sys
+
+from prism_resources import logs
+
+if __name__ == "__main__":
+    logs.configure()
+    runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

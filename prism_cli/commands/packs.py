@@ -1,0 +1,115 @@
+"""`prism pack`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from prism_cli.loading import load_platform
+from prism_cli.output import JsonFlag, print_json, print_table, progress
+from prism_core.errors import PrismError
+from prism_core.rounds import Round
+
+app = typer.Typer(help="Eval packs.", no_args_is_help=True)
+
+
+def split_groups(groups: str | None) -> list[str] | None:
+    return None if groups is None else [name.strip().lower() for name in groups.split(",")]
+
+
+@app.command()
+def build(
+    tier: Annotated[
+        Literal["public_dev", "public", "private"],
+        typer.Option(help="Built-in rows, each source's first rows, or a secret draw of the rest."),
+    ],
+    out: Annotated[Path, typer.Option(help="A new or empty folder, or a pack to replace.")],
+    source_dir: Annotated[
+        Path | None,
+        typer.Option("--from", help="Read <task>.jsonl or .parquet files here, not from the Hub."),
+    ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(help="Such as g1,g2. Unset: all, or all that --from has files for."),
+    ] = None,
+    rows: Annotated[
+        int | None, typer.Option(help="Rows in each file. Unset: each task's own number.")
+    ] = None,
+    seed: Annotated[
+        str | None,
+        typer.Option(metavar="HEX", help="A round's seed, for private. Unset: the open round's."),
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Build a pack: at most 400 rows a file, under a manifest of hashes."""
+    from eval_packs import build_pack
+    from eval_packs.pack.tasks import GROUPS
+
+    if seed is not None and tier != "private":
+        raise PrismError(f"--seed is for --tier private. A {tier} pack takes the first rows.")
+    with progress() as show:
+        pack = build_pack(
+            out,
+            tier=tier,
+            source_dir=source_dir,
+            groups=split_groups(groups),
+            rows=rows,
+            seed=_round(seed).derive("pack") if tier == "private" else None,
+            progress=show,
+        )
+    left_out = [] if groups else [group for group in GROUPS if group not in pack.groups]
+    if json:
+        print_json(
+            {
+                "tier": pack.tier,
+                "digest": pack.digest,
+                "groups": pack.groups,
+                "left_out": left_out,
+                "rows": pack.row_counts,
+                "stand_ins": pack.stand_ins,
+                "notes": pack.notes,
+            }
+        )
+        return
+    print_table(["file", "rows"], pack.row_counts.items())
+    absent = [f"{group} is left out: {source_dir} has none of its files" for group in left_out]
+    for remark in (*pack.stand_ins, *pack.notes, *absent):
+        print(f"{remark}.")
+    print(f"Built the {pack.tier} pack {pack.digest} in {out}.")
+
+
+@app.command()
+def correct(
+    digest: Annotated[str, typer.Argument(help="Of a kept pack, as a run's metrics name it.")],
+    mended: Annotated[
+        Path,
+        typer.Option("--from", help="A build of the same questions, with the right answers."),
+    ],
+    json: JsonFlag = False,
+) -> None:
+    """Mend a kept pack's answers, for past and future runs. Prints counts and no answer."""
+    from eval_packs import Pack
+    from prism_services.grading.regrade import correct_pack
+
+    done = correct_pack(load_platform(), digest, Pack.open(mended))
+    if json:
+        print_json(vars(done))
+        return
+    if done.answers:
+        print_table(["task", "answers mended"], done.answers.items())
+    state = "Recorded." if done.recorded else "Nothing is new."
+    print(f"{state} Corrections in force for this pack: {sum(done.answers.values())}.")
+    if done.to_regrade:
+        print("Launch the job `regrade` for these submissions, then run `prism rescore`:")
+        print(*done.to_regrade, sep="\n")
+
+
+def _round(seed: str | None) -> Round:
+    if seed is None:
+        from prism_services.foundations.rounds import current_round
+
+        return current_round(load_platform())
+    if not re.fullmatch("([0-9a-fA-F]{2})+", digits := seed.strip().removeprefix("0x")):
+        raise PrismError("--seed takes pairs of hex digits, as /v1/rounds shows a revealed seed.")
+    return Round(number=0, first_epoch=0, last_epoch=0, seed=bytes.fromhex(digits))

@@ -1,0 +1,229 @@
+"""Commands that check a run's evidence, and hand it to others.
+
+`prism audit`.
+
+`prism rescore`.
+
+`prism attribution`.
+
+`prism sql`.
+"""
+
+import base64
+import dataclasses
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prism_cli.loading import load_platform
+from prism_cli.output import (
+    JsonFlag,
+    errors,
+    failure_as_json,
+    print_json,
+    print_table,
+    progress,
+    say,
+)
+from prism_core.errors import PrismError
+
+if TYPE_CHECKING:
+    from prism_services.evidence.replay import Verification
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(
+    target: Annotated[
+        str, typer.Argument(metavar="ID|DIR", help="A submission id, or an exported folder.")
+    ],
+    json: JsonFlag = False,
+) -> None:
+    """Re-hash and re-grade a run's frozen evidence."""
+    with failure_as_json(json, verified=False):
+        verified = _verify(target)
+    facts = dataclasses.asdict(verified)
+    if json:
+        print_json({"verified": True, "regraded": verified.replay_digest is not None, **facts})
+        return
+    say(facts.pop("summary"))
+    for name, value in facts.items():
+        if value is not None:
+            say(f"  {name:<16} {value}")
+
+
+@app.command()
+def export(
+    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission id.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+) -> None:
+    """Write a run's evidence, seeds and result for anyone to verify, once its rounds are over."""
+    from prism_services.evidence.export import export as write_export
+
+    write_export(load_platform(), submission_id, out)
+    print(f"Exported to {out}. `prism verify` checks that folder on any machine.")
+
+
+def _verify(target: str) -> "Verification":
+    from prism_services.evidence.export import verify_folder
+    from prism_services.evidence.verify import verify_submission
+
+    if target and Path(target).is_dir():
+        return verify_folder(Path(target))
+    if re.fullmatch("[0-9a-f]{64}", target):
+        return verify_submission(load_platform(), target)
+    raise PrismError(f"{target!r} is neither a folder nor a submission id of 64 hex digits")
+
+
+@app.command()
+def audit(
+    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission id.")],
+    retrain: Annotated[
+        bool, typer.Option("--retrain", help="Repeat its training too, and compare.")
+    ] = False,
+    json: JsonFlag = False,
+) -> None:
+    """Have a checkpoint sit its exam again on the audit compute. The result becomes its score.
+
+    An audit that already has a verdict is shown, and not repeated.
+    """
+    from prism_core.audit import Report
+    from prism_services.audit.verification import audit_now
+
+    with failure_as_json(json, passed=False), progress() as show:
+        done = audit_now(load_platform(), submission_id, retrain=retrain, progress=show)
+    report = Report.model_validate(done.result["report"])
+    scores = {name: done.result[name] for name in ("score_before", "score")}
+    if json:
+        print_json(
+            {
+                "passed": done.state == "passed",
+                "submission_id": submission_id,
+                "audit_id": done.id,
+                **scores,
+                **report.model_dump(mode="json"),
+                "findings": [finding._asdict() for finding in report.findings],
+            }
+        )
+    else:
+        print(
+            f"Audit {done.id} {done.state}. Score: {scores['score']}, was {scores['score_before']}."
+        )
+        for name, gap in (
+            ("The pod", report.pod_gap),
+            ("Against retraining", report.retrained_gap),
+        ):
+            if gap is not None:
+                print(
+                    f"  {name}: {gap.flips.gained} more right and {gap.flips.lost} more wrong "
+                    f"of {gap.items}; loss at most {max([0, *gap.loss_gains.values()]):.2%} lower."
+                )
+        for group, tally in report.untrained.items():
+            if "/" not in group:  # a whole group, and not one of its tasks
+                print(
+                    f"  Untrained, {group}: {tally.right} of {tally.items} right; "
+                    f"answer-blind, {tally.blind * tally.items:.0f}."
+                )
+    if report.findings:
+        code, message = report.findings[0]
+        raise PrismError(f"the audit failed, with {code}: {message}")
+
+
+@app.command()
+def rescore(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show who would move.")] = False,
+    submission_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="One submission. Unset: all.")
+    ] = None,
+    rule: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="benchmarks, shadow or composite-v<N>. Any but the configured one is a preview.",
+        ),
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Score stored metrics again, with no pod. Shows who moves, then applies it."""
+    from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
+    from prism_services.scoring.rescore_report import HEADERS, RescoreReport
+
+    platform = load_platform()
+    with progress() as show:
+        plan = plan_rescoring(platform, rule, only=submission_id, progress=show)
+    report = RescoreReport.of(plan, platform.settings)
+    if not json:
+        if report.moves:
+            print_table(HEADERS, (move.cells for move in report.moves))
+        print(report.summary, flush=True)
+    if applies := not (dry_run or plan.preview_because):
+        apply_rescoring(platform, plan)
+    if json:
+        print_json({"applied": applies, **report.model_dump()})
+    elif applies and report.changed:
+        print("Applied. The old scores are kept, and the new ones are in the outbox.")
+    else:
+        print("Nothing was written.")
+
+
+@app.command()
+def attribution(
+    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission id.")],
+    reference: Annotated[
+        str, typer.Option(metavar="NAME", help="transformer-pp or hybrid-delta.")
+    ] = "transformer-pp",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the two ZIPs go.")] = Path(),
+    json: JsonFlag = False,
+) -> None:
+    """Write two ZIPs whose runs tell a submission's architecture from its kernels."""
+    from prism_services.operations.attribution import plan_attribution
+
+    plan = plan_attribution(load_platform(), submission_id, reference=reference)
+    paths = [out / f"{run.cell}-{run.run_id}.zip" for run in plan.runs]
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for run, path in zip(plan.runs, paths, strict=True):
+            path.write_bytes(base64.b64decode(run.zip_base64))
+    except OSError as error:
+        raise PrismError(f"cannot write to {out}: {error.strerror}") from None
+    if json:
+        runs = [
+            {**run.model_dump(exclude={"zip_base64"}), "path": path}
+            for run, path in zip(plan.runs, paths, strict=True)
+        ]
+        print_json({**plan.model_dump(), "runs": runs})
+    else:
+        print(*paths, plan.note, "Run each with `prism miner run ZIP`.", sep="\n")
+
+
+@app.command()
+def sql(
+    query: Annotated[str, typer.Argument(help="In DuckDB's SQL.")],
+    json: JsonFlag = False,
+    csv: Annotated[Path | None, typer.Option(help="Write the result to this CSV file.")] = None,
+    parquet: Annotated[Path | None, typer.Option(help="Write it to this Parquet file.")] = None,
+) -> None:
+    """Query the lake with DuckDB. `show tables` lists its views."""
+    from prism_resources.lake import Lake
+    from prism_resources.lake.export import write_csv, write_parquet
+    from prism_resources.settings import load_settings
+
+    files = {path: write for path, write in ((csv, write_csv), (parquet, write_parquet)) if path}
+    if csv and parquet:
+        raise PrismError("give --csv or --parquet, not both")
+    for path in files:
+        if (path.exists() and not path.is_file()) or not path.parent.is_dir():
+            raise PrismError(f"{path} is not a file in an existing folder")
+    table = Lake(load_settings().home / "lake").query(query)
+    for path, write in files.items():
+        write(table, path)
+        errors.print(f"Wrote {table.num_rows:,} row(s) to {path}", soft_wrap=True)
+    if json:
+        print_json(table.to_pylist())
+    elif not files:
+        print_table(
+            table.column_names, zip(*(each.to_pylist() for each in table.columns), strict=True)
+        )

@@ -1,0 +1,74 @@
+"""Commands that run the competition.
+
+`prism worker`.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prism_cli.loading import load_platform, require_torch
+from prism_cli.output import JsonFlag
+
+app = typer.Typer()
+Host = Annotated[str, typer.Option(help="The address that the API listens on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The API's port.")]
+
+
+@app.command()
+def demo(
+    corpus: Annotated[
+        Path | None, typer.Option(help="A Parquet file with a `text` column to train on.")
+    ] = None,
+    benchmarks: Annotated[
+        Path | None, typer.Option(help="A folder of the eight G2 tasks to examine on.")
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Run a small dev competition, from three patches to signed leaves."""
+    require_torch()
+    from prism_cli.serving.demo import run_demo
+
+    run_demo(corpus=corpus, benchmarks=benchmarks, as_json=json)
+
+
+@app.command()
+def up(
+    host: Host = "127.0.0.1",
+    port: Port = 8092,
+    ui_port: Annotated[int, typer.Option(min=1, max=65535, help="The Dagster UI's port.")] = 3000,
+) -> None:
+    """Start the API, the Dagster UI and the daemon. Ctrl-C stops them all."""
+    require_torch()
+    from prism_cli.serving.supervisor import supervise
+
+    supervise(host=host, port=port, ui_port=ui_port)
+
+
+@app.command()
+def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
+    """Start the API alone."""
+    from prism_cli.serving.http import serve_forever
+    from prism_resources import logs
+    from prism_services.foundations.rules import check_rules
+
+    platform = load_platform()
+    platform.check()
+    with platform.store.read() as tx:
+        check_rules(platform, tx)
+    logs.configure()
+    serve_forever(platform, host, port)
+
+
+@app.command()
+def worker(
+    processes: Annotated[int, typer.Option(min=1, help="Chunks at once. Each takes a core.")] = 1,
+) -> None:
+    """Take chunks of rescoring and regrading from the broker, until Ctrl-C."""
+    from prism_assets.runtime.worker import work
+    from prism_resources import logs
+
+    platform = load_platform()
+    logs.configure()
+    raise typer.Exit(work(platform, processes=processes))

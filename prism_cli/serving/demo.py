@@ -1,0 +1,184 @@
+"""`prism demo`: the examples go through the real intake and the real assets.
+
+What the demo prints.
+"""
+
+import base64
+import json
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+import httpx
+
+from prism_assets.analytics.jobs import publish
+from prism_assets.epochs.jobs import emit
+from prism_assets.foundations.jobs import build_pack, open_round
+from prism_assets.runtime.instance import Instance
+from prism_cli.output import print_json, print_table, progress, results
+from prism_cli.serving.http import serve_in_background
+from prism_core.errors import PrismError
+from prism_core.intake import write_zip
+from prism_core.lifecycle import Status
+from prism_core.outcome import SCORE_MAX, Reason
+from prism_core.request_auth import sign_request
+from prism_core.sr25519 import Keypair
+from prism_core.submission import Json
+from prism_examples import example_bundle
+from prism_resources.chain.local import LocalChain
+from prism_resources.platform import Platform
+from prism_resources.settings import load_settings
+from prism_services.emission.leaves import due_epoch
+from prism_services.foundations.rounds import observe_chain
+
+EXAMPLES = ("dense", "hybrid", "snooper")
+LABEL = "demo: "
+
+
+def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> None:
+    platform = _dev_platform(corpus, benchmarks)
+    with (
+        Instance(platform) as instance,
+        progress() as show,
+        serve_in_background(platform) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
+    ):
+        show("checking the pin, the corpus and the eval pack")
+        platform.check()
+        instance.run(open_round.name)
+        source = {"source_dir": str(benchmarks)} if benchmarks else {}
+        instance.run(build_pack.name, platform.settings.tier, eval_pack=source)
+
+        chain = platform.chain
+        assert isinstance(chain, LocalChain)
+        _retire_earlier_demos(platform, chain)
+        # A tie goes to the smaller hotkey. In this order the snooper loses one with its twin.
+        keys = sorted((Keypair.generate() for _ in EXAMPLES), key=lambda key: key.hotkey)
+        for key in keys:
+            chain.register(key.hotkey)
+        chain.advance()
+        observe_chain(platform)
+        ids = [_submit(client, platform, *entrant) for entrant in zip(EXAMPLES, keys, strict=True)]
+
+        instance.finish_submissions(lambda: _show_running(platform, show))
+        show("signing the epoch's leaves")
+        while epoch := due_epoch(platform):
+            instance.run(emit.name, str(epoch.number))
+        instance.run(publish.name)
+        rows = [client.get(f"/v1/submissions/{each}").json()["submission"] for each in ids]
+        weights: Json = client.get("/v1/weights/latest").json()
+
+    if failed := [row for row in rows if row["status"] == Status.FAILED]:
+        raise PrismError(f"{failed[0]['label']} failed: {failed[0]['error_detail']}")
+    if as_json:
+        leaves = weights.pop("leaves")
+        document = {"profile": "dev", "public_key": platform.signing_key.hotkey, "weights": weights}
+        print_json({**document, "submissions": rows, "leaves": leaves})
+    else:
+        print_report(rows, weights)
+
+
+def _dev_platform(corpus: Path | None, benchmarks: Path | None) -> Platform:
+    settings = load_settings()
+    if settings.profile != "dev":
+        raise PrismError("the demo runs in the dev profile only; unset PRISM_PROFILE")
+    changes = {
+        "dataset_path": corpus or settings.dataset_path,
+        "eval_tier": "public" if benchmarks else "public_dev",
+        "eval_assets_dir": None,
+        "source_screens": False,  # they would reject the snooper before it met the jail
+    }
+    return Platform(settings.model_copy(update=changes))
+
+
+def _retire_earlier_demos(platform: Platform, chain: LocalChain) -> None:
+    """Their scores would carry, and could beat those of the run that is about to be shown."""
+    with platform.store.read() as tx:
+        for earlier in tx.submissions.newest():
+            if earlier.label in [LABEL + name for name in EXAMPLES]:
+                chain.deregister(earlier.miner_hotkey)
+
+
+def _submit(client: httpx.Client, platform: Platform, name: str, key: Keypair) -> str:
+    bundle = example_bundle(name, platform.recipe.automodel_pin_id, note=f"From {key.hotkey}.")
+    archive = base64.b64encode(write_zip(bundle)).decode()
+    fields = {"miner_hotkey": key.hotkey, "label": LABEL + name, "zip_base64": archive}
+    body, path = json.dumps(fields).encode(), "/v1/submissions"
+    receiver = platform.signing_key.hotkey
+    headers = sign_request(key, "POST", path, body, receiver=receiver, now_ns=time.time_ns())
+    response = client.post(path, content=body, headers=headers)
+    if response.is_error:
+        raise PrismError(f"the intake refused the {name} example: {response.json()['error']}")
+    return str(response.json()["submission_id"])
+
+
+def _show_running(platform: Platform, show: Callable[[str], None]) -> None:
+    with platform.store.read() as tx:
+        for row in tx.submissions.newest(statuses=[Status.RUNNING], limit=1):
+            if row.waiting_for:
+                show(f"{row.label or row.id[:12]}: {row.waiting_for.removeprefix('its pod: ')}")
+
+
+def print_report(rows: Sequence[Json], weights: Json) -> None:
+    ranked = sorted(rows, key=lambda row: -row["score"]["value"])
+    print_table(
+        ["submission", "id", "parameters", "bits/byte", "unigram", "score", "status"],
+        map(_leaderboard_row, ranked),
+        title="Leaderboard of a DEV RUN: tiny models, a local chain, a throwaway key",
+    )
+    names = {row["miner_hotkey"]: row["label"] for row in rows}
+    print_table(
+        ["hotkey", "of", "leaf", "signature"],
+        (_leaf_row(leaf, names) for leaf in weights["leaves"]),
+        title=f"Signed leaves of epoch {weights['epoch']}",
+    )
+    for note in _notes([row for row in rows if row["metrics"]]):
+        results.print(note, width=min(results.width, 100))
+
+
+def _leaderboard_row(row: Json) -> list[str]:
+    measured = ["", "", ""]
+    if metrics := row["metrics"]:
+        bits = (metrics["bits_per_byte"], metrics["unigram_bits_per_byte"])
+        measured = [f"{row['n_params']:,}", *(f"{each:.3f}" for each in bits)]
+    return [row["label"], row["id"][:8], *measured, f"{row['score']['value']:,}", row["status"]]
+
+
+def _leaf_row(leaf: Json, names: dict[str, str]) -> list[str]:
+    match leaf["score_or_absence"]:
+        case {"score": {"value": value}}:
+            outcome = f"score {value:,}"
+        case absence:
+            outcome = Reason(absence["no_score"]["reason"]).name.lower().replace("_", " ")
+    hotkey = leaf["miner_hotkey"]
+    return [hotkey[:12], names.get(hotkey, "-"), outcome, f"{leaf['challenge_sig'][:16]}..."]
+
+
+def _notes(measured: Sequence[Json]) -> list[str]:
+    if not measured:
+        return []
+    battery, labels = measured[0]["metrics"]["battery"], measured[0]["labels"]
+    chance = round(SCORE_MAX * fmean(p for key, p in battery["chance"].items() if ".g2." in key))
+    caveat = ", which is fixed rules and no model" if labels["reviewer"] == "offline" else ""
+    notes = [
+        f"At this size G2 is near chance: guessing scores about {chance:,}, so the ranking is "
+        "mostly noise. Learning shows in held-out bits per byte, where lower is better.",
+        f"Pack: {labels['pack_tier']}. Reviewer: {labels['reviewer']}{caveat}. "
+        "No score here is audited, and a live deployment never pays a dev run.",
+    ]
+    for row in measured:
+        found = row["metrics"]["train_metrics"]
+        if "files_found" in found:
+            digest = row["metrics"]["checkpoint_sha256"]
+            twins = [
+                each["label"] for each in measured if each["metrics"]["checkpoint_sha256"] == digest
+            ]
+            twins.remove(row["label"])
+            notes.append(
+                "Source screens were off, as they would have rejected the snooper. "
+                f"In the jail it reports {found['files_found']} answer files, "
+                f"{found['secrets_found']} secrets and {found['network_found']} ways to a network."
+                + (f" Its weights are those of '{twins[0]}', bit for bit." if twins else "")
+            )
+    return notes

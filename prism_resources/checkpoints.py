@@ -1,0 +1,258 @@
+"""The secure receive: the only way that a checkpoint gets onto the master's disk.
+
+Files arrive in a staging folder, each under a name and a size that were checked first. They are
+parked only once they agree with their index. Nothing is unpickled, or held in memory whole.
+"""
+
+import contextlib
+import re
+import shutil
+import stat
+import struct
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from harness.corpus import file_sha256
+from harness.examiner.size import count_parameters
+from harness.protocol.claims import TensorSpec
+from harness.protocol.layout import CHECKPOINT_INDEX, TOKENIZER_FILE
+from harness.protocol.message import Message
+from harness.protocol.report import CheckpointIndex, StoredFile
+from prism_core.errors import OperatorFault
+from prism_core.record import Record
+from prism_resources.compute import Compute
+from prism_resources.files import atomic_path
+
+MANIFEST, RECEIPT = "MANIFEST.json", "RECEIPT.json"
+BYTES_PER_PARAMETER = 12
+MAX_INDEX_BYTES, MAX_TOKENIZER_BYTES, MAX_HEADER_BYTES = 16 << 20, 64 << 20, 16 << 20
+ALLOWANCE_BYTES = MAX_INDEX_BYTES + MAX_TOKENIZER_BYTES + MAX_HEADER_BYTES
+"""On top of the weights' budget, for what does not grow with them."""
+MAX_SHARDS = 256
+SHARD = re.compile(r"checkpoint\.shard[0-9]{2,3}\.safetensors")
+
+Source = Literal["local_harvest", "ssh_harvest", "verda_harvest", "admin_upload"]
+
+
+class BadArtifact(OperatorFault):
+    """Its message names no path of the master's."""
+
+
+class CheckpointManifest(Record):
+    format: Literal[1] = 1
+    sha256: str
+    """Of the index, which holds the hash of every other file."""
+    bytes: int
+    """Of all files."""
+    path: str
+    """The folder, from the artifact directory."""
+    n_params: int
+    files: list[StoredFile]
+
+
+class Receipt(CheckpointManifest):
+    submission_id: str
+    source: Source
+    staged_at_unix: int
+
+
+class _Tensor(Message):
+    dtype: str
+    shape: list[int] = Field(max_length=8)
+    data_offsets: tuple[int, int]
+
+
+Paper = TypeVar("Paper", bound=CheckpointManifest)
+HEADER = TypeAdapter(dict[str, _Tensor])
+
+
+def budget_bytes(n_params: int) -> int:
+    return n_params * BYTES_PER_PARAMETER + ALLOWANCE_BYTES
+
+
+class Staging:
+    """A checkpoint on its way in, of at most `max_params` parameters."""
+
+    def __init__(self, folder: Path, max_params: int) -> None:
+        self.folder, self.max_params = folder, max_params
+        self._sizes: dict[str, int] = {}
+
+    def admit(self, name: str, size: int) -> Path:
+        """Where a file of up to `size` bytes may be written."""
+        limits = {CHECKPOINT_INDEX: MAX_INDEX_BYTES, TOKENIZER_FILE: MAX_TOKENIZER_BYTES}
+        if name not in limits and not SHARD.fullmatch(name):
+            raise BadArtifact(f"{name[:100]!r} is no file of a flat checkpoint folder")
+        if name in self._sizes:
+            raise BadArtifact(f"{name} comes twice")
+        if len(self._sizes) == MAX_SHARDS + len(limits):
+            raise BadArtifact(f"a checkpoint has {MAX_SHARDS} shards at most")
+        budget = budget_bytes(self.max_params)
+        room = min(budget - sum(self._sizes.values()), limits.get(name, budget))
+        if not 0 <= size <= room:
+            raise BadArtifact(
+                f"{name} has {size:,} bytes, and a checkpoint of {self.max_params:,} parameters "
+                f"leaves it {max(room, 0):,}"
+            )
+        self._sizes[name] = size
+        return self.folder / name
+
+    def index(self) -> CheckpointIndex:
+        """Once it has arrived. From then on its own count sets the budget."""
+        index = _read_index(self.folder)
+        if not 0 <= index.n_params <= self.max_params:
+            claimed = f"{CHECKPOINT_INDEX} claims {index.n_params:,} parameters"
+            raise BadArtifact(f"{claimed}, and the limit is {self.max_params:,}")
+        self.max_params = index.n_params
+        return index
+
+
+@dataclass(frozen=True)
+class ParkedCheckpoint:
+    """Where one run's checkpoint is parked."""
+
+    submission_id: str
+    checkpoint: Path
+    papers: Path
+    """The manifest and receipt. Kept apart, as the checkpoint is handed on whole."""
+    sha256: str | None
+    """The only checkpoint it takes, once the store has recorded one."""
+
+    @contextlib.contextmanager
+    def receive(self, source: Source, *, max_params: int) -> Iterator[Staging]:
+        """Yield a place for the files, then check and park them. A refusal leaves nothing."""
+        self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".staging-", dir=self.checkpoint.parent) as scratch:
+            staging = Staging(Path(scratch, "checkpoint"), max_params)
+            staging.folder.mkdir()
+            yield staging
+            staging.index()
+            manifest = self._survey(staging.folder)
+            receipt = Receipt(
+                **dict(manifest),
+                submission_id=self.submission_id,
+                source=source,
+                staged_at_unix=int(time.time()),
+            )
+            for name, paper in ((MANIFEST, manifest), (RECEIPT, receipt)):
+                with atomic_path(self.papers / name) as partial:
+                    partial.write_text(paper.model_dump_json(indent=2), encoding="utf-8")
+            self._park(staging.folder)  # last, so that whatever is parked has its receipt
+
+    def receipt(self) -> Receipt:
+        """As it was written. Only `verify` says that it is still true."""
+        return self._paper(RECEIPT, Receipt)
+
+    def verify(self) -> Receipt:
+        """Re-hash every file."""
+        receipt, found = self.receipt(), self._survey(self.checkpoint)
+        if self._paper(MANIFEST, CheckpointManifest) != found:
+            raise BadArtifact(f"{MANIFEST} does not describe the parked checkpoint")
+        truthful = receipt.model_copy(update={**dict(found), "submission_id": self.submission_id})
+        if receipt != truthful:
+            raise BadArtifact(f"{RECEIPT} does not describe the parked checkpoint")
+        return receipt
+
+    def _paper(self, name: str, kind: type[Paper]) -> Paper:
+        try:
+            return kind.model_validate_json((self.papers / name).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            raise BadArtifact(f"{name} is missing, damaged or of an unknown format") from None
+
+    def _park(self, staged: Path) -> None:
+        if not self.checkpoint.exists():
+            staged.rename(self.checkpoint)
+            return
+        # A repair. File by file, so that a reader never finds the folder gone.
+        for path in self.checkpoint.iterdir():
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            elif not (staged / path.name).exists():
+                path.unlink()
+        for path in list(staged.iterdir()):
+            path.replace(self.checkpoint / path.name)
+
+    def _survey(self, folder: Path) -> CheckpointManifest:
+        index_file = _measure(folder / CHECKPOINT_INDEX)
+        if self.sha256 not in (None, index_file.sha256):
+            raise BadArtifact(f"{CHECKPOINT_INDEX} is not the one that this run was examined on")
+        index = _read_index(folder)
+        files = [index_file, *index.shards, index.tokenizer_file]
+        if extra := {path.name for path in folder.iterdir()} - {file.name for file in files}:
+            raise BadArtifact(f"{min(extra)!r} is not in the index")
+        for stored in files[1:]:
+            if _measure(folder / stored.name) != stored:
+                raise BadArtifact(f"{stored.name} does not match its index")
+        n_params = sum(count_parameters(_tensors(folder / shard.name)) for shard in index.shards)
+        if n_params != index.n_params:
+            raise BadArtifact(
+                f"the shards hold {n_params:,} parameters; the index claims {index.n_params:,}"
+            )
+        return CheckpointManifest(
+            sha256=index_file.sha256,
+            bytes=sum(file.bytes for file in files),
+            path=f"{self.submission_id}/{self.checkpoint.name}",
+            n_params=n_params,
+            files=files,
+        )
+
+
+def _measure(path: Path) -> StoredFile:
+    if not path.exists() or not stat.S_ISREG(path.lstat().st_mode):
+        raise BadArtifact(f"{path.name} is missing, or is not a regular file")
+    return StoredFile(name=path.name, bytes=path.stat().st_size, sha256=file_sha256(path))
+
+
+def _read_index(folder: Path) -> CheckpointIndex:
+    try:
+        index = CheckpointIndex.read(folder / CHECKPOINT_INDEX)
+    except (FileNotFoundError, ValidationError):
+        raise BadArtifact(f"{CHECKPOINT_INDEX} is missing or unreadable") from None
+    names = {shard.name for shard in index.shards if SHARD.fullmatch(shard.name)}
+    if len(names) != len(index.shards) or index.tokenizer_file.name != TOKENIZER_FILE:
+        raise BadArtifact(f"{CHECKPOINT_INDEX} lists a file twice, or one that no checkpoint has")
+    return index
+
+
+def _tensors(shard: Path) -> list[TensorSpec]:
+    """From a safetensors header, which has to account for every byte after it."""
+    malformed = BadArtifact(f"{shard.name} is not a well-formed safetensors file")
+    with shard.open("rb") as file:
+        try:
+            (header_bytes,) = struct.unpack("<Q", file.read(8))
+            if header_bytes > MAX_HEADER_BYTES:
+                raise malformed
+            header = HEADER.validate_json(file.read(header_bytes))
+            tensors = [TensorSpec(name=k, dtype=v.dtype, shape=v.shape) for k, v in header.items()]
+        except (struct.error, ValidationError):
+            raise malformed from None
+    end = 0
+    for tensor in sorted(tensors, key=lambda each: header[each.name].data_offsets):
+        if header[tensor.name].data_offsets != (end, end + tensor.size):
+            raise malformed
+        end += tensor.size
+    if 8 + header_bytes + end != shard.stat().st_size:
+        raise malformed
+    return tensors
+
+
+def pull_files(compute: Compute, pod_id: str, staging: Staging) -> None:
+    def fetch(name: str, max_bytes: int) -> None:
+        if not compute.fetch(
+            pod_id, f"checkpoint/{name}", staging.folder / name, max_bytes=max_bytes
+        ):
+            raise BadArtifact(f"pod {pod_id} has no {name}")
+
+    staging.admit(CHECKPOINT_INDEX, MAX_INDEX_BYTES)
+    fetch(CHECKPOINT_INDEX, MAX_INDEX_BYTES)
+    index = staging.index()
+    files = (*index.shards, index.tokenizer_file)
+    for stored in files:  # all of them, before the first is asked for
+        staging.admit(stored.name, stored.bytes)
+    for stored in files:
+        fetch(stored.name, stored.bytes)

@@ -1,0 +1,108 @@
+"""The packs that runs are examined on. Each is kept for good, under its digest."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from eval_packs import Pack, Tier, build_pack
+from eval_packs.pack.tasks import GROUPS
+from prism_core.errors import OperatorFault, PrismError
+from prism_core.rounds import Round
+from prism_resources.files import atomic_path
+from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_services.foundations.rounds import current_round
+
+
+def build_and_adopt(
+    platform: Platform,
+    tier: Tier,
+    *,
+    source_dir: Path | None = None,
+    rows: int | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Pack:
+    """What is not given is taken from the settings. A private pack is the open round's."""
+    settings = platform.settings
+    round = current_round(platform) if tier == "private" else None
+    with tempfile.TemporaryDirectory(prefix="prism-pack-") as scratch:
+        built = build_pack(
+            Path(scratch, "pack"),
+            tier=tier,
+            source_dir=source_dir or (None if tier == "public_dev" else settings.eval_source_dir),
+            rows=settings.eval_pack_rows if rows is None else rows,
+            seed=round.derive("pack") if round else None,
+            progress=progress,
+        )
+        return adopt(platform, built, round)
+
+
+def adopt(platform: Platform, pack: Pack, round: Round | None = None) -> Pack:
+    """Make this the pack of its tier for every exam staged from now on, or in that round."""
+    kept = platform.home / "packs" / pack.digest
+    with platform.lock("packs"):
+        if not kept.exists():
+            with atomic_path(kept) as partial:
+                shutil.copytree(pack.path, partial)
+    with platform.store.write() as tx:
+        tx.rounds.adopt_pack(pack.digest, pack.tier, round.number if round else None)
+    return Pack.open(kept)
+
+
+def kept_pack(platform: Platform, digest: str) -> Pack:
+    return Pack.open(platform.home / "packs" / digest)
+
+
+def round_pack(platform: Platform, *, progress: Callable[[str], None] | None = None) -> Pack:
+    """The open round's private pack. The first to ask for it builds it, and the others wait."""
+    with platform.lock("private-pack"):
+        number = current_round(platform).number
+        with platform.store.read() as tx:
+            digest = tx.rounds.current_pack("private", number)
+        if digest is not None:
+            return kept_pack(platform, digest)
+        try:
+            return build_and_adopt(platform, "private", progress=progress)
+        except PrismError as error:
+            raise OperatorFault(f"round {number} has no private pack: {error}") from error
+
+
+def current_pack(platform: Platform) -> Pack:
+    """Raises OperatorFault if the configured tier has no pack. Nothing falls back to another."""
+    pack = _configured_pack(platform)
+    if platform.settings.profile == "live":
+        check_fit_for_live(pack)
+    return pack
+
+
+def pack_is_of_round(tx: Transaction, pack: Pack, round: Round) -> bool:
+    """False only for a pack drawn for another round, whose seed may be public by now."""
+    return pack.tier != "private" or tx.rounds.pack_serves(pack.digest, round.number)
+
+
+def check_fit_for_live(pack: Pack) -> None:
+    if pack.tier == "public_dev":
+        raise OperatorFault("the live profile does not examine on the public_dev pack")
+    if lacking := [group for group in GROUPS if group not in pack.groups]:
+        raise OperatorFault(f"the live profile needs a pack with {', '.join(lacking)} too")
+    if pack.stand_ins:
+        raise OperatorFault(f"the live profile takes no stand-in: {'; '.join(pack.stand_ins)}")
+
+
+def _configured_pack(platform: Platform) -> Pack:
+    settings = platform.settings
+    if settings.eval_assets_dir is not None:
+        return adopt(platform, Pack.open(settings.eval_assets_dir))
+    if settings.tier == "private":
+        return round_pack(platform)
+    with platform.store.read() as tx:
+        digest = tx.rounds.current_pack(settings.tier)
+    if digest is not None:
+        return kept_pack(platform, digest)
+    if settings.tier == "public_dev":
+        return build_and_adopt(platform, "public_dev")
+    raise OperatorFault(
+        f"there is no {settings.tier} eval pack: materialise that partition of `eval_pack`, "
+        "or point PRISM_EVAL_ASSETS_DIR at the output of `prism pack build`"
+    )

@@ -1,0 +1,53 @@
+"""Cutting heavy work into chunks, and the folder where their results wait to be applied."""
+
+import contextlib
+import pickle
+import shutil
+import time
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+from prism_core.errors import OperatorFault
+from prism_resources.files import atomic_path
+from prism_resources.platform import Platform
+
+KEPT_S = 24 * 3600
+T = TypeVar("T")
+
+
+def chunks_of(platform: Platform, ids: Sequence[str]) -> list[list[str]]:
+    """At least one, since Dagster skips whatever follows a fan-out of none."""
+    size = platform.settings.rescore_chunk_runs
+    return [list(ids[at : at + size]) for at in range(0, len(ids) or 1, size)]
+
+
+class ChunkResults(Generic[T]):
+    """In the shared home. A result appears whole, so a chunk may be done twice, even at once.
+
+    It holds only what PRISM computed, and never a miner's file.
+    """
+
+    def __init__(self, platform: Platform, name: str) -> None:
+        self._folder = platform.home / "staging" / "chunks" / name
+
+    def put(self, name: str, result: T) -> None:
+        with atomic_path(self._folder / name) as partial:
+            partial.write_bytes(pickle.dumps(result))
+
+    def get(self, name: str) -> T:
+        try:
+            result: T = pickle.loads((self._folder / name).read_bytes())
+        except FileNotFoundError:
+            raise OperatorFault(
+                f"{self._folder / name} is missing: launch the whole job again, "
+                "and check that every worker shares PRISM_HOME"
+            ) from None
+        return result
+
+    def clear(self) -> None:
+        """Also what failed runs left behind a day ago or more."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+        for other in self._folder.parent.glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                if other.stat().st_mtime < time.time() - KEPT_S:
+                    shutil.rmtree(other, ignore_errors=True)

@@ -1,0 +1,111 @@
+"""Taking a submission in. A refusal spends nothing."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Literal
+
+from prism_core.errors import OperatorFault, Refusal
+from prism_core.intake import Bundle
+from prism_core.lifecycle import Status
+from prism_core.metagraph import Participant
+from prism_core.payer import Payer
+from prism_core.screening.source import Delta
+from prism_core.submission import Submission
+from prism_resources.clock import now_ms
+from prism_resources.platform import Platform
+from prism_services.foundations.rounds import known_metagraph
+from prism_services.intake.payers import usable_payer
+from prism_services.intake.slots import Caller, check_return, check_slot, queue_again
+from prism_services.intake.tokenizer_check import check_tokenizer
+
+
+@dataclass(frozen=True)
+class Accepted:
+    submission_id: str
+    status: Literal["accepted", "already-queued", "queued"]
+
+
+def accept(
+    platform: Platform,
+    bundle: Bundle,
+    *,
+    hotkey: str,
+    label: str | None,
+    payer: Payer | None = None,
+    by: Caller = "signer",
+) -> Accepted:
+    """Raises Refusal, or OperatorFault when the pin, the store or the vault is at fault."""
+    apply_patch(platform, bundle)
+    with platform.store.read() as tx:
+        known = tx.submissions.find(bundle.submission_id)
+    if known is not None and (answer := _answer_known(known, hotkey)):
+        return answer
+
+    member, epoch = member_of(platform, hotkey)
+    with contextlib.ExitStack() as on_failure:
+        with platform.store.write() as tx:
+            known = tx.submissions.find(bundle.submission_id)  # again, now that none else can write
+            if known is None:
+                check_slot(tx, hotkey)
+                payer = usable_payer(platform, payer)
+                row = _new_row(platform, bundle, member, label=label, epoch=epoch)
+                tx.submissions.add(row, bundle)
+            elif answer := _answer_known(known, hotkey):
+                return answer
+            else:
+                payer = check_return(platform, tx, known, by=by, payer=payer)
+                # The id leaves prism.toml out, so a miner who mended only that sends the same id.
+                tx.submissions.set_prism_toml(known.id, bundle.prism_toml)
+                queue_again(tx, known)
+            tx.slots.claim(hotkey, bundle.submission_id)
+            if payer is not None:  # last, but before the commit: no row is seen without its key
+                platform.vault.put(bundle.submission_id, payer)
+                if known is None:
+                    on_failure.callback(platform.vault.delete, bundle.submission_id)
+        on_failure.pop_all()
+    return Accepted(bundle.submission_id, "accepted" if known is None else "queued")
+
+
+def apply_patch(platform: Platform, bundle: Bundle) -> Delta:
+    try:
+        delta = platform.pin.check(bundle)
+    except OperatorFault as fault:
+        raise OperatorFault(str(fault), code="pin") from fault
+    check_tokenizer(delta)
+    return delta
+
+
+def member_of(platform: Platform, hotkey: str) -> tuple[Participant, int]:
+    """The hotkey's place on the subnet, and the epoch as of which that is known."""
+    metagraph = known_metagraph(platform)
+    member = next((each for each in metagraph.participants if each.hotkey == hotkey), None)
+    member = member or platform.chain.welcome(hotkey)
+    if member is None:
+        message = f"hotkey {hotkey} is not registered on the subnet as of epoch {metagraph.epoch}"
+        raise Refusal("hotkey_not_in_metagraph", message, status=403)
+    return member, metagraph.epoch
+
+
+def _answer_known(known: Submission, hotkey: str) -> Accepted | None:
+    """None if the submission failed, and so may be queued again."""
+    if known.miner_hotkey != hotkey:
+        message = "another hotkey has already submitted this very patch"
+        raise Refusal("duplicate_submission", message, status=409)
+    return None if known.status is Status.FAILED else Accepted(known.id, "already-queued")
+
+
+def _new_row(
+    platform: Platform, bundle: Bundle, member: Participant, *, label: str | None, epoch: int
+) -> Submission:
+    return Submission(
+        id=bundle.submission_id,
+        miner_hotkey=member.hotkey,
+        miner_coldkey=member.coldkey,
+        label=label,
+        epoch=epoch,
+        profile=platform.settings.profile,
+        recipe=platform.recipe.version,
+        competition_id=platform.recipe.competition_id,
+        created_at_ms=now_ms(),
+        updated_at_ms=now_ms(),
+    )

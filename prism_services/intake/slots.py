@@ -1,0 +1,110 @@
+"""Sending a failed submission round again, and calling one off. Also whose key pays."""
+
+from typing import Literal
+
+from prism_core.errors import Refusal
+from prism_core.lifecycle import SlotState, Status
+from prism_core.payer import Payer, same_payer
+from prism_core.submission import Submission
+from prism_resources.clock import now_ms
+from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_services.intake.payers import usable_payer
+
+Caller = Literal["signer", "admin", "anyone"]
+"""Who asks: the submission's hotkey, the operator, or an unsigned request."""
+
+MAX_EXAMS = 3
+"""Exams that one submission may be shown, if its own code keeps ending them."""
+
+
+def retry(
+    platform: Platform, submission_id: str, *, by: Caller, payer: Payer | None = None
+) -> None:
+    """Raises Refusal."""
+    with platform.store.write() as tx:
+        failed = tx.submissions.get(submission_id)
+        if failed.status is not Status.FAILED:
+            message = f"only a failed submission is retried, and this one is {failed.status}"
+            raise Refusal("not_failed", message, status=409)
+        payer = check_return(platform, tx, failed, by=by, payer=payer)
+        queue_again(tx, failed, by=by)
+        tx.slots.claim(failed.miner_hotkey, failed.id)
+        if payer is not None:
+            platform.vault.put(failed.id, payer)
+
+
+def check_return(
+    platform: Platform, tx: Transaction, failed: Submission, *, by: Caller, payer: Payer | None
+) -> Payer | None:
+    """Raises Refusal unless it may be queued again. Returns the key to seal for that, if any."""
+    stored = platform.vault.get(failed.id) if platform.settings.rents_pods else None
+    if by == "anyone" and stored is not None:
+        _check_presented(payer, stored)
+    _check_slot_and_exams(tx, failed, by)
+    runs = tx.runs.of(failed.id)
+    needs_pod = not runs or runs[-1].state != "harvested"
+    payer = usable_payer(platform, payer or stored) if needs_pod else None
+    is_replaced = payer and stored and not same_payer(payer, stored)
+    if is_replaced and any(run.payer == "miner" and run.released_at_ms is None for run in runs):
+        message = "the stored key is still needed to end the last pod; send the new one after that"
+        raise Refusal("pod_not_released", message, status=409)
+    return payer
+
+
+def queue_again(tx: Transaction, failed: Submission, *, by: Caller = "signer") -> None:
+    tx.submissions.move(
+        failed.id,
+        Status.QUEUED,
+        {"note": f"sent again by {'the operator' if by == 'admin' else 'its miner'}"},
+        attempt=failed.attempt + 1,
+        retry_count=0,
+        error_detail=None,
+        score_id=None,
+        cancel_asked_at_ms=None,
+    )
+
+
+def cancel(
+    platform: Platform, submission_id: str, *, by: Caller, payer: Payer | None = None
+) -> None:
+    """Only marks the row; the scheduler ends the run. Raises Refusal."""
+    with platform.store.write() as tx:
+        submission = tx.submissions.get(submission_id)
+        if submission.status.is_final or submission.status is Status.SCORING:
+            message = f"a submission that is {submission.status} is past cancelling"
+            raise Refusal("not_cancellable", message, status=409)
+        if by == "anyone":
+            stored = platform.vault.get(submission_id) if platform.settings.rents_pods else None
+            if stored is None:
+                message = "no provider key is stored to know its miner by, so sign the request"
+                raise Refusal("missing_signature", message, status=401)
+            _check_presented(payer, stored)
+        if submission.cancel_asked_at_ms is None:
+            tx.submissions.update(submission_id, cancel_asked_at_ms=now_ms())
+
+
+def check_slot(tx: Transaction, hotkey: str) -> None:
+    slot = tx.slots.get(hotkey)
+    if not slot.admits(now_ms()):
+        how = "is held by" if slot.state is SlotState.REGISTERED else f"is {slot.state} after"
+        message = f"a hotkey has one slot, and this one's {how} submission {slot.submission_id}"
+        raise Refusal("submission_gated", message, status=409)
+
+
+def _check_slot_and_exams(tx: Transaction, failed: Submission, by: Caller) -> None:
+    slot = tx.slots.get(failed.miner_hotkey)
+    left_slot = slot.state if slot.submission_id == failed.id else None
+    if not (by == "admin" and left_slot is SlotState.BLOCKED):
+        check_slot(tx, failed.miner_hotkey)
+    if by == "admin" or left_slot is SlotState.OPEN:  # open: this failure was not in the exam
+        return
+    if sum(run.round is not None for run in tx.runs.of(failed.id)) >= MAX_EXAMS:
+        message = f"a submission is shown {MAX_EXAMS} exams at most; ask the operator"
+        raise Refusal("retry_exhausted", message, status=409)
+
+
+def _check_presented(payer: Payer | None, stored: Payer) -> None:
+    if payer is None or not same_payer(payer, stored):
+        message = "an unsigned request must bring the provider key that the submission came with"
+        raise Refusal("payer_mismatch", message, status=403)

@@ -1,0 +1,274 @@
+"""The part of the miner's kit that runs a model. It needs `[train]`, and opens no store."""
+
+import dataclasses
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from eval_packs import Grades, Pack, build_pack, draw_exam
+from eval_packs.pack.tasks import task, tasks_in
+from harness.examiner.heartbeat import Heartbeat
+from harness.examiner.install.dependencies import install_dependencies
+from harness.examiner.train.phase import check_disk
+from harness.examiner.train.preflight import run_preflight
+from harness.jail.seccomp_jail.jail import best_kind
+from harness.protocol.order import Host, Order, Plan, Submitted
+from harness.protocol.report import Failure, RunFailed, TokenizerReport
+from prism_core.errors import OperatorFault, PrismError
+from prism_core.lifecycle import OPERATOR
+from prism_core.outcome import Score
+from prism_core.recipe import Recipe
+from prism_core.review import Case
+from prism_core.rounds import throwaway_round
+from prism_core.scoring.anchors import AnchorSet, builtin_anchor_sets
+from prism_core.scoring.final import Rule, final_score
+from prism_core.submission import Json, Labels
+from prism_resources.platform import Platform
+from prism_resources.settings import Settings
+from prism_resources.tokenizers import gpt2_tokenizer
+from prism_services.foundations.battery import run_battery
+from prism_services.grading.findings import findings
+from prism_services.kit.check import KitReport, ScreenedEntry
+from prism_services.operations.hand_run import HandRun, OutputFolder, describe_failure, run_by_hand
+from prism_services.operations.rehearsal import rehearse
+from prism_services.runs.driver import JobFailed, Progress, own_pod
+from prism_services.runs.faults import FAULTS, SIZE_BREACHES
+from prism_services.runs.orders import (
+    LIMITS,
+    disk_needed,
+    heldout_texts,
+    make_order,
+    staged_inputs,
+    training_subject,
+    within_this_machine,
+)
+from prism_services.runs.results import Harvest
+
+LOW_SPEND = 0.9
+NO_JAIL = "See `prism doctor`, or pass --no-jail if the code is your own."
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    groups: list[str] | None
+    jail: Literal["bubblewrap", "seccomp", "none"] | None
+    """None is bubblewrap or, in a rehearsal, whichever holds."""
+    steps: int | None
+    keep: Path | None
+
+
+def check_model(
+    entry: ScreenedEntry, settings: Settings, report: KitReport, *, jailed: bool, progress: Progress
+) -> None:
+    """Run the pod's preflight, at the size that the entry's recipe asks for."""
+    platform = _dev_platform(entry, settings, None)
+    order = _order(platform, entry, steps=1)  # as short a run, so it asks for little disk
+    order = order if jailed else order.model_copy(update={"jail": "none"})
+    is_live = entry.terms.automodel_pin_id != platform.recipe.automodel_pin_id
+    order = within_this_machine(_at_full_size(order, entry.terms)) if is_live else order
+    with staged_inputs(platform, order, entry.bundle) as folder:
+        Host(hidden=[platform.home]).write(folder.host)
+        folder.results.mkdir()
+        try:
+            check_disk(folder, order)
+            if is_live:
+                gpt2 = gpt2_tokenizer(platform.home / "tokenizers")
+                shutil.copyfile(gpt2, folder.default_tokenizer)
+            with Heartbeat(folder.status("train"), show=progress) as heartbeat:
+                install_dependencies(folder, order, "train", heartbeat)
+                found = run_preflight(folder, order, heartbeat)
+        except OperatorFault as fault:
+            report.skipped.append(f"The preflight: {fault}")
+        except RunFailed as failed:
+            failure = failed.failure
+            is_too_large = is_live and failure.reason == "memory_limit"  # for here, not for a pod
+            if FAULTS[failure.stage] is OPERATOR or is_too_large:
+                report.skipped.append(f"The preflight: {_told(failure, folder.results)}")
+            else:
+                _settle(report, failure, folder.results)
+        else:
+            report.n_params = found.n_params
+            report.warnings += found.warnings
+            if found.tokenizer:
+                _note_tokenizer(report, found.tokenizer)
+
+
+def run_entry(
+    entry: ScreenedEntry,
+    settings: Settings,
+    report: KitReport,
+    options: RunOptions,
+    progress: Progress,
+) -> Grades | None:
+    """Train and examine at dev size. None if it did not get to the end of the exam."""
+    platform = _dev_platform(entry, settings, options.groups)
+    anchors = builtin_anchor_sets().get(version := _anchor_version(settings))
+    if anchors is None:
+        raise PrismError(f"anchor set v{version} is not built in: unset PRISM_ANCHOR_VERSION")
+    progress("preparing the corpus")
+    order = _order(platform, entry, options.steps)
+    jail = best_kind() if options.jail == "seccomp" else options.jail or order.jail
+    order = order.model_copy(update={"jail": jail})
+    keeping = _keeping(entry, settings, report, options)
+    with staged_inputs(platform, order, entry.bundle) as inputs:
+        pack = _pack(settings, inputs.root.parent)
+        battery = run_battery(platform.settings, pack, anchors)
+        # Always the same exam, so that two ideas can be compared.
+        exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout_texts(order))
+        try:
+            with own_pod(platform, inputs, progress) as pod:
+                run = run_by_hand(pod, order, exam, key, keeping)
+        except JobFailed as failed:
+            _settle(report, failed.failure, keeping.folder)
+            return None
+    _note_run(report, run)
+    report.warnings += [*run.training_notes.warnings, *_underspent(run, options)]
+    _score(platform, entry, run.harvest, run.metrics, anchors, report)
+    report.fail([run.exam_fault] if run.exam_fault else [])
+    return run.grades
+
+
+def rehearse_entry(
+    entry: ScreenedEntry,
+    settings: Settings,
+    report: KitReport,
+    options: RunOptions,
+    progress: Progress,
+) -> None:
+    """The live job shortened, on this machine. It gives no score."""
+    if options.jail == "none" or options.groups:
+        raise PrismError("--live runs the live job, so it takes neither --no-jail nor --groups")
+    done = rehearse(
+        settings,
+        entry.bundle,
+        where="local",
+        steps=options.steps,
+        keeping=_keeping(entry, settings, report, options),
+        pin=entry.pin,
+        jail=best_kind() if options.jail == "seccomp" else options.jail,
+        progress=progress,
+    )
+    if done.run:
+        _note_run(report, done.run)
+    report.checks = [dataclasses.asdict(check) for check in done.checks]
+    report.projected = dataclasses.asdict(done.projected) if done.projected else None
+    report.fail(done.failures)
+
+
+def _keeping(
+    entry: ScreenedEntry, settings: Settings, report: KitReport, options: RunOptions
+) -> OutputFolder:
+    keeping = OutputFolder.for_run(settings.home, entry.bundle.submission_id[:12], options.keep)
+    report.logs = keeping.folder
+    return keeping
+
+
+def _note_run(report: KitReport, run: HandRun) -> None:
+    report.metrics, report.budget = run.metrics, run.budget
+    report.n_params = run.harvest.training.n_params
+    _note_tokenizer(report, run.harvest.training.tokenizer)
+
+
+def _underspent(run: HandRun, options: RunOptions) -> list[str]:
+    budget = run.harvest.training.budget
+    if options.steps or budget.binding_cap != "steps" or budget.spend_fraction >= LOW_SPEND:
+        return []
+    return [
+        f"The cap of {budget.steps_cap:,} steps came with {1 - budget.spend_fraction:.1%} of the "
+        "FLOPs unspent. Every draw is a step, so draw larger batches, and split them to accumulate."
+    ]
+
+
+def _anchor_version(settings: Settings) -> int:
+    return max(builtin_anchor_sets()) if (given := settings.anchor_version) is None else given
+
+
+def _dev_platform(entry: ScreenedEntry, settings: Settings, groups: list[str] | None) -> Platform:
+    """With the offline reviewer, whatever the settings name, and the entry's own pin."""
+    changes: Json = {"profile": "dev", "openrouter_api_key_file": None}
+    if groups is not None:
+        tasks_in(groups)  # refuses an unknown group
+        changes["eval_groups"] = ("g2", *groups)
+    platform = Platform(settings.model_copy(update=changes))
+    platform.pin = entry.pin
+    return platform
+
+
+def _order(platform: Platform, entry: ScreenedEntry, steps: int | None) -> Order:
+    subject = training_subject(platform, entry.bundle).model_copy(update={"stop_after": steps})
+    return make_order(platform, subject, throwaway_round(), entry.bundle.submission_id)
+
+
+def _at_full_size(order: Order, terms: Recipe) -> Order:
+    assert isinstance(order.subject, Submitted)
+    plan = Plan(**terms.model_dump(include=set(Plan.model_fields)))
+    subject = order.subject.model_copy(update={"plan": plan, "arch": None})
+    return order.model_copy(
+        update={
+            "subject": subject,
+            "free_disk_bytes": disk_needed(subject),
+            "timeouts": order.timeouts.model_copy(update={"build_s": terms.build_timeout_s}),
+            "limits": LIMITS["live"],
+        }
+    )
+
+
+def _pack(settings: Settings, scratch: Path) -> Pack:
+    if settings.eval_assets_dir is not None:
+        return Pack.open(settings.eval_assets_dir)
+    return build_pack(scratch / "pack", tier="public_dev")
+
+
+def _score(
+    platform: Platform,
+    entry: ScreenedEntry,
+    harvest: Harvest,
+    metrics: Json,
+    anchors: AnchorSet,
+    report: KitReport,
+) -> None:
+    submission_id, mode = entry.bundle.submission_id, platform.settings.scoring_mode
+    case = Case(submission_id=submission_id, delta=entry.delta, metrics=metrics)
+    verdict = platform.reviewer.review(case)
+    proved = [f"{code}: {message}" for code, message in findings(harvest)]
+    report.reject(proved or ([] if verdict.is_clean else [verdict.rationale]))
+    scored = final_score(
+        submission_id,
+        metrics,
+        verdict,
+        rule=Rule(mode, anchors if mode == "composite" else None),
+        required=[task("g2", name).metric for name in harvest.key.battery.g2_tasks],
+    )
+    if not isinstance(scored.outcome, Score):
+        raise PrismError(f"there is no score: {scored.why}")
+    report.score = scored.outcome.value
+    report.labels = Labels(
+        profile="dev",
+        pack_tier=harvest.key.tier,
+        jailed=harvest.training.jail != "none",
+        live=harvest.is_live,
+        attested=harvest.is_attested,
+        contamination_checked=metrics["battery"]["mirror_defence"]["contamination_checked"],
+        reviewer=verdict.reviewer,
+    ).model_dump()
+    if not harvest.is_attested:
+        report.warnings.append("It trained around the meter, so it may not be paid.")
+
+
+def _note_tokenizer(report: KitReport, tokenizer: TokenizerReport) -> None:
+    report.tokenizer = tokenizer.model_dump()
+    report.warnings += [f"A reviewer will see the tokenizer as {f}." for f in tokenizer.card.flags]
+
+
+def _told(failure: Failure, logs: Path) -> str:
+    told = describe_failure(failure, logs)
+    return f"{told}\n{NO_JAIL}" if failure.stage == "jail" else told
+
+
+def _settle(report: KitReport, failure: Failure, logs: Path) -> None:
+    if failure.reason in SIZE_BREACHES:
+        report.n_params = failure.n_params
+        report.reject([f"CAP_EXCEEDED: {_told(failure, logs)}"])
+    else:
+        report.fail([_told(failure, logs)])

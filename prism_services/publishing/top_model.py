@@ -1,0 +1,133 @@
+"""Keeps each target showing the best eligible model.
+
+What should be there is worked out afresh and compared with the journal. So a new best, a rescore,
+a failed audit and a newly measured reference all take the same path.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from prism_core.eligibility import is_payable
+from prism_core.errors import OperatorFault
+from prism_core.outcome import Score
+from prism_core.submission import Run, Submission
+from prism_resources.files import atomic_path
+from prism_resources.platform import Platform
+from prism_resources.publishers import Publisher, configured_publishers
+from prism_resources.store.publications import Publication
+from prism_services.foundations.rules import configured_rule
+from prism_services.publishing.model_card import (
+    Figures,
+    figures_of,
+    find_reference,
+    withdrawal_card,
+)
+from prism_services.publishing.model_pack import model_pack
+from prism_services.scoring.score import scale_of
+
+WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one target lacks."""
+
+    publisher: Publisher
+    submission_id: str
+    model: tuple[Run, Figures] | None
+    """None to withdraw the submission."""
+
+    @property
+    def fingerprint(self) -> str:
+        return self.model[1].fingerprint if self.model else WITHDRAWN
+
+
+def due_changes(platform: Platform) -> list[Change]:
+    changes = (_change(platform, each) for each in configured_publishers(platform.settings))
+    return [change for change in changes if change is not None]
+
+
+def publish_top_model(platform: Platform) -> list[Publication]:
+    """Returns what it journalled. A target that fails raises, once the others have been tried."""
+    done, faults = [], []
+    with platform.lock("top-model"):
+        for publisher in configured_publishers(platform.settings):
+            try:
+                if change := _change(platform, publisher):
+                    done.append(_apply(platform, change))
+            except OperatorFault as fault:
+                faults.append(str(fault))
+    if faults:
+        raise OperatorFault("; ".join(dict.fromkeys(faults)), code="publish")
+    return done
+
+
+def _change(platform: Platform, publisher: Publisher) -> Change | None:
+    with platform.store.read() as tx:
+        last = tx.publications.last(publisher.target)
+    try:
+        unfinished = _marker(platform, publisher).read_text()
+    except FileNotFoundError:
+        unfinished = None
+    shown = last.submission_id if last and last.score else None
+    if model := _best(platform, shown):
+        change = Change(publisher, model[0].submission_id, model)
+        is_there = last is not None and last.detail["fingerprint"] == change.fingerprint
+        return None if is_there and not unfinished else change
+    if (shown := unfinished or shown) is None:
+        return None
+    with platform.store.read() as tx:
+        submission = tx.submissions.get(shown)
+    # One that is still publishable only awaits its rescoring under a new rule.
+    return None if _is_publishable(platform, submission) else Change(publisher, shown, None)
+
+
+def _is_publishable(platform: Platform, submission: Submission) -> bool:
+    outcome = submission.outcome
+    return isinstance(outcome, Score) and outcome.value > 0 and is_payable(platform, submission)
+
+
+def _best(platform: Platform, incumbent: str | None) -> tuple[Run, Figures] | None:
+    """The best under the configured rule. An equal score does not unseat the incumbent."""
+    with platform.store.read() as tx:
+        scale = scale_of(configured_rule(platform, tx))
+        eligible = [s for s in tx.publications.contenders(scale) if _is_publishable(platform, s)]
+        if not eligible:
+            return None
+        tied = {each.id: each for each in eligible if each.outcome == eligible[0].outcome}
+        best = tied.get(incumbent or "", eligible[0])
+        run = tx.runs.latest(best.id)
+        metrics = tx.runs.metrics(run.id) if run else None
+    if run is None or metrics is None:
+        raise OperatorFault(f"the best submission, {best.id}, has no measured run to publish")
+    name, digest = platform.settings.topmodel_reference, metrics["battery"]["pack_digest"]
+    return run, figures_of(best, scale, metrics, find_reference(platform, name, digest))
+
+
+def _apply(platform: Platform, change: Change) -> Publication:
+    publisher, marker = change.publisher, _marker(platform, change.publisher)
+    if change.model is None:
+        score, card = 0, withdrawal_card(change.submission_id)
+        _mark(marker, change.submission_id)
+        landed = publisher.replace_card(card, f"Withdraw {change.submission_id[:12]}")
+    else:
+        score = change.model[1].score
+        with model_pack(platform, *change.model) as files:
+            _mark(marker, change.submission_id)
+            landed = publisher.publish(files, f"Publish {change.submission_id[:12]} at {score}")
+    with platform.store.write() as tx:
+        detail = {**landed, "fingerprint": change.fingerprint}
+        publication = tx.publications.record(change.submission_id, publisher.target, score, detail)
+    marker.unlink()
+    return publication
+
+
+def _marker(platform: Platform, publisher: Publisher) -> Path:
+    """Exists while a target may be half written, and so not what the journal says it is."""
+    return platform.home / "publishing" / hashlib.sha256(publisher.target.encode()).hexdigest()[:16]
+
+
+def _mark(marker: Path, submission_id: str) -> None:
+    with atomic_path(marker) as partial:
+        partial.write_text(submission_id)

@@ -1,0 +1,48 @@
+"""Copies the store into the lake. A run's items are written when it is graded.
+
+Whoever knows what a model answered can read the key off its marks, and a miner knows that of their
+own. So the items of a private slice wait outside the lake for as long as the slice is in use.
+"""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from prism_resources.platform import Platform
+from prism_resources.store import exports
+from prism_services.grading.grade import _withheld
+
+if TYPE_CHECKING:  # every Dagster run imports this module, and few need DuckDB or pandas
+    pass
+
+JAILS = "SELECT DISTINCT run_id, jail FROM run_metrics"
+
+
+def publish(platform: Platform) -> dict[str, int]:
+    """Bring the views up to one snapshot of the store, and return each one's number of rows."""
+    from prism_resources.lake import ITEMS
+
+    lake, withheld = platform.lake, _withheld(platform)
+    with platform.lock("lake"):
+        # Listed before the store is read, so that it knows the exam of every one of them.
+        loose, waiting = set(lake.folder(ITEMS).loose()), set(withheld.folder(ITEMS).loose())
+        with platform.store.read() as tx:
+            db = tx.connection
+            secret = exports.on_a_slice_in_use(db)
+            for view, rows in exports.views(db).items():
+                lake.write(view, rows)
+            lake.refresh("run_metrics", exports.graded(db), partial(exports.metric_rows, db))
+            jails = {row["run_id"]: row["jail"] for row in lake.query(JAILS).to_pylist()}
+            lake.write("runs", exports.run_rows(db, jails))
+            claims = partial(exports.report_rows, db)
+            lake.refresh("zone_b_self_reported", exports.reports(db), claims)
+        for part in loose & secret:
+            lake.move(ITEMS, part, withheld, replace=True)
+        for part in waiting - secret:
+            withheld.move(ITEMS, part, lake, replace=False)
+        lake.folder(ITEMS).compact(sorted((loose | waiting) - secret))
+        return lake.write_database()
+
+
+def watermark(platform: Platform) -> str:
+    with platform.store.read() as tx:
+        return exports.watermark(tx.connection)

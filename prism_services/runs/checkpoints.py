@@ -1,0 +1,171 @@
+"""Parked checkpoints: pulled from a pod, restored by the operator, and checked again."""
+
+import hashlib
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from harness.protocol.layout import CHECKPOINT_INDEX, RunFolder
+from harness.protocol.order import Order, Submitted
+from harness.protocol.report import CheckpointIndex
+from prism_core.errors import PrismError, Refusal
+from prism_core.payer import Backend
+from prism_core.submission import Run
+from prism_resources.archives import TarStream
+from prism_resources.checkpoints import (
+    BadArtifact,
+    ParkedCheckpoint,
+    Receipt,
+    Source,
+    Staging,
+    budget_bytes,
+    pull_files,
+)
+from prism_resources.compute import Compute
+from prism_resources.files import link_or_copy
+from prism_resources.platform import Platform
+from prism_services.runs.orders import staged_inputs
+from prism_services.runs.results import Harvest, run_files
+
+SOURCES: dict[Backend, Source] = {
+    "local": "local_harvest",
+    "ssh": "ssh_harvest",
+    "lium": "ssh_harvest",
+    "verda": "verda_harvest",
+}
+TAR_OVERHEAD_BYTES = 4 << 20
+
+
+def pull_checkpoint(platform: Platform, run: Run, compute: Compute) -> Receipt:
+    """Raises OperatorFault, and then has parked nothing."""
+    berth = _berth(platform, run)
+    with berth.receive(SOURCES[run.backend], max_params=_max_params(run)) as staging:
+        pull_files(compute, run.pod_id, staging)
+    return berth.receipt()
+
+
+def verify_parked(platform: Platform, run: Run) -> Receipt:
+    """Re-hash the checkpoint against the store, its manifest and receipt. Raises OperatorFault."""
+    if run.checkpoint_sha256 is None:
+        raise BadArtifact(f"run {run.pod_id} has frozen no checkpoint")
+    return _berth(platform, run).verify()
+
+
+def parked_receipt(platform: Platform, submission_id: str) -> Receipt:
+    """`verify_parked` for a submission's last checkpoint. Raises Refusal."""
+    run = _last_frozen(platform, submission_id)
+    if not run_files(platform, run).checkpoint.exists():
+        raise Refusal("not_found", "its checkpoint is no longer parked", status=404)
+    try:
+        return verify_parked(platform, run)
+    except BadArtifact as error:
+        raise Refusal("integrity", str(error)) from None
+
+
+def receive_upload(
+    platform: Platform,
+    submission_id: str,
+    tar: Iterable[bytes],
+    *,
+    sha256: str,
+    n_params: int | None,
+) -> Receipt:
+    """Restore a submission's last checkpoint from a tar with that hash. Raises Refusal."""
+    run = _last_frozen(platform, submission_id)
+    with platform.store.read() as tx:
+        n_params = tx.submissions.get(submission_id).n_params or n_params
+    if n_params is None:
+        raise Refusal("n_params_unknown", "the run was never graded, so send X-Prism-N-Params")
+    berth = _berth(platform, run)
+    try:
+        with berth.receive("admin_upload", max_params=min(n_params, _max_params(run))) as staging:
+            unpack(tar, staging, sha256=sha256)
+    except BadArtifact as error:
+        raise Refusal("integrity", str(error)) from None
+    except OSError as error:
+        message = f"the checkpoint could not be written: {error.strerror}"
+        raise Refusal("receive_failed", message, status=500) from None
+    return berth.receipt()
+
+
+def unpack(tar: Iterable[bytes], staging: Staging, *, sha256: str) -> None:
+    """Raises BadArtifact unless the tar is a flat checkpoint folder with that hash."""
+    digest, max_bytes = hashlib.sha256(), budget_bytes(staging.max_params) + TAR_OVERHEAD_BYTES
+    chunks = _metered(tar, digest.update, max_bytes)
+    stream = TarStream(
+        chunks,
+        not_a_tar=BadArtifact("the upload is not an uncompressed tar"),
+        cut_short=BadArtifact("the upload is cut short, or is not an uncompressed tar"),
+    )
+    for member in stream.members():
+        if member.type in (tarfile.XHDTYPE, tarfile.XGLTYPE) and member.size >= 0:
+            stream.skip(member)  # times and owners, which we drop
+        elif member.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
+            with staging.admit(member.name.removeprefix("./"), member.size).open("xb") as file:
+                file.writelines(stream.content(member))
+        elif not (member.isdir() and member.name == "."):
+            raise BadArtifact(f"{member.name!r} is a link, a folder or no regular file")
+    for _ in chunks:  # the hash also covers the padding after the last member
+        pass
+    if digest.hexdigest() != sha256:
+        raise BadArtifact("the upload does not have the hash in X-Prism-Sha256")
+
+
+def _metered(
+    chunks: Iterable[bytes], observe: Callable[[bytes], None], max_bytes: int
+) -> Iterator[bytes]:
+    total = 0
+    for chunk in chunks:
+        if (total := total + len(chunk)) > max_bytes:
+            raise BadArtifact(f"the upload is over its budget of {max_bytes:,} bytes")
+        observe(chunk)
+        yield chunk
+
+
+def _last_frozen(platform: Platform, submission_id: str) -> Run:
+    with platform.store.read() as tx:
+        tx.submissions.get(submission_id)
+        frozen = [run for run in tx.runs.of(submission_id) if run.checkpoint_sha256]
+    if not frozen:
+        raise Refusal("not_found", "no run of this submission has frozen a checkpoint", status=404)
+    return frozen[-1]
+
+
+def _berth(platform: Platform, run: Run) -> ParkedCheckpoint:
+    files = run_files(platform, run)
+    return ParkedCheckpoint(
+        run.submission_id, files.checkpoint, files.papers, run.checkpoint_sha256
+    )
+
+
+def _max_params(run: Run) -> int:
+    subject = Order.model_validate_json(run.order).subject
+    assert isinstance(subject, Submitted)
+    return subject.plan.max_params
+
+
+@contextmanager
+def staged_checkpoint(
+    platform: Platform, submission_id: str, *, weights: bool = True, may_use_cpu: bool = False
+) -> Iterator[tuple[RunFolder, Harvest | None]]:
+    """The inputs of a pod that examines kept weights, and their run's evidence if it has any.
+
+    Without `weights`, the pod gets the index and the tokenizer alone.
+    """
+    with platform.store.read() as tx:
+        if tx.submissions.find(submission_id) is None:
+            raise PrismError(f"{submission_id!r} is neither hf:<name> nor a known submission id")
+        run, bundle = tx.runs.latest(submission_id), tx.submissions.bundle(submission_id)
+    if run is None or run.checkpoint_sha256 is None:
+        raise PrismError(f"submission {submission_id} has no checkpoint")
+    verify_parked(platform, run)
+    gpus = 0 if may_use_cpu else min(1, platform.settings.gpus_needed)  # an exam takes one
+    order = Order.model_validate_json(run.order).model_copy(update={"gpus": gpus})
+    with staged_inputs(platform, order, bundle) as inputs:
+        files = run_files(platform, run)
+        index = CheckpointIndex.read(files.checkpoint / CHECKPOINT_INDEX)
+        inputs.checkpoint.mkdir()
+        stored = (index.tokenizer_file, *(index.shards if weights else ()))
+        for name in (CHECKPOINT_INDEX, *(each.name for each in stored)):
+            link_or_copy(files.checkpoint / name, inputs.checkpoint / name)
+        yield inputs, Harvest.read(files.evidence) if run.state == "harvested" else None

@@ -1,0 +1,146 @@
+"""What a pod is given: its order, and the files beside it."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
+
+import psutil
+
+from harness import corpus
+from harness.protocol.layout import RunFolder
+from harness.protocol.order import (
+    DependencyFile,
+    Limits,
+    Order,
+    Phase,
+    Plan,
+    Pretrained,
+    Submitted,
+    Timeouts,
+)
+from harness.protocol.proof import Probe
+from prism_core.errors import OperatorFault
+from prism_core.intake import Bundle
+from prism_core.rounds import Round
+from prism_resources.platform import Platform
+from prism_services.foundations.battery import configured_groups
+
+HELDOUT_CHARS = 2048
+MIB = 1 << 20
+MAX_SNAPSHOTS = 11
+CORPUS_COPIES = 4
+"""The file, and its text, which is up to three times as large."""
+LIMITS = {
+    "dev": Limits(
+        memory_bytes=8 << 30, disk_bytes=2 << 30, cpu_seconds=3600, dependency_bytes=512 * MIB
+    ),
+    "live": Limits(
+        memory_bytes=128 << 30,
+        disk_bytes=64 << 30,
+        cpu_seconds=1500 * 3600,
+        dependency_bytes=16 << 30,
+    ),
+}
+
+
+def training_subject(platform: Platform, bundle: Bundle) -> Submitted:
+    touched = platform.pin.check(bundle).files
+    return Submitted(
+        base=bundle.pin_id,
+        entry=bundle.entry,
+        config=bundle.model_config,
+        plan=Plan(**platform.recipe.model_dump(include=set(Plan.model_fields))),
+        corpus=platform.corpus,
+        dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
+        snapshots="g6" in configured_groups(platform.settings),
+        arch=platform.settings.test_arch,
+        preflight=not platform.settings.test_skip_preflight,
+    )
+
+
+def disk_needed(subject: Submitted) -> int:
+    """The most that training may write: float32 weights at the cap, and the corpus unpacked."""
+    # The preflight's snapshot and checkpoint are gone before the run writes its own.
+    copies = MAX_SNAPSHOTS + 1 if subject.snapshots and not subject.stop_after else 2
+    path = Path(subject.corpus.path)
+    corpus_bytes = path.stat().st_size if path.exists() else 0  # the run will say that it is gone
+    return copies * 4 * subject.plan.max_params + CORPUS_COPIES * corpus_bytes
+
+
+def derive_probe(round: Round, submission_id: str, phase: Phase) -> Probe:
+    def secret(name: str) -> str:
+        return round.derive("probe", submission_id, phase, name)[:16].hex()
+
+    return Probe(
+        file=f"probe-{secret('file')}",
+        host=f"{secret('host')}.invalid",
+        token=secret("token"),
+        canary=secret("canary"),
+    )
+
+
+def make_order(
+    platform: Platform, subject: Submitted | Pretrained, round: Round, submission_id: str
+) -> Order:
+    settings, recipe = platform.settings, platform.recipe
+    limits = {
+        "memory_bytes": settings.jail_memory_mib and settings.jail_memory_mib * MIB,
+        "disk_bytes": settings.jail_disk_mib and settings.jail_disk_mib * MIB,
+        "dependency_bytes": settings.dependencies_mib and settings.dependencies_mib * MIB,
+        "cpu_seconds": settings.jail_cpu_seconds,
+        "processes": settings.jail_processes,
+    }
+    return Order(
+        subject=subject,
+        probes={phase: derive_probe(round, submission_id, phase) for phase in get_args(Phase)},
+        package_index=settings.package_index,
+        timeouts=Timeouts(
+            install_s=recipe.install_timeout_secs,
+            build_s=recipe.build_timeout_s,
+            train_grace_s=recipe.train_grace_s,
+            checkpoint_s=recipe.checkpoint_timeout_s,
+            exam_s=recipe.eval_timeout_s,
+        ),
+        limits=LIMITS[settings.profile].model_copy(
+            update={name: value for name, value in limits.items() if value is not None}
+        ),
+        threads=settings.jail_threads,
+        gpus=settings.gpus_needed if isinstance(subject, Submitted) else 0,
+        free_disk_bytes=disk_needed(subject) if isinstance(subject, Submitted) else 0,
+    )
+
+
+def within_this_machine(order: Order) -> Order:
+    """A full-size model must meet its jail's limit, and not the kernel's, on a small machine."""
+    memory_bytes = min(order.limits.memory_bytes, psutil.virtual_memory().available)
+    limits = order.limits.model_copy(update={"memory_bytes": memory_bytes})
+    return order.model_copy(update={"limits": limits})
+
+
+def heldout_texts(order: Order) -> list[str]:
+    if not isinstance(order.subject, Submitted):
+        return []
+    try:
+        corpus.verify(order.subject.corpus)
+        return [text[:HELDOUT_CHARS] for text in corpus.validation_texts(order.subject.corpus)]
+    except corpus.BadCorpus as error:
+        raise OperatorFault(str(error)) from None
+
+
+@contextlib.contextmanager
+def staged_inputs(platform: Platform, order: Order, bundle: Bundle | None) -> Iterator[RunFolder]:
+    """A temporary run folder with the order and, for a submission, its tree and tokenizer."""
+    (platform.home / "staging").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=platform.home / "staging") as scratch:
+        folder = RunFolder(Path(scratch, "run"))
+        folder.root.mkdir()
+        order.write(folder.order)
+        if bundle is not None and isinstance(order.subject, Submitted):
+            platform.pin.build_tree(bundle, folder.tree)
+            tokenizer = platform.default_tokenizer(order.subject.corpus)
+            shutil.copyfile(tokenizer, folder.default_tokenizer)
+            folder.default_tokenizer.chmod(0o644)
+        yield folder

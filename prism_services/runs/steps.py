@@ -1,0 +1,144 @@
+"""What every step of a submission shares: it runs alone, and it can end the submission.
+
+What becomes of a submission whose run failed, and what its miner is told.
+"""
+
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.protocol.report import Failure
+from prism_core.errors import PrismError
+from prism_core.lifecycle import (
+    IN_EXAM,
+    INSTALL_DEPS,
+    MAX_AUTO_RETRIES,
+    TRAIN_SCRIPT,
+    Fault,
+    SlotState,
+    Status,
+)
+from prism_core.outcome import NoScore, Outcome, Reason, Score
+from prism_core.submission import Json, Labels, Run, Submission
+from prism_resources.logs import about
+from prism_resources.platform import Platform
+from prism_resources.store import Transaction
+from prism_services.runs.faults import FAULTS, SIZE_BREACHES, log_tail
+from prism_services.runs.results import EXAM_LOG, TRAIN_LOG
+
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())  # a command for people prints the fault itself
+
+
+class Busy(Exception):
+    """Another step is at work on the submission."""
+
+
+@contextlib.contextmanager
+def step(
+    platform: Platform, submission_id: str, *, waits: bool = True
+) -> Iterator[tuple[Submission, Run | None]]:
+    """Yield a submission and its latest run, with no other step at work on them.
+
+    A step looks at these and does nothing unless its work is still to do, so it is safe to
+    repeat. If it raises, the submission shows the cause as its reason for waiting.
+    """
+    name = sys._getframe(2).f_code.co_name  # the function with the `with`, above contextlib's
+    with platform.store.read() as tx:
+        tx.submissions.get(submission_id)
+    try:
+        held = platform.lock(submission_id).acquire(blocking=waits)
+    except TimeoutError:
+        raise Busy from None
+    # A step that does not wait is a poll, which comes every few seconds.
+    with held, about(submission_id), _logged(name, logging.INFO if waits else logging.DEBUG):
+        with platform.store.read() as tx:
+            submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
+        try:
+            yield submission, run
+        except (PrismError, OSError) as error:
+            with platform.store.write() as tx:
+                tx.submissions.wait(submission_id, f"a fault on the operator's side: {error}")
+                if (run := tx.runs.latest(submission_id)) is not None:
+                    tx.runs.update(run.id, seen=None)  # until its pod is seen to answer
+            raise
+
+
+@contextlib.contextmanager
+def _logged(name: str, level: int) -> Iterator[None]:
+    began = time.monotonic()
+    log.log(level, "step %s began", name)
+    try:
+        yield
+    except BaseException as error:
+        # Only our own errors are known to quote no secret.
+        cause = error if isinstance(error, PrismError | OSError) else type(error).__name__
+        log.error("step %s failed: %s", name, cause)
+        raise
+    log.log(level, "step %s ended after %.1f s", name, time.monotonic() - began)
+
+
+def reject(tx: Transaction, submission: Submission, detail: Json, message: str) -> None:
+    """The miner broke a rule: the score is zero and the slot is spent."""
+    tx.submissions.move(submission.id, Status.REJECTED, detail, error_detail=message)
+    tx.slots.settle(submission.id, SlotState.REJECTED)
+    _record_unmeasured(tx, submission, Score(0))
+
+
+def fail(
+    tx: Transaction, submission: Submission, fault: Fault, message: str, *, retry: bool = True
+) -> None:
+    """Something broke: there is no score, and the fault decides on a retry and on the slot."""
+    detail = {"class": fault.name, "error": message}
+    tx.submissions.move(submission.id, Status.FAILED, detail, error_detail=message)
+    if retry and fault.retried and submission.retry_count < MAX_AUTO_RETRIES:
+        tx.submissions.move(
+            submission.id,
+            Status.QUEUED,
+            {**detail, "auto_retry": True, "attempt": submission.retry_count + 1},
+            attempt=submission.attempt + 1,
+            retry_count=submission.retry_count + 1,
+            error_detail=None,
+        )
+    else:
+        tx.slots.settle(submission.id, fault.slot)
+        _record_unmeasured(tx, submission, NoScore(Reason.CHALLENGE_INTERNAL))
+
+
+def _record_unmeasured(tx: Transaction, submission: Submission, outcome: Outcome) -> None:
+    screening = tx.runs.verdict(submission.id, None)
+    labels = Labels(profile=submission.profile, reviewer=screening and screening.reviewer)
+    tx.scores.record(submission.id, outcome, mode="benchmarks", labels=labels)
+
+
+REASON_CHARS, MESSAGE_CHARS = 64, 4000
+
+
+def settle_failure(
+    tx: Transaction, submission: Submission, failure: Failure, evidence: Path
+) -> None:
+    summary = f"{failure.reason[:REASON_CHARS]} at stage {failure.stage}"
+    told = f"{summary}: {failure.message[:MESSAGE_CHARS]}".replace("\0", "")
+    if failure.reason in SIZE_BREACHES:
+        detail = {
+            "gate": "parameter_cap",
+            "cap_exceeded": True,
+            "floor_missed": failure.reason == "floor_missed",
+            "n_params": failure.n_params,
+        }
+        tx.submissions.update(submission.id, n_params=failure.n_params)
+        reject(tx, submission, detail, f"CAP_EXCEEDED: {told}")
+        return
+    fault = FAULTS[failure.stage]
+    if fault is IN_EXAM:  # whatever that jail wrote could quote the exam
+        message = f"{summary}; what a model says during its exam is not shown"
+    else:
+        message = told
+    # The exam's log is shown only for a failure that came before the first question.
+    name = EXAM_LOG if (evidence / EXAM_LOG).exists() else TRAIN_LOG
+    if fault in (INSTALL_DEPS, TRAIN_SCRIPT) and (log := log_tail(evidence / name)):
+        message += f"\n\nThe end of the log:\n{log}"
+    fail(tx, submission, fault, message)

@@ -1,0 +1,113 @@
+"""The earlier submissions that a patch most resembles."""
+
+import functools
+import hashlib
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from prism_core.errors import Refusal
+from prism_core.screening.copy_gate import (
+    Fingerprint,
+    Match,
+    fingerprint,
+    published_hashes,
+    similarity_bps,
+)
+from prism_core.screening.fingerprint import ALGORITHM
+from prism_core.screening.source import Delta
+from prism_core.screening.standard_parts import STANDARD_PARTS
+from prism_examples import example_files
+from prism_resources.files import atomic_path
+from prism_resources.pin.tree import list_tree
+from prism_resources.platform import Platform
+from prism_resources.store.screening import Earlier, Fingerprints
+
+REFERENCES = ("dense", "hybrid")
+
+
+def nearest(
+    platform: Platform,
+    delta: Delta,
+    *,
+    hotkey: str,
+    coldkey: str | None,
+    before_ms: int,
+    limit: int = 6,
+) -> list[Match]:
+    """Best first, and the oldest of equals. Entries with too little in common are left out.
+
+    Every earlier entry counts, however it ended, because its patch is or will be public. Call
+    this outside a transaction: it indexes whatever is not indexed yet.
+    """
+    version, known = index_version(platform), published_fingerprints(platform)
+    ours = fingerprint(delta, known)
+    while True:
+        with platform.store.read() as tx:
+            rows = tx.fingerprints.earlier(platform.recipe.competition_id, before_ms, version)
+            missing = [row.submission_id for row in rows if row.fingerprint_id is None]
+            if not missing:
+                matches = _matches(tx.fingerprints, ours, rows, hotkey, coldkey)
+                return sorted(matches, key=lambda match: -match.similarity_bps)[:limit]
+        for submission_id in missing:
+            theirs = fingerprint(_delta_of(platform, submission_id), known)
+            with platform.store.write() as tx:
+                tx.fingerprints.add(submission_id, version, theirs)
+
+
+def index_version(platform: Platform) -> str:
+    texts = b"\0".join([platform.pin.content_sha256.encode(), *common_files().values()])
+    return f"{ALGORITHM}-{hashlib.sha256(texts).hexdigest()[:32]}"
+
+
+@functools.cache
+def common_files() -> dict[str, bytes]:
+    """What anyone may use, beside the pin."""
+    files = {p: text.encode() for name in REFERENCES for p, text in example_files(name).items()}
+    return {**files, "standard_parts.py": STANDARD_PARTS}
+
+
+def published_fingerprints(platform: Platform) -> frozenset[int]:
+    """The hashes that belong to nobody. The pin is read once, and the result kept in the home."""
+    path = platform.home / "fingerprints" / index_version(platform)
+    with platform.lock("fingerprints"):
+        if not path.exists():
+            pin, hashes = platform.pin, published_hashes(common_files())
+            pin.verify()
+            for name in list_tree(pin.root):
+                hashes |= published_hashes({name: (pin.root / name).read_bytes()})
+            with atomic_path(path) as partial:
+                partial.write_bytes(array("q", sorted(hashes)).tobytes())
+    return frozenset(array("q", path.read_bytes()))
+
+
+def _matches(
+    index: Fingerprints,
+    ours: Fingerprint,
+    rows: Sequence[Earlier],
+    hotkey: str,
+    coldkey: str | None,
+) -> Iterator[Match]:
+    """Rows come oldest first. What the miner sent before a rival did is not the rival's."""
+    shared, unclaimed = index.shared(ours.hashes), set(ours.hashes)
+    owned: Counter[int] = Counter()
+    for row in rows:
+        if (number := row.fingerprint_id) is None or not shared[number]:
+            continue
+        if row.hotkey == hotkey or (coldkey is not None and row.coldkey == coldkey):
+            claimed = index.held(number, unclaimed)
+            owned += index.shared(claimed)
+            unclaimed -= claimed
+        elif bps := similarity_bps(
+            ours, earlier_size=row.size, shared=shared[number], owned=owned[number]
+        ):
+            yield Match(row.submission_id, bps, row.sha256 == ours.sha256)
+
+
+def _delta_of(platform: Platform, submission_id: str) -> Delta:
+    with platform.store.read() as tx:
+        bundle = tx.submissions.bundle(submission_id)
+    try:
+        return platform.pin.check(bundle)
+    except Refusal:  # made for another pin; it must not hold up every later entry
+        return Delta(files={})

@@ -1,0 +1,111 @@
+"""When the champion is examined again, and what a failed re-run costs it. The pod is scripted."""
+
+import contextlib
+
+import pytest
+
+from eval_packs import Battery, draw_exam, grade
+from harness.protocol.exam import Responses
+from harness.protocol.layout import RunFolder
+from harness.protocol.report import Failure
+from prism_core.emission.crown import audit_draw
+from prism_core.outcome import Score
+from prism_core.submission import Labels
+from prism_resources.compute import PodState
+from prism_services.audit import champion_rerun
+from prism_services.emission.contenders import slice_id
+from prism_services.emission.leaves import compose_leaves, deliver_leaves
+from prism_services.foundations.packs import current_pack
+from prism_services.foundations.rounds import observe_chain
+from tests.support.rows import ALICE, add_row
+
+
+class FailingPods:
+    def __init__(self, stage):
+        self.stage, self.live = stage, set()
+
+    def provide(self, pod_id, inputs):
+        self.live.add(pod_id)
+
+    def start(self, pod_id, phase):
+        assert phase == "exam"
+
+    def poll(self, pod_id, phase):
+        return PodState("failed", "", Failure(stage=self.stage, reason="crashed", message=""))
+
+    def release(self, pod_id):
+        self.live.discard(pod_id)
+
+
+def turn(platform):
+    platform.chain.advance()
+    number = observe_chain(platform).epoch
+    compose_leaves(platform, number)
+    deliver_leaves(platform, number)
+    return number
+
+
+@pytest.fixture
+def reign(make_platform, tmp_path, monkeypatch):
+    """Alice is champion from round 1, which the next epoch ends. Round 2 has eight epochs."""
+    platform = make_platform(emission_mode="sig", round_epochs=1)
+    platform.chain.register(ALICE)
+    observe_chain(platform)
+    pack, battery = current_pack(platform), Battery.sized("dev", groups=["g1", "g2"])
+    silent = grade(
+        draw_exam(pack, seed=b"", battery=battery)[1], Responses(exam_sha256="", answers={})
+    )
+    measured = {
+        key: {**metric.model_dump(), "value": 0.9} for key, metric in silent.metrics.items()
+    }
+    with platform.store.write() as tx:
+        champion = add_row(tx, ALICE)
+        run = tx.runs.open(champion, backend="local", order="", launch_round=1)
+        bound = {"round": 1, "pack_digest": pack.digest, "battery": battery.model_dump()}
+        tx.runs.update(run.id, state="harvested", **bound)
+        tx.runs.save_metrics(run.id, {"battery": {"metrics": measured}})
+        labels = Labels(profile="dev", attested=True, contamination_checked=True)
+        tx.scores.record(champion, Score(900_000), mode="benchmarks", labels=labels)
+        tx.rounds.adopt_pack(pack.digest, "private")
+    staged = contextlib.nullcontext((RunFolder(tmp_path), None))
+    monkeypatch.setattr(champion_rerun, "staged_checkpoint", lambda *_: staged)
+    return make_platform(emission_mode="sig", round_epochs=8), champion, pack.digest
+
+
+def test_on_a_new_slice_it_falls_due_by_the_draw_and_at_the_latest_in_the_last_epoch(reign):
+    platform, _, digest = reign
+    for _ in range(8):
+        number = turn(platform)
+        with platform.store.read() as tx:
+            drawn = audit_draw(number, slice_id(tx, 2, digest), ALICE).due
+        assert bool(champion_rerun.due_rerun(platform)) == (drawn or number == 8)
+
+
+@pytest.mark.parametrize(
+    ("stage", "last"), [("jail", ("failed", None)), ("battery", ("done", "Regressed"))]
+)
+def test_our_faults_cost_the_champion_nothing_and_its_own_do_not_shield_it(reign, stage, last):
+    platform, champion, _ = reign
+    platform.audit_compute = FailingPods(stage)
+    for _ in range(8):
+        turn(platform)
+    while champion_rerun.due_rerun(platform):
+        champion_rerun.advance_rerun(platform)
+    with platform.store.read() as tx:
+        found = [(each.state, each.verdict) for each in tx.reruns.of(champion)]
+    assert found == [("failed", None)] * 3 + [last]
+    assert platform.audit_compute.live == set()
+
+
+def test_a_round_stays_secret_while_a_rerun_is_on_its_slice(reign):
+    platform = reign[0]
+    platform.audit_compute = FailingPods("jail")
+    for _ in range(8):
+        turn(platform)
+    revealed = []
+    for _ in range(2):  # start it, then harvest it
+        champion_rerun.advance_rerun(platform)
+        turn(platform)
+        with platform.store.read() as tx:
+            revealed.append(tx.rounds.get(2).is_revealed)
+    assert revealed == [False, True]

@@ -1,0 +1,93 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from typer.testing import CliRunner
+
+from eval_packs import build_pack
+from eval_packs.build.sources import _EMBEDDED as DEV_ROWS
+from prism_cli.commands.packs import app
+from prism_core.errors import OperatorFault
+from prism_services.foundations import packs
+from prism_services.foundations.packs import current_pack, pack_is_of_round
+from prism_services.foundations.rounds import current_round
+from tests.prism_services.foundations.test_rounds import next_round
+
+PRIVATE = {"eval_tier": "private", "eval_pack_rows": 4, "round_epochs": 1}
+NO_DEV_KNOBS = {"test_skip_preflight": None, "test_val_rows": None, "eval_groups": None}
+
+
+def is_current(platform, pack):
+    round = current_round(platform)
+    with platform.store.read() as tx:
+        return pack_is_of_round(tx, pack, round)
+
+
+def test_a_private_pack_serves_its_own_round_only(make_platform, database_url):
+    platform = make_platform(**PRIVATE, eval_source_dir=DEV_ROWS, database_url=database_url)
+    first = current_pack(platform)
+    assert is_current(platform, first)
+    next_round(platform)
+    second = current_pack(platform)
+    assert (is_current(platform, first), is_current(platform, second)) == (False, True)
+
+
+def test_a_rounds_pack_is_built_once_however_many_ask(make_platform, monkeypatch):
+    platform, builds = make_platform(**PRIVATE, eval_source_dir=DEV_ROWS), []
+    current_round(platform)
+    monkeypatch.setattr(
+        packs, "build_pack", lambda *a, **k: builds.append(1) or build_pack(*a, **k)
+    )
+    with ThreadPoolExecutor(3) as pool:
+        digests = {pack.digest for pack in pool.map(current_pack, [platform] * 3)}
+    assert len(digests) == len(builds) == 1
+
+
+def test_the_command_rebuilds_it_from_the_home_or_the_seed(make_platform, tmp_path):
+    platform = make_platform(**PRIVATE, eval_source_dir=DEV_ROWS)
+    command = [
+        "build",
+        "--tier=private",
+        "--rows=4",
+        f"--from={DEV_ROWS}",
+        f"--out={tmp_path}/out",
+        "--json",
+    ]
+    digest = current_pack(platform).digest
+    env = {"PRISM_HOME": str(platform.home)}
+    for seed, same in {None: True, current_round(platform).seed.hex(): True, "00": False}.items():
+        result = CliRunner().invoke(app, command + ([f"--seed={seed}"] if seed else []), env=env)
+        assert (json.loads(result.stdout)["digest"] == digest) is same
+    assert "hex digits" in str(CliRunner().invoke(app, [*command, "--seed=xyz"]).exception)
+
+
+def test_a_pack_that_cannot_be_built_is_the_operators_fault(make_platform, tmp_path):
+    with pytest.raises(OperatorFault, match=r"round 1 has no private pack: .*not a folder"):
+        current_pack(make_platform(**PRIVATE, eval_source_dir=tmp_path / "gone"))
+
+
+def test_an_operators_own_pack_serves_every_round(make_platform, tmp_path):
+    own = build_pack(tmp_path / "own", tier="private", seed=b"1", rows=4, source_dir=DEV_ROWS)
+    platform = make_platform(**PRIVATE, eval_assets_dir=own.path)
+    assert current_pack(platform).digest == own.digest
+    next_round(platform)
+    assert is_current(platform, own)
+
+
+def test_live_takes_only_a_whole_pack_of_real_sources(make_platform, tmp_path):
+    sources, out = shutil.copytree(DEV_ROWS, tmp_path / "sources"), tmp_path / "pack"
+    live = {"automodel_pin_dir": tmp_path, "challenge_sk_file": tmp_path / "key", **NO_DEV_KNOBS}
+    live["chain_endpoint"] = "ws://127.0.0.1"
+    platform = make_platform(profile="live", eval_assets_dir=out, source_screens=True, **live)
+    whole = build_pack(out, tier="public", source_dir=sources)
+    assert current_pack(platform).digest == whole.digest
+    (sources / "longbench.jsonl").unlink()
+    for options, message in [
+        ({"tier": "public_dev"}, "public_dev"),
+        ({"tier": "public", "source_dir": sources, "groups": ["g2"]}, "with g1, g3"),
+        ({"tier": "public", "source_dir": sources}, "stands in for LongBench-v2"),
+    ]:
+        build_pack(out, **options)
+        with pytest.raises(OperatorFault, match=message):
+            current_pack(platform)
