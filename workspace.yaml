@@ -1,5 +1,1 @@
-load_from:
-  - python_module:
-      module_name: prism_assets.definitions
-      location_name: prism
-      working_directory: .
+prism_assets/workspace.yaml

@@ -24,7 +24,6 @@ from harness.protocol.layout import CHECKPOINT_INDEX
 from prism_resources.compute.ssh import public_key
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.runs.results import run_files
 from tests.support.checkpoints import open_run, write_checkpoint
 from tests.support.sshd import Sshd, write_key
 
@@ -36,7 +35,7 @@ from prism_services.artifacts import pull_checkpoint
 platform = Platform(Settings())
 with platform.store.read() as tx:
     [run] = tx.runs.unreleased()
-pull_checkpoint(platform, run, platform.compute_for(run))
+pull_checkpoint(platform, run, platform.compute.for_run(run))
 """
 WHOLE = "import pathlib, sys; held = [p.read_bytes() for p in pathlib.Path(sys.argv[1]).iterdir()]"
 
@@ -70,7 +69,7 @@ def _compare(platform: Platform, box: Path) -> list[Comparison]:
         tx.runs.update(run.id, checkpoint_sha256=file_sha256(source / CHECKPOINT_INDEX))
         tx.submissions.update(run.submission_id, n_params=sum(SHARD_PARAMS))
     peaks = {"pull a 4 GB checkpoint over SSH": peak_bytes_of(PULL) / 1e6}
-    shutil.rmtree(run_files(platform, run).checkpoint)
+    shutil.rmtree(platform.home.run_files(run).checkpoint)
     peaks["take a 4 GB checkpoint by upload"] = _upload(run.submission_id, source)
     whole = peak_bytes_of(WHOLE, source) / 1e6
     return [

@@ -19,7 +19,7 @@ from prism_examples import example_bundle
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.operations.hand_run import HandRun, OutputFolder, run_by_hand
-from prism_services.runs.driver import own_pod
+from prism_services.runs.driver import attended_pod
 from prism_services.runs.orders import heldout_texts, make_order, staged_inputs, training_subject
 from tests.conftest import ROOT, SHARED
 
@@ -74,6 +74,8 @@ def _run(home: Path, bundle: Bundle, seed: int) -> HandRun:
     exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout_texts(order))
     with (
         staged_inputs(platform, order, bundle) as inputs,
-        own_pod(platform, inputs, lambda _: None) as pod,
+        attended_pod(
+            platform.settings, platform.compute.local("evals"), inputs, lambda _: None
+        ) as pod,
     ):
         return run_by_hand(pod, order, exam, key, OutputFolder(home))

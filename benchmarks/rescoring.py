@@ -20,9 +20,10 @@ from prism_core.scoring.final import Rule
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store.schema import scores
+from prism_services.grading.measurements import score_under
 from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
 from prism_services.scoring.rescore_report import RescoreReport
-from prism_services.scoring.score import record_score, scale_of, score_under
+from prism_services.scoring.score import record_score, scale_of
 
 RUNS, SAMPLE, LIMIT_MB = 10_000, 10, 1000
 G2 = Rule("benchmarks")
@@ -84,7 +85,7 @@ def _backfill(platform: Platform, sample: list[str]) -> list[float]:
         with platform.store.write() as tx:
             row, run = tx.submissions.get(id := context.partition_key), tx.runs.latest(id)
             assert run and row.labels
-            metrics, verdict = tx.runs.metrics(run.id), tx.runs.verdict(id, run.id)
+            metrics, verdict = tx.runs.metrics_json(run.id), tx.runs.verdict(id, run.id)
             assert metrics and verdict
             scored = score_under(G2, id, metrics, verdict, require_private=False)
             record_score(tx, id, G2, scored, row.labels)

@@ -58,7 +58,7 @@ def _prepared(home: Path) -> Platform:
     platform = Platform(Settings(home=home, source_screens=True, dev_epoch_seconds=3600))
     platform.check()
     platform.default_tokenizer(platform.corpus)
-    known_metagraph(platform)
+    known_metagraph(platform, platform.chain)
     current_pack(platform)
     return platform
 
@@ -70,14 +70,16 @@ def _is_warm(dagster: dg.DagsterInstance) -> bool:
 
 def _directly(platform: Platform, bundle: Bundle) -> float:
     hotkey, started = Keypair.generate().hotkey, time.time()
-    submission_id = accept(platform, bundle, hotkey=hotkey, label=None, payer=None).submission_id
-    screen(platform, submission_id)
-    launch(platform, submission_id)
+    submission_id = accept(
+        platform, platform.chain, bundle, hotkey=hotkey, label=None, payer=None
+    ).submission_id
+    screen(platform, platform.reviewer, submission_id)
+    launch(platform, platform.compute, submission_id)
     running = _running_at(platform, submission_id)
     assert running is not None
     cancel(platform, submission_id, by="admin")
-    while platform.compute.pods():
-        poll_pods(platform)
+    while platform.compute.own.pods():
+        poll_pods(platform, platform.compute)
     return running - started
 
 
@@ -86,7 +88,7 @@ def _by_post(up: Up, platform: Platform, bundle: Bundle) -> float:
     submission_id = up.post(miner, bundle)
     running: float = up.wait_for("its pod", lambda: _running_at(platform, submission_id))
     cancel(platform, submission_id, by="admin")
-    up.wait_for("its pod's release", lambda: not platform.compute.pods())
+    up.wait_for("its pod's release", lambda: not platform.compute.own.pods())
     return running - started
 
 

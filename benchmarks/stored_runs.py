@@ -30,7 +30,7 @@ def stock(platform: Platform, *, scored: int, queued: int = 0) -> list[str]:
         platform.chain.welcome(hotkey)
     assert isinstance(platform.chain, LocalChain)
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     ids = [rng.randbytes(32).hex() for _ in range(scored + queued)]
     rows = [
         _columns(platform, id, number, hotkeys[number % MINERS])

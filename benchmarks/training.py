@@ -87,8 +87,8 @@ def measure() -> list[Comparison]:
     with tempfile.TemporaryDirectory() as home:
         platform = Platform(Settings(home=Path(home), jail_threads=1))
         with staged_inputs(platform, _order(platform, bundle), bundle) as folder:
-            platform.compute.provide("bench", folder.root)
-        folder = RunFolder(platform.home / "pods" / "bench")
+            platform.compute.own.provide("bench", folder.root)
+        folder = RunFolder(platform.home.root / "pods" / "bench")
         ours, bare = _race(folder)
         report = TrainingReport.read(folder.training)
     traced = "traced" if report.execution.traces else "NOT traced"

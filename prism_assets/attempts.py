@@ -1,7 +1,12 @@
-"""Launching a piece of work until it is done. A sensor's run key fires only once, ever."""
+"""Requests a piece of work until a run has done it, with a growing pause after each failure.
 
+Dagster fires a sensor's run key only once, ever. So each request is tagged with the name of its
+work, and its run key is that name and the number of runs so far.
+"""
+
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import dagster as dg
@@ -23,7 +28,7 @@ class Attempts:
 
     @classmethod
     def of_each(cls, instance: dg.DagsterInstance, works: Sequence[str]) -> list["Attempts"]:
-        """In one query."""
+        """Looks up the runs of several pieces of work in one query."""
         each = {work: cls(work, []) for work in works}
         if each:
             for record in instance.get_run_records(dg.RunsFilter(tags={WORK_TAG: list(each)})):
@@ -41,7 +46,7 @@ class Attempts:
 
     @property
     def failing_for_s(self) -> float:
-        """From the end of the first failed run to that of the last, so downtime counts little."""
+        """The time between the first and the last failure, in which downtime counts little."""
         failed = dg.DagsterRunStatus.FAILURE
         ends = [each.end_time or 0 for each in self.records if each.dagster_run.status == failed]
         return max(ends, default=0) - min(ends, default=0)
@@ -50,8 +55,13 @@ class Attempts:
     def succeeded(self) -> bool:
         return any(record.dagster_run.is_success for record in self.records)
 
-    def next_request(self, job_name: str, partition_key: str | None) -> dg.RunRequest | None:
-        """None while a run is under way, or while backing off after a failed one."""
+    def next_request(
+        self, job_name: str, partition_key: str | None = None, **ops: dg.Config
+    ) -> dg.RunRequest | None:
+        """Returns None while a run is under way, or during the pause after a failed run.
+
+        Keywords are the names of ops, each with that op's config.
+        """
         if self.is_under_way:
             return None
         if self.failures:
@@ -63,5 +73,24 @@ class Attempts:
             partition_key=partition_key,
             run_key=f"{self.work}/{len(self.records)}",
             tags={WORK_TAG: self.work},
-            run_config={"loggers": {"console": {}}},  # unnamed, Dagster's own would write prose
+            # Unless the JSON logger is named, Dagster's own logger writes prose.
+            run_config=dg.RunConfig(ops=ops, loggers={"console": {}}),
         )
+
+
+sensor = functools.partial(dg.sensor, default_status=dg.DefaultSensorStatus.RUNNING)
+"""Declares a sensor that starts by itself."""
+
+
+def sensor_result(
+    requests: Iterable[dg.RunRequest | None],
+    *,
+    idle: str = "A run is under way, or waits for a retry.",
+    adding_to: dg.DynamicPartitionsDefinition | None = None,
+) -> dg.SensorResult:
+    """Returns the requests, with any partitions that they need, or else `idle` as the reason."""
+    if not (made := [request for request in requests if request]):
+        return dg.SensorResult(skip_reason=idle)
+    keys = [*dict.fromkeys(str(request.partition_key) for request in made)]
+    added = [adding_to.build_add_request(keys)] if adding_to else []
+    return dg.SensorResult(made, dynamic_partitions_requests=added)

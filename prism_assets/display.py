@@ -1,11 +1,64 @@
-"""Tables and plots for an asset's metadata."""
+"""Builds what the Dagster UI shows of an asset: its tables, its plots and its checks' results."""
 
 import base64
 import io
 import itertools
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import dagster as dg
+
+from prism_core.submission import Json
+
+Result = dg.MaterializeResult[None]
+MaybeResult = Iterator[Result | dg.AssetCheckResult]
+"""For an asset that may have nothing to show yet, such as the pod run of a rejected patch."""
+
+
+def check_spec(
+    asset: str, partitions: dg.PartitionsDefinition[str], name: str, description: str
+) -> dg.AssetCheckSpec:
+    """Declares a check whose results are kept for each partition."""
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        return dg.AssetCheckSpec(
+            name, asset=asset, description=description, partitions_def=partitions
+        )
+
+
+def with_checks(
+    context: dg.AssetExecutionContext, metadata: Json, checks: Sequence[dg.AssetCheckResult]
+) -> MaybeResult:
+    """Yields those of an asset's result and its checks that the run selected.
+
+    An asset that may have nothing to check is a `multi_asset` with `can_subset`. Dagster then
+    shows a check without a result as skipped, where it would otherwise fail the run.
+    """
+    names = {key.name for key in context.selected_asset_check_keys}
+    selected = [check for check in checks if check.check_name in names]
+    if context.selected_asset_keys:
+        yield dg.MaterializeResult(metadata=metadata, check_results=selected)
+    else:
+        yield from selected
+
+
+def is_backfill(context: dg.AssetExecutionContext) -> bool:
+    """A backfill fails unless each partition is materialised, even one that has nothing to show."""
+    return "dagster/backfill" in context.run.tags
+
+
+def checked(
+    name: str, passed: bool, *, advice: str, warns: bool = False, **metadata: Any
+) -> dg.AssetCheckResult:
+    """`advice` says what to do, and is shown if the check fails."""
+    return dg.AssetCheckResult(
+        check_name=name,
+        passed=passed,
+        severity=dg.AssetCheckSeverity.WARN if warns else dg.AssetCheckSeverity.ERROR,
+        description=None if passed else advice,
+        metadata=metadata,
+    )
+
 
 MAX_ROWS = 300
 Cell = str | int | float | bool | None

@@ -11,3 +11,8 @@ epochs = dg.DynamicPartitionsDefinition(name="epoch")
 anchor_versions = dg.DynamicPartitionsDefinition(name="anchor_version")
 rules = dg.DynamicPartitionsDefinition(name="rule")
 tiers = dg.StaticPartitionsDefinition(list(get_args(Tier)))
+
+
+def all_partitions(asset: dg.AssetsDefinition) -> dg.AssetDep:
+    """Returns a dependency on every partition of an asset."""
+    return dg.AssetDep(asset, partition_mapping=dg.AllPartitionMapping())

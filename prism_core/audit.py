@@ -35,7 +35,7 @@ class Marked(NamedTuple):
     logprobs: Sequence[float] = ()
 
 
-class Sitting(NamedTuple):
+class MarkedExam(NamedTuple):
     """One model's answers to an exam. What it left unanswered is absent."""
 
     marks: Mapping[str, Marked]
@@ -73,7 +73,7 @@ class Tally(Record):
     """The accuracy of the best answer-blind rule on the same items."""
 
 
-class Report(Record):
+class AuditReport(Record):
     """It is public, so it holds counts and no item. A sitting that was not reached is absent."""
 
     pod_manifest_sha256: str
@@ -83,7 +83,7 @@ class Report(Record):
     findings: list[Finding] = Field(default_factory=list)
 
 
-def gap_between(claimed: Sitting, checked: Sitting) -> Gap:
+def gap_between(claimed: MarkedExam, checked: MarkedExam) -> Gap:
     both = [(mark, checked.marks[id]) for id, mark in claimed.marks.items() if id in checked.marks]
     far = [
         (one, other)

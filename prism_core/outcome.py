@@ -43,3 +43,10 @@ Outcome = Score | NoScore
 
 def value_of(outcome: Outcome | None) -> int | None:
     return outcome.value if isinstance(outcome, Score) else None
+
+
+def describe(outcome: Outcome) -> str:
+    """Returns the score, or the reason for having none, as people read it."""
+    if isinstance(outcome, Score):
+        return f"{outcome.value:,}"
+    return f"no score: {outcome.reason.name.lower().replace('_', ' ')}"

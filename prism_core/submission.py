@@ -1,11 +1,10 @@
-"""What is known about a submission: its row, its history, its runs and its score."""
+"""What is known about a submission: its row, its history, its score's labels and its rental."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from prism_core.lifecycle import Status
 from prism_core.outcome import Outcome
-from prism_core.payer import Backend
 from prism_core.recipe import Profile
 from prism_core.record import Record
 
@@ -77,57 +76,3 @@ class Rental(Record):
     def cost_usd(self, until_ms: int) -> float | None:
         hours = max(until_ms - self.rented_at_ms, 0) / 3_600_000
         return None if self.usd_per_hour is None else round(self.usd_per_hour * hours, 6)
-
-
-RunState = Literal["renting", "booting", "training", "examining", "harvested", "failed"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """One pod's work on one submission."""
-
-    id: int
-    submission_id: str
-    backend: Backend
-    payer: Literal["miner", "operator"]
-    state: RunState
-    order: str
-    """The JSON that the pod was given, once it had booted. Later settings do not reach it."""
-    started_at_ms: int
-    released_at_ms: int | None
-    checkpoint_sha256: str | None
-    launch_round: int
-    """The round whose seed its probes came from."""
-    round: int | None
-    """The round whose seed its exam came from."""
-    pack_digest: str | None
-    battery: Json | None
-    """What its exam asked, fixed when the exam was drawn."""
-    not_before_ms: int
-    """When to ask its provider or its pod again."""
-    seen: Literal["done", "failed"] | None
-    """How its pod was last seen to have ended what this state had it do. A step is then due."""
-    heartbeat_ms: int | None
-    """The pod's last, by the pod's clock."""
-    silent_since_ms: int | None
-    log_lines: int
-    """How many of its pod's lines have been seen."""
-    rental: Rental | None
-    cost_usd: float | None
-
-    @property
-    def phase(self) -> Literal["train", "exam"]:
-        return "train" if self.state == "training" else "exam"
-
-    @property
-    def has_ended(self) -> bool:
-        return self.state in ("harvested", "failed")
-
-    @property
-    def is_confirmed_gone(self) -> bool:
-        """False too if we stopped asking, once the provider's own time limit had passed."""
-        return self.released_at_ms is not None and self.silent_since_ms is None
-
-    @property
-    def pod_id(self) -> str:
-        return f"prism-{self.submission_id[:12]}-{self.id}"

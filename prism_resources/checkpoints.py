@@ -68,7 +68,7 @@ class _Tensor(Message):
     data_offsets: tuple[int, int]
 
 
-Paper = TypeVar("Paper", bound=CheckpointManifest)
+Document = TypeVar("Document", bound=CheckpointManifest)
 HEADER = TypeAdapter(dict[str, _Tensor])
 
 
@@ -118,7 +118,7 @@ class ParkedCheckpoint:
 
     submission_id: str
     checkpoint: Path
-    papers: Path
+    receipts: Path
     """The manifest and receipt. Kept apart, as the checkpoint is handed on whole."""
     sha256: str | None
     """The only checkpoint it takes, once the store has recorded one."""
@@ -139,28 +139,28 @@ class ParkedCheckpoint:
                 source=source,
                 staged_at_unix=int(time.time()),
             )
-            for name, paper in ((MANIFEST, manifest), (RECEIPT, receipt)):
-                with atomic_path(self.papers / name) as partial:
-                    partial.write_text(paper.model_dump_json(indent=2), encoding="utf-8")
+            for name, document in ((MANIFEST, manifest), (RECEIPT, receipt)):
+                with atomic_path(self.receipts / name) as partial:
+                    partial.write_text(document.model_dump_json(indent=2), encoding="utf-8")
             self._park(staging.folder)  # last, so that whatever is parked has its receipt
 
     def receipt(self) -> Receipt:
         """As it was written. Only `verify` says that it is still true."""
-        return self._paper(RECEIPT, Receipt)
+        return self._document(RECEIPT, Receipt)
 
     def verify(self) -> Receipt:
         """Re-hash every file."""
         receipt, found = self.receipt(), self._survey(self.checkpoint)
-        if self._paper(MANIFEST, CheckpointManifest) != found:
+        if self._document(MANIFEST, CheckpointManifest) != found:
             raise BadArtifact(f"{MANIFEST} does not describe the parked checkpoint")
         truthful = receipt.model_copy(update={**dict(found), "submission_id": self.submission_id})
         if receipt != truthful:
             raise BadArtifact(f"{RECEIPT} does not describe the parked checkpoint")
         return receipt
 
-    def _paper(self, name: str, kind: type[Paper]) -> Paper:
+    def _document(self, name: str, kind: type[Document]) -> Document:
         try:
-            return kind.model_validate_json((self.papers / name).read_bytes())
+            return kind.model_validate_json((self.receipts / name).read_bytes())
         except (FileNotFoundError, ValidationError):
             raise BadArtifact(f"{name} is missing, damaged or of an unknown format") from None
 

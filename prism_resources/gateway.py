@@ -5,7 +5,6 @@ Telling the gateway where this challenge is served.
 
 import logging
 import threading
-import time
 from pathlib import Path
 
 import httpx
@@ -13,10 +12,10 @@ import httpx
 from prism_core.errors import OperatorFault
 from prism_core.leaves import CHALLENGE_ID, Leaf
 from prism_resources.files import read_secret
+from prism_resources.http import TryAgain, with_retries
 
 TIMEOUT_S = 30
-RETRIES = 3
-BACKOFF_S = 0.05
+WAITS_S = (0.05, 0.1, 0.15)
 _STORED = (httpx.codes.ACCEPTED, httpx.codes.CONFLICT)  # a conflict: it has this very leaf already
 _QUOTED_CHARS = 200
 
@@ -32,19 +31,22 @@ class Gateway:
     def post(self, leaf: Leaf) -> None:
         """Return once the gateway holds the leaf, or raise OperatorFault. Safe to repeat."""
         name = f"the leaf of {leaf.hotkey} for epoch {leaf.epoch}"
-        for attempt in range(1 + RETRIES):
-            time.sleep(BACKOFF_S * attempt)
+
+        def send() -> None:
             try:
                 response = self._client.post("/v1/weights/raw", json=leaf.gateway_body())
             except httpx.RequestError as error:
-                cause = f"{type(error).__name__}: {error}"
-                continue
-            if response.status_code in _STORED:
-                return
-            cause = _describe(response)
-            if not response.is_server_error:
-                raise OperatorFault(f"the gateway refused {name}: {cause}")
-        raise OperatorFault(f"the gateway did not take {name} in {1 + RETRIES} tries: {cause}")
+                raise TryAgain(f"{type(error).__name__}: {error}") from None
+            if response.is_server_error:
+                raise TryAgain(_describe(response))
+            if response.status_code not in _STORED:
+                raise OperatorFault(f"the gateway refused {name}: {_describe(response)}")
+
+        try:
+            with_retries(send, WAITS_S, max(WAITS_S))
+        except TryAgain as last:
+            message = f"the gateway did not take {name} in {1 + len(WAITS_S)} tries: {last}"
+            raise OperatorFault(message) from None
 
     def close(self) -> None:
         self._client.close()

@@ -1,56 +1,61 @@
-"""The certificates that our HTTPS clients trust.
+"""Gives every HTTP client the same trusted certificates and the same way to try a call again."""
 
-Waiting out a rate limit, and reporting a refusal.
-"""
-
+import contextlib
 import functools
 import re
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from email.utils import parsedate_to_datetime
+from typing import TypeVar
 
 import httpx
-from pydantic import SecretStr
+import tenacity
 
-from prism_core.errors import OperatorFault
+Result = TypeVar("Result")
 
 
 @functools.cache
 def tls_context() -> ssl.SSLContext:
-    """Made once, because loading the certificates is slow."""
+    """Returns one shared context, because loading the certificates is slow."""
     return httpx.create_ssl_context()
 
 
-TRIES = 4
-TIMEOUT_S = 300
-LONGEST_WAIT_S = 3600
-UNSTATED_WAIT_S = 60
+class TryAgain(Exception):
+    """A call failed for a reason that may pass. `asked_s` is the wait that the server asked for."""
+
+    def __init__(self, cause: str, asked_s: float | None = None) -> None:
+        super().__init__(cause)
+        self.asked_s = asked_s
 
 
-def wait_asked_s(status: int, headers: Mapping[str, str]) -> float | None:
-    """None if the answer is not a rate limit. A 403 can be one."""
-    if status not in (403, 429, 503):
-        return None
-    if (after := headers.get("retry-after")) is not None:
-        return int(after) if after.isdecimal() else UNSTATED_WAIT_S
-    reset = headers.get("x-ratelimit-reset", "")
-    if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
-        return max(int(reset) - time.time(), 0) + 1
-    return UNSTATED_WAIT_S if status == 429 else None
+def with_retries(call: Callable[[], Result], waits_s: Sequence[float], longest_s: float) -> Result:
+    """Makes the call, and repeats it after each of `waits_s` for as long as it raises TryAgain.
+
+    A wait that the server asks for replaces the planned wait, up to `longest_s`. The last TryAgain
+    is raised to the caller.
+    """
+    planned = iter(waits_s)
+
+    def wait_s(state: tenacity.RetryCallState) -> float:
+        error, planned_s = state.outcome and state.outcome.exception(), next(planned, 0)
+        assert isinstance(error, TryAgain)
+        return min(planned_s if error.asked_s is None else error.asked_s, longest_s)
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(TryAgain),
+        stop=tenacity.stop_after_attempt(1 + len(waits_s)),
+        wait=wait_s,
+        sleep=time.sleep,
+        reraise=True,
+    )(call)
 
 
-def waited(status: int, headers: Mapping[str, str], tries: int) -> bool:
-    """Sleep for as long as the answer asks, if the call is worth making again."""
-    wait_s = wait_asked_s(status, headers)
-    if wait_s is None or wait_s > LONGEST_WAIT_S or tries >= TRIES:
-        return False
-    time.sleep(wait_s)
-    return True
-
-
-def fault(target: str, cause: object, token: SecretStr) -> OperatorFault:
-    """A server may echo the token, and the query of a storage URL is a credential too."""
-    text = re.sub(r"\?\S+", "", str(cause).replace(token.get_secret_value(), "[token]"))
-    return OperatorFault(
-        f"cannot publish to {target}: {' '.join(text.split())[:300]}", code="publish"
-    )
+def retry_after_s(headers: Mapping[str, str]) -> float | None:
+    """Returns the wait that a Retry-After header gives, as seconds or as a date."""
+    header = headers.get("retry-after", "")
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+        return float(header)
+    with contextlib.suppress(ValueError, OverflowError):
+        return max(parsedate_to_datetime(header).timestamp() - time.time(), 0)
+    return None

@@ -16,6 +16,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from prism_core.eligibility import PayRules
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.payer import RENTED, Backend
 from prism_core.recipe import RECIPES, Profile, Recipe
@@ -363,6 +364,16 @@ class Settings(BaseSettings):
         if self.test_train_minutes is not None:
             changes["train_hours_cap"] = self.test_train_minutes / 60
         return RECIPES[self.profile].model_copy(update=changes)
+
+    @property
+    def pay_rules(self) -> PayRules:
+        return PayRules(
+            profile=self.profile,
+            competition_id=RECIPES[self.profile].competition_id,
+            pays_unattested=self.pay_unattested,
+            requires_audit=self.audit_compute is not None,
+            emission_mode=self.emission_mode,
+        )
 
     @property
     def rents_pods(self) -> bool:

@@ -109,8 +109,8 @@ def make_platform(tmp_path, dev_corpus):
 
     yield make
     for platform in made:
-        for pod_id in platform.compute.pods():
-            platform.compute.release(pod_id)
+        for pod_id in platform.compute.own.pods():
+            platform.compute.own.release(pod_id)
         if "store" in vars(platform):
             platform.store.close()
 

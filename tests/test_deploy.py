@@ -95,12 +95,18 @@ def test_the_example_with_fresh_secrets_lacks_no_setting(tmp_path, monkeypatch):
     assert ["names no gateway" in risk for risk in risks(settings)] == [True]
 
 
+def snake_cased(section):
+    return {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in section.items()}
+
+
 def test_the_chart_schedules_as_prism_up_does_on_the_apis_home():
     ours = yaml.safe_load((ROOT / "prism_assets/runtime/dagster.yaml").read_text())
     daemon, (code,) = VALUES["dagsterDaemon"], VALUES["dagster-user-deployments"]["deployments"]
     queue = daemon["runCoordinator"]["config"]["queuedRunCoordinator"]
-    in_snake_case = {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in queue.items()}
-    assert in_snake_case == ours["run_coordinator"]["config"]
+    assert snake_cased(queue) == ours["run_coordinator"]["config"]
+    assert snake_cased(VALUES["concurrency"]["runs"]) == ours["concurrency"]["runs"]
+    assert snake_cased(VALUES["concurrency"]["pools"]) == ours["concurrency"]["pools"]
+    assert snake_cased(VALUES["pythonLogs"]) == ours["python_logs"]
     launcher = VALUES["runLauncher"]["config"]["customRunLauncher"]
     assert launcher == {"config": {}, **ours["run_launcher"]}
     assert (ROOT / code["dagsterApiGrpcArgs"][1].replace(".", "/")).with_suffix(".py").exists()

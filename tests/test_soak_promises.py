@@ -33,7 +33,7 @@ def test_an_entry_without_its_outcome_or_its_slot_is_a_breach(platform):
 
 
 def test_a_leaf_that_is_missing_or_other_at_the_gateway_is_a_breach(platform):
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     [leaf] = compose_leaves(platform, 0)
     body = leaf.gateway_body()
 

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from prism_core.hotkeys import to_ss58
-from prism_core.outcome import Outcome, Score
+from prism_core.outcome import describe
 
 HERE = Path(__file__).parent
 CSS = (HERE / "pages.css").read_bytes()
@@ -34,12 +34,6 @@ def _share(fraction: float) -> str:
     return "<0.1%" if 0 < fraction < 0.001 else f"{fraction:.1%}".replace(".0%", "%")
 
 
-def _outcome(outcome: Outcome) -> str:
-    if isinstance(outcome, Score):
-        return f"{outcome.value:,}"
-    return f"no score: {outcome.reason.name.lower().replace('_', ' ')}"
-
-
 _templates = Environment(
     loader=FileSystemLoader(HERE / "templates"),
     autoescape=True,
@@ -53,7 +47,7 @@ _templates.filters.update(
     when=_when,
     figure=_figure,
     share=_share,
-    outcome=_outcome,
+    outcome=describe,
     whole="{:,.0f}".format,
     ss58=to_ss58,
 )

@@ -19,7 +19,6 @@ from prism_core.emission.credit import leaf_value
 from prism_core.errors import Refusal
 from prism_core.hotkeys import parse_hotkey
 from prism_core.weights import seal
-from prism_resources.store.ranking import Ranking
 from prism_services.reporting.leaderboard import latest_payout, payout_of, ranked
 from prism_services.runs.schedule import place_of
 
@@ -34,11 +33,10 @@ def leaderboard(request: Request, platform: PlatformParam, page: str = "1") -> R
     if (offset := _offset(page)) is None:
         return not_found(request)
     with platform.store.read() as tx:
-        found = ranked(platform, tx, limit=PAGE_ROWS, offset=offset)
-        ranking = Ranking(tx.connection)
-        ours = (platform.settings.profile, platform.recipe.competition_id)
-        has_more = bool(ranking.best(*ours, 1, offset + PAGE_ROWS))
-        unfinished = ranking.unfinished(QUEUE_ROWS + 1)
+        found = ranked(platform.settings, tx, limit=PAGE_ROWS, offset=offset)
+        ours = platform.settings.pay_rules.contest
+        has_more = bool(tx.submissions.best(*ours, 1, offset + PAGE_ROWS))
+        unfinished = tx.submissions.unfinished(QUEUE_ROWS + 1)
         queue = [(row, place_of(tx, row)) for row in unfinished[:QUEUE_ROWS]]
         payout = latest_payout(tx)
     if offset and not found:
@@ -88,7 +86,7 @@ def epochs(request: Request, platform: PlatformParam, page: str = "1") -> Respon
     if (offset := _offset(page)) is None:
         return not_found(request)
     with platform.store.read() as tx:
-        known = map(tx.epochs.find, Ranking(tx.connection).epoch_numbers(PAGE_ROWS + 1, offset))
+        known = map(tx.epochs.find, tx.epochs.numbers(PAGE_ROWS + 1, offset))
         found = [(each, each.seal and payout_of(each, each.seal)) for each in known if each]
     return _listing(request, "epochs", found, int(page))
 

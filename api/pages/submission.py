@@ -15,20 +15,20 @@ from prism_services.runs.schedule import place_of
 def submission_view(platform: Platform, tx: Transaction, row: Submission) -> Json:
     runs, events = tx.runs.of(row.id), tx.submissions.events(row.id)
     metrics = tx.runs.metrics(runs[-1].id) if runs else None
-    reported = (metrics or {}).get("telemetry", {}).get("loss_series", [])
+    reported = metrics.telemetry.loss_series if metrics else []
     rejection = events[-1].detail if row.status is Status.REJECTED else None
     verdict = tx.runs.verdict(row.id, runs[-1].id) if runs else None
     return {
         "row": row,
-        "entry": entry_of(platform, tx, row),
+        "entry": entry_of(platform.settings, tx, row),
         "place": place_of(tx, row),
         "payout": latest_payout(tx),
         "events": events,
         "verdict": verdict or tx.runs.verdict(row.id, None),
         "findings": (rejection or {}).get("findings", []),
         "metrics": metrics,
-        "scores": metrics and group_scores(platform, tx, row.id, metrics),
-        "loss": curve_of([(point["step"], point["loss"]) for point in reported]),
+        "scores": metrics and group_scores(platform.settings, tx, row.id, metrics),
+        "loss": curve_of([(point.step, point.loss) for point in reported]),
         "runs": runs,
         "audits": tx.audits.of(row.id),
         **_patch(tx, row),

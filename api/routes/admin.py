@@ -112,4 +112,4 @@ class Completion(BaseModel):
 def complete(platform: PlatformParam, body: BodyParam) -> Completion:
     """Continue a prompt with a parked checkpoint, in a jail on the audit compute."""
     asked = read_model(playground.Prompt, body, code="invalid_request")
-    return Completion.model_validate(playground.complete(platform, asked))
+    return Completion.model_validate(playground.complete(platform, platform.audit_compute, asked))

@@ -263,5 +263,7 @@ def list_preregistrations(
     platform: PlatformParam, limit: Limit = 50, offset: Offset = 0
 ) -> PreregistrationPage:
     """Oldest first. A set is here before anything in `live` is scored against it."""
-    shown, next_offset = Page.of(limit, offset).within(preregistrations(platform).preregistrations)
+    shown, next_offset = Page.of(limit, offset).within(
+        preregistrations(platform.store).preregistrations
+    )
     return PreregistrationPage(preregistrations=shown, next_offset=next_offset)

@@ -40,6 +40,7 @@ def submit(
         raise
     accepted = accept(
         platform,
+        platform.chain,
         upload.bundle,
         payer=read_payer(request.headers),
         hotkey=_hotkey(upload, signer),
@@ -56,7 +57,7 @@ def precheck_submission(request: Request, body: BodyParam, platform: PlatformPar
     """Layout, copy gate and static rules on the same body, three times a day for each coldkey."""
     signer = signer_of(request, body, platform)
     upload = _upload(request, body, signer)
-    return precheck(platform, upload.bundle, hotkey=_hotkey(upload, signer))
+    return precheck(platform, platform.chain, upload.bundle, hotkey=_hotkey(upload, signer))
 
 
 def _upload(request: Request, body: bytes, signer: str | None) -> JsonSubmission:

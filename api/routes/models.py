@@ -8,7 +8,8 @@ from api.dependencies import Paged
 from prism_core.lifecycle import Status
 from prism_core.outcome import Outcome, Score
 from prism_core.review import Quality, Verdict
-from prism_core.submission import Event, Json, Labels, Rental, Run, Submission
+from prism_core.submission import Event, Json, Labels, Rental, Submission
+from prism_resources.runs import Run
 from prism_resources.store.runs import LogLine
 
 

@@ -14,16 +14,18 @@ from api.auth import check_may_read_patch
 from api.dependencies import MAX_ROWS, Limit, Offset, Page, Paged, PlatformParam, SubmissionId
 from api.routes.models import Detail, DetailWithEvents, Events, Row, Rows, RunBody, RunReceipt
 from api.routes.request_docs import SIGNED
+from eval_packs.grading.run_metrics import RunMetrics
+from eval_packs.groups.contamination import MirrorPair
 from prism_core.errors import Refusal
 from prism_core.hotkeys import parse_hotkey
 from prism_core.intake.patch import DiffStat, diffstat
 from prism_core.lifecycle import Status
-from prism_core.submission import Json, Run
+from prism_core.submission import Json
+from prism_resources.runs import Run
 from prism_resources.store import Transaction
 from prism_services.audit.playground import journal
 from prism_services.intake.zone_b import ReportChain, chain_of
 from prism_services.reporting.visibility import patch_is_public, public_metrics, why_withheld
-from prism_services.runs.results import run_files
 from prism_services.runs.schedule import place_of
 
 router = APIRouter(prefix="/v1/submissions")
@@ -55,7 +57,7 @@ def get_submission(submission_id: SubmissionId, platform: PlatformParam) -> Deta
     """The row, with its metrics, verdicts and timeline."""
     with platform.store.read() as tx:
         submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
-        metrics = tx.runs.metrics(run.id) if run else None
+        metrics = tx.runs.metrics_json(run.id) if run else None
         shown, withheld = public_metrics(tx, run) if run else (None, None)
         similarity = tx.reviews.answer(submission_id, "similarity")
         detail = Detail.of(
@@ -72,7 +74,7 @@ def get_submission(submission_id: SubmissionId, platform: PlatformParam) -> Deta
             similarity=similarity and {**similarity, "kind": similarity["kind"].capitalize()},
             review=tx.reviews.answer(submission_id, "quality"),
             agentic=run and tx.runs.verdict(submission_id, run.id),
-            eval=_eval_block(tx, submission_id, metrics),
+            eval=_eval_block(tx, submission_id, run),
         )
         return DetailWithEvents(submission=detail, events=tx.submissions.events(submission_id))
 
@@ -104,12 +106,12 @@ def _receipt(run: Run, metrics: Json) -> RunReceipt:
     )
 
 
-def _eval_block(tx: Transaction, submission_id: str, metrics: Json | None) -> Json | None:
+def _eval_block(tx: Transaction, submission_id: str, run: Run | None) -> Json | None:
     composite = tx.scores.composite(submission_id)
-    if composite is None or metrics is None:
+    if composite is None or run is None:
         return None
     mode = tx.scores.scales(submission_id)[submission_id].mode
-    return {**composite, "scoring_mode": mode, "eval_tier": metrics["eval_tier"]}
+    return {**composite, "scoring_mode": mode, "eval_tier": tx.runs.eval_tier(run.id)}
 
 
 MAX_TRACES = 200
@@ -213,14 +215,14 @@ def get_metrics(
             return ZoneB(**{**dict(chain), "reports": reports}, next_offset=next_offset)
         run = tx.runs.latest(submission_id)
         metrics, withheld = public_metrics(tx, run) if run else (None, None)
-    battery = (metrics or {}).get("battery", {})
+    battery = RunMetrics.model_validate(metrics).battery if metrics else None
     return ZoneA(
         submission_id=submission_id,
         metrics=[
-            Measure(key=key, value=each["value"], clusters=each.get("clusters", {}))
-            for key, each in sorted(battery.get("metrics", {}).items())
+            Measure(key=key, value=each.value, clusters=each.clusters)
+            for key, each in sorted(battery.metrics.items() if battery else ())
         ],
-        mirrors=[_mirror(pair) for pair in battery.get("mirrors", [])],
+        mirrors=[_mirror(pair) for pair in (battery.mirrors if battery else ())],
         withheld=withheld,
     )
 
@@ -241,11 +243,11 @@ def get_inference(
         withheld = why_withheld(tx, run) if run else None
     battery, completions = None, []
     if run and not withheld:
-        if source != "playground" and (path := run_files(platform, run).traces).exists():
+        if source != "playground" and (path := platform.home.run_files(run).traces).exists():
             page = Page.of(max(limit, 1), offset, most=MAX_TRACES)
             battery = _traces(json.loads(path.read_bytes()), group, page)
         if source != "battery":
-            completions = journal(platform, run)
+            completions = journal(platform.home, run)
     return Inference(
         submission_id=submission_id,
         source=source,
@@ -255,13 +257,15 @@ def get_inference(
     )
 
 
-def _mirror(pair: Json) -> Mirror:
-    sides = {
-        f"{side}_{part}": pair[side][part]
-        for side in ("public", "mirror")
-        for part in ("value", "clusters")
-    }
-    return Mirror(group=pair["group"], metric=pair["metric"], **sides)
+def _mirror(pair: MirrorPair) -> Mirror:
+    return Mirror(
+        group=pair.group,
+        metric=pair.metric,
+        public_value=pair.public.value,
+        mirror_value=pair.private.value,
+        public_clusters=pair.public.clusters,
+        mirror_clusters=pair.private.clusters,
+    )
 
 
 def _traces(stored: Json, group: str | None, page: Page) -> Traces:

@@ -29,4 +29,6 @@ def report(
     submission_id: str, request: Request, body: BodyParam, platform: PlatformParam
 ) -> ReportReceipt:
     """Add your own metrics to your submission: 32 reports of 1 MiB at most. None is scored."""
-    return take_report(platform, submission_id, body, signer=signer_of(request, body, platform))
+    return take_report(
+        platform.store, submission_id, body, signer=signer_of(request, body, platform)
+    )

@@ -67,7 +67,7 @@ def _platform(scratch: Path) -> Platform:
 
 
 def _fill(platform: Platform, prints: list[Fingerprint]) -> None:
-    version = index_version(platform)
+    version = index_version(platform.pin)
     with platform.store.write() as tx:
         for number in range(ENTRIES):
             bundle = Bundle("bench", str(number).encode())

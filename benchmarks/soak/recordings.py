@@ -31,11 +31,11 @@ def open_round(platform: Platform, seed: bytes) -> None:
 def record(settings: Settings, round_seed: bytes) -> list[Recording]:
     platform = Platform(settings)
     open_round(platform, round_seed)
-    platform.compute.release = lambda pod_id: None  # its files are the recording
+    platform.compute.own.release = lambda pod_id: None  # its files are the recording
     recordings = []
     for model in MODELS:
         row = pipeline.run(platform, toy(model))
         assert isinstance(row.outcome, Score) and row.outcome.value > 0, row
-        recordings.append(Recording(platform.home / "pods" / row.pod_id, row.outcome.value))
+        recordings.append(Recording(platform.home.root / "pods" / row.pod_id, row.outcome.value))
     platform.store.close()
     return recordings

@@ -106,7 +106,7 @@ def _has_settled(stage: Stage, last_epoch: int) -> bool:
 def _breaches(stage: Stage, crowd: Crowd, last_epoch: int) -> Iterator[str]:
     platform, lium, verda = stage.platform, stage.lium, stage.verda
     paid_for = [pod.name for pod in lium.rents] + [job.id.rpartition("-")[0] for job in verda.jobs]
-    shutil.copytree(stage.artifact_disk, platform.home / "artifacts", dirs_exist_ok=True)
+    shutil.copytree(stage.artifact_disk, platform.home.root / "artifacts", dirs_exist_ok=True)
     with platform.store.read() as tx:
         yield from promises.one_outcome_each(tx, crowd.miners, [r.score for r in stage.recordings])
         yield from promises.one_slot_each(tx, crowd.miners)
@@ -120,6 +120,6 @@ def _breaches(stage: Stage, crowd: Crowd, last_epoch: int) -> Iterator[str]:
     print(f"  {len(runs)} scored; {len(lium.rents)} Lium pods, {len(verda.jobs)} Verda jobs")
     for run in runs:
         try:
-            verify_parked(platform, run)
+            verify_parked(platform.home, run)
         except (PrismError, OSError) as error:
             yield f"the checkpoint of {run.pod_id} is not whole: {error}"

@@ -86,7 +86,7 @@ def staged(folder: Path, round_seed: bytes) -> Iterator[Stage]:
         stack.callback(platform.store.close)
         open_round(platform, round_seed)
         gateway = stack.enter_context(FakeGateway(platform.signing_key.hotkey))
-        (artifacts := platform.home / "artifacts").mkdir()
+        (artifacts := platform.home.root / "artifacts").mkdir()
         up = Up(folder, **settings, gateway_endpoint=gateway.url)
         up.wrapper = [shutil.which("bwrap"), "--dev-bind", "/", "/"]
         up.wrapper += ["--size", str(ARTIFACT_DISK_BYTES), "--tmpfs", artifacts]

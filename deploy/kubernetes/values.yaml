@@ -58,6 +58,27 @@ runLauncher:
       class: ForkingLauncher
       config: {}
 
+concurrency:
+  enabled: true
+  runs:
+    maxConcurrentRuns: 12
+    tagConcurrencyLimits:
+      - key: prism/step
+        value:
+          applyLimitPerUniqueValue: true
+        limit: 4
+      - key: dagster/partition
+        value:
+          applyLimitPerUniqueValue: true
+        limit: 1
+  pools:
+    defaultLimit: 1
+    granularity: run
+
+pythonLogs:
+  pythonLogLevel: INFO
+  managedPythonLoggers: [prism_services, prism_resources]
+
 dagsterDaemon:
   image: *image
   podSecurityContext: *user
@@ -69,12 +90,6 @@ dagsterDaemon:
     type: QueuedRunCoordinator
     config:
       queuedRunCoordinator:
-        maxConcurrentRuns: 12
-        tagConcurrencyLimits:
-          - key: prism/step
-            value:
-              applyLimitPerUniqueValue: true
-            limit: 4
         dequeueIntervalSeconds: 1
   runMonitoring:
     enabled: true

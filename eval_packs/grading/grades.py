@@ -58,7 +58,7 @@ def grade(key: Key, responses: Responses, training: TrainingReport | None = None
         if not isinstance(some[0][0], TextEntry)
     }
     mirrors = [
-        MirrorPair(group=name.split(".")[1], metric=name, public=public, mirror=metrics[name])
+        MirrorPair(group=name.split(".")[1], metric=name, public=public, private=metrics[name])
         for name, public in _metrics(e for e in marked if e[0].group == MIRROR_GROUP).items()
     ]
     by_length = _accuracy_by_length(scored)

@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from pydantic import ConfigDict, Field
+
 from eval_packs.exam.questions import Question
 from eval_packs.grading.metrics import Metric
 from eval_packs.pack.items import ChoiceItem
@@ -23,10 +25,14 @@ ONE_SIDED_96 = 1.75
 
 
 class MirrorPair(Record):
+    """One metric on public rows, and on the private rows that are scored."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     group: str
     metric: str
     public: Metric
-    mirror: Metric
+    private: Metric = Field(alias="mirror")
 
 
 class MirrorDefence(Record):
@@ -64,7 +70,7 @@ def penalty(pairs: Sequence[MirrorPair], chance: Mapping[str, float]) -> float:
     def rescaled(side: Metric, metric: str) -> float:
         return max(0.0, (side.value - chance[metric]) / (1 - chance[metric]))
 
-    gaps = [rescaled(p.public, p.metric) - rescaled(p.mirror, p.metric) for p in pairs]
+    gaps = [rescaled(p.public, p.metric) - rescaled(p.private, p.metric) for p in pairs]
     return max(0.0, fmean(gaps) - ALLOWANCE)
 
 

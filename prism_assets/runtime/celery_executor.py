@@ -1,9 +1,8 @@
-"""The Redis that carries steps to workers. Its URL has a password, so no error here quotes it.
+"""Sends a run's steps to Celery workers through Redis, and again if a step's worker is gone.
 
-dagster-celery's executor, taught to send a step again when its worker is gone.
-
-Alone, it waits for such a step for ever. Redis can hand a message out again after a fixed time,
-but that must be longer than the slowest step. So the run asks the workers what they hold instead.
+dagster-celery's own executor waits for such a step for ever. Redis can hand a message out again
+after a fixed time, but that time must be longer than the slowest step. So the run asks the workers
+what they hold instead. The broker's URL has a password, so no error here quotes it.
 """
 
 import contextlib
@@ -25,10 +24,7 @@ from dagster_celery.make_app import make_app
 from kombu.exceptions import KombuError
 
 from prism_core.errors import OperatorFault
-from prism_resources.dagster import RUN_LEASE_S, run_lease
-from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_resources.store.keeping import keeping_lease
 
 QUEUE = "dagster"
 SOCKET_TIMEOUT_S = 30
@@ -166,11 +162,11 @@ class Delivery:
 
 
 class OnWorkers(CeleryExecutor, dg.Executor):  # type: ignore[misc]
-    """It puts `tags` on the run before any step is sent, and holds the run's lease throughout."""
+    """Puts `tags` on the run before any step is sent, so that the workers can check them."""
 
-    def __init__(self, platform: Platform, *, tags: Mapping[str, str]) -> None:
-        super().__init__(retries=RetryMode.ENABLED, **app_args(platform.settings))
-        self._store, self._tags = platform.store, tags
+    def __init__(self, settings: Settings, *, tags: Mapping[str, str]) -> None:
+        super().__init__(retries=RetryMode.ENABLED, **app_args(settings))
+        self._tags = tags
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         plan_context.instance.add_run_tags(plan_context.run_id, self._tags)
@@ -180,5 +176,4 @@ class OnWorkers(CeleryExecutor, dg.Executor):  # type: ignore[misc]
             send = functools.partial(_submit_task, app, context, step, *more)
             return Delivery(send, roll_call, context.log.warning, step.key)
 
-        with keeping_lease(self._store, run_lease(plan_context.run_id), seconds=RUN_LEASE_S):
-            yield from core_celery_execution_loop(plan_context, execution_plan, submit)
+        yield from core_celery_execution_loop(plan_context, execution_plan, submit)

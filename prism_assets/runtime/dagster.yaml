@@ -1,4 +1,4 @@
-# Copied into a new Dagster home. An operator's edits there are kept.
+# PRISM writes this into a home's dagster/ at each start, with the operator's overrides.
 telemetry:
   enabled: false
 nux:
@@ -7,14 +7,25 @@ run_coordinator:
   module: dagster.core.run_coordinator
   class: QueuedRunCoordinator
   config:
+    dequeue_interval_seconds: 1
+concurrency:
+  runs:
     max_concurrent_runs: 12
-    # So that a flood of one kind of step, such as slow downloads, holds up no other kind.
     tag_concurrency_limits:
+      # A flood of one kind of step, such as slow downloads, holds up no other kind.
       - key: prism/step
         value:
           applyLimitPerUniqueValue: true
         limit: 4
-    dequeue_interval_seconds: 1
+      # A submission's steps wait for one another in the queue, and not on its lock.
+      - key: dagster/partition
+        value:
+          applyLimitPerUniqueValue: true
+        limit: 1
+  # Each pool stands for something that does one thing at a time, such as the audit compute.
+  pools:
+    default_limit: 1
+    granularity: run
 run_launcher:
   module: prism_assets.runtime.launcher
   class: ForkingLauncher
@@ -24,6 +35,8 @@ compute_logs:
   class: NoOpComputeLogManager
 python_logs:
   python_log_level: INFO
+  # What the services log during a run is shown in that run's log.
+  managed_python_loggers: [prism_services, prism_resources]
 run_monitoring:
   enabled: true
   poll_interval_seconds: 10

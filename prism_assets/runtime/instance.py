@@ -2,33 +2,34 @@
 
 import json
 import os
-import re
-import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
 import dagster as dg
+import yaml
 
 from prism_assets import partitions
-from prism_core.errors import OperatorFault
+from prism_core.errors import OperatorFault, PrismError
+from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
+from prism_resources.store import Store
 
 POLL_S = 0.5
-LOCATION = "prism"
-CODE = ("--module-name", "prism_assets.definitions", "--location-name", LOCATION)
+WORKSPACE = Path(__file__).parent.with_name("workspace.yaml")
+_LOCATION = yaml.safe_load(WORKSPACE.read_bytes())["load_from"][0]["python_module"]
+CODE = ("--module-name", _LOCATION["module_name"], "--location-name", _LOCATION["location_name"])
+"""The arguments of the code server."""
+HEADER = "# PRISM writes this file at each start. Put your changes in {}.\n"
 DATABASE_VARIABLE = "DAGSTER_DATABASE_URL"
-ON_POSTGRES = f"""
-# PRISM sets this variable from BASE_DATABASE_URL. Remove the block to go back to SQLite.
-storage:
-  custom:
-    module: prism_assets.runtime.storage
-    class: PooledStorage
-    config:
-      postgres_url:
-        env: {DATABASE_VARIABLE}
-"""
+ON_POSTGRES = {
+    "custom": {
+        "module": "prism_assets.runtime.storage",
+        "class": "PooledStorage",
+        "config": {"postgres_url": {"env": DATABASE_VARIABLE}},
+    }
+}
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 UNDER_WAY = [
     dg.DagsterRunStatus.NOT_STARTED,
@@ -38,11 +39,11 @@ UNDER_WAY = [
 ]
 
 
-def export_database_url(platform: Platform) -> str | None:
-    """None on SQLite. Dagster has a `runs` table too, so it gets a schema of its own."""
-    if platform.store.dialect != "postgresql":
+def export_database_url(store: Store) -> str | None:
+    """Returns None on SQLite. Dagster has a `runs` table too, so it gets a schema of its own."""
+    if store.dialect != "postgresql":
         return None
-    os.environ[DATABASE_VARIABLE] = url = platform.store.schema_url("dagster")
+    os.environ[DATABASE_VARIABLE] = url = store.schema_url("dagster")
     return url
 
 
@@ -50,23 +51,45 @@ class Instance:
     """For the one process that schedules a home. Raises OperatorFault if there is another."""
 
     def __init__(self, platform: Platform) -> None:
-        self.home = platform.home / "dagster"
+        self.home = platform.home.dagster
         self._platform = platform
-        self._lock = platform.lock("scheduler", timeout_s=0)
+        self._lock = platform.home.lock("scheduler", timeout_s=0)
 
     def __enter__(self) -> Self:
         try:
             self._lock.acquire()
         except TimeoutError:
-            message = f"`prism up` or `prism demo` is already running on {self._platform.home}"
+            message = f"`prism up` or `prism demo` is already running on {self._platform.home.root}"
             raise OperatorFault(f"{message}; stop it, or set another PRISM_HOME") from None
         self.home.mkdir(exist_ok=True)
-        if not (self.home / "dagster.yaml").exists():
-            shutil.copyfile(Path(__file__).with_name("dagster.yaml"), self.home / "dagster.yaml")
-        self._share_the_database()
-        self._dagster = dg.DagsterInstance.from_config(str(self.home))
+        self._write_config()
+        try:
+            self._dagster = dg.DagsterInstance.from_config(str(self.home))
+        except dg.DagsterInvalidConfigError as error:
+            cause = error.errors[0].message if error.errors else str(error)
+            raise PrismError(f"{self._platform.home.dagster_overrides}: {cause[:300]}") from None
         self.cancel_runs_under_way()
         return self
+
+    def _write_config(self) -> None:
+        """Writes dagster.yaml. Each top-level section of the operator's overrides replaces ours."""
+        path, overrides = self.home / "dagster.yaml", self._platform.home.dagster_overrides
+        config = yaml.safe_load(Path(__file__).with_name("dagster.yaml").read_bytes())
+        if url := export_database_url(self._platform.store):
+            from prism_assets.runtime.storage import make_tables
+
+            make_tables(url)
+            config["storage"] = ON_POSTGRES
+        if overrides.exists():
+            try:
+                config = {**config, **(yaml.safe_load(overrides.read_bytes()) or {})}
+            except (yaml.YAMLError, TypeError):
+                raise PrismError(f"{overrides} is not a YAML mapping") from None
+        header = HEADER.format(f"../{overrides.name}")
+        if path.exists() and not path.read_bytes().startswith(header.encode()):
+            path.replace(path.with_suffix(".yaml.replaced"))  # somebody else wrote it
+        with atomic_path(path) as partial:
+            partial.write_text(header + yaml.safe_dump(config), encoding="utf-8")
 
     def cancel_runs_under_way(self) -> None:
         """Once no daemon runs: what the last one left would hold up its work, and look failed."""
@@ -75,31 +98,22 @@ class Instance:
         for run in runs:
             self._dagster.report_run_canceled(run, "PRISM was stopped while this ran.")
 
-    def _share_the_database(self) -> None:
-        path = self.home / "dagster.yaml"
-        if url := export_database_url(self._platform):
-            from prism_assets.runtime.storage import make_tables
-
-            make_tables(url)
-            if not re.search("^storage:", text := path.read_text(), re.MULTILINE):
-                path.write_text(text + ON_POSTGRES)
-
     def __exit__(self, *_: object) -> None:
         self._dagster.dispose()
         self._lock.release()
 
     def write_workspace(self, code_socket: Path) -> Path:
-        """For the UI and the daemon. A code server of the daemon's own would be replaced each
-        minute, and with it the threads that watch pods, however long a download they were in.
-        """
-        server = {"socket": str(code_socket), "location_name": LOCATION}
+        """Points the UI and the daemon at one code server for WORKSPACE, as `dagster dev` does."""
+        server = {"socket": str(code_socket), "location_name": CODE[-1]}
         path = self.home / "workspace.yaml"
         path.write_text(json.dumps({"load_from": [{"grpc_server": server}]}))
         return path
 
     def run(self, job_name: str, partition_key: str | None = None, **config: object) -> None:
         """Run a job in this process. Keywords are assets' names, each with that asset's config."""
-        from prism_assets.definitions import defs  # `prism up` leaves this to its children
+        # Imported late, because `prism up` leaves the definitions to its children.
+        from prism_assets.definitions import defs
+        from prism_assets.resources import resources_of
 
         job = defs.resolve_job_def(job_name)
         if partition_key and job.partitions_def in (partitions.submissions, partitions.epochs):
@@ -109,16 +123,19 @@ class Instance:
             run_config={**QUIET, "ops": {name: {"config": each} for name, each in config.items()}},
             instance=self._dagster,
             partition_key=partition_key,
-            resources={"platform": self._platform},
+            resources=resources_of(self._platform),
         )
 
     def finish_submissions(self, on_wait: Callable[[], None] = lambda: None) -> None:
         """Do what the sensors would, without their delays, until every submission has ended."""
-        from prism_assets.submissions.jobs import JOB_NAMES
+        from prism_assets.defs.pods import JOB_NAMES
         from prism_services.runs.schedule import due_to_start, poll_pods
 
         while True:
-            for due in (*poll_pods(self._platform), *due_to_start(self._platform)):
+            for due in (
+                *poll_pods(self._platform, self._platform.compute),
+                *due_to_start(self._platform),
+            ):
                 self.run(JOB_NAMES[due.step], due.submission.id)
             with self._platform.store.read() as tx:
                 if not any(

@@ -14,8 +14,6 @@ LOADED_LATE = (
     "prism_assets.runtime.storage",
     "prism_resources.compute.lium",
     "prism_resources.compute.verda.backend",
-    "prism_resources.lake",
-    "prism_resources.store",
     "prism_resources.vault",
     "sqlalchemy.dialects.postgresql",
     "sqlalchemy.dialects.sqlite",

@@ -52,12 +52,12 @@ def work(platform: Platform, *, processes: int) -> int:
 
 
 def _find_the_instance(platform: Platform) -> None:
-    home = platform.home / "dagster"
+    home = platform.home.dagster
     if not (home / "dagster.yaml").exists():
         raise OperatorFault(
-            f"{platform.home} has no Dagster instance: set PRISM_HOME to the home of `prism up`, "
-            "and start that first"
+            f"{platform.home.root} has no Dagster instance: set PRISM_HOME to the home of "
+            "`prism up`, and start that first"
         )
     os.environ["DAGSTER_HOME"] = str(home)
-    export_database_url(platform)
+    export_database_url(platform.store)
     platform.store.close()  # forked processes must not share its connections

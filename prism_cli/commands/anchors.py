@@ -96,7 +96,7 @@ def preregister(
     from prism_services.scoring import anchors
 
     platform = load_platform()
-    anchors.preregister(platform, version, notes=notes)
+    anchors.preregister(platform.store, version, notes=notes)
     _report(anchors.published_set(platform, version), json)
 
 
@@ -106,7 +106,7 @@ def activate(version: Version, json: JsonFlag = False) -> None:
     from prism_services.scoring import anchors
 
     platform = load_platform()
-    anchors.activate(platform, version)
+    anchors.activate(platform.store, version)
     found = anchors.published_set(platform, version)
     _report(found, json)
     if not (found.in_use or json):
@@ -131,7 +131,7 @@ def replicate(
 
     platform = load_platform()
     if submission:
-        bundle = submitted_bundle(platform, submission)
+        bundle = submitted_bundle(platform.store, submission)
     else:
         bundle = example_bundle(example or "dense", platform.recipe.automodel_pin_id)
     # The pod is detached, and would train on for hours if this process ended without releasing it.
@@ -139,7 +139,7 @@ def replicate(
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     with progress() as show:
-        variance = replicate(platform, bundle, seeds=seeds, progress=show)
+        variance = replicate(platform, platform.compute, bundle, seeds=seeds, progress=show)
     if json:
         print_json(variance.model_dump(mode="json"))
     else:

@@ -82,6 +82,7 @@ def pin(
 ) -> None:
     """Stage the live recipe's AutoModel tree, or verify one that is already staged."""
     from prism_core.recipe import LIVE
+    from prism_resources.home import Home
     from prism_resources.pin import stage_pin
     from prism_resources.settings import load_settings
 
@@ -89,8 +90,8 @@ def pin(
         settings = load_settings()
         out = settings.automodel_pin_dir
         if out is None:
-            settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            out = settings.home / "pins" / LIVE.automodel_pin_id
+            (home := Home(settings)).make()
+            out = home.pins / LIVE.automodel_pin_id
     out = out.expanduser().resolve()
     with progress() as show:
         staged = stage_pin(LIVE, out, source=source, progress=show)
@@ -139,4 +140,4 @@ def restore(backup: Annotated[Path, typer.Argument(help="From `prism backup`.")]
     platform = load_platform()
     with progress() as show:
         restore(platform, backup, progress=show)
-    print(f"Restored into {platform.home}.")
+    print(f"Restored into {platform.home.root}.")

@@ -46,6 +46,7 @@ def evaluate(
     with progress() as show:
         examined = examine(
             platform,
+            platform.compute,
             model,
             opened,
             groups=split_groups(groups),
@@ -54,13 +55,13 @@ def evaluate(
         )
     grades = examined.grades
     if model.startswith("hf:") and not examined.findings:
-        record_reference(platform, model.removeprefix("hf:"), opened.digest, grades)
+        record_reference(platform.home, model.removeprefix("hf:"), opened.digest, grades)
     if items is not None:
         items.write_text("".join(f"{item.model_dump_json()}\n" for item in grades.items))
     metrics = {key: metric.value for key, metric in grades.metrics.items()}
     reasons = [f"{code}: {message}" for code, message in examined.findings]
     score = 0 if reasons else g2_lattice(metrics)
-    drawn = write_plots(grades, plots or platform.home / "plots" / re.sub(r"\W+", "-", model))
+    drawn = write_plots(grades, plots or platform.home.plots / re.sub(r"\W+", "-", model))
     if json:
         print_json(
             {

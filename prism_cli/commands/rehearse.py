@@ -29,6 +29,7 @@ def rehearse(
     json: JsonFlag = False,
 ) -> None:
     """Run the live job shortened, store no score, and project the whole against its limits."""
+    from prism_resources.home import Home
     from prism_resources.settings import load_settings
     from prism_services.kit.check import read_bundle
     from prism_services.operations import rehearsal
@@ -37,7 +38,7 @@ def rehearse(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the pod is released
     with failure_as_json(json, ok=False, checks=[], n_params=None, projected=None):
         settings, bundle = load_settings(), read_bundle(path) if path else None
-        keeping = OutputFolder.for_run(settings.home, "rehearsal", keep)
+        keeping = OutputFolder.for_run(Home(settings), "rehearsal", keep)
         with progress() as show:
             done = rehearsal.rehearse(
                 settings, bundle, where=compute, steps=steps, keeping=keeping, progress=show

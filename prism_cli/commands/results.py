@@ -86,17 +86,19 @@ def audit(
     ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Have a checkpoint sit its exam again on the audit compute. The result becomes its score.
+    """Have a checkpoint take its exam again on the audit compute. The result becomes its score.
 
     An audit that already has a verdict is shown, and not repeated.
     """
-    from prism_core.audit import Report
     from prism_services.audit.verification import audit_now
 
     with failure_as_json(json, passed=False), progress() as show:
-        done = audit_now(load_platform(), submission_id, retrain=retrain, progress=show)
-    report = Report.model_validate(done.result["report"])
-    scores = {name: done.result[name] for name in ("score_before", "score")}
+        platform = load_platform()
+        done = audit_now(
+            platform, platform.audit_compute, submission_id, retrain=retrain, progress=show
+        )
+    assert done.outcome is not None
+    report, scores = done.outcome.report, done.outcome.model_dump(include={"score_before", "score"})
     if json:
         print_json(
             {
@@ -155,18 +157,18 @@ def rescore(
     with progress() as show:
         plan = plan_rescoring(platform, rule, only=submission_id, progress=show)
     report = RescoreReport.of(plan, platform.settings)
+    applies = not (dry_run or plan.preview_because)
     if not json:
         if report.moves:
             print_table(HEADERS, (move.cells for move in report.moves))
-        print(report.summary, flush=True)
-    if applies := not (dry_run or plan.preview_because):
+        print(report.summary if applies else report.preview, flush=True)
+    if applies:
         apply_rescoring(platform, plan)
     if json:
         print_json({"applied": applies, **report.model_dump()})
-    elif applies and report.changed:
-        print("Applied. The old scores are kept, and the new ones are in the outbox.")
-    else:
-        print("Nothing was written.")
+    elif applies:
+        applied = "Applied. The old scores are kept, and the new ones are in the outbox."
+        print(applied if report.changed else "Nothing was written.")
 
 
 @app.command()
@@ -207,6 +209,7 @@ def sql(
     parquet: Annotated[Path | None, typer.Option(help="Write it to this Parquet file.")] = None,
 ) -> None:
     """Query the lake with DuckDB. `show tables` lists its views."""
+    from prism_resources.home import Home
     from prism_resources.lake import Lake
     from prism_resources.lake.export import write_csv, write_parquet
     from prism_resources.settings import load_settings
@@ -217,7 +220,7 @@ def sql(
     for path in files:
         if (path.exists() and not path.is_file()) or not path.parent.is_dir():
             raise PrismError(f"{path} is not a file in an existing folder")
-    table = Lake(load_settings().home / "lake").query(query)
+    table = Lake(Home(load_settings()).lake).query(query)
     for path, write in files.items():
         write(table, path)
         errors.print(f"Wrote {table.num_rows:,} row(s) to {path}", soft_wrap=True)

@@ -12,9 +12,6 @@ from statistics import fmean
 
 import httpx
 
-from prism_assets.analytics.jobs import publish
-from prism_assets.epochs.jobs import emit
-from prism_assets.foundations.jobs import build_pack, open_round
 from prism_assets.runtime.instance import Instance
 from prism_cli.output import print_json, print_table, progress, results
 from prism_cli.serving.http import serve_in_background
@@ -46,9 +43,9 @@ def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> 
     ):
         show("checking the pin, the corpus and the eval pack")
         platform.check()
-        instance.run(open_round.name)
+        instance.run("open_round")
         source = {"source_dir": str(benchmarks)} if benchmarks else {}
-        instance.run(build_pack.name, platform.settings.tier, eval_pack=source)
+        instance.run("build_pack", platform.settings.tier, eval_pack=source)
 
         chain = platform.chain
         assert isinstance(chain, LocalChain)
@@ -58,14 +55,14 @@ def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> 
         for key in keys:
             chain.register(key.hotkey)
         chain.advance()
-        observe_chain(platform)
+        observe_chain(platform, platform.chain)
         ids = [_submit(client, platform, *entrant) for entrant in zip(EXAMPLES, keys, strict=True)]
 
         instance.finish_submissions(lambda: _show_running(platform, show))
         show("signing the epoch's leaves")
-        while epoch := due_epoch(platform):
-            instance.run(emit.name, str(epoch.number))
-        instance.run(publish.name)
+        while epoch := due_epoch(platform.store):
+            instance.run("emit_epoch", str(epoch.number))
+        instance.run("publish_lake")
         rows = [client.get(f"/v1/submissions/{each}").json()["submission"] for each in ids]
         weights: Json = client.get("/v1/weights/latest").json()
 

@@ -123,13 +123,13 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
         stack.callback(_stop, children)
 
         errors.print(
-            f"Starting the {platform.settings.profile} profile. Logs: {platform.home}/logs",
+            f"Starting the {platform.settings.profile} profile. Logs: {platform.home.logs}",
             soft_wrap=True,
         )
         for name, arguments in commands.items():
             if name == "daemon" and not _await(code, children, stop):
                 return
-            children.append(Child(name, arguments, environment, platform.home / "logs"))
+            children.append(Child(name, arguments, environment, platform.home.logs))
         for name, address in (("API", (host, port)), ("Dagster UI", (LOOPBACK, ui_port))):
             if _await(address, children, stop):
                 errors.print("{}: http://{}:{}".format(name, *address))

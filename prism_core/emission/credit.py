@@ -8,6 +8,7 @@ The part of the winner's leaf that goes to whoever first published its architect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from prism_core.eligibility import rank_key
 from prism_core.outcome import NoScore, Outcome, Score
 
 Measurement = Mapping[str, Mapping[str, float]]
@@ -66,13 +67,15 @@ def ranking(credits: Mapping[str, Outcome]) -> list[str]:
         for hotkey, credit in credits.items()
         if isinstance(credit, Score) and credit.value > 0
     }
-    return sorted(positive, key=lambda hotkey: (-positive[hotkey], hotkey))
+    return sorted(positive, key=lambda hotkey: rank_key(positive[hotkey], hotkey))
 
 
 def best_rows(rows: Iterable[ScoreRow]) -> dict[str, ScoreRow]:
     """The row behind each positive credit, in rank order, whatever order the rows come in."""
     best: dict[str, ScoreRow] = {}
-    for row in sorted(rows, key=lambda r: (-r.credit, r.hotkey, r.submission_id, r.arch_id or "")):
+    for row in sorted(
+        rows, key=lambda r: (rank_key(r.credit, r.hotkey, r.submission_id), r.arch_id or "")
+    ):
         if row.credit > 0:
             best.setdefault(row.hotkey, row)
     return best

@@ -5,18 +5,23 @@ import stat
 import struct
 import zlib
 from collections.abc import Iterable
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
+from prism_core.archive_members import kind_of
 from prism_core.errors import Refusal
 from prism_core.intake.bundle import Bundle, assemble
 from prism_core.intake.limits import MAX_INFLATED_BYTES, MAX_ZIP_MEMBERS
-from prism_core.intake.paths import escapes
 from prism_core.intake.text import decode_saved, excerpt
 
 BASE, PATCH, MANIFEST = "automodel.base", "automodel.patch", "prism.toml"
 
 _LEGACY_MEMBERS = {"architecture.py", "training.py", "train.py"}
-_ENCRYPTED_FLAG = 0x1
+_PROBLEMS = {
+    "escaping": "points outside the archive. Pack it by a relative path",
+    "link": "is a symlink. Pack the file that it points to",
+    "encrypted": "is encrypted. Pack it without a password",
+    "odd_compression": "uses compression method {method}. Pack it with Deflate",
+}
 _UNIX = 3
 # zipfile reports damage through whichever of its layers meets it first.
 _DAMAGE = (
@@ -70,32 +75,21 @@ def _members(listing: list[ZipInfo]) -> dict[str, ZipInfo]:
         )
     members: dict[str, ZipInfo] = {}
     for member in listing:
-        if escapes(member.filename):
-            raise _bad_member(member, "points outside the archive. Pack it by a relative path")
+        kind = kind_of(member)
         path = member.filename.replace("\\", "/").removeprefix("./")
-        if not path or path.endswith("/") or any(map(_is_clutter, path.split("/"))):
+        is_ignored = not path or path.endswith("/") or any(map(_is_clutter, path.split("/")))
+        if is_ignored and kind != "escaping":
             continue
+        if kind != "file":
+            raise _bad_member(member, _PROBLEMS[kind].format(method=member.compress_type))
         if path in members:
             raise _bad_member(member, "appears twice. Pack a new archive instead of appending")
-        _check_readable(member)
         members[path] = member
     return members
 
 
 def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "__pycache__")
-
-
-def _check_readable(member: ZipInfo) -> None:
-    if stat.S_ISLNK(member.external_attr >> 16):
-        raise _bad_member(member, "is a symlink. Pack the file that it points to")
-    if member.flag_bits & _ENCRYPTED_FLAG:
-        raise _bad_member(member, "is encrypted. Pack it without a password")
-    # For other methods zipfile inflates a whole block before we could count it.
-    if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
-        raise _bad_member(
-            member, f"uses compression method {member.compress_type}. Pack it with Deflate"
-        )
 
 
 def _inflate(archive: ZipFile, members: dict[str, ZipInfo]) -> dict[str, bytes]:

@@ -10,9 +10,10 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from prism_core.archive_members import escapes
 from prism_core.errors import Refusal
 from prism_core.intake.limits import MAX_PATCH_BYTES, MAX_PATH_BYTES
-from prism_core.intake.paths import check_path, escapes
+from prism_core.intake.paths import check_path
 from prism_core.intake.text import excerpt, utf16_codec
 
 REMAKE = "Make the patch with `git diff --no-color --output=automodel.patch`"

@@ -3,17 +3,12 @@
 Write a patch without git or a checkout, for submissions that only add files.
 """
 
-import re
 from collections.abc import Mapping
 
+from prism_core.archive_members import escapes
 from prism_core.errors import Refusal
 from prism_core.intake.limits import MAX_PATH_BYTES, MAX_PATH_DEPTH
 from prism_core.intake.text import excerpt
-
-
-def escapes(path: str) -> bool:
-    """Whether the path could lead out of the folder it is joined to, on any system."""
-    return bool(re.match(r"[/\\]|[A-Za-z]:", path)) or ".." in re.split(r"[/\\]", path)
 
 
 def check_path(path: str, *, where: str, escape_code: str = "zip") -> None:

@@ -83,6 +83,10 @@ class Compute(Protocol):
         """The state of a phase that has been started."""
         ...
 
+    def glance(self, pod_id: str, phase: Phase) -> PodState:
+        """As `poll`, but it downloads nothing. So `done` may yet turn out to be a failure."""
+        return self.poll(pod_id, phase)
+
     def fetch(
         self, pod_id: str, name: str, destination: Path, *, max_bytes: int = MAX_RESULT_BYTES
     ) -> bool:

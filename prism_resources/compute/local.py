@@ -18,7 +18,7 @@ from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Phase
 from harness.protocol.proof import JailKind
 from harness.protocol.report import Status
-from prism_resources.compute import MAX_RESULT_BYTES, PodState, TooLarge
+from prism_resources.compute import MAX_RESULT_BYTES, Compute, PodState, TooLarge
 from prism_resources.compute.shipment import write_shipment
 from prism_resources.files import atomic_path
 from prism_resources.settings import Settings
@@ -27,7 +27,7 @@ PASSED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 """The examiner gets no other, so it holds no credential of the master's."""
 
 
-class LocalCompute:
+class LocalCompute(Compute):
     """An examiner holds its phase's lock file for as long as it lives. Unlike a process id, that
     cannot be mistaken for another process after a reboot.
     """

@@ -1,7 +1,6 @@
 """One chat completion. Errors are public, so none quotes the server, which may echo the prompt."""
 
 import json
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from prism_core.errors import OperatorFault
 from prism_core.submission import Json
-from prism_resources.http import tls_context
+from prism_resources.http import TryAgain, retry_after_s, tls_context, with_retries
 
 TIMEOUT_S = 120
 WAITS_S: tuple[float, ...] = (1, 2, 4)
@@ -96,27 +95,27 @@ class Chat:
             raise fault("the LLM API key must be one line of ASCII")
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         url = f"{self.url.rstrip('/')}/chat/completions"
-        with httpx.Client(
-            verify=tls_context(), timeout=TIMEOUT_S, follow_redirects=False
-        ) as client:
-            for wait_s in (*WAITS_S, None):
-                asked = ""
-                try:
-                    response = client.post(url, content=sent, headers=headers)
-                except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
-                    raise fault("the LLM service's URL is malformed") from None
-                except httpx.RequestError as error:
-                    cause = type(error).__name__
-                else:
-                    if response.status_code == httpx.codes.OK:
-                        return response
-                    cause = f"HTTP {_describe(response.status_code)}"
-                    if response.status_code not in (408, 429) and not response.is_server_error:
-                        raise fault(f"the LLM service answered {cause}")
-                    asked = response.headers.get("retry-after", "")
-                if wait_s is not None:
-                    time.sleep(min(float(asked) if asked.isdecimal() else wait_s, LONGEST_WAIT_S))
-        raise fault(f"the LLM service failed {len(WAITS_S) + 1} tries: {cause}")
+
+        def send() -> httpx.Response:
+            try:
+                response = httpx.post(
+                    url, content=sent, headers=headers, verify=tls_context(), timeout=TIMEOUT_S
+                )
+            except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
+                raise fault("the LLM service's URL is malformed") from None
+            except httpx.RequestError as error:
+                raise TryAgain(type(error).__name__) from None
+            cause = f"HTTP {_describe(response.status_code)}"
+            if response.status_code in (408, 429) or response.is_server_error:
+                raise TryAgain(cause, retry_after_s(response.headers))
+            if response.status_code != httpx.codes.OK:
+                raise fault(f"the LLM service answered {cause}")
+            return response
+
+        try:
+            return with_retries(send, WAITS_S, LONGEST_WAIT_S)
+        except TryAgain as last:
+            raise fault(f"the LLM service failed {len(WAITS_S) + 1} tries: {last}") from None
 
 
 def _describe(status: int) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Callable
+from functools import cached_property
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, Field, SecretStr
@@ -40,11 +42,16 @@ class LlmReviewer:
     """Each method raises OperatorFault when it gets no readable answer."""
 
     def __init__(
-        self, *, url: str, api_key: SecretStr, model: str, min_plausible_bpb: float
+        self, *, url: str, read_key: Callable[[], SecretStr], model: str, min_plausible_bpb: float
     ) -> None:
         self.name = f"llm:{model}"
-        self._chat = Chat(url=url, api_key=api_key, model=model)
+        self._url, self._read_key, self._model = url, read_key, model
         self._min_plausible_bpb = min_plausible_bpb
+
+    @cached_property
+    def _chat(self) -> Chat:
+        """The key is read at the first question, so that an unreadable key fails only a review."""
+        return Chat(url=self._url, api_key=self._read_key(), model=self._model)
 
     def similarity(self, case: Case) -> Similarity | None:
         """The gravest answer over the parts. Only this step is shown a neighbour's source."""

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from prism_core.archive_members import Kind, kind_of
 from prism_core.errors import PrismError
 from prism_core.intake.text import excerpt
 from prism_resources.pin.tree import File
@@ -41,6 +42,12 @@ _DAMAGE = (
     ValueError,
 )
 
+_PROBLEMS = {
+    "escaping": "is not a path inside the tree",
+    "encrypted": "is encrypted",
+    "odd_compression": "is not compressed with deflate",
+    "special": "is not a file, a folder or a symbolic link",
+}
 Parts = tuple[str, ...]
 Link = PurePosixPath
 Folder = dict[str, "File | Link | Folder"]
@@ -87,13 +94,10 @@ def _tar_members(path: Path) -> Iterator[tuple[str, File | Link]]:
     with tarfile.open(fileobj=io.BytesIO(plain), mode="r:") as archive:
         for member in archive:
             budget.charge(member.size)
-            if member.issym():
+            if (kind := _accepted(member, member.name)) == "link":
                 yield member.name, _link(member.linkname)
-            elif member.isfile() and (content := archive.extractfile(member)):
+            elif kind == "file" and (content := archive.extractfile(member)):
                 yield member.name, File(content.read(), bool(member.mode & stat.S_IXUSR))
-            elif not member.isdir():
-                name = excerpt(member.name)
-                raise BadArchive(f"{name} is not a file, a folder or a symbolic link")
 
 
 def _zip_members(path: Path) -> Iterator[tuple[str, File | Link]]:
@@ -102,15 +106,19 @@ def _zip_members(path: Path) -> Iterator[tuple[str, File | Link]]:
         for member in archive.infolist():
             budget.charge(member.file_size)
             name, mode = member.filename, member.external_attr >> 16
-            encrypted = member.flag_bits & 1
-            if encrypted or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise BadArchive(f"{excerpt(name)} is encrypted, or not compressed with deflate")
+            kind = _accepted(member, name)
             with archive.open(member) as file:
                 content = file.read(member.file_size)
-            if stat.S_ISLNK(mode):
+            if kind == "link":
                 yield name, _link(content.decode(errors="replace"))
-            elif not name.endswith("/"):
+            elif kind == "file":
                 yield name, File(content, bool(mode & stat.S_IXUSR))
+
+
+def _accepted(member: tarfile.TarInfo | zipfile.ZipInfo, name: str) -> Kind:
+    if (kind := kind_of(member)) in _PROBLEMS:
+        raise BadArchive(f"{excerpt(name)} {_PROBLEMS[kind]}")
+    return kind
 
 
 def _link(target: str) -> Link:
@@ -130,7 +138,7 @@ def _nest(members: Iterable[tuple[str, File | Link]]) -> Folder:
     root: Folder = {}
     for name, member in members:
         parts = PurePosixPath(_checked_length(name)).parts
-        if name.startswith("/") or ".." in parts or "\0" in name or not 0 < len(parts) < MAX_DEPTH:
+        if "\0" in name or not 0 < len(parts) < MAX_DEPTH:
             raise BadArchive(f"{excerpt(name)} is not a path inside the tree")
         folder = root
         for part in parts[:-1]:

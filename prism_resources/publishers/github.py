@@ -14,13 +14,21 @@ import httpx
 from pydantic import SecretStr
 
 from prism_core.submission import Json
-from prism_resources.http import TIMEOUT_S, TRIES, fault, waited
+from prism_resources.http import TryAgain, with_retries
+from prism_resources.publishers.rate_limits import (
+    LONGEST_WAIT_S,
+    TIMEOUT_S,
+    WAITS_S,
+    check_rate_limit,
+    fault,
+)
 
 FOLDER, TAG, CARD, PARTS = "top-model", "prism-top-model", "README.md", "PARTS.json"
 PART_BYTES = 1900 << 20
 """An asset must be under 2 GiB."""
 CHUNK_BYTES = 1 << 20
 PAGE = 100
+WRITE_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,14 @@ class GitHubPublisher:
         try:
             with httpx.Client(headers=headers, timeout=TIMEOUT_S) as client:
                 return work(client)
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError) as error:
+        except (
+            TryAgain,
+            httpx.HTTPError,
+            httpx.InvalidURL,
+            OSError,
+            ValueError,
+            KeyError,
+        ) as error:
             cause = f"{type(error).__name__}: {error}"
         # Raised out here, so that it does not carry the original error along.
         raise fault(self.target, cause, self._token)
@@ -106,17 +121,18 @@ class GitHubPublisher:
         **options: Any,
     ) -> Any:
         """The answer's JSON. None if it has none, or if its status is one to `allow`."""
-        for tries in itertools.count(1):
-            content = part.chunks() if part else None
-            answer = client.request(method, url, content=content, **options)
-            if not waited(answer.status_code, answer.headers, tries):
-                break
-        if answer.status_code in allow:
-            return None
-        if not answer.is_success:
+
+        def send() -> Any:
+            answer = client.request(method, url, content=part.chunks() if part else None, **options)
+            if answer.is_success:
+                return answer.json() if answer.content else None
             cause = f"{method} {answer.url.path} got {answer.status_code} {answer.text}"
-            raise fault(self.target, cause, self._token)
-        return answer.json() if answer.content else None
+            check_rate_limit(answer.status_code, answer.headers, cause)
+            if answer.status_code not in allow:
+                raise fault(self.target, cause, self._token)
+            return None
+
+        return with_retries(send, WAITS_S, LONGEST_WAIT_S)
 
     def _release(self, client: httpx.Client) -> Json:
         new = {
@@ -193,8 +209,8 @@ class GitHubPublisher:
         blob = hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
         content = base64.b64encode(data).decode()
         body = {"message": message, "content": content, "branch": self._branch}
-        for tries in range(1, TRIES + 1):
-            stale = (409, 422) if tries < TRIES else ()  # somebody else wrote it meanwhile
+        for tries in range(1, WRITE_TRIES + 1):
+            stale = (409, 422) if tries < WRITE_TRIES else ()  # somebody else wrote it meanwhile
             sent = {**body, "sha": sha} if sha else body
             url = self._contents(path)
             if sha == blob or self._call(client, "PUT", url, allow=stale, json=sent):

@@ -1,14 +1,20 @@
 """The Hugging Face Hub: the whole pack in one commit."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pydantic import SecretStr
 
 from prism_core.submission import Json
-from prism_resources.http import TIMEOUT_S, fault, waited
+from prism_resources.http import TryAgain, with_retries
+from prism_resources.publishers.rate_limits import (
+    LONGEST_WAIT_S,
+    TIMEOUT_S,
+    WAITS_S,
+    check_rate_limit,
+    fault,
+)
 
 KEPT = {".gitattributes"}
 
@@ -19,26 +25,28 @@ class HubPublisher:
         self._url, self._repo, self._token = url.rstrip("/"), repo, token
 
     def publish(self, files: Mapping[str, bytes | Path], message: str) -> Json:
-        return self._patiently(files, message, prune=True)
+        return self._send(files, message, prune=True)
 
     def replace_card(self, card: bytes, message: str) -> Json:
-        return self._patiently({"README.md": card}, message, prune=False)
+        return self._send({"README.md": card}, message, prune=False)
 
-    def _patiently(self, files: Mapping[str, bytes | Path], message: str, *, prune: bool) -> Json:
+    def _send(self, files: Mapping[str, bytes | Path], message: str, *, prune: bool) -> Json:
         from huggingface_hub.errors import HfHubHTTPError, HTTPError  # type: ignore[attr-defined]
 
-        for tries in itertools.count(1):
+        def commit() -> Json:
             try:
                 with _plain_lfs():
                     return self._commit(files, message, prune=prune)
             except HfHubHTTPError as error:
-                status = error.response.status_code
-                cause = f"{status} {error.server_message or error}"
-                if not waited(status, error.response.headers, tries):
-                    break
-            except (HTTPError, OSError, ValueError, KeyError, RuntimeError) as error:
-                cause = f"{type(error).__name__}: {error} {error.__cause__ or ''}"
-                break
+                check_rate_limit(error.response.status_code, error.response.headers, str(error))
+                raise
+
+        try:
+            return with_retries(commit, WAITS_S, LONGEST_WAIT_S)
+        except HfHubHTTPError as error:
+            cause = f"{error.response.status_code} {error.server_message or error}"
+        except (TryAgain, HTTPError, OSError, ValueError, KeyError, RuntimeError) as error:
+            cause = f"{type(error).__name__}: {error} {error.__cause__ or ''}"
         # Raised out here, so that it does not carry the original error along.
         raise fault(self.target, cause, self._token)
 

@@ -1,90 +1,140 @@
-"""Audits: a run's parked checkpoint, sitting its exam again on the operator's own compute.
+"""Stores the jobs of the audit compute: audits, and the champion's re-runs on later slices."""
 
-Re-runs: a champion's kept checkpoint, examined again on another slice.
-"""
-
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
+from eval_packs import Metric
+from prism_core.audit import AuditReport
 from prism_core.lifecycle import Status
+from prism_core.record import Record
 from prism_core.review import Verdict
-from prism_core.submission import Json
 from prism_resources.clock import now_ms
+from prism_resources.runs import PodContact
 from prism_resources.store.rows import Tables, storable
 from prism_resources.store.schema import audits, reruns, submissions, verdicts
 
-State = Literal["opened", "examining", "passed", "failed", "faulted"]
+AuditState = Literal["opened", "examining", "passed", "failed", "faulted"]
 """`failed` is a verdict on the miner. `faulted` is none: the attempt broke, and another follows."""
+RerunVerdict = Literal["Holds", "Regressed"]
 UNFINISHED = ("opened", "examining")
-AWAITS_AUDIT = (submissions.c.status == Status.TERMINATED) & submissions.c.waiting_for.is_not(None)
-"""A scored submission has nothing else to wait for."""
+
+
+class AuditProgress(Record):
+    step: int
+    """How many of the audit's steps have ended."""
+
+
+class AttemptFault(Record):
+    """Why an attempt at an audit or a re-run broke."""
+
+    error: str
+    is_own: bool = False
+    """Whether the miner's model caused it, and not the operator's side."""
+
+
+class AuditOutcome(Record):
+    score_before: int | None
+    score: int | None
+    review: Verdict
+    """The reviewer's verdict as it was before the audit."""
+    report: AuditReport
+
+
+AuditResult = AuditProgress | AttemptFault | AuditOutcome
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit:
+class Audit(PodContact):
     id: int
     submission_id: str
     run_id: int
     retrain: bool
-    state: State
-    result: Json
-    """Its `step` while unfinished, its `error` if it broke, and otherwise its `report`."""
+    state: AuditState
+    result: AuditResult
     started_at_ms: int
     ended_at_ms: int | None
 
-    def pod_id(self, part: str) -> str:
-        return f"prism-audit-{self.id}-{part}"
+    @property
+    def step(self) -> int:
+        assert isinstance(self.result, AuditProgress), "only an unfinished audit is at a step"
+        return self.result.step
+
+    @property
+    def fault(self) -> AttemptFault | None:
+        return self.result if isinstance(self.result, AttemptFault) else None
+
+    @property
+    def outcome(self) -> AuditOutcome | None:
+        return self.result if isinstance(self.result, AuditOutcome) else None
+
+    def pod_id(self, model: str) -> str:
+        return f"prism-audit-{self.id}-{model}"
+
+    @property
+    def pod_ids(self) -> list[str]:
+        """Each model that the audit examines has a pod of its own."""
+        models = ("checkpoint", "untrained", *(["retrained"] if self.retrain else []))
+        return [self.pod_id(model) for model in models]
 
 
 class Audits(Tables):
     def open(self, submission_id: str, run_id: int, *, retrain: bool) -> Audit:
         row = {"submission_id": submission_id, "run_id": run_id, "retrain": retrain}
+        result = AuditProgress(step=0).model_dump()
         insert = audits.insert().values(
-            **row, state="opened", result={"step": 0}, started_at_ms=now_ms()
+            **row, state="opened", result=result, started_at_ms=now_ms()
         )
-        return Audit(**self.db.execute(insert.returning(audits)).one()._asdict())
+        return self._read(insert.returning(audits))[0]
 
-    def update(self, audit_id: int, state: State, result: Json) -> Audit:
-        ended_at_ms = None if state in UNFINISHED else now_ms()
-        update = audits.update().filter_by(id=audit_id).returning(audits)
-        update = update.values(state=state, result=storable(result), ended_at_ms=ended_at_ms)
-        return Audit(**self.db.execute(update).one()._asdict())
+    def update(self, audit_id: int, state: AuditState, result: AuditResult) -> Audit:
+        """Moves the audit on. Its next job on a pod starts with fresh timeouts."""
+        update = audits.update().values(
+            state=state,
+            result=storable(result.model_dump(mode="json")),
+            ended_at_ms=None if state in UNFINISHED else now_ms(),
+            **vars(PodContact()),
+        )
+        return self._read(update.filter_by(id=audit_id).returning(audits))[0]
+
+    def note_contact(self, audit_id: int, contact: PodContact) -> None:
+        self.db.execute(audits.update().filter_by(id=audit_id).values(vars(contact)))
 
     def of(self, submission_id: str) -> list[Audit]:
-        return self._where(audits.c.submission_id == submission_id)
+        return self._read(audits.select().filter_by(submission_id=submission_id).order_by("id"))
 
     def unfinished(self) -> Audit | None:
-        return next(iter(self._where(audits.c.state.in_(UNFINISHED))), None)
+        return next(iter(self._read(audits.select().where(audits.c.state.in_(UNFINISHED)))), None)
 
-    def waits(self) -> dict[str, str]:
-        """The reason shown, for each score that waits for its audit."""
-        query = sa.select(submissions.c.id, submissions.c.waiting_for).where(AWAITS_AUDIT)
-        return dict(self.db.execute(query).all())
+    def shown_waits(self) -> dict[str, str]:
+        """Returns the reason that each scored submission shows for waiting, where it shows one."""
+        row = submissions.c
+        query = sa.select(row.id, row.waiting_for).where(row.waiting_for.is_not(None))
+        return dict(self.db.execute(query.where(row.status == Status.TERMINATED)).all())
 
     def overrule(self, run_id: int, verdict: Verdict) -> None:
+        """Replaces the reviewer's verdict on a run with the audit's."""
         update = verdicts.update().filter_by(run_id=run_id)
         self.db.execute(update.values(verdict=verdict.model_dump(mode="json")))
 
-    def _where(self, condition: sa.ColumnElement[bool]) -> list[Audit]:
-        query = audits.select().where(condition).order_by(audits.c.id)
-        return [Audit(**row._asdict()) for row in self.db.execute(query)]
-
-
-RERUNNING = ("opened", "examining")
+    def _read(self, query: sa.Executable) -> list[Audit]:
+        return [_AUDIT.validate_python(row._asdict()) for row in self.db.execute(query)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rerun:
+class Rerun(PodContact):
     id: int
     submission_id: str
     round: int
     pack_digest: str
     state: Literal["opened", "examining", "done", "failed"]
-    metrics: Json | None
-    """By key, as in a run's `battery.metrics`."""
-    verdict: Literal["Holds", "Regressed"] | None
+    metrics: dict[str, Metric] | None
+    verdict: RerunVerdict | None
+    fault: AttemptFault | None
+    ended_at_ms: int | None
 
     @property
     def pod_id(self) -> str:
@@ -94,19 +144,36 @@ class Rerun:
 class Reruns(Tables):
     def open(self, submission_id: str, round: int, pack_digest: str) -> Rerun:
         row = {"submission_id": submission_id, "round": round, "pack_digest": pack_digest}
-        insert = reruns.insert().values(**row, state="opened").returning(reruns)
-        return Rerun(**self.db.execute(insert).one()._asdict())
+        return self._read(reruns.insert().values(**row, state="opened").returning(reruns))[0]
 
-    def update(self, rerun_id: int, **columns: object) -> Rerun:
-        update = reruns.update().filter_by(id=rerun_id).values(**columns).returning(reruns)
-        return Rerun(**self.db.execute(update).one()._asdict())
+    def start(self, rerun_id: int) -> Rerun:
+        return self._update(rerun_id, state="examining")
+
+    def note_contact(self, rerun_id: int, contact: PodContact) -> None:
+        self._update(rerun_id, **vars(contact))
+
+    def fail(self, rerun_id: int, fault: AttemptFault) -> Rerun:
+        document = storable(fault.model_dump())
+        return self._update(rerun_id, state="failed", fault=document, ended_at_ms=now_ms())
+
+    def finish(self, rerun_id: int, metrics: Mapping[str, Metric], verdict: RerunVerdict) -> Rerun:
+        document = {key: metric.model_dump() for key, metric in metrics.items()}
+        ended = {"state": "done", "ended_at_ms": now_ms()}
+        return self._update(rerun_id, **ended, metrics=document, verdict=verdict)
 
     def of(self, submission_id: str) -> list[Rerun]:
-        return self._where(reruns.c.submission_id == submission_id)
+        return self._read(reruns.select().filter_by(submission_id=submission_id).order_by("id"))
 
     def unfinished(self) -> Rerun | None:
-        return next(iter(self._where(reruns.c.state.in_(RERUNNING))), None)
+        return next(iter(self._read(reruns.select().where(reruns.c.state.in_(UNFINISHED)))), None)
 
-    def _where(self, condition: sa.ColumnElement[bool]) -> list[Rerun]:
-        query = reruns.select().where(condition).order_by(reruns.c.id)
-        return [Rerun(**row._asdict()) for row in self.db.execute(query)]
+    def _update(self, rerun_id: int, **columns: object) -> Rerun:
+        return self._read(reruns.update().filter_by(id=rerun_id).values(columns).returning(reruns))[
+            0
+        ]
+
+    def _read(self, query: sa.Executable) -> list[Rerun]:
+        return [_RERUN.validate_python(row._asdict()) for row in self.db.execute(query)]
+
+
+_AUDIT, _RERUN = TypeAdapter(Audit), TypeAdapter(Rerun)

@@ -54,6 +54,11 @@ class Epochs(Tables):
     def newest(self) -> Epoch | None:
         return self._last(sa.true())
 
+    def numbers(self, limit: int, offset: int) -> list[int]:
+        """Returns a page of the stored epochs' numbers, newest first."""
+        query = sa.select(epochs.c.epoch).order_by(epochs.c.epoch.desc())
+        return list(self.db.scalars(query.limit(limit).offset(offset)))
+
     def newest_with_leaves(self, *, before: int | None = None) -> Epoch | None:
         is_earlier = sa.true() if before is None else epochs.c.epoch < before
         return self._last((epochs.c.revision > 0) & is_earlier)

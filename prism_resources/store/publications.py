@@ -1,14 +1,11 @@
 """The journal of the top model: a row for each publication that landed whole."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prism_core.submission import Json, Submission
+from prism_core.submission import Json
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables
-from prism_resources.store.schema import publications, scores
-from prism_resources.store.scores import Scale
-from prism_resources.store.submissions import WITH_SCORE, read_submission
+from prism_resources.store.schema import publications
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +29,3 @@ class Publications(Tables):
         query = publications.select().filter_by(target=target).order_by(publications.c.id.desc())
         row = self.db.execute(query.limit(1)).first()
         return None if row is None else Publication(**row._asdict())
-
-    def contenders(self, scale: Scale) -> Iterator[Submission]:
-        """Those with a positive score on this scale: the best first, and of equals the oldest."""
-        query = WITH_SCORE.where(
-            scores.c.score > 0,
-            scores.c.scoring_mode == scale.mode,
-            scores.c.scoring_version == scale.version,
-            scores.c.anchor_version == scale.anchor_version,
-        ).order_by(scores.c.score.desc(), "created_at_ms")
-        return map(read_submission, self.db.execute(query).mappings().all())

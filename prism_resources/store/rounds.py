@@ -4,15 +4,16 @@ The mended answers of packs. Each list is whole, replaces the one before, and is
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
+from prism_core.errors import OperatorFault
 from prism_core.evidence import Correction
 from prism_core.lifecycle import Status
 from prism_core.rounds import Round
 from prism_resources.clock import now_ms
-from prism_resources.store.audits import AWAITS_AUDIT, RERUNNING, UNFINISHED
+from prism_resources.store.audits import UNFINISHED
 from prism_resources.store.rows import Tables
 from prism_resources.store.schema import (
     audits,
@@ -40,16 +41,23 @@ class Rounds(Tables):
 
     def current(self) -> Round:
         """Bind a run to it in this same write transaction: after that, it may be revealed."""
-        return self.newest(1)[0]
+        if not (newest := self.newest(1)):
+            raise OperatorFault("no round is open yet, because the chain has not been read")
+        return newest[0]
 
-    def reveal_finished(self) -> None:
-        """Reveal each round that a later one has followed, and that no run or audit still needs."""
+    def has_closed_secret_round(self) -> bool:
+        """Returns whether any round before the current one is still unrevealed."""
+        secret = sa.select(sa.func.count()).where(rounds.c.revealed_at_ms.is_(None))
+        return self.db.execute(secret).scalar_one() > 1
+
+    def finished(self, awaiting_audit: Collection[str]) -> list[int]:
+        """Returns the unrevealed, closed rounds whose seed no run, audit or re-run still needs."""
         # Until a measured run is scored, nobody knows whether its audit is due.
         is_unscored = (submissions.c.status == Status.SCORING) | (
             (submissions.c.status == Status.QUEUED) & (submissions.c.attempt > 1)
         )
         awaited = runs.c.submission_id.in_(
-            sa.select(submissions.c.id).where(is_unscored | AWAITS_AUDIT)
+            sa.select(submissions.c.id).where(is_unscored | submissions.c.id.in_(awaiting_audit))
         )
         audited = runs.c.id.in_(sa.select(audits.c.run_id).where(audits.c.state.in_(UNFINISHED)))
         in_use: sa.ColumnElement[bool] = sa.exists().where(
@@ -58,12 +66,15 @@ class Rounds(Tables):
             (runs.c.launch_round == rounds.c.number) | (runs.c.round == rounds.c.number),
         )
         in_use |= sa.exists().where(
-            reruns.c.state.in_(RERUNNING), reruns.c.round == rounds.c.number
+            reruns.c.state.in_(UNFINISHED), reruns.c.round == rounds.c.number
         )
-        update = rounds.update().where(
+        query = sa.select(rounds.c.number).where(
             rounds.c.revealed_at_ms.is_(None), rounds.c.number < self.current().number, ~in_use
         )
-        self.db.execute(update.values(revealed_at_ms=now_ms()))
+        return list(self.db.scalars(query.order_by(rounds.c.number)))
+
+    def reveal(self, number: int) -> None:
+        self.db.execute(rounds.update().filter_by(number=number).values(revealed_at_ms=now_ms()))
 
     def adopt_pack(self, digest: str, tier: str, round: int | None = None) -> None:
         """`round` is the one whose seed drew the pack. Without it, the pack serves any round."""

@@ -5,15 +5,39 @@ The last lines of each submission's pods.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict, Unpack
 
 import sqlalchemy as sa
 
+from eval_packs import Battery
+from eval_packs.grading.run_metrics import RunMetrics
+from harness.protocol.order import Order
 from prism_core.payer import Backend
 from prism_core.review import Verdict
-from prism_core.submission import Json, Rental, Run
+from prism_core.submission import Json, Rental
 from prism_resources.clock import now_ms
+from prism_resources.runs import PhaseResult, PodContact, Run, RunState
 from prism_resources.store.rows import Tables, storable
 from prism_resources.store.schema import log_lines, run_metrics, runs, verdicts
+
+
+class RunChanges(TypedDict, total=False):
+    """The fields of `Run` that a service may set."""
+
+    state: RunState
+    order: Order
+    launch_round: int
+    checkpoint_sha256: str
+    round: int
+    pack_digest: str
+    battery: Battery
+    not_before_ms: int
+    phase_result: PhaseResult | None
+    contact: PodContact
+    log_lines: int
+    rental: Rental | None
+    cost_usd: float | None
+    released_at_ms: int
 
 
 class Runs(Tables):
@@ -22,8 +46,8 @@ class Runs(Tables):
         submission_id: str,
         *,
         backend: Backend,
-        order: str,
         launch_round: int,
+        order: str = "",
         payer: str = "operator",
     ) -> Run:
         insert = runs.insert().values(
@@ -56,22 +80,40 @@ class Runs(Tables):
         query = runs.select().where(runs.c.released_at_ms.is_(None)).order_by(runs.c.id)
         return [_run(row) for row in self.db.execute(query).mappings()]
 
-    def update(self, run_id: int, **columns: object) -> Run:
-        if "state" in columns:  # what was seen of the pod was about the state before
-            columns = {"seen": None, "silent_since_ms": None, "not_before_ms": 0, **columns}
-        if isinstance(rental := columns.get("rental"), Rental):
-            columns["rental"] = rental.model_dump()
-        update = runs.update().where(runs.c.id == run_id).values(**columns)
+    def update(self, run_id: int, **changes: Unpack[RunChanges]) -> Run:
+        if "state" in changes:  # what was seen of the pod was about the job before
+            changes = {"phase_result": None, "contact": PodContact(), "not_before_ms": 0, **changes}
+        columns: Json = {**changes}
+        if contact := columns.pop("contact", None):
+            columns |= vars(contact)
+        if order := changes.get("order"):
+            columns["order"] = order.model_dump_json()
+        for name in ("rental", "battery"):
+            if record := columns.get(name):
+                columns[name] = record.model_dump(mode="json")
+        update = runs.update().where(runs.c.id == run_id).values(columns)
         return _run(self.db.execute(update.returning(runs)).mappings().one())
 
-    def metrics(self, run_id: int) -> Json | None:
-        query = sa.select(run_metrics.c.metrics).where(run_metrics.c.run_id == run_id)
-        found: Json | None = self.db.scalar(query)
+    def metrics(self, run_id: int) -> RunMetrics | None:
+        document = self.metrics_json(run_id)
+        return None if document is None else RunMetrics.model_validate(document)
+
+    def metrics_json(self, run_id: int) -> Json | None:
+        """Returns the metrics exactly as they are stored, for serving and hashing."""
+        found: Json | None = self.db.scalar(
+            sa.select(run_metrics.c.metrics).filter_by(run_id=run_id)
+        )
         return found
 
-    def save_metrics(self, run_id: int, metrics: Json) -> None:
+    def eval_tier(self, run_id: int) -> str | None:
+        """Returns the tier in a run's metrics, without loading the rest of them."""
+        tier = run_metrics.c.metrics["eval_tier"].as_string()
+        found: str | None = self.db.scalar(sa.select(tier).where(run_metrics.c.run_id == run_id))
+        return found
+
+    def save_metrics(self, run_id: int, metrics: RunMetrics) -> None:
         self.db.execute(run_metrics.delete().where(run_metrics.c.run_id == run_id))
-        self.db.execute(run_metrics.insert().values(run_id=run_id, metrics=metrics))
+        self.db.execute(run_metrics.insert().values(run_id=run_id, metrics=metrics.to_json()))
 
     def verdict(self, submission_id: str, run_id: int | None) -> Verdict | None:
         """The review of a run or, with no run, the screening before any."""
@@ -92,7 +134,10 @@ class Runs(Tables):
 
 def _run(row: sa.RowMapping) -> Run:
     fields = {str(name): value for name, value in row.items()}
-    return Run(**{**fields, "rental": row["rental"] and Rental.model_validate(row["rental"])})
+    fields["order_json"] = fields.pop("order")
+    fields["rental"] = row["rental"] and Rental.model_validate(row["rental"])
+    fields["battery"] = row["battery"] and Battery.model_validate(row["battery"])
+    return Run(**fields)
 
 
 KEPT_LINES = 400

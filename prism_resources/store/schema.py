@@ -1,5 +1,7 @@
 """The tables as they are today. A change here needs a migration; a test compares the two."""
 
+import dataclasses
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -16,9 +18,16 @@ from sqlalchemy import (
     Text,
 )
 
+from prism_resources.runs import PodContact
+
 metadata = MetaData()
 Hex = String(64)
 Document = JSON(none_as_null=True)
+
+
+def _pod_contact() -> list[Column[int]]:
+    return [Column(field.name, BigInteger) for field in dataclasses.fields(PodContact)]
+
 
 submissions = Table(
     "submissions",
@@ -130,9 +139,8 @@ runs = Table(
     Column("pack_digest", Hex),
     Column("battery", Document),
     Column("not_before_ms", BigInteger, nullable=False),
-    Column("seen", Text),
-    Column("heartbeat_ms", BigInteger),
-    Column("silent_since_ms", BigInteger),
+    Column("phase_result", Text),
+    *_pod_contact(),
     Column("log_lines", BigInteger, nullable=False),
     Column("rental", Document),
     Column("cost_usd", Double),
@@ -281,9 +289,12 @@ reruns = Table(
     Column("state", Text, nullable=False),
     Column("metrics", Document),
     Column("verdict", Text),
+    Column("fault", Document),
+    Column("ended_at_ms", BigInteger),
+    *_pod_contact(),
 )
 
-# A run's kept checkpoint, sitting its exam again on the operator's own compute.
+# A run's kept checkpoint, examined again on the operator's own compute.
 audits = Table(
     "audits",
     metadata,
@@ -295,6 +306,7 @@ audits = Table(
     Column("result", Document),
     Column("started_at_ms", BigInteger, nullable=False),
     Column("ended_at_ms", BigInteger),
+    *_pod_contact(),
 )
 
 publications = Table(

@@ -88,6 +88,26 @@ class Scores(Tables):
             query = query.where(submissions.c.id == submission_id)
         return {id: Scale(*scale) for id, *scale in self.db.execute(query)}
 
+    def on_scale(self, scale: Scale) -> list[Submission]:
+        """Returns the submissions whose score is above zero and was made on this scale."""
+        query = WITH_SCORE.where(
+            scores.c.score > 0,
+            scores.c.scoring_mode == scale.mode,
+            scores.c.scoring_version == scale.version,
+            scores.c.anchor_version == scale.anchor_version,
+        )
+        return [read_submission(row) for row in self.db.execute(query).mappings()]
+
+    def made_after(self, score_id: int, limit: int) -> list[tuple[int, str]]:
+        """Returns the id and the submission of the next scores that were recorded."""
+        query = sa.select(scores.c.id, scores.c.submission_id).where(scores.c.id > score_id)
+        return list(self.db.execute(query.order_by(scores.c.id).limit(limit)).tuples())
+
+    def latest_id(self, submission_id: str) -> int | None:
+        latest = sa.select(sa.func.max(scores.c.id)).filter_by(submission_id=submission_id)
+        found: int | None = self.db.scalar(latest)
+        return found
+
     def unassigned(self, hotkeys: Collection[str]) -> list[int]:
         """Scores of these hotkeys that no epoch has taken yet."""
         query = (

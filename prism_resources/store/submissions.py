@@ -3,7 +3,8 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import TypedDict, Unpack
 
 import sqlalchemy as sa
 
@@ -20,7 +21,25 @@ WITH_SCORE = sa.select(
     submissions, scores.c.score, scores.c.no_score_reason, scores.c.labels
 ).outerjoin(scores, scores.c.id == submissions.c.score_id)
 
+UNFINISHED = submissions.c.status.in_([each for each in Status if not each.is_final])
+
 log = logging.getLogger(__name__)
+
+
+class SubmissionChanges(TypedDict, total=False):
+    """The columns that a service may set. The status changes only through `Submissions.move`."""
+
+    attempt: int
+    retry_count: int
+    waiting_for: str | None
+    waiting_since_ms: int | None
+    error_detail: str | None
+    pod_id: str
+    bpb: float
+    n_params: int | None
+    arch_id: str
+    cancel_asked_at_ms: int | None
+    score_id: None
 
 
 class Submissions(Tables):
@@ -71,8 +90,25 @@ class Submissions(Tables):
             query = query.where(status.in_(statuses))
         if miner_hotkey is not None:
             query = query.where(submissions.c.miner_hotkey == miner_hotkey)
-        rows = self.db.execute(query.limit(limit).offset(offset)).mappings()
-        return [read_submission(row) for row in rows]
+        return self._read(query.limit(limit).offset(offset))
+
+    def best(self, profile: str, competition_id: str, limit: int, offset: int) -> list[Submission]:
+        """Returns a page of `eligibility.best_first`. It sorts in SQL, to read only a page."""
+        query = WITH_SCORE.where(
+            scores.c.submission_id == submissions.c.id,
+            scores.c.score > 0,
+            submissions.c.profile == profile,
+            submissions.c.competition_id == competition_id,
+        ).order_by(scores.c.score.desc(), submissions.c.miner_hotkey, submissions.c.id)
+        return self._read(query.limit(limit).offset(offset))
+
+    def unfinished(self, limit: int) -> list[Submission]:
+        """Returns the oldest submissions that have not ended."""
+        query = WITH_SCORE.where(UNFINISHED).order_by(submissions.c.created_at_ms, submissions.c.id)
+        return self._read(query.limit(limit))
+
+    def _read(self, query: sa.Executable) -> list[Submission]:
+        return [read_submission(row) for row in self.db.execute(query).mappings()]
 
     def count_before(self, submission: Submission, statuses: Collection[Status]) -> int:
         """How many in these states come after it in `newest`. It reads only their index entries."""
@@ -88,9 +124,8 @@ class Submissions(Tables):
         return found
 
     def cancelling(self) -> list[str]:
-        unfinished = submissions.c.status.in_([each for each in Status if not each.is_final])
         asked = submissions.c.cancel_asked_at_ms.is_not(None)
-        return list(self.db.scalars(sa.select(submissions.c.id).where(unfinished, asked)))
+        return list(self.db.scalars(sa.select(submissions.c.id).where(UNFINISHED, asked)))
 
     def has_pod_name(self, pod_id: str) -> bool:
         """Whether a run of one of these submissions would be given that name."""
@@ -120,12 +155,16 @@ class Submissions(Tables):
         )
 
     def move(
-        self, submission_id: str, target: Status, detail: Json | None = None, **columns: object
+        self,
+        submission_id: str,
+        target: Status,
+        detail: Json | None = None,
+        **changes: Unpack[SubmissionChanges],
     ) -> None:
         """The only way a status changes: checked against the table, and written as an event."""
         check_transition(self.get(submission_id).status, target)
         cleared = {"waiting_for": None, "waiting_since_ms": None}
-        self.update(submission_id, status=target, **{**cleared, **columns})
+        self._set(submission_id, {"status": target, **cleared, **changes})
         self._append_event(submission_id, target, detail)
 
     def wait(self, submission_id: str, reason: str) -> None:
@@ -136,12 +175,13 @@ class Submissions(Tables):
             self.update(submission_id, waiting_for=reason, waiting_since_ms=since_ms)
             self._changes.append((submission_id, f"waiting for {reason}"))
 
-    def update(self, submission_id: str, **columns: object) -> None:
-        self.db.execute(
-            submissions.update()
-            .where(submissions.c.id == submission_id)
-            .values(updated_at_ms=now_ms(), **{k: storable(v) for k, v in columns.items()})
-        )
+    def update(self, submission_id: str, **changes: Unpack[SubmissionChanges]) -> None:
+        self._set(submission_id, changes)
+
+    def _set(self, submission_id: str, columns: Mapping[str, object]) -> None:
+        values = {name: storable(value) for name, value in columns.items()}
+        update = submissions.update().filter_by(id=submission_id)
+        self.db.execute(update.values(updated_at_ms=now_ms(), **values))
 
     def events(self, submission_id: str) -> list[Event]:
         query = events.select().where(events.c.submission_id == submission_id).order_by(events.c.id)

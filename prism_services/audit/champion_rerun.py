@@ -5,29 +5,28 @@ test needs this, as it compares two models only on the same items.
 """
 
 import math
-import tempfile
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from eval_packs import Battery, Key, draw_exam, grade
+from eval_packs import Key, draw_exam, grade
+from eval_packs.grading.metrics import Metric
 from harness.protocol.exam import Exam, Responses
 from prism_core.emission import awaiting_rerun
 from prism_core.emission.crown import audit_draw, judge_rerun
-from prism_core.errors import OperatorFault
-from prism_core.lifecycle import MAX_AUTO_RETRIES, OPERATOR
-from prism_core.submission import Json
-from prism_resources.platform import Platform
+from prism_core.errors import PrismError
+from prism_core.lifecycle import MAX_AUTO_RETRIES
+from prism_resources.compute import Compute, PodState
+from prism_resources.deployment import Deployment
+from prism_resources.settings import Settings
 from prism_resources.store import Transaction
-from prism_resources.store.audits import Rerun
-from prism_services.audit.queue import audit_compute_is_free
+from prism_resources.store.audits import AttemptFault, Rerun
+from prism_services.audit.queue import audit_compute_is_free, fault_of
 from prism_services.emission.contenders import contenders_of, slice_id
 from prism_services.foundations.packs import kept_pack
 from prism_services.grading.findings import causality_findings
 from prism_services.runs.checkpoints import staged_checkpoint
-from prism_services.runs.faults import FAULTS
-from prism_services.runs.results import RESPONSES
+from prism_services.runs.driver import JobFailed, Pod, may_try_again
 
 
 class Wanted(NamedTuple):
@@ -36,40 +35,50 @@ class Wanted(NamedTuple):
     pack_digest: str
 
 
-def due_rerun(platform: Platform) -> str | None:
-    """A name for the step that `advance_rerun` would take now, if any."""
-    with platform.store.read() as tx:
+def due_rerun(deployment: Deployment, audit_compute: Compute) -> str | None:
+    """Returns a name for the step that `advance_rerun` would take now, if there is one."""
+    with deployment.store.read() as tx:
         rerun = tx.reruns.unfinished()
         if rerun is None:
-            wanted = _wanted(platform, tx)
+            wanted = _wanted(deployment.settings, tx)
             return wanted and f"{wanted.submission_id}/{len(tx.reruns.of(wanted.submission_id))}"
-    is_busy = rerun.state == "examining" and (
-        platform.audit_compute.poll(rerun.pod_id, "exam").state == "running"
+    is_busy = (
+        rerun.state == "examining" and _poll(deployment, audit_compute, rerun).state == "running"
     )
     return None if is_busy else f"{rerun.pod_id}/{rerun.state}"
 
 
-def advance_rerun(platform: Platform) -> Rerun | None:
+def advance_rerun(deployment: Deployment, audit_compute: Compute) -> Rerun | None:
     """Start the re-run that is due, or harvest the one that has ended. It never waits for a pod."""
-    with platform.lock("rerun"):
-        with platform.store.write() as tx:
+    with deployment.home.lock("rerun"):
+        with deployment.store.write() as tx:
             rerun = tx.reruns.unfinished()
-            if rerun is None and (wanted := _wanted(platform, tx)):
+            if rerun is None and (wanted := _wanted(deployment.settings, tx)):
                 rerun = tx.reruns.open(*wanted)
         if rerun is None:
             return None
-        return _start(platform, rerun) if rerun.state == "opened" else _harvest(platform, rerun)
+        try:
+            rerun = (
+                _start(deployment, audit_compute, rerun)
+                if rerun.state == "opened"
+                else _harvest(deployment, audit_compute, rerun)
+            )
+        except (PrismError, OSError) as error:
+            rerun = _failed(deployment, rerun, fault_of(error))
+        if rerun.ended_at_ms is not None:
+            _pod(deployment.settings, audit_compute, rerun).release_or_leave()
+        return rerun
 
 
-def _wanted(platform: Platform, tx: Transaction) -> Wanted | None:
+def _wanted(settings: Settings, tx: Transaction) -> Wanted | None:
     epoch = tx.epochs.newest_with_leaves()
-    standing = epoch.standing if epoch and platform.settings.emission_mode == "sig" else None
+    standing = epoch.standing if epoch and settings.emission_mode == "sig" else None
     if epoch is None or standing is None or standing.champion is None:
         return None
     if not audit_compute_is_free(tx):
         return None
     uids = epoch.metagraph.uids
-    rows = [row for row in contenders_of(platform, tx, epoch.number) if row.hotkey in uids]
+    rows = [row for row in contenders_of(settings, tx, epoch.number) if row.hotkey in uids]
     champion = next(
         (row for row in rows if row.submission_id == standing.champion_submission), None
     )
@@ -93,68 +102,88 @@ def _wanted(platform: Platform, tx: Transaction) -> Wanted | None:
         slices += [(round.number, digest)] if is_drawn or epoch.number >= round.last_epoch else []
 
     candidates = (Wanted(champion.submission_id, *each) for each in slices)
-    return next((each for each in candidates if _tries(tx, each) <= MAX_AUTO_RETRIES), None)
+    return next((each for each in candidates if _is_due(_attempts(tx, each))), None)
 
 
-def _tries(tx: Transaction, of: Wanted | Rerun) -> int:
+def _attempts(tx: Transaction, of: Wanted | Rerun) -> list[Rerun]:
     earlier = tx.reruns.of(of.submission_id)
-    return sum((each.round, each.pack_digest) == (of.round, of.pack_digest) for each in earlier)
+    return [
+        each for each in earlier if (each.round, each.pack_digest) == (of.round, of.pack_digest)
+    ]
 
 
-def _draw(platform: Platform, rerun: Rerun) -> tuple[Exam, Key]:
-    with platform.store.read() as tx:
+def _is_due(attempts: Sequence[Rerun]) -> bool:
+    """A re-run that keeps breaking is retried ever more slowly, so audits get their turns."""
+    ends = [each.ended_at_ms or 0 for each in attempts]
+    is_done = any(each.state == "done" for each in attempts)
+    return not is_done and may_try_again(ends, at_once=MAX_AUTO_RETRIES)
+
+
+def _draw(deployment: Deployment, rerun: Rerun) -> tuple[Exam, Key]:
+    with deployment.store.read() as tx:
         run, seed = tx.runs.latest(rerun.submission_id), tx.rounds.get(rerun.round).derive("exam")
     assert run is not None and run.battery is not None
-    pack = kept_pack(platform, rerun.pack_digest)
-    groups = [group for group in ("g1", "g2") if group in pack.groups]
-    battery = Battery.model_validate({**run.battery, "groups": groups, "mirrors": False})
+    pack = kept_pack(deployment.home, rerun.pack_digest)
+    groups = tuple(group for group in ("g1", "g2") if group in pack.groups)
+    battery = run.battery.model_copy(update={"groups": groups, "mirrors": False})
     return draw_exam(pack, seed=seed, battery=battery)
 
 
-def _start(platform: Platform, rerun: Rerun) -> Rerun:
-    compute = platform.audit_compute
-    with staged_checkpoint(platform, rerun.submission_id) as (inputs, _):
-        _draw(platform, rerun)[0].write(inputs.exam)
-        compute.provide(rerun.pod_id, inputs.root)
-    compute.start(rerun.pod_id, "exam")
-    with platform.store.write() as tx:
-        return tx.reruns.update(rerun.id, state="examining")
+def _pod(settings: Settings, audit_compute: Compute, rerun: Rerun) -> Pod:
+    return Pod(audit_compute, rerun.pod_id, settings)
 
 
-def _harvest(platform: Platform, rerun: Rerun) -> Rerun:
-    compute = platform.audit_compute
-    pod = compute.poll(rerun.pod_id, "exam")
-    if pod.state == "running":
+def _start(deployment: Deployment, audit_compute: Compute, rerun: Rerun) -> Rerun:
+    with staged_checkpoint(deployment, rerun.submission_id) as (inputs, _):
+        _draw(deployment, rerun)[0].write(inputs.exam)
+        _pod(deployment.settings, audit_compute, rerun).start("exam", inputs=inputs)
+    with deployment.store.write() as tx:
+        return tx.reruns.start(rerun.id)
+
+
+def _poll(deployment: Deployment, audit_compute: Compute, rerun: Rerun) -> PodState:
+    polled = _pod(deployment.settings, audit_compute, rerun).poll("exam", rerun)
+    with deployment.store.write() as tx:
+        tx.reruns.note_contact(rerun.id, polled.contact)
+    return polled.pod
+
+
+def _harvest(deployment: Deployment, audit_compute: Compute, rerun: Rerun) -> Rerun:
+    if (pod := _poll(deployment, audit_compute, rerun)).state == "running":
         return rerun
-    responses = None if pod.failure else _fetch(platform, rerun)
-    compute.release(rerun.pod_id)  # first: a crash after this is a lost pod, and is tried again
-    is_ours = pod.failure is not None and FAULTS[pod.failure.stage] is OPERATOR
-    key = _draw(platform, rerun)[1]
-    with platform.store.write() as tx:
-        if responses is None or any(causality_findings(responses)):
-            if is_ours or _tries(tx, rerun) <= MAX_AUTO_RETRIES:
-                return tx.reruns.update(rerun.id, state="failed")
-            # Were its own failure to leave it unmeasured, no challenger could ever be compared.
-            responses = Responses(exam_sha256="", answers={})
-        measured = grade(key, responses).model_dump(include={"metrics"})["metrics"]
+    if pod.failure is not None:
+        raise JobFailed(pod.failure)
+    responses = _pod(deployment.settings, audit_compute, rerun).result(Responses)
+    if finding := next(causality_findings(responses), None):
+        return _failed(deployment, rerun, AttemptFault(error=finding.code, is_own=True))
+    return _judge(deployment, rerun, responses)
+
+
+def _failed(deployment: Deployment, rerun: Rerun, fault: AttemptFault) -> Rerun:
+    """A champion that keeps failing by its own fault is graded as having answered nothing.
+
+    If that left it unmeasured instead, no challenger could ever be compared with it.
+    """
+    with deployment.store.write() as tx:
+        own_faults = sum(bool(each.fault and each.fault.is_own) for each in _attempts(tx, rerun))
+        if not fault.is_own or own_faults < MAX_AUTO_RETRIES:
+            return tx.reruns.fail(rerun.id, fault)
+    return _judge(deployment, rerun, Responses(exam_sha256="", answers={}))
+
+
+def _judge(deployment: Deployment, rerun: Rerun, responses: Responses) -> Rerun:
+    measured = grade(_draw(deployment, rerun)[1], responses).metrics
+    with deployment.store.write() as tx:
         run = tx.runs.latest(rerun.submission_id)
         prior = tx.runs.metrics(run.id) if run else None
         assert prior is not None
-        (was, was_se), (now, now_se) = _g2(prior["battery"]["metrics"]), _g2(measured)
+        (was, was_se), (now, now_se) = _g2(prior.battery.metrics), _g2(measured)
         verdict = judge_rerun(was, now, math.hypot(was_se, now_se))
-        return tx.reruns.update(rerun.id, state="done", metrics=measured, verdict=verdict)
+        return tx.reruns.finish(rerun.id, measured, verdict)
 
 
-def _fetch(platform: Platform, rerun: Rerun) -> Responses:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, RESPONSES)
-        if not platform.audit_compute.fetch(rerun.pod_id, f"results/{RESPONSES}", path):
-            raise OperatorFault(f"pod {rerun.pod_id} reports success, but has no responses")
-        return Responses.read(path)
-
-
-def _g2(metrics: Mapping[str, Json]) -> tuple[float, float]:
-    """The mean G2 accuracy and its standard error. Two slices share no item, so nothing pairs."""
+def _g2(metrics: Mapping[str, Metric]) -> tuple[float, float]:
+    """Returns the mean G2 accuracy and its standard error. Two slices share no item to pair."""
     tasks = [each for key, each in metrics.items() if key.startswith("org.g2.")]
-    variance = sum(each["value"] * (1 - each["value"]) / len(each["clusters"]) for each in tasks)
-    return fmean(each["value"] for each in tasks), math.sqrt(variance) / len(tasks)
+    variance = sum(each.value * (1 - each.value) / len(each.clusters) for each in tasks)
+    return fmean(each.value for each in tasks), math.sqrt(variance) / len(tasks)

@@ -16,11 +16,9 @@ from eval_packs.grading.metrics import bits_per_byte, usable_loss
 from harness.protocol.exam import Exam, LossAnswer, Responses
 from harness.protocol.report import TrainingReport
 from prism_core import audit as rules
-from prism_core.audit import Marked, Report, Sitting, Tally
+from prism_core.audit import AuditReport, Marked, MarkedExam, Tally
 from prism_core.errors import OperatorFault
 from prism_resources import evidence
-from prism_resources.platform import Platform
-from prism_resources.store.audits import Audit
 from prism_services.grading.findings import findings
 from prism_services.runs.results import EXAM, RESPONSES, TRAINING, Harvest
 
@@ -31,18 +29,13 @@ UNTRAINED_RESPONSES = f"untrained.{RESPONSES}"
 RETRAINED_RESPONSES, RETRAINED_TRAINING = f"retrained.{RESPONSES}", f"retrained.{TRAINING}"
 
 
-def results_folder(platform: Platform, audit: Audit) -> Path:
-    """What its sittings have returned, until it ends."""
-    return platform.home / "exams" / f"audit-{audit.id}"
-
-
 MIN_RETRAINED_TOKENS = 0.98
 """Of the pod's. A machine that the wall cap stopped short of that proves nothing."""
 
 
-def report_on(frozen: Path, results: Path) -> Report:
+def report_on(frozen: Path, results: Path) -> AuditReport:
     """`frozen` is the pod's evidence, and `results` holds those sittings that have ended."""
-    report = Report(pod_manifest_sha256=evidence.check(frozen).sha256)
+    report = AuditReport(pod_manifest_sha256=evidence.check(frozen).sha256)
     if not (results / CHECKPOINT_RESPONSES).exists():
         return report
     pod = Harvest.read(frozen)
@@ -60,7 +53,7 @@ def report_on(frozen: Path, results: Path) -> Report:
         if shortfalls := [*rules.retrained_findings(retrained_gap)]:
             _check_kept_pace(pod.training, TrainingReport.read(results / RETRAINED_TRAINING))
             found += shortfalls
-    return Report(
+    return AuditReport(
         pod_manifest_sha256=report.pod_manifest_sha256,
         pod_gap=pod_gap,
         untrained=untrained,
@@ -101,7 +94,7 @@ def tallies(exam: Exam, key: Key, responses: Responses) -> dict[str, Tally]:
     }
 
 
-def _marked_exam(key: Key, responses: Responses) -> Sitting:
+def _marked_exam(key: Key, responses: Responses) -> MarkedExam:
     marks = {}
     losses: dict[str, dict[str, float]] = defaultdict(dict)
     for entry in key.entries:
@@ -113,7 +106,7 @@ def _marked_exam(key: Key, responses: Responses) -> Sitting:
     for text in key.heldout:
         if loss := usable_loss(responses.answers.get(text.id)):
             losses[rules.HELDOUT][text.id] = bits_per_byte(loss.nats, text.utf8_bytes)
-    return Sitting(marks, losses)
+    return MarkedExam(marks, losses)
 
 
 def _check_kept_pace(pod: TrainingReport, ours: TrainingReport) -> None:

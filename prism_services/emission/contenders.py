@@ -1,12 +1,12 @@
 """The field of an epoch: each competing score, with all that an emission mode may weigh."""
 
 import dataclasses
+from collections.abc import Mapping
 
-from prism_core.eligibility import is_payable
+from eval_packs.grading.metrics import Metric
 from prism_core.emission import ScoreRow
 from prism_core.outcome import Score
-from prism_core.submission import Json
-from prism_resources.platform import Platform
+from prism_resources.settings import Settings
 from prism_resources.store import Transaction
 
 
@@ -15,20 +15,20 @@ def slice_id(tx: Transaction, round: int, pack_digest: str) -> str:
     return tx.rounds.get(round).derive("slice", pack_digest).hex()
 
 
-def contenders_of(platform: Platform, tx: Transaction, epoch: int) -> list[ScoreRow]:
+def contenders_of(settings: Settings, tx: Transaction, epoch: int) -> list[ScoreRow]:
     rows = []
     for submission in tx.scores.competing(epoch):
         assert submission.outcome is not None and submission.labels is not None
         row = ScoreRow(
             submission.miner_hotkey,
             submission.outcome,
-            weight_eligible=is_payable(platform, submission),
+            weight_eligible=settings.pay_rules.is_payable(submission),
             arch_id=submission.arch_id,
             submission_id=submission.id,
             contamination_checked=submission.labels.contamination_checked,
         )
         contends = row.weight_eligible and isinstance(row.outcome, Score) and row.outcome.value > 0
-        is_sig = platform.settings.emission_mode == "sig"
+        is_sig = settings.emission_mode == "sig"
         rows.append(_with_evidence(tx, row) if contends and is_sig else row)
     return rows
 
@@ -37,7 +37,7 @@ def _with_evidence(tx: Transaction, row: ScoreRow) -> ScoreRow:
     measurements = {}
     run = tx.runs.latest(row.submission_id)
     if run and run.round and run.pack_digest and (metrics := tx.runs.metrics(run.id)):
-        measurements[slice_id(tx, run.round, run.pack_digest)] = _g1(metrics["battery"]["metrics"])
+        measurements[slice_id(tx, run.round, run.pack_digest)] = _g1(metrics.battery.metrics)
     reruns = [rerun for rerun in tx.reruns.of(row.submission_id) if rerun.metrics is not None]
     for rerun in reruns:
         measurements[slice_id(tx, rerun.round, rerun.pack_digest)] = _g1(rerun.metrics or {})
@@ -51,5 +51,5 @@ def _with_evidence(tx: Transaction, row: ScoreRow) -> ScoreRow:
     )
 
 
-def _g1(metrics: Json) -> dict[str, dict[str, float]]:
-    return {key: each["clusters"] for key, each in metrics.items() if key.startswith("org.g1.")}
+def _g1(metrics: Mapping[str, Metric]) -> dict[str, dict[str, float]]:
+    return {key: each.clusters for key, each in metrics.items() if key.startswith("org.g1.")}

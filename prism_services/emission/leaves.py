@@ -14,8 +14,10 @@ from prism_core.errors import OperatorFault
 from prism_core.leaves import Leaf, sign_leaf
 from prism_core.outcome import Score
 from prism_core.weights import seal
-from prism_resources.platform import Platform
-from prism_resources.store import Transaction
+from prism_resources.deployment import Deployment
+from prism_resources.gateway import Gateway
+from prism_resources.settings import Settings
+from prism_resources.store import Store, Transaction
 from prism_resources.store.epochs import Epoch
 from prism_services.emission.contenders import contenders_of
 from prism_services.foundations.rules import check_rules
@@ -24,9 +26,9 @@ LEASE = "emitter"
 log = logging.getLogger(__name__)
 
 
-def due_epoch(platform: Platform) -> Epoch | None:
+def due_epoch(store: Store) -> Epoch | None:
     """The epoch that needs the emitter: an undelivered one first, then the newest."""
-    with platform.store.read() as tx:
+    with store.read() as tx:
         last, newest = tx.epochs.newest_with_leaves(), tx.epochs.newest()
         if last is not None and last.awaits_delivery:
             return last
@@ -36,20 +38,20 @@ def due_epoch(platform: Platform) -> Epoch | None:
 
 
 def compose_leaves(
-    platform: Platform, number: int, *, warn: Callable[[str], None] = log.warning
+    deployment: Deployment, number: int, *, warn: Callable[[str], None] = log.warning
 ) -> list[Leaf]:
     """Take the outbox into an open epoch, and sign each leaf that this changes.
 
     It is one transaction, so it needs no lease: a second emitter finds the work done.
     """
-    keypair = platform.signing_key
-    with platform.store.write() as tx:
+    keypair = deployment.signing_key
+    with deployment.store.write() as tx:
         epoch, last = tx.epochs.find(number), tx.epochs.newest_with_leaves()
         if epoch is None or (last is not None and (last.number > number or last.awaits_delivery)):
             return tx.epochs.leaves(number)
-        check_rules(platform, tx)
+        check_rules(deployment, tx)
         tx.scores.assign(tx.scores.unassigned(epoch.metagraph.uids), number)
-        emission = _emission(platform, tx, epoch)
+        emission = _emission(deployment.settings, tx, epoch)
         for warning in emission.warnings:
             warn(warning)
         signed = {leaf.hotkey: leaf.outcome for leaf in tx.epochs.leaves(number)}
@@ -64,36 +66,36 @@ def compose_leaves(
         return tx.epochs.leaves(number)
 
 
-def deliver_leaves(platform: Platform, number: int) -> Epoch | None:
+def deliver_leaves(deployment: Deployment, gateway: Gateway | None, number: int) -> Epoch | None:
     """Post an epoch's stored set, then seal it. Returns the epoch if it has ever been sealed.
 
     Raises OperatorFault if the gateway fails or another emitter is at work.
     """
-    with _emitter_lease(platform) as hold:
-        with platform.store.read() as tx:
+    with _emitter_lease(deployment) as hold:
+        with deployment.store.read() as tx:
             epoch = tx.epochs.find(number)
             if epoch is None or not epoch.awaits_delivery:
                 return epoch if epoch and epoch.seal else None
             unsent = tx.epochs.leaves(number, after_revision=epoch.delivered_revision)
-        if gateway := platform.gateway:
+        if gateway is not None:
             # A set is not atomic. With the unpaid first, a seal midway never sees two winners.
             for leaf in sorted(unsent, key=_is_paid):
-                with platform.store.write() as tx:
+                with deployment.store.write() as tx:
                     hold(tx)
                 gateway.post(leaf)
-        with platform.store.write() as tx:
+        with deployment.store.write() as tx:
             hold(tx)
             tx.epochs.mark_delivered(epoch, seal(tx.epochs.leaves(number), epoch.metagraph.uids))
             return tx.epochs.find(number)
 
 
-def _emission(platform: Platform, tx: Transaction, epoch: Epoch) -> Emission:
+def _emission(settings: Settings, tx: Transaction, epoch: Epoch) -> Emission:
     before = tx.epochs.newest_with_leaves(before=epoch.number)
     return emit_epoch(
-        contenders_of(platform, tx, epoch.number),
+        contenders_of(settings, tx, epoch.number),
         epoch.metagraph.uids,
-        mode=platform.settings.emission_mode,
-        owner_bps=platform.settings.owner_arch_credit_bps,
+        mode=settings.emission_mode,
+        owner_bps=settings.owner_arch_credit_bps,
         arch_owners=tx.architectures.owners(),
         previous=before.standing if before else None,
         now_ms=epoch.observed_at_ms,
@@ -105,15 +107,15 @@ def _is_paid(leaf: Leaf) -> bool:
 
 
 @contextlib.contextmanager
-def _emitter_lease(platform: Platform) -> Iterator[Callable[[Transaction], None]]:
+def _emitter_lease(deployment: Deployment) -> Iterator[Callable[[Transaction], None]]:
     """Yields a call that renews the lease, and raises if it has been lost."""
-    holder, seconds = secrets.token_hex(8), platform.settings.emitter_lease_s
+    holder, seconds = secrets.token_hex(8), deployment.settings.emitter_lease_s
 
     def hold(tx: Transaction) -> None:
         if not tx.leases.renew(LEASE, holder, seconds=seconds):
             raise OperatorFault("this emitter was silent for so long that another has taken over")
 
-    with platform.store.write() as tx:
+    with deployment.store.write() as tx:
         if not tx.leases.take(LEASE, holder, seconds=seconds):
             raise OperatorFault(
                 f"another emitter holds the lease, for up to {seconds:g} s if it died"
@@ -121,5 +123,5 @@ def _emitter_lease(platform: Platform) -> Iterator[Callable[[Transaction], None]
     try:
         yield hold
     finally:
-        with platform.store.write() as tx:
+        with deployment.store.write() as tx:
             tx.leases.release(LEASE, holder)

@@ -10,9 +10,10 @@ from prism_core.errors import PrismError
 from prism_core.evidence import MANIFEST, Export, RevealedRound
 from prism_core.rounds import Round
 from prism_resources import evidence
+from prism_resources.deployment import Deployment
 from prism_resources.evidence import BadEvidence
 from prism_resources.files import atomic_path
-from prism_resources.platform import Platform
+from prism_resources.store import Store
 from prism_services.evidence.replay import (
     DOCUMENTS,
     Verification,
@@ -22,25 +23,25 @@ from prism_services.evidence.replay import (
 )
 from prism_services.evidence.verify import ended_run
 from prism_services.runs import results
-from prism_services.runs.results import check_recorded_manifest, standing_evidence
+from prism_services.runs.results import standing_evidence
 
 CLAIMS, EVIDENCE = "export.json", "evidence"
 
 
-def export(platform: Platform, submission_id: str, out: Path) -> Export:
+def export(deployment: Deployment, submission_id: str, out: Path) -> Export:
     """Raises PrismError while a round of the run is secret, since an export holds the key."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise PrismError(f"{out} exists and is not an empty folder: choose another --out")
-    ended = ended_run(platform, submission_id)
-    folder = standing_evidence(platform, ended.run, ended.metrics)
+    ended = ended_run(deployment, submission_id)
+    folder = standing_evidence(deployment.home, ended.run, ended.metrics)
     manifest = evidence.check(folder)
-    check_recorded_manifest(folder, manifest, ended.metrics)
+    ended.check_manifest(folder, manifest)
     claims = Export(
         format=1,
         submission_id=submission_id,
         manifest_sha256=manifest.sha256,
-        launch_round=_revealed(platform, ended.launch_round),
-        exam_round=ended.exam_round and _revealed(platform, ended.exam_round),
+        launch_round=_revealed(deployment.store, ended.launch_round),
+        exam_round=ended.exam_round and _revealed(deployment.store, ended.exam_round),
         result=ended.result,
     )
     with atomic_path(out / EVIDENCE) as partial:
@@ -54,10 +55,10 @@ def verify_folder(folder: Path) -> Verification:
     return _verify_bare(folder) if (folder / MANIFEST).exists() else _verify_export(folder)
 
 
-def _revealed(platform: Platform, round: Round) -> RevealedRound:
+def _revealed(store: Store, round: Round) -> RevealedRound:
     if round.is_revealed:
         return RevealedRound.of(round)
-    with platform.store.read() as tx:
+    with store.read() as tx:
         is_open = tx.rounds.current().number == round.number
     cause = (
         f"it lasts through epoch {round.last_epoch}" if is_open else "its runs and audits must end"

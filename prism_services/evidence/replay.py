@@ -21,11 +21,10 @@ from prism_core.scoring.anchors import AnchorSet
 from prism_core.scoring.final import Rule
 from prism_core.submission import Json
 from prism_resources.evidence import BadEvidence
-from prism_services.grading.measurements import basis_of, measurements
+from prism_services.grading.measurements import basis_of, measurements, score_under
 from prism_services.runs import results
 from prism_services.runs.orders import derive_probe
 from prism_services.runs.results import Harvest
-from prism_services.scoring.score import score_under
 
 DOCUMENTS: dict[str, type[Message] | type[Key]] = {
     results.ORDER: Order,
@@ -82,7 +81,7 @@ def replay(folder: Path, corrections: Iterable[Correction] = (), *, source: str 
         raise BadEvidence(f"a correction in {source} fits no entry of {results.KEY}") from None
     try:
         grades = grade(key, harvest.responses, harvest.training)
-        return Replay(harvest, basis_of(harvest, grades), measurements(harvest, grades))
+        return Replay(harvest, basis_of(harvest, grades), measurements(harvest, grades).to_json())
     except (ArithmeticError, LookupError, ValueError):
         message = f"{results.KEY} or {results.ORDER} in {folder} holds terms that no run is given"
         raise BadEvidence(message) from None

@@ -4,19 +4,22 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from eval_packs.grading.run_metrics import RunMetrics
 from harness.corpus import file_sha256
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.report import CheckpointIndex
-from prism_core.audit import Report
+from prism_core.audit import AuditReport
 from prism_core.errors import PrismError
-from prism_core.evidence import Result
+from prism_core.evidence import Manifest, Result
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_core.rounds import Round
-from prism_core.submission import Json, Run, Submission
+from prism_core.submission import Submission
 from prism_resources import evidence
+from prism_resources.deployment import Deployment
 from prism_resources.evidence import BadEvidence
-from prism_resources.platform import Platform
+from prism_resources.home import Home
+from prism_resources.runs import Run
 from prism_resources.store import Transaction
 from prism_services.audit.report import REPORT
 from prism_services.evidence.replay import (
@@ -31,7 +34,7 @@ from prism_services.foundations.rules import anchor_set
 from prism_services.grading.grade import run_corrections
 from prism_services.runs import results
 from prism_services.runs.exam import exam_of
-from prism_services.runs.results import STORE, check_recorded_manifest, run_files, standing_evidence
+from prism_services.runs.results import STORE, standing_evidence
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,38 +44,43 @@ class EndedRun:
     run: Run
     launch_round: Round
     exam_round: Round | None
-    metrics: Json | None
+    metrics: RunMetrics | None
     result: Result | None
     """None if the run failed."""
     awaits_regrading: bool
     """Whether its pack has been corrected since it was graded."""
 
+    def check_manifest(self, folder: Path, manifest: Manifest) -> None:
+        """Raises BadEvidence unless the evidence has the hash that its first grading recorded."""
+        if self.metrics is not None:
+            evidence.check_claim(folder, manifest, self.metrics.manifest_sha256, source=STORE)
 
-def ended_run(platform: Platform, submission_id: str) -> EndedRun:
+
+def ended_run(deployment: Deployment, submission_id: str) -> EndedRun:
     """Raises PrismError unless the run has failed or been scored."""
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         if run is None:
             raise PrismError(f"submission {submission_id} has had no run, so it has no evidence")
         metrics = tx.runs.metrics(run.id)
-        graded_with = metrics.get("corrections_id") if metrics else None
+        graded_with = metrics.corrections_id if metrics else None
         return EndedRun(
             run=run,
             launch_round=tx.rounds.get(run.launch_round),
             exam_round=None if run.round is None else tx.rounds.get(run.round),
             metrics=metrics,
-            result=_stored_result(platform, tx, submission, run, metrics),
+            result=_stored_result(deployment.home, tx, submission, run, metrics),
             awaits_regrading=graded_with != tx.corrections.in_force(run.pack_digest),
         )
 
 
-def verify_submission(platform: Platform, submission_id: str) -> Verification:
+def verify_submission(deployment: Deployment, submission_id: str) -> Verification:
     """Raises BadEvidence, naming the file at fault."""
-    ended = ended_run(platform, submission_id)
-    run, files = ended.run, run_files(platform, ended.run)
-    folder = standing_evidence(platform, run, ended.metrics)
+    ended = ended_run(deployment, submission_id)
+    run, files = ended.run, deployment.home.run_files(ended.run)
+    folder = standing_evidence(deployment.home, run, ended.metrics)
     manifest = evidence.check(folder)
-    _expect(folder / results.ORDER, hashlib.sha256(run.order.encode()).hexdigest(), STORE)
+    _expect(folder / results.ORDER, hashlib.sha256(run.order_json.encode()).hexdigest(), STORE)
     if run.checkpoint_sha256 is not None:
         _expect(folder / CHECKPOINT_INDEX, run.checkpoint_sha256, STORE)
 
@@ -81,7 +89,7 @@ def verify_submission(platform: Platform, submission_id: str) -> Verification:
     if ended.result is not None:
         replayed = replay(folder, ended.result.corrections, source=STORE)
         check_probes(folder, replayed.harvest.order, ended.launch_round, submission_id)
-        _check_exam(platform, run, folder)
+        _check_exam(deployment, run, folder)
         _check_checkpoint(files.checkpoint, folder / CHECKPOINT_INDEX)
         check_result(folder, replayed, submission_id, ended.result, source=STORE)
         digest, score = replayed.basis.digest, ended.result.score
@@ -91,9 +99,9 @@ def verify_submission(platform: Platform, submission_id: str) -> Verification:
         if ended.awaits_regrading:
             summary += " Its pack has been corrected since: materialise its `run_metrics`."
     # Last, because the checks above can tell which file was edited, and this one cannot.
-    check_recorded_manifest(folder, manifest, ended.metrics)
+    ended.check_manifest(folder, manifest)
     if folder != files.evidence:
-        claim = Report.model_validate_json((folder / REPORT).read_bytes()).pod_manifest_sha256
+        claim = AuditReport.model_validate_json((folder / REPORT).read_bytes()).pod_manifest_sha256
         pod_manifest = evidence.check(files.evidence)
         evidence.check_claim(files.evidence, pod_manifest, claim, source=str(folder / REPORT))
     return Verification(
@@ -105,8 +113,8 @@ def verify_submission(platform: Platform, submission_id: str) -> Verification:
     )
 
 
-def _check_exam(platform: Platform, run: Run, folder: Path) -> None:
-    for name, drawn in zip((results.EXAM, results.KEY), exam_of(platform, run), strict=True):
+def _check_exam(deployment: Deployment, run: Run, folder: Path) -> None:
+    for name, drawn in zip((results.EXAM, results.KEY), exam_of(deployment, run), strict=True):
         if drawn.model_validate_json((folder / name).read_bytes()) != drawn:
             raise BadEvidence(
                 f"{folder / name} is not what the seed of round {run.round} draws "
@@ -129,34 +137,39 @@ def _expect(path: Path, sha256: str, source: str) -> None:
 
 
 def _stored_result(
-    platform: Platform, tx: Transaction, submission: Submission, run: Run, metrics: Json | None
+    home: Home,
+    tx: Transaction,
+    submission: Submission,
+    run: Run,
+    metrics: RunMetrics | None,
 ) -> Result | None:
     if run.state == "failed":
         return None
     verdict = tx.runs.verdict(submission.id, run.id)
     if not (metrics and verdict and submission.status is Status.TERMINATED):
         raise PrismError(f"submission {submission.id} has no score yet: it is {submission.status}")
-    if "replay_digest" not in metrics:
-        raise PrismError("this run has no replay digest yet: materialise its `run_metrics`")
     mode, version, anchor_version = tx.scores.scales(submission.id)[submission.id]
     anchors = None if anchor_version is None else anchor_set(tx, anchor_version)
     result = Result(
         verdict=verdict,
         score=submission.outcome.value if isinstance(submission.outcome, Score) else None,
-        replay_digest=metrics["replay_digest"],
-        grader_version=metrics["grader_version"],
+        replay_digest=metrics.replay_digest,
+        grader_version=metrics.grader_version,
         scoring_mode=mode,
         scoring_version=version,
         anchor_set=anchors.content.decode() if anchors else None,
     )
-    if (list_id := metrics.get("corrections_id")) is None:
+    if (list_id := metrics.corrections_id) is None:
         return result
-    if result.score not in (None, regraded := earned(submission.id, metrics, result, STORE)):
+    if result.score not in (
+        None,
+        regraded := earned(submission.id, metrics.to_json(), result, STORE),
+    ):
         raise PrismError(
             f"submission {submission.id} was regraded under a corrected key but not yet rescored: "
             f"it now earns {regraded}, and the store has {result.score}. Run `prism rescore`"
         )
-    folder = standing_evidence(platform, run, metrics)
+    folder = standing_evidence(home, run, metrics)
     evidence.check(folder)
     corrections = run_corrections(tx, run, read_harvest(folder).key, list_id)
     return result.model_copy(update={"corrections": corrections})

@@ -9,14 +9,15 @@ from eval_packs import Pack, Tier, build_pack
 from eval_packs.pack.tasks import GROUPS
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.rounds import Round
+from prism_resources.deployment import Deployment
 from prism_resources.files import atomic_path
-from prism_resources.platform import Platform
+from prism_resources.home import Home
 from prism_resources.store import Transaction
 from prism_services.foundations.rounds import current_round
 
 
 def build_and_adopt(
-    platform: Platform,
+    deployment: Deployment,
     tier: Tier,
     *,
     source_dir: Path | None = None,
@@ -24,8 +25,8 @@ def build_and_adopt(
     progress: Callable[[str], None] | None = None,
 ) -> Pack:
     """What is not given is taken from the settings. A private pack is the open round's."""
-    settings = platform.settings
-    round = current_round(platform) if tier == "private" else None
+    settings = deployment.settings
+    round = current_round(deployment.store) if tier == "private" else None
     with tempfile.TemporaryDirectory(prefix="prism-pack-") as scratch:
         built = build_pack(
             Path(scratch, "pack"),
@@ -35,43 +36,43 @@ def build_and_adopt(
             seed=round.derive("pack") if round else None,
             progress=progress,
         )
-        return adopt(platform, built, round)
+        return adopt(deployment, built, round)
 
 
-def adopt(platform: Platform, pack: Pack, round: Round | None = None) -> Pack:
+def adopt(deployment: Deployment, pack: Pack, round: Round | None = None) -> Pack:
     """Make this the pack of its tier for every exam staged from now on, or in that round."""
-    kept = platform.home / "packs" / pack.digest
-    with platform.lock("packs"):
+    kept = deployment.home.packs / pack.digest
+    with deployment.home.lock("packs"):
         if not kept.exists():
             with atomic_path(kept) as partial:
                 shutil.copytree(pack.path, partial)
-    with platform.store.write() as tx:
+    with deployment.store.write() as tx:
         tx.rounds.adopt_pack(pack.digest, pack.tier, round.number if round else None)
     return Pack.open(kept)
 
 
-def kept_pack(platform: Platform, digest: str) -> Pack:
-    return Pack.open(platform.home / "packs" / digest)
+def kept_pack(home: Home, digest: str) -> Pack:
+    return Pack.open(home.packs / digest)
 
 
-def round_pack(platform: Platform, *, progress: Callable[[str], None] | None = None) -> Pack:
+def round_pack(deployment: Deployment, *, progress: Callable[[str], None] | None = None) -> Pack:
     """The open round's private pack. The first to ask for it builds it, and the others wait."""
-    with platform.lock("private-pack"):
-        number = current_round(platform).number
-        with platform.store.read() as tx:
+    with deployment.home.lock("private-pack"):
+        number = current_round(deployment.store).number
+        with deployment.store.read() as tx:
             digest = tx.rounds.current_pack("private", number)
         if digest is not None:
-            return kept_pack(platform, digest)
+            return kept_pack(deployment.home, digest)
         try:
-            return build_and_adopt(platform, "private", progress=progress)
+            return build_and_adopt(deployment, "private", progress=progress)
         except PrismError as error:
             raise OperatorFault(f"round {number} has no private pack: {error}") from error
 
 
-def current_pack(platform: Platform) -> Pack:
+def current_pack(deployment: Deployment) -> Pack:
     """Raises OperatorFault if the configured tier has no pack. Nothing falls back to another."""
-    pack = _configured_pack(platform)
-    if platform.settings.profile == "live":
+    pack = _configured_pack(deployment)
+    if deployment.settings.profile == "live":
         check_fit_for_live(pack)
     return pack
 
@@ -90,18 +91,18 @@ def check_fit_for_live(pack: Pack) -> None:
         raise OperatorFault(f"the live profile takes no stand-in: {'; '.join(pack.stand_ins)}")
 
 
-def _configured_pack(platform: Platform) -> Pack:
-    settings = platform.settings
+def _configured_pack(deployment: Deployment) -> Pack:
+    settings = deployment.settings
     if settings.eval_assets_dir is not None:
-        return adopt(platform, Pack.open(settings.eval_assets_dir))
+        return adopt(deployment, Pack.open(settings.eval_assets_dir))
     if settings.tier == "private":
-        return round_pack(platform)
-    with platform.store.read() as tx:
+        return round_pack(deployment)
+    with deployment.store.read() as tx:
         digest = tx.rounds.current_pack(settings.tier)
     if digest is not None:
-        return kept_pack(platform, digest)
+        return kept_pack(deployment.home, digest)
     if settings.tier == "public_dev":
-        return build_and_adopt(platform, "public_dev")
+        return build_and_adopt(deployment, "public_dev")
     raise OperatorFault(
         f"there is no {settings.tier} eval pack: materialise that partition of `eval_pack`, "
         "or point PRISM_EVAL_ASSETS_DIR at the output of `prism pack build`"

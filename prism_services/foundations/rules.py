@@ -4,7 +4,7 @@ from prism_core.emission.variance import MAX_CLONE_RATE
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.scoring.anchors import AnchorSet, builtin_anchor_sets
 from prism_core.scoring.final import Rule
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
 from prism_resources.store import Transaction
 from prism_resources.store.anchors import AnchorEntry
@@ -57,14 +57,20 @@ def anchors_in_use(settings: Settings, tx: Transaction) -> AnchorSet:
     return anchor_set(tx, version_in_use(settings, tx))
 
 
-def configured_rule(platform: Platform, tx: Transaction) -> Rule:
+def configured_rule(settings: Settings, tx: Transaction) -> Rule:
     """Raises OperatorFault if this deployment may not score under it."""
-    mode = platform.settings.scoring_mode
+    mode = settings.scoring_mode
     if mode != "composite":
         return Rule(mode)
-    rule = Rule(mode, anchors_in_use(platform.settings, tx))
-    check_rule(platform, tx, rule)
+    rule = Rule(mode, anchors_in_use(settings, tx))
+    check_rule(settings, tx, rule)
     return rule
+
+
+def rule_of_score(tx: Transaction, submission_id: str) -> Rule:
+    """Returns the rule that a submission's present score was made under."""
+    mode, _, anchor_version = tx.scores.scales(submission_id)[submission_id]
+    return Rule(mode, None if anchor_version is None else anchor_set(tx, anchor_version))
 
 
 def rule_names(tx: Transaction) -> list[str]:
@@ -79,9 +85,9 @@ def rule_named(tx: Transaction, name: str) -> Rule:
     return rule
 
 
-def check_rule(platform: Platform, tx: Transaction, rule: Rule) -> None:
+def check_rule(settings: Settings, tx: Transaction, rule: Rule) -> None:
     """`live` scores only against a set that was committed to before it was put to use."""
-    if platform.settings.profile != "live" or rule.anchors is None:
+    if settings.profile != "live" or rule.anchors is None:
         return
     version = rule.anchors.version
     if remedy := REMEDIES.get(anchor_entry(tx, version).status):
@@ -91,15 +97,15 @@ def check_rule(platform: Platform, tx: Transaction, rule: Rule) -> None:
         )
 
 
-def check_rules(platform: Platform, tx: Transaction) -> None:
+def check_rules(deployment: Deployment, tx: Transaction) -> None:
     """Raises OperatorFault, saying what to do, if the settings cannot be scored or paid under."""
-    settings = platform.settings
+    settings = deployment.settings
     anchors_in_use(settings, tx)  # in every mode, it shapes the exam
-    configured_rule(platform, tx)
+    configured_rule(deployment.settings, tx)
     if settings.profile != "live":
         return
     if settings.emission_mode == "sig":
-        _check_seed_variance(tx, platform.recipe.competition_id)
+        _check_seed_variance(tx, deployment.recipe.competition_id)
     if settings.requires_private and settings.tier != "private":
         cause = "`sig`" if settings.emission_mode == "sig" else "PRISM_EVAL_REQUIRE_PRIVATE"
         raise OperatorFault(

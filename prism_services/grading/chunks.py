@@ -9,15 +9,16 @@ from typing import Generic, TypeVar
 
 from prism_core.errors import OperatorFault
 from prism_resources.files import atomic_path
-from prism_resources.platform import Platform
+from prism_resources.home import Home
+from prism_resources.settings import Settings
 
 KEPT_S = 24 * 3600
 T = TypeVar("T")
 
 
-def chunks_of(platform: Platform, ids: Sequence[str]) -> list[list[str]]:
+def chunks_of(settings: Settings, ids: Sequence[str]) -> list[list[str]]:
     """At least one, since Dagster skips whatever follows a fan-out of none."""
-    size = platform.settings.rescore_chunk_runs
+    size = settings.rescore_chunk_runs
     return [list(ids[at : at + size]) for at in range(0, len(ids) or 1, size)]
 
 
@@ -27,8 +28,8 @@ class ChunkResults(Generic[T]):
     It holds only what PRISM computed, and never a miner's file.
     """
 
-    def __init__(self, platform: Platform, name: str) -> None:
-        self._folder = platform.home / "staging" / "chunks" / name
+    def __init__(self, home: Home, name: str) -> None:
+        self._folder = home.chunk_results / name
 
     def put(self, name: str, result: T) -> None:
         with atomic_path(self._folder / name) as partial:

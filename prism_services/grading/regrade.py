@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from eval_packs import Pack
 from eval_packs.grading.corrections import differing_answers
 from prism_core.errors import PrismError
-from prism_core.submission import Run
-from prism_resources.platform import Platform
-from prism_resources.store import Transaction
+from prism_resources.deployment import Deployment
+from prism_resources.runs import Run
+from prism_resources.store import Store, Transaction
 from prism_services.foundations.packs import kept_pack
 from prism_services.grading.chunks import ChunkResults
 from prism_services.grading.grade import Grading, grade_standing, save_files, save_metrics
@@ -33,15 +33,15 @@ class Corrected:
     """The submissions on this pack that were graded without them."""
 
 
-def correct_pack(platform: Platform, digest: str, mended: Pack) -> Corrected:
+def correct_pack(deployment: Deployment, digest: str, mended: Pack) -> Corrected:
     """From now on the kept pack is graded with the answers of `mended`, and no earlier mending."""
-    if not (re.fullmatch("[0-9a-f]{64}", digest) and (platform.home / "packs" / digest).is_dir()):
+    if not (re.fullmatch("[0-9a-f]{64}", digest) and (deployment.home.packs / digest).is_dir()):
         raise PrismError(
             f"no kept pack has the digest {digest!r}: "
             "a run's metrics name theirs as `battery.pack_digest`"
         )
-    corrections = differing_answers(kept_pack(platform, digest), mended)
-    with platform.store.write() as tx:
+    corrections = differing_answers(kept_pack(deployment.home, digest), mended)
+    with deployment.store.write() as tx:
         if is_new := corrections != tx.corrections.get(tx.corrections.in_force(digest)):
             tx.corrections.add(digest, corrections)
         return Corrected(
@@ -58,48 +58,52 @@ class Regraded:
     grading: Grading
 
 
-def to_regrade(platform: Platform) -> list[str]:
-    with platform.store.read() as tx:
+def to_regrade(store: Store) -> list[str]:
+    with store.read() as tx:
         return sorted(set(tx.corrections.to_regrade()))
 
 
 def regrade_chunk(
-    platform: Platform, ids: Iterable[str], tray: ChunkResults[Regraded]
+    deployment: Deployment, ids: Iterable[str], results: ChunkResults[Regraded]
 ) -> list[str]:
-    """Writes only to the tray, and returns the submissions that are in it."""
+    """Writes only to the results, and returns the submissions that are in it."""
     done = []
     for id in ids:
-        with step(platform, id) as (submission, run):
+        with step(deployment, id) as (submission, run):
             if run is not None and run.state == "harvested":
-                tray.put(id, Regraded(run, grade_standing(platform, submission, run)))
+                results.put(id, Regraded(run, grade_standing(deployment, submission, run)))
                 done.append(id)
     return done
 
 
-def apply_regrading(platform: Platform, ids: Collection[str], tray: ChunkResults[Regraded]) -> None:
+def apply_regrading(
+    deployment: Deployment, ids: Collection[str], results: ChunkResults[Regraded]
+) -> None:
     """Raises PrismError, with no metrics stored, if a run or its key has changed since."""
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         for id in ids:
-            _current(tx, tray.get(id))
+            _current(tx, results.get(id))
     for id in ids:
-        with platform.lock(id):  # or an audit that ends just now would lose its items to these
-            with platform.store.read() as tx:
-                each = _current(tx, tray.get(id))
-            save_files(platform, each.run, each.grading)
-    with platform.store.write() as tx:
+        with deployment.home.lock(
+            id
+        ):  # or an audit that ends just now would lose its items to these
+            with deployment.store.read() as tx:
+                each = _current(tx, results.get(id))
+            save_files(deployment, each.run, each.grading)
+    with deployment.store.write() as tx:
         for id in ids:
-            each = _current(tx, tray.get(id))
+            each = _current(tx, results.get(id))
             save_metrics(tx, each.run, each.grading.metrics)
 
 
 def _current(tx: Transaction, regraded: Regraded) -> Regraded:
     run, metrics = regraded.run, regraded.grading.metrics
-    latest, stored = tx.runs.latest(run.submission_id), tx.runs.metrics(run.id) or {}
+    latest, stored = tx.runs.latest(run.submission_id), tx.runs.metrics(run.id)
     if (
         latest is None
         or (latest.id, latest.state) != (run.id, run.state)
-        or stored.get("audit_id") != metrics.get("audit_id")
-        or tx.corrections.in_force(run.pack_digest) != metrics["corrections_id"]
+        or (stored and stored.audit_id) != metrics.audit_id
+        or tx.corrections.in_force(run.pack_digest) != metrics.corrections_id
     ):
         raise PrismError(
             f"no metrics were stored: submission {run.submission_id} was run or audited, or its "

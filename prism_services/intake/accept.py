@@ -11,8 +11,10 @@ from prism_core.metagraph import Participant
 from prism_core.payer import Payer
 from prism_core.screening.source import Delta
 from prism_core.submission import Submission
+from prism_resources.chain import Chain
 from prism_resources.clock import now_ms
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
+from prism_resources.pin import Pin
 from prism_services.foundations.rounds import known_metagraph
 from prism_services.intake.payers import usable_payer
 from prism_services.intake.slots import Caller, check_return, check_slot, queue_again
@@ -26,7 +28,8 @@ class Accepted:
 
 
 def accept(
-    platform: Platform,
+    deployment: Deployment,
+    chain: Chain,
     bundle: Bundle,
     *,
     hotkey: str,
@@ -35,51 +38,51 @@ def accept(
     by: Caller = "signer",
 ) -> Accepted:
     """Raises Refusal, or OperatorFault when the pin, the store or the vault is at fault."""
-    apply_patch(platform, bundle)
-    with platform.store.read() as tx:
+    apply_patch(deployment.pin, bundle)
+    with deployment.store.read() as tx:
         known = tx.submissions.find(bundle.submission_id)
     if known is not None and (answer := _answer_known(known, hotkey)):
         return answer
 
-    member, epoch = member_of(platform, hotkey)
+    member, epoch = member_of(deployment, chain, hotkey)
     with contextlib.ExitStack() as on_failure:
-        with platform.store.write() as tx:
+        with deployment.store.write() as tx:
             known = tx.submissions.find(bundle.submission_id)  # again, now that none else can write
             if known is None:
                 check_slot(tx, hotkey)
-                payer = usable_payer(platform, payer)
-                row = _new_row(platform, bundle, member, label=label, epoch=epoch)
+                payer = usable_payer(deployment.settings, payer)
+                row = _new_row(deployment, bundle, member, label=label, epoch=epoch)
                 tx.submissions.add(row, bundle)
             elif answer := _answer_known(known, hotkey):
                 return answer
             else:
-                payer = check_return(platform, tx, known, by=by, payer=payer)
+                payer = check_return(deployment, tx, known, by=by, payer=payer)
                 # The id leaves prism.toml out, so a miner who mended only that sends the same id.
                 tx.submissions.set_prism_toml(known.id, bundle.prism_toml)
                 queue_again(tx, known)
             tx.slots.claim(hotkey, bundle.submission_id)
             if payer is not None:  # last, but before the commit: no row is seen without its key
-                platform.vault.put(bundle.submission_id, payer)
+                deployment.vault.put(bundle.submission_id, payer)
                 if known is None:
-                    on_failure.callback(platform.vault.delete, bundle.submission_id)
+                    on_failure.callback(deployment.vault.delete, bundle.submission_id)
         on_failure.pop_all()
     return Accepted(bundle.submission_id, "accepted" if known is None else "queued")
 
 
-def apply_patch(platform: Platform, bundle: Bundle) -> Delta:
+def apply_patch(pin: Pin, bundle: Bundle) -> Delta:
     try:
-        delta = platform.pin.check(bundle)
+        delta = pin.check(bundle)
     except OperatorFault as fault:
         raise OperatorFault(str(fault), code="pin") from fault
     check_tokenizer(delta)
     return delta
 
 
-def member_of(platform: Platform, hotkey: str) -> tuple[Participant, int]:
+def member_of(deployment: Deployment, chain: Chain, hotkey: str) -> tuple[Participant, int]:
     """The hotkey's place on the subnet, and the epoch as of which that is known."""
-    metagraph = known_metagraph(platform)
+    metagraph = known_metagraph(deployment, chain)
     member = next((each for each in metagraph.participants if each.hotkey == hotkey), None)
-    member = member or platform.chain.welcome(hotkey)
+    member = member or chain.welcome(hotkey)
     if member is None:
         message = f"hotkey {hotkey} is not registered on the subnet as of epoch {metagraph.epoch}"
         raise Refusal("hotkey_not_in_metagraph", message, status=403)
@@ -95,7 +98,7 @@ def _answer_known(known: Submission, hotkey: str) -> Accepted | None:
 
 
 def _new_row(
-    platform: Platform, bundle: Bundle, member: Participant, *, label: str | None, epoch: int
+    deployment: Deployment, bundle: Bundle, member: Participant, *, label: str | None, epoch: int
 ) -> Submission:
     return Submission(
         id=bundle.submission_id,
@@ -103,9 +106,9 @@ def _new_row(
         miner_coldkey=member.coldkey,
         label=label,
         epoch=epoch,
-        profile=platform.settings.profile,
-        recipe=platform.recipe.version,
-        competition_id=platform.recipe.competition_id,
+        profile=deployment.settings.profile,
+        recipe=deployment.recipe.version,
+        competition_id=deployment.recipe.competition_id,
         created_at_ms=now_ms(),
         updated_at_ms=now_ms(),
     )

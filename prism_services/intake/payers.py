@@ -7,7 +7,8 @@ from prism_core.lifecycle import Status
 from prism_core.payer import VERDA_HEADERS, Payer
 from prism_core.record import Record
 from prism_resources.compute.lium.offers import Wanted
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
+from prism_resources.settings import Settings
 
 RECENT = 25
 
@@ -28,9 +29,9 @@ class Cost(Record):
     """How many runs those medians are of."""
 
 
-def cost(platform: Platform) -> Cost:
-    settings, recipe = platform.settings, platform.recipe
-    with platform.store.read() as tx:
+def cost(deployment: Deployment) -> Cost:
+    settings, recipe = deployment.settings, deployment.recipe
+    with deployment.store.read() as tx:
         rows = tx.submissions.newest(statuses=[Status.TERMINATED], limit=RECENT)
         runs = [tx.runs.latest(row.id) for row in rows if row.recipe == recipe.version]
     hours, prices = [], []
@@ -56,9 +57,8 @@ def cost(platform: Platform) -> Cost:
     )
 
 
-def usable_payer(platform: Platform, payer: Payer | None) -> Payer | None:
+def usable_payer(settings: Settings, payer: Payer | None) -> Payer | None:
     """The key to keep, or None where the operator pays. Raises Refusal if no pod could be had."""
-    settings = platform.settings
     if not settings.rents_pods:
         return None
     if payer is None:

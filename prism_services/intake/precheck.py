@@ -8,8 +8,9 @@ from prism_core.intake import Bundle
 from prism_core.record import Record
 from prism_core.screening.copy_gate import SUSPICIOUS_BPS
 from prism_core.screening.static import StaticFinding, check_source
+from prism_resources.chain import Chain
 from prism_resources.clock import now_ms
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
 from prism_services.intake.accept import apply_patch, member_of
 from prism_services.screening.copy_gate import nearest
 from prism_services.screening.screen import FINDINGS_SHOWN
@@ -52,10 +53,10 @@ class QuotaSpent(Refusal):
         }
 
 
-def precheck(platform: Platform, bundle: Bundle, *, hotkey: str) -> Precheck:
+def precheck(deployment: Deployment, chain: Chain, bundle: Bundle, *, hotkey: str) -> Precheck:
     """Raises Refusal. Only an answer spends quota."""
-    delta = apply_patch(platform, bundle)
-    member, _ = member_of(platform, hotkey)
+    delta = apply_patch(deployment.pin, bundle)
+    member, _ = member_of(deployment, chain, hotkey)
     identity, day = member.coldkey or hotkey, datetime.fromtimestamp(now_ms() / 1000, UTC).date()
 
     def quota(used: int) -> Quota:
@@ -64,14 +65,14 @@ def precheck(platform: Platform, bundle: Bundle, *, hotkey: str) -> Precheck:
         )
         return Quota(day=str(day), used=used, remaining=DAILY_LIMIT - used, identity=kind)
 
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         if (used := tx.reviews.prechecks_used(identity, str(day))) >= DAILY_LIMIT:
             raise QuotaSpent(quota(used))
     findings = check_source(delta)[:FINDINGS_SHOWN]
     matches = nearest(
-        platform, delta, hotkey=hotkey, coldkey=member.coldkey, before_ms=now_ms() + 1
+        deployment, delta, hotkey=hotkey, coldkey=member.coldkey, before_ms=now_ms() + 1
     )
-    with platform.store.write() as tx:
+    with deployment.store.write() as tx:
         if (used := tx.reviews.prechecks_used(identity, str(day))) >= DAILY_LIMIT:
             raise QuotaSpent(quota(used))
         tx.reviews.spend_precheck(identity, str(day))

@@ -7,7 +7,7 @@ from prism_core.lifecycle import SlotState, Status
 from prism_core.payer import Payer, same_payer
 from prism_core.submission import Submission
 from prism_resources.clock import now_ms
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
 from prism_resources.store import Transaction
 from prism_services.intake.payers import usable_payer
 
@@ -19,32 +19,32 @@ MAX_EXAMS = 3
 
 
 def retry(
-    platform: Platform, submission_id: str, *, by: Caller, payer: Payer | None = None
+    deployment: Deployment, submission_id: str, *, by: Caller, payer: Payer | None = None
 ) -> None:
     """Raises Refusal."""
-    with platform.store.write() as tx:
+    with deployment.store.write() as tx:
         failed = tx.submissions.get(submission_id)
         if failed.status is not Status.FAILED:
             message = f"only a failed submission is retried, and this one is {failed.status}"
             raise Refusal("not_failed", message, status=409)
-        payer = check_return(platform, tx, failed, by=by, payer=payer)
+        payer = check_return(deployment, tx, failed, by=by, payer=payer)
         queue_again(tx, failed, by=by)
         tx.slots.claim(failed.miner_hotkey, failed.id)
         if payer is not None:
-            platform.vault.put(failed.id, payer)
+            deployment.vault.put(failed.id, payer)
 
 
 def check_return(
-    platform: Platform, tx: Transaction, failed: Submission, *, by: Caller, payer: Payer | None
+    deployment: Deployment, tx: Transaction, failed: Submission, *, by: Caller, payer: Payer | None
 ) -> Payer | None:
     """Raises Refusal unless it may be queued again. Returns the key to seal for that, if any."""
-    stored = platform.vault.get(failed.id) if platform.settings.rents_pods else None
+    stored = deployment.vault.get(failed.id) if deployment.settings.rents_pods else None
     if by == "anyone" and stored is not None:
         _check_presented(payer, stored)
     _check_slot_and_exams(tx, failed, by)
     runs = tx.runs.of(failed.id)
     needs_pod = not runs or runs[-1].state != "harvested"
-    payer = usable_payer(platform, payer or stored) if needs_pod else None
+    payer = usable_payer(deployment.settings, payer or stored) if needs_pod else None
     is_replaced = payer and stored and not same_payer(payer, stored)
     if is_replaced and any(run.payer == "miner" and run.released_at_ms is None for run in runs):
         message = "the stored key is still needed to end the last pod; send the new one after that"
@@ -66,16 +66,16 @@ def queue_again(tx: Transaction, failed: Submission, *, by: Caller = "signer") -
 
 
 def cancel(
-    platform: Platform, submission_id: str, *, by: Caller, payer: Payer | None = None
+    deployment: Deployment, submission_id: str, *, by: Caller, payer: Payer | None = None
 ) -> None:
     """Only marks the row; the scheduler ends the run. Raises Refusal."""
-    with platform.store.write() as tx:
+    with deployment.store.write() as tx:
         submission = tx.submissions.get(submission_id)
         if submission.status.is_final or submission.status is Status.SCORING:
             message = f"a submission that is {submission.status} is past cancelling"
             raise Refusal("not_cancellable", message, status=409)
         if by == "anyone":
-            stored = platform.vault.get(submission_id) if platform.settings.rents_pods else None
+            stored = deployment.vault.get(submission_id) if deployment.settings.rents_pods else None
             if stored is None:
                 message = "no provider key is stored to know its miner by, so sign the request"
                 raise Refusal("missing_signature", message, status=401)

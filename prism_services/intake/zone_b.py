@@ -18,8 +18,7 @@ from prism_core.zone_b import (
     verdict_of,
 )
 from prism_resources.clock import now_ms
-from prism_resources.platform import Platform
-from prism_resources.store import Transaction
+from prism_resources.store import Store, Transaction
 from prism_resources.store.zone_b import StoredReport
 
 
@@ -52,10 +51,10 @@ def known_submission(tx: Transaction, submission_id: str) -> Submission:
 
 
 def take_report(
-    platform: Platform, submission_id: str, body: bytes, *, signer: str | None
+    store: Store, submission_id: str, body: bytes, *, signer: str | None
 ) -> ReportReceipt:
     """`signer` is None where unsigned requests are allowed. Raises Refusal."""
-    with platform.store.read() as tx:
+    with store.read() as tx:
         hotkey = known_submission(tx, submission_id).miner_hotkey
     if signer not in (None, hotkey):
         message = f"only hotkey {hotkey} reports on this submission, but {signer} signed"
@@ -64,7 +63,7 @@ def take_report(
     metrics = report.envelope.metrics
     digests = [each.sha256 for each in metrics.values() if isinstance(each, Series)]
 
-    with platform.store.write() as tx:
+    with store.write() as tx:
         hashes = tx.zone_b.hashes(submission_id)
         if len(hashes) >= MAX_REPORTS:
             message = f"a submission takes {MAX_REPORTS} reports at most"
@@ -99,14 +98,14 @@ def take_report(
 
 def _observed(tx: Transaction, submission_id: str) -> Observed | None:
     run = tx.runs.latest(submission_id)
-    metrics = run and tx.runs.metrics(run.id)
-    if run is None or not metrics or metrics.get("bpb") is None:
+    metrics = tx.runs.metrics(run.id) if run else None
+    if run is None or metrics is None:
         return None
     return Observed(
-        tokens_seen=metrics["tokens_seen"],
-        wall_s=metrics["wall_clock_seconds"],
-        bits_per_token=metrics["bpb"],
-        n_params=metrics["n_params"],
-        gpu_type=metrics["gpu_type"],
+        tokens_seen=metrics.tokens_seen,
+        wall_s=metrics.wall_clock_seconds,
+        bits_per_token=metrics.bits_per_token,
+        n_params=metrics.n_params,
+        gpu_type=metrics.gpu_type,
         gpu_count=run.rental.gpu_count if run.rental else 1,
     )

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from eval_packs import Grades, Pack, build_pack, draw_exam
-from eval_packs.pack.tasks import task, tasks_in
+from eval_packs.grading.run_metrics import Measurements
+from eval_packs.pack.tasks import tasks_in
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.install.dependencies import install_dependencies
 from harness.examiner.train.phase import check_disk
@@ -17,22 +18,25 @@ from harness.protocol.order import Host, Order, Plan, Submitted
 from harness.protocol.report import Failure, RunFailed, TokenizerReport
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import OPERATOR
+from prism_core.offline_review import OfflineReviewer
 from prism_core.outcome import Score
 from prism_core.recipe import Recipe
 from prism_core.review import Case
 from prism_core.rounds import throwaway_round
 from prism_core.scoring.anchors import AnchorSet, builtin_anchor_sets
-from prism_core.scoring.final import Rule, final_score
-from prism_core.submission import Json, Labels
-from prism_resources.platform import Platform
+from prism_core.scoring.final import Rule
+from prism_core.submission import Json
+from prism_resources.compute.backends import Backends
+from prism_resources.deployment import Deployment
+from prism_resources.home import Home
 from prism_resources.settings import Settings
 from prism_resources.tokenizers import gpt2_tokenizer
 from prism_services.foundations.battery import run_battery
-from prism_services.grading.findings import findings
+from prism_services.grading.measurements import labels_of, score_under
 from prism_services.kit.check import KitReport, ScreenedEntry
 from prism_services.operations.hand_run import HandRun, OutputFolder, describe_failure, run_by_hand
 from prism_services.operations.rehearsal import rehearse
-from prism_services.runs.driver import JobFailed, Progress, own_pod
+from prism_services.runs.driver import JobFailed, Progress, attended_pod
 from prism_services.runs.faults import FAULTS, SIZE_BREACHES
 from prism_services.runs.orders import (
     LIMITS,
@@ -43,7 +47,6 @@ from prism_services.runs.orders import (
     training_subject,
     within_this_machine,
 )
-from prism_services.runs.results import Harvest
 
 LOW_SPEND = 0.9
 NO_JAIL = "See `prism doctor`, or pass --no-jail if the code is your own."
@@ -62,18 +65,18 @@ def check_model(
     entry: ScreenedEntry, settings: Settings, report: KitReport, *, jailed: bool, progress: Progress
 ) -> None:
     """Run the pod's preflight, at the size that the entry's recipe asks for."""
-    platform = _dev_platform(entry, settings, None)
-    order = _order(platform, entry, steps=1)  # as short a run, so it asks for little disk
+    deployment = _dev_deployment(entry, settings, None)
+    order = _order(deployment, entry, steps=1)  # as short a run, so it asks for little disk
     order = order if jailed else order.model_copy(update={"jail": "none"})
-    is_live = entry.terms.automodel_pin_id != platform.recipe.automodel_pin_id
+    is_live = entry.terms.automodel_pin_id != deployment.recipe.automodel_pin_id
     order = within_this_machine(_at_full_size(order, entry.terms)) if is_live else order
-    with staged_inputs(platform, order, entry.bundle) as folder:
-        Host(hidden=[platform.home]).write(folder.host)
+    with staged_inputs(deployment, order, entry.bundle) as folder:
+        Host(hidden=[deployment.home.root]).write(folder.host)
         folder.results.mkdir()
         try:
             check_disk(folder, order)
             if is_live:
-                gpt2 = gpt2_tokenizer(platform.home / "tokenizers")
+                gpt2 = gpt2_tokenizer(deployment.home.tokenizers)
                 shutil.copyfile(gpt2, folder.default_tokenizer)
             with Heartbeat(folder.status("train"), show=progress) as heartbeat:
                 install_dependencies(folder, order, "train", heartbeat)
@@ -102,29 +105,31 @@ def run_entry(
     progress: Progress,
 ) -> Grades | None:
     """Train and examine at dev size. None if it did not get to the end of the exam."""
-    platform = _dev_platform(entry, settings, options.groups)
+    deployment = _dev_deployment(entry, settings, options.groups)
     anchors = builtin_anchor_sets().get(version := _anchor_version(settings))
     if anchors is None:
         raise PrismError(f"anchor set v{version} is not built in: unset PRISM_ANCHOR_VERSION")
     progress("preparing the corpus")
-    order = _order(platform, entry, options.steps)
+    order = _order(deployment, entry, options.steps)
     jail = best_kind() if options.jail == "seccomp" else options.jail or order.jail
     order = order.model_copy(update={"jail": jail})
     keeping = _keeping(entry, settings, report, options)
-    with staged_inputs(platform, order, entry.bundle) as inputs:
+    with staged_inputs(deployment, order, entry.bundle) as inputs:
         pack = _pack(settings, inputs.root.parent)
-        battery = run_battery(platform.settings, pack, anchors)
+        battery = run_battery(deployment.settings, pack, anchors)
         # Always the same exam, so that two ideas can be compared.
         exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout_texts(order))
         try:
-            with own_pod(platform, inputs, progress) as pod:
+            with attended_pod(
+                deployment.settings, Backends(deployment).local("evals"), inputs, progress
+            ) as pod:
                 run = run_by_hand(pod, order, exam, key, keeping)
         except JobFailed as failed:
             _settle(report, failed.failure, keeping.folder)
             return None
     _note_run(report, run)
     report.warnings += [*run.training_notes.warnings, *_underspent(run, options)]
-    _score(platform, entry, run.harvest, run.metrics, anchors, report)
+    _score(deployment, entry, run.metrics, anchors, report)
     report.fail([run.exam_fault] if run.exam_fault else [])
     return run.grades
 
@@ -159,13 +164,13 @@ def rehearse_entry(
 def _keeping(
     entry: ScreenedEntry, settings: Settings, report: KitReport, options: RunOptions
 ) -> OutputFolder:
-    keeping = OutputFolder.for_run(settings.home, entry.bundle.submission_id[:12], options.keep)
+    keeping = OutputFolder.for_run(Home(settings), entry.bundle.submission_id[:12], options.keep)
     report.logs = keeping.folder
     return keeping
 
 
 def _note_run(report: KitReport, run: HandRun) -> None:
-    report.metrics, report.budget = run.metrics, run.budget
+    report.metrics, report.budget = run.metrics.to_json(), run.budget
     report.n_params = run.harvest.training.n_params
     _note_tokenizer(report, run.harvest.training.tokenizer)
 
@@ -184,20 +189,22 @@ def _anchor_version(settings: Settings) -> int:
     return max(builtin_anchor_sets()) if (given := settings.anchor_version) is None else given
 
 
-def _dev_platform(entry: ScreenedEntry, settings: Settings, groups: list[str] | None) -> Platform:
-    """With the offline reviewer, whatever the settings name, and the entry's own pin."""
-    changes: Json = {"profile": "dev", "openrouter_api_key_file": None}
+def _dev_deployment(
+    entry: ScreenedEntry, settings: Settings, groups: list[str] | None
+) -> Deployment:
+    """Returns the dev profile's deployment, with the entry's own pin."""
+    changes: Json = {"profile": "dev"}
     if groups is not None:
         tasks_in(groups)  # refuses an unknown group
         changes["eval_groups"] = ("g2", *groups)
-    platform = Platform(settings.model_copy(update=changes))
-    platform.pin = entry.pin
-    return platform
+    deployment = Deployment(settings.model_copy(update=changes))
+    deployment.pin = entry.pin
+    return deployment
 
 
-def _order(platform: Platform, entry: ScreenedEntry, steps: int | None) -> Order:
-    subject = training_subject(platform, entry.bundle).model_copy(update={"stop_after": steps})
-    return make_order(platform, subject, throwaway_round(), entry.bundle.submission_id)
+def _order(deployment: Deployment, entry: ScreenedEntry, steps: int | None) -> Order:
+    subject = training_subject(deployment, entry.bundle).model_copy(update={"stop_after": steps})
+    return make_order(deployment, subject, throwaway_round(), entry.bundle.submission_id)
 
 
 def _at_full_size(order: Order, terms: Recipe) -> Order:
@@ -221,38 +228,24 @@ def _pack(settings: Settings, scratch: Path) -> Pack:
 
 
 def _score(
-    platform: Platform,
+    deployment: Deployment,
     entry: ScreenedEntry,
-    harvest: Harvest,
-    metrics: Json,
+    metrics: Measurements,
     anchors: AnchorSet,
     report: KitReport,
 ) -> None:
-    submission_id, mode = entry.bundle.submission_id, platform.settings.scoring_mode
-    case = Case(submission_id=submission_id, delta=entry.delta, metrics=metrics)
-    verdict = platform.reviewer.review(case)
-    proved = [f"{code}: {message}" for code, message in findings(harvest)]
+    submission_id, mode = entry.bundle.submission_id, deployment.settings.scoring_mode
+    case = Case(submission_id=submission_id, delta=entry.delta, metrics=metrics.to_json())
+    verdict = OfflineReviewer(min_plausible_bpb=deployment.recipe.min_plausible_bpb).review(case)
+    proved = [f"{code}: {message}" for code, message in metrics.cheatguard.findings]
     report.reject(proved or ([] if verdict.is_clean else [verdict.rationale]))
-    scored = final_score(
-        submission_id,
-        metrics,
-        verdict,
-        rule=Rule(mode, anchors if mode == "composite" else None),
-        required=[task("g2", name).metric for name in harvest.key.battery.g2_tasks],
-    )
+    rule = Rule(mode, anchors if mode == "composite" else None)
+    scored = score_under(rule, submission_id, metrics.to_json(), verdict, require_private=False)
     if not isinstance(scored.outcome, Score):
         raise PrismError(f"there is no score: {scored.why}")
     report.score = scored.outcome.value
-    report.labels = Labels(
-        profile="dev",
-        pack_tier=harvest.key.tier,
-        jailed=harvest.training.jail != "none",
-        live=harvest.is_live,
-        attested=harvest.is_attested,
-        contamination_checked=metrics["battery"]["mirror_defence"]["contamination_checked"],
-        reviewer=verdict.reviewer,
-    ).model_dump()
-    if not harvest.is_attested:
+    report.labels = labels_of("dev", metrics, verdict).model_dump()
+    if not metrics.cheatguard.attested:
         report.warnings.append("It trained around the meter, so it may not be paid.")
 
 

@@ -19,7 +19,8 @@ from prism_core.intake import Bundle, read_zip, write_zip
 from prism_core.record import Record
 from prism_core.screening.source import Delta
 from prism_examples import ROOT, example_bundle, example_files
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
+from prism_resources.pin import Pin
 from prism_services.intake.accept import apply_patch
 from prism_services.intake.zone_b import known_submission
 
@@ -50,7 +51,7 @@ class Plan(Record):
 
 
 def plan_attribution(
-    platform: Platform,
+    deployment: Deployment,
     submission_id: str,
     *,
     reference: str = DEFAULT_REFERENCE,
@@ -58,18 +59,18 @@ def plan_attribution(
     reference_zip: bytes | None = None,
 ) -> Plan:
     """The plan shows the patch, so the caller decides who may have it. Raises Refusal."""
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         submitted = tx.submissions.bundle(known_submission(tx, submission_id).id)
     if reference not in REFERENCES:
         raise Refusal("unknown_reference", f"the reference is one of {', '.join(REFERENCES)}")
     if submission_zip is not None and _unzip(submission_zip).submission_id != submission_id:
         raise Refusal("tree_mismatch", "the ZIP is not the patch that was submitted", status=409)
-    baseline = example_bundle(REFERENCES[reference], platform.pin.pin_id)
+    baseline = example_bundle(REFERENCES[reference], deployment.pin.pin_id)
     if reference_zip is not None:
         baseline = _unzip(reference_zip)
 
-    theirs = _apply(platform, submitted, "the submission", code="invalid_cell", status=422)
-    ours = _apply(platform, baseline, "the reference", code="zip", status=400)
+    theirs = _apply(deployment.pin, submitted, "the submission", code="invalid_cell", status=422)
+    ours = _apply(deployment.pin, baseline, "the reference", code="zip", status=400)
     for side, delta in (("submission", theirs), ("reference", ours)):
         if not kernels_of(delta):
             message = f"the {side}'s patch has no package {KERNELS}"
@@ -78,19 +79,19 @@ def plan_attribution(
         parent_submission_id=submission_id,
         note=NOTE + (SAME_KERNELS if kernels_of(theirs) == kernels_of(ours) else ""),
         runs=[
-            _plan(platform, submission_id, "a_sub_k_ref", submitted, theirs, ours),
-            _plan(platform, submission_id, "a_ref_k_sub", baseline, ours, theirs),
+            _plan(deployment.pin, submission_id, "a_sub_k_ref", submitted, theirs, ours),
+            _plan(deployment.pin, submission_id, "a_ref_k_sub", baseline, ours, theirs),
         ],
     )
 
 
 def _plan(
-    platform: Platform, parent_id: str, cell: Cell, base: Bundle, own: Delta, donor: Delta
+    pin: Pin, parent_id: str, cell: Cell, base: Bundle, own: Delta, donor: Delta
 ) -> PlannedRun:
     try:
         archive = write_zip(cell_bundle(base, own, donor, _gate_files()))
         bundle = read_zip(archive)  # as the intake will, with its limits
-        delta = apply_patch(platform, bundle)
+        delta = apply_patch(pin, bundle)
         check_imports(delta, own, donor)
     except Refusal as refusal:
         raise Refusal("invalid_cell", f"cell {cell}: {refusal}", status=422) from None
@@ -120,8 +121,8 @@ def _unzip(archive: bytes) -> Bundle:
         raise Refusal("zip", str(refusal)) from None
 
 
-def _apply(platform: Platform, bundle: Bundle, whose: str, *, code: str, status: int) -> Delta:
+def _apply(pin: Pin, bundle: Bundle, whose: str, *, code: str, status: int) -> Delta:
     try:
-        return apply_patch(platform, bundle)
+        return apply_patch(pin, bundle)
     except Refusal as refusal:
         raise Refusal(code, f"{whose}: {refusal}", status=status) from None

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 from eval_packs import Grades, Key, Pack, draw_exam, grade
 from harness.protocol.exam import Positions, Responses
@@ -13,13 +12,14 @@ from prism_core.errors import PrismError
 from prism_core.review import Finding
 from prism_core.rounds import throwaway_round
 from prism_resources import hub
+from prism_resources.compute.backends import Backends
+from prism_resources.deployment import Deployment
 from prism_resources.files import link_or_copy
-from prism_resources.platform import Platform
 from prism_services.foundations.battery import hand_battery
 from prism_services.foundations.rules import anchors_in_use
 from prism_services.grading.findings import causality_findings
 from prism_services.runs.checkpoints import staged_checkpoint
-from prism_services.runs.driver import own_pod
+from prism_services.runs.driver import attended_pod
 from prism_services.runs.orders import heldout_texts, make_order, staged_inputs
 from prism_services.runs.results import Harvest
 
@@ -36,7 +36,8 @@ class Examined:
 
 
 def examine(
-    platform: Platform,
+    deployment: Deployment,
+    backends: Backends,
     model: str,
     pack: Pack,
     *,
@@ -49,17 +50,20 @@ def examine(
     is_pretrained = model.startswith("hf:")
     if groups is None:
         groups = [g for g in pack.groups if not (is_pretrained and g in NEED_TRAINING)]
-    with platform.store.read() as tx:
-        anchors = anchors_in_use(platform.settings, tx)
+    with deployment.store.read() as tx:
+        anchors = anchors_in_use(deployment.settings, tx)
     battery = hand_battery(
-        platform.settings, pack, anchors, groups, reference_logprobs=reference_logprobs
+        deployment.settings, pack, anchors, groups, reference_logprobs=reference_logprobs
     )
-    stage = staged_pretrained if is_pretrained else partial(staged_checkpoint, may_use_cpu=True)
-    with stage(platform, model.removeprefix("hf:")) as (inputs, harvest):
+    if is_pretrained:
+        staged = staged_pretrained(deployment, model.removeprefix("hf:"))
+    else:
+        staged = staged_checkpoint(deployment, model, may_use_cpu=True)
+    with staged as (inputs, harvest):
         heldout = heldout_texts(Order.read(inputs.order)) if {*groups} - {"g2"} else []
         exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout)
-        with own_pod(platform, inputs, progress) as pod:
-            responses = pod.sit(exam)
+        with attended_pod(deployment.settings, backends.local("evals"), inputs, progress) as pod:
+            responses = pod.run_exam(exam)
     if harvest is not None:
         key, responses = _with_recorded_curve(key, responses, harvest)
     grades = grade(key, responses, harvest.training if harvest else None)
@@ -79,14 +83,16 @@ def _with_recorded_curve(key: Key, responses: Responses, run: Harvest) -> tuple[
 
 
 @contextmanager
-def staged_pretrained(platform: Platform, name: str) -> Iterator[tuple[RunFolder, Harvest | None]]:
+def staged_pretrained(
+    deployment: Deployment, name: str
+) -> Iterator[tuple[RunFolder, Harvest | None]]:
     source = hub.download(name)
     files = [path for pattern in hub.MODEL_FILES for path in source.glob(pattern)]
     if not any(path.suffix == ".safetensors" for path in files):
         raise PrismError(f"{name} has no safetensors weights, and pickled ones are never loaded")
-    order = make_order(platform, Pretrained(name=name), throwaway_round(), name)
+    order = make_order(deployment, Pretrained(name=name), throwaway_round(), name)
     timeouts = order.timeouts.model_copy(update={"exam_s": PRETRAINED_EXAM_S, "build_s": 900})
-    with staged_inputs(platform, order.model_copy(update={"timeouts": timeouts}), None) as inputs:
+    with staged_inputs(deployment, order.model_copy(update={"timeouts": timeouts}), None) as inputs:
         inputs.tree.mkdir()
         inputs.tree.chmod(0o755)
         for path in files:

@@ -6,10 +6,12 @@ The miner's kit and rehearsals are both this, with different orders and exams.
 import contextlib
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from eval_packs import Grades, Key, grade
+from eval_packs.grading.run_metrics import Measurements
 from harness.corpus import file_sha256
 from harness.protocol.exam import Exam
 from harness.protocol.layout import CHECKPOINT_INDEX
@@ -19,8 +21,9 @@ from harness.protocol.report import Failure
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.submission import Json
 from prism_resources.checkpoints import ParkedCheckpoint, pull_files
+from prism_resources.home import Home
 from prism_services.grading.measurements import measurements
-from prism_services.runs.driver import OwnPod
+from prism_services.runs.driver import AttendedPod
 from prism_services.runs.faults import log_tail
 from prism_services.runs.results import EXAM, EXAM_LOG, RESPONSES, TRAIN_LOG, TRAINING, Harvest
 
@@ -37,8 +40,8 @@ class HandRun:
     """From starting the phase to its end: the bootstrap and the preflight too."""
     pull_s: float
 
-    @property
-    def metrics(self) -> Json:
+    @cached_property
+    def metrics(self) -> Measurements:
         return measurements(self.harvest, self.grades)
 
     @property
@@ -66,10 +69,10 @@ class OutputFolder:
     """Whether it gets the checkpoint, the training report and the responses too."""
 
     @classmethod
-    def for_run(cls, home: Path, name: str, asked: Path | None) -> Self:
+    def for_run(cls, home: Home, name: str, asked: Path | None) -> Self:
         """The folder that was asked for, or else one in the home for the logs alone."""
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = (asked or home / "logs" / name).absolute()
+        home.make()
+        folder = (asked or home.logs / name).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         for log in LOGS:  # an earlier run's would pass for this one's
             (folder / log).unlink(missing_ok=True)
@@ -77,7 +80,13 @@ class OutputFolder:
 
 
 def run_by_hand(
-    pod: OwnPod, order: Order, exam: Exam, key: Key, keeping: OutputFolder, *, pulls: bool = False
+    pod: AttendedPod,
+    order: Order,
+    exam: Exam,
+    key: Key,
+    keeping: OutputFolder,
+    *,
+    pulls: bool = False,
 ) -> HandRun:
     """Raises PhaseFailed. With `pulls` the checkpoint comes home even if it is not to be kept."""
     home = keeping.folder if keeping.everything else pod.scratch
@@ -89,13 +98,13 @@ def run_by_hand(
         trained = time.monotonic()
         if pulls or keeping.everything:
             pod.progress("bringing the checkpoint home")
-            berth = ParkedCheckpoint(
+            parked = ParkedCheckpoint(
                 pod.id, home / "checkpoint", pod.scratch, training.checkpoint_sha256
             )
-            with berth.receive("local_harvest", max_params=training.n_params) as staging:
+            with parked.receive("local_harvest", max_params=training.n_params) as staging:
                 pull_files(pod.compute, pod.id, staging)
         pull_s = time.monotonic() - trained
-        responses = pod.sit(exam)
+        responses = pod.run_exam(exam)
     finally:
         with contextlib.suppress(OperatorFault):  # a pod that is gone must not hide the cause
             for name in LOGS:
@@ -107,15 +116,15 @@ def run_by_hand(
         order=order,
         key=key,
         exam_sha256=file_sha256(pod.scratch / EXAM),
-        checkpoint_sha256=file_sha256(pod.fetch(f"checkpoint/{CHECKPOINT_INDEX}")),
+        checkpoint_sha256=file_sha256(pod.fetch(f"checkpoint/{CHECKPOINT_INDEX}", pod.scratch)),
         training=training,
         responses=responses,
     )
     return HandRun(
         harvest=harvest,
         grades=grade(key, responses, training),
-        training_notes=TrainingNotes.read(pod.fetch("results/train.notes.json")),
-        exam_notes=ExamNotes.read(pod.fetch("results/exam.notes.json")),
+        training_notes=TrainingNotes.read(pod.fetch("results/train.notes.json", pod.scratch)),
+        exam_notes=ExamNotes.read(pod.fetch("results/exam.notes.json", pod.scratch)),
         train_phase_s=trained - started,
         pull_s=pull_s,
     )

@@ -8,9 +8,11 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from prism_core.errors import PrismError
-from prism_resources.platform import Platform, lacking_for_live
+from prism_resources.deployment import lacking_for_live
+from prism_resources.platform import Platform
 from prism_resources.settings import Settings, variable_name
 from prism_services.foundations.packs import current_pack
+from prism_services.foundations.rounds import known_metagraph
 from prism_services.foundations.rules import check_rules
 
 HAS_PASSWORD = re.compile(r"://[^/@]*:.+@|password\s*=")
@@ -27,6 +29,11 @@ def blockers(settings: Settings) -> Iterator[str]:
         with platform.store.read() as tx:
             check_rules(platform, tx)
 
+    def pack() -> None:
+        if is_drawn_by_round:
+            known_metagraph(platform, platform.chain)  # opens the first round
+        current_pack(platform)
+
     # Each with the setting that it cannot do without.
     checks: list[tuple[str, Callable[[], object]]] = [
         ("automodel_pin_dir", lambda: platform.pin.verify()),
@@ -35,10 +42,10 @@ def blockers(settings: Settings) -> Iterator[str]:
         ("chain_endpoint", lambda: platform.chain),
         ("gateway_endpoint", lambda: platform.gateway),
         ("gateway_register_url", lambda: platform.registry),
-        ("openrouter_api_key_file", lambda: platform.reviewer),
-        ("lium_api_key_file", lambda: platform.operator_payer),
+        ("openrouter_api_key_file", platform.check_reviewer_key),
+        ("lium_api_key_file", lambda: platform.compute.operator_payer),
         ("payer_vault_key_file", lambda: settings.payer_vault_key_file and platform.vault),
-        ("chain_endpoint" if is_drawn_by_round else "home", lambda: current_pack(platform)),
+        ("chain_endpoint" if is_drawn_by_round else "home", pack),
         ("home", rules),
     ]
     checks += [(name, getattr(settings, name).read_bytes) for name in _files_read_late(settings)]

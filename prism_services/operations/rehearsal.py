@@ -25,16 +25,17 @@ from prism_core.rounds import throwaway_round
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_examples import example_bundle
 from prism_resources.compute import Compute, NoCapacity
+from prism_resources.compute.backends import Backends
 from prism_resources.compute.local import ShippedCompute
+from prism_resources.deployment import Deployment
 from prism_resources.pin import Pin, stage_dev_pin
 from prism_resources.pin.checkout import pin_as_it_is
-from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.foundations.battery import run_battery
 from prism_services.intake.tokenizer_check import check_tokenizer
 from prism_services.operations.hand_run import HandRun, OutputFolder, describe_failure, run_by_hand
 from prism_services.operations.projection import GB, Check, Projected, project
-from prism_services.runs.driver import JobFailed, Progress, own_pod
+from prism_services.runs.driver import JobFailed, Progress, attended_pod
 from prism_services.runs.orders import (
     disk_needed,
     heldout_texts,
@@ -79,29 +80,29 @@ def rehearse(
 ) -> Rehearsal:
     """Without a bundle, the dense reference is run. A phase that fails becomes a failed check."""
     changes = {"profile": "live", "eval_groups": None}
-    platform = Platform(settings.model_copy(update=changes), partial=True)
-    platform.recipe = platform.recipe.model_copy(update={"dataset_sha256": None})
+    deployment = Deployment(settings.model_copy(update=changes), partial=True)
+    deployment.recipe = deployment.recipe.model_copy(update={"dataset_sha256": None})
     bundle = bundle or example_bundle("dense", LIVE.automodel_pin_id)
-    platform.pin = pin or _pin_at_hand(platform, bundle.pin_id)
-    check_tokenizer(platform.pin.check(bundle))
-    compute, has_gpu = _machine(platform, where, jail)
+    deployment.pin = pin or _pin_at_hand(deployment, bundle.pin_id)
+    check_tokenizer(deployment.pin.check(bundle))
+    compute, has_gpu = _machine(deployment, Backends(deployment), where, jail)
 
     progress("preparing the corpus")
-    whole = training_subject(platform, bundle)
+    whole = training_subject(deployment, bundle)
     steps = steps or (GPU_STEPS if has_gpu else CPU_STEPS)
     subject = whole.model_copy(update={"stop_after": steps})
-    order = make_order(platform, subject, throwaway_round(), bundle.submission_id)
+    order = make_order(deployment, subject, throwaway_round(), bundle.submission_id)
     order = order if has_gpu else order.model_copy(update={"gpus": 0})
     order = within_this_machine(order) if where == "local" else order
-    with staged_inputs(platform, order, bundle) as inputs:
+    with staged_inputs(deployment, order, bundle) as inputs:
         pack = _pack(settings, inputs.root.parent / "pack", progress)
-        live = run_battery(platform.settings, pack, builtin_anchor_sets()[3])
-        rehearsal = Rehearsal([*_inputs(platform, pack)])
+        live = run_battery(deployment.settings, pack, builtin_anchor_sets()[3])
+        rehearsal = Rehearsal([*_inputs(deployment, pack)])
         exam, key = _exam(pack, live, order, has_gpu=has_gpu)
         # Not `prism-*`, or a deployment on the same key would delete it as an orphan.
         pod_id, started = f"rehearsal-{secrets.token_hex(6)}", time.monotonic()
         try:
-            with own_pod(platform, inputs, progress, compute=compute, pod_id=pod_id) as pod:
+            with attended_pod(deployment.settings, compute, inputs, progress, pod_id=pod_id) as pod:
                 boot_s = time.monotonic() - started
                 run = rehearsal.run = run_by_hand(pod, order, exam, key, keeping, pulls=True)
         except NoCapacity as none:
@@ -119,42 +120,44 @@ def rehearse(
     rate = (rental := compute.rental(pod_id)) and rental.usd_per_hour
     rehearsal.projected, limits = project(
         run,
-        platform.recipe,
+        deployment.recipe,
         live,
         usd_per_hour=rate or cap,
         max_usd_per_hour=cap,
         boot_s=boot_s,
         disk_needed_bytes=disk_needed(whole),
     )
-    rehearsal.checks += [*_observed(run, needs_gpu=platform.recipe.needs_gpu), *limits]
+    rehearsal.checks += [*_observed(run, needs_gpu=deployment.recipe.needs_gpu), *limits]
     return rehearsal
 
 
-def _pin_at_hand(platform: Platform, pin_id: str) -> Pin:
+def _pin_at_hand(deployment: Deployment, pin_id: str) -> Pin:
     """Whatever tree the settings name, or else the dev pin."""
-    if (root := platform.settings.automodel_pin_dir) is None:
-        stage_dev_pin(root := platform.home / "pins" / DEV_PIN_ID)
+    if (root := deployment.settings.automodel_pin_dir) is None:
+        stage_dev_pin(root := deployment.home.pins / DEV_PIN_ID)
     return pin_as_it_is(root, pin_id)
 
 
-def _machine(platform: Platform, where: Where, jail: JailKind | None) -> tuple[Compute, bool]:
+def _machine(
+    deployment: Deployment, backends: Backends, where: Where, jail: JailKind | None
+) -> tuple[Compute, bool]:
     """The backend, and whether its machine shows a GPU, which then has to work."""
-    settings = platform.settings
+    settings = deployment.settings
     if where == "local":
-        folder = platform.home / "rehearsals"
-        here = ShippedCompute(settings, folder, hidden=platform.secrets, jail=jail)
+        folder = deployment.home.local_pods("rehearsals")
+        here = ShippedCompute(settings, folder, hidden=backends.secrets, jail=jail)
         return here, any(Path("/dev").glob("nvidia[0-9]*"))
     if where == "ssh":
         from prism_resources.compute.ssh import SshCompute
 
-        box = platform.own_compute("ssh", "rehearsals")
+        box = backends.own_machine("ssh", "rehearsals")
         assert isinstance(box, SshCompute)
         return box, bool(box.gpus())
-    if platform.operator_payer is None:
+    if backends.operator_payer is None:
         raise OperatorFault(
             "a rehearsal on Lium rents on your own key: set PRISM_LIUM_API_KEY_FILE"
         )
-    return platform.rented_compute(platform.operator_payer), platform.recipe.needs_gpu
+    return backends.rented(backends.operator_payer), deployment.recipe.needs_gpu
 
 
 def _pack(settings: Settings, out: Path, progress: Progress) -> Pack:
@@ -173,15 +176,15 @@ def _exam(pack: Pack, live: Battery, order: Order, *, has_gpu: bool) -> tuple[Ex
     return abridge(*drawn, ON_GPU if has_gpu else ON_CPU)
 
 
-def _inputs(platform: Platform, pack: Pack) -> Iterator[Check]:
+def _inputs(deployment: Deployment, pack: Pack) -> Iterator[Check]:
     """Says of each input whether it is the recipe's."""
 
     def check(name: str, is_real: bool, real: str, other: str) -> Check:
         return Check(name, "ok", real) if is_real else Check(name, "warning", other)
 
-    pin, corpus, terms = platform.pin, platform.corpus, platform.settings.recipe
+    pin, corpus, terms = deployment.pin, deployment.corpus, deployment.settings.recipe
     changed = [name for name, value in terms if value != getattr(LIVE, name)]
-    changed += ["the model's size"] if platform.settings.test_arch else []
+    changed += ["the model's size"] if deployment.settings.test_arch else []
     yield check(
         "recipe", not changed, f"recipe {LIVE.version}", f"settings change {', '.join(changed)}"
     )

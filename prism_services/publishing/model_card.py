@@ -8,20 +8,20 @@ the miner's comes along.
 
 import hashlib
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from statistics import mean
 from typing import Literal
 
 from pydantic import ValidationError
 
 from eval_packs import GRADER_VERSION, Grades
+from eval_packs.grading.run_metrics import RunMetrics
 from eval_packs.pack.tasks import task
 from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
 from prism_core.record import Record
-from prism_core.submission import Json, Labels, Submission
+from prism_core.submission import Labels, Submission
 from prism_resources.files import atomic_path
-from prism_resources.platform import Platform
+from prism_resources.home import Home
 from prism_resources.store.scores import Scale
 
 
@@ -39,7 +39,7 @@ class Reference(Record):
         return mean(marks[row] for row in rows) if rows and marks.keys() >= {*rows} else None
 
 
-def record_reference(platform: Platform, model: str, pack_digest: str, grades: Grades) -> None:
+def record_reference(home: Home, model: str, pack_digest: str, grades: Grades) -> None:
     """Keeps nothing if G2 was not asked, or if a question of it went unanswered."""
     items = [item for item in grades.items if item.group == "g2"]
     if items and all(item.answered for item in items):
@@ -47,23 +47,18 @@ def record_reference(platform: Platform, model: str, pack_digest: str, grades: G
         reference = Reference(
             model=model, pack_digest=pack_digest, grader_version=GRADER_VERSION, rows=rows
         )
-        with atomic_path(_path(platform, model, pack_digest)) as partial:
+        with atomic_path(home.reference(model, pack_digest)) as partial:
             partial.write_text(reference.model_dump_json(), encoding="utf-8")
 
 
-def find_reference(platform: Platform, model: str, pack_digest: str) -> Reference | None:
-    path = _path(platform, model, pack_digest)
+def find_reference(home: Home, model: str, pack_digest: str) -> Reference | None:
+    path = home.reference(model, pack_digest)
     try:
         return Reference.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         return None
     except ValidationError:
         raise OperatorFault(f"{path} is unreadable: run `prism eval hf:{model}` again") from None
-
-
-def _path(platform: Platform, model: str, pack_digest: str) -> Path:
-    name = hashlib.sha256(model.encode(errors="replace")).hexdigest()[:16]
-    return platform.home / "references" / pack_digest / f"{name}.json"
 
 
 FRONT_MATTER = "---\nlibrary_name: transformers\npipeline_tag: text-generation\n---\n"
@@ -119,23 +114,24 @@ class Figures(Record):
 
 
 def figures_of(
-    submission: Submission, scale: Scale, metrics: Json, reference: Reference | None
+    submission: Submission, scale: Scale, metrics: RunMetrics, reference: Reference | None
 ) -> Figures:
     assert isinstance(submission.outcome, Score) and submission.labels is not None
-    battery, attested = metrics["battery"], submission.labels.attested
+    battery, attested = metrics.battery, submission.labels.attested
     # `prism eval` grades by the pack's own answers, and so not as a corrected run was graded.
-    graded_by = (metrics["grader_version"], metrics["corrections_id"])
+    graded_by = (metrics.grader_version, metrics.corrections_id)
     if reference and graded_by != (reference.grader_version, None):
         reference = None
     benchmarks = [
         Benchmark(
             task=name,
-            rows=len(found["clusters"]),
-            accuracy=found["value"],
-            reference=reference.over(key, found["clusters"]) if reference else None,
+            rows=len(found.clusters),
+            accuracy=found.value,
+            reference=reference.over(task("g2", name).metric, found.clusters)
+            if reference
+            else None,
         )
-        for name in battery["asked"]["g2_tasks"]
-        if (found := battery["metrics"].get(key := task("g2", name).metric))
+        for name, found in battery.benchmarks.items()
     ]
     return Figures(
         submission_id=submission.id,
@@ -144,15 +140,15 @@ def figures_of(
         score=submission.outcome.value,
         scale=scale,
         labels=submission.labels,
-        pack_digest=battery["pack_digest"],
+        pack_digest=battery.pack_digest,
         reference_model=reference.model if reference else None,
         benchmarks=benchmarks,
-        n_params=metrics["n_params"],
-        heldout_bits_per_byte=metrics["bits_per_byte"],
-        tokens_seen=metrics["tokens_seen"] if attested else None,
-        train_flops=metrics["budget"]["flops_attested"] if attested else None,
-        train_wall_s=metrics["wall_clock_seconds"],
-        gpu_type=metrics["gpu_type"],
+        n_params=metrics.n_params,
+        heldout_bits_per_byte=metrics.bits_per_byte,
+        tokens_seen=metrics.tokens_seen if attested else None,
+        train_flops=metrics.budget.flops_attested if attested else None,
+        train_wall_s=metrics.wall_clock_seconds,
+        gpu_type=metrics.gpu_type,
     )
 
 
@@ -189,7 +185,7 @@ def _card_lines(figures: Figures) -> Iterator[str]:
     yield from _benchmark_lines(figures)
     yield f"\nMeasured in the model's own run, on the pack `{figures.pack_digest}`."
     if figures.labels.audited:
-        yield "The score above is that of its audit, which sat the same exam again."
+        yield "The score above is that of its audit, which repeated the same exam."
     yield "\n## Training\n\n| Figure | Measured |\n|---|---|"
     yield f"| Parameters | {figures.n_params:,} |"
     yield f"| Held-out bits per byte | {figures.heldout_bits_per_byte:.4f} |"

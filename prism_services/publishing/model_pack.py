@@ -12,16 +12,16 @@ import harness
 from harness.corpus import file_sha256
 from harness.examiner.train.building import plain_context
 from harness.protocol.layout import CHECKPOINT_INDEX, TOKENIZER_FILE, RunFolder
-from harness.protocol.order import Order, Submitted
+from harness.protocol.order import Submitted
 from harness.protocol.report import CheckpointIndex
-from prism_core.submission import Json, Run
+from prism_core.submission import Json
+from prism_resources.deployment import Deployment
 from prism_resources.pin.tree import list_tree
-from prism_resources.platform import Platform
 from prism_resources.publishers import Files
+from prism_resources.runs import Run
 from prism_services.publishing.model_card import Figures, model_card
 from prism_services.runs.checkpoints import verify_parked
 from prism_services.runs.orders import staged_inputs
-from prism_services.runs.results import run_files
 
 WRAPPER = Path(__file__).with_name("modeling_prism.py")
 HARNESS = Path(harness.__file__).parent
@@ -33,30 +33,26 @@ PLAIN_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
 
 @contextlib.contextmanager
-def model_pack(platform: Platform, run: Run, figures: Figures) -> Iterator[Files]:
+def model_pack(deployment: Deployment, run: Run, figures: Figures) -> Iterator[Files]:
     """Raises OperatorFault unless the parked checkpoint matches its receipt."""
-    verify_parked(platform, run)
-    parked = run_files(platform, run).checkpoint
-    index, order = (
-        CheckpointIndex.read(parked / CHECKPOINT_INDEX),
-        Order.model_validate_json(run.order),
-    )
-    assert isinstance(order.subject, Submitted)
-    with platform.store.read() as tx:
+    verify_parked(deployment.home, run)
+    parked = deployment.home.run_files(run).checkpoint
+    index = CheckpointIndex.read(parked / CHECKPOINT_INDEX)
+    with deployment.store.read() as tx:
         bundle = tx.submissions.bundle(run.submission_id)
     # Named here, so that no name from a pod can take the place of another file.
     shards = {f"weights-{n:02}.safetensors": parked / s.name for n, s in enumerate(index.shards)}
-    with staged_inputs(platform, order, bundle) as inputs:
+    with staged_inputs(deployment, run.order, bundle) as inputs:
         files: dict[str, bytes | Path] = {
             "automodel.base": f"{bundle.pin_id}\n".encode(),
             "automodel.patch": bundle.patch,
             "prism.toml": (bundle.prism_toml or "").encode(),
-            **_sources(platform.pin.check(bundle).files),
+            **_sources(deployment.pin.check(bundle).files),
             "tree.zip": _archive(inputs),
             **shards,
             TOKENIZER_FILE: parked / index.tokenizer_file.name,
             "tokenizer_config.json": _json({"tokenizer_class": "PreTrainedTokenizerFast"}),
-            "config.json": _json(_config(order.subject, index, list(shards))),
+            "config.json": _json(_config(run.subject, index, list(shards))),
             WRAPPER.name: WRAPPER.read_bytes(),
         }
         artifact = {

@@ -4,17 +4,19 @@ What should be there is worked out afresh and compared with the journal. So a ne
 a failed audit and a newly measured reference all take the same path.
 """
 
-import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from prism_core.eligibility import is_payable
+from prism_core.eligibility import best_first
 from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
-from prism_core.submission import Run, Submission
+from prism_core.submission import Submission
+from prism_resources.deployment import Deployment
 from prism_resources.files import atomic_path
-from prism_resources.platform import Platform
-from prism_resources.publishers import Publisher, configured_publishers
+from prism_resources.publishers import Publisher
+from prism_resources.runs import Run
+from prism_resources.settings import Settings
 from prism_resources.store.publications import Publication
 from prism_services.foundations.rules import configured_rule
 from prism_services.publishing.model_card import (
@@ -43,19 +45,19 @@ class Change:
         return self.model[1].fingerprint if self.model else WITHDRAWN
 
 
-def due_changes(platform: Platform) -> list[Change]:
-    changes = (_change(platform, each) for each in configured_publishers(platform.settings))
+def due_changes(deployment: Deployment, publishers: Sequence[Publisher]) -> list[Change]:
+    changes = (_change(deployment, each) for each in publishers)
     return [change for change in changes if change is not None]
 
 
-def publish_top_model(platform: Platform) -> list[Publication]:
+def publish_top_model(deployment: Deployment, publishers: Sequence[Publisher]) -> list[Publication]:
     """Returns what it journalled. A target that fails raises, once the others have been tried."""
     done, faults = [], []
-    with platform.lock("top-model"):
-        for publisher in configured_publishers(platform.settings):
+    with deployment.home.lock("top-model"):
+        for publisher in publishers:
             try:
-                if change := _change(platform, publisher):
-                    done.append(_apply(platform, change))
+                if change := _change(deployment, publisher):
+                    done.append(_apply(deployment, change))
             except OperatorFault as fault:
                 faults.append(str(fault))
     if faults:
@@ -63,36 +65,44 @@ def publish_top_model(platform: Platform) -> list[Publication]:
     return done
 
 
-def _change(platform: Platform, publisher: Publisher) -> Change | None:
-    with platform.store.read() as tx:
+def _change(deployment: Deployment, publisher: Publisher) -> Change | None:
+    with deployment.store.read() as tx:
         last = tx.publications.last(publisher.target)
     try:
-        unfinished = _marker(platform, publisher).read_text()
+        unfinished = deployment.home.publishing_marker(publisher.target).read_text()
     except FileNotFoundError:
         unfinished = None
     shown = last.submission_id if last and last.score else None
-    if model := _best(platform, shown):
+    if model := _best(deployment, shown):
         change = Change(publisher, model[0].submission_id, model)
         is_there = last is not None and last.detail["fingerprint"] == change.fingerprint
         return None if is_there and not unfinished else change
     if (shown := unfinished or shown) is None:
         return None
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         submission = tx.submissions.get(shown)
     # One that is still publishable only awaits its rescoring under a new rule.
-    return None if _is_publishable(platform, submission) else Change(publisher, shown, None)
+    return (
+        None if _is_publishable(deployment.settings, submission) else Change(publisher, shown, None)
+    )
 
 
-def _is_publishable(platform: Platform, submission: Submission) -> bool:
+def _is_publishable(settings: Settings, submission: Submission) -> bool:
     outcome = submission.outcome
-    return isinstance(outcome, Score) and outcome.value > 0 and is_payable(platform, submission)
+    return (
+        isinstance(outcome, Score)
+        and outcome.value > 0
+        and settings.pay_rules.is_payable(submission)
+    )
 
 
-def _best(platform: Platform, incumbent: str | None) -> tuple[Run, Figures] | None:
+def _best(deployment: Deployment, incumbent: str | None) -> tuple[Run, Figures] | None:
     """The best under the configured rule. An equal score does not unseat the incumbent."""
-    with platform.store.read() as tx:
-        scale = scale_of(configured_rule(platform, tx))
-        eligible = [s for s in tx.publications.contenders(scale) if _is_publishable(platform, s)]
+    with deployment.store.read() as tx:
+        scale = scale_of(configured_rule(deployment.settings, tx))
+        eligible = best_first(
+            filter(deployment.settings.pay_rules.is_payable, tx.scores.on_scale(scale))
+        )
         if not eligible:
             return None
         tied = {each.id: each for each in eligible if each.outcome == eligible[0].outcome}
@@ -101,31 +111,26 @@ def _best(platform: Platform, incumbent: str | None) -> tuple[Run, Figures] | No
         metrics = tx.runs.metrics(run.id) if run else None
     if run is None or metrics is None:
         raise OperatorFault(f"the best submission, {best.id}, has no measured run to publish")
-    name, digest = platform.settings.topmodel_reference, metrics["battery"]["pack_digest"]
-    return run, figures_of(best, scale, metrics, find_reference(platform, name, digest))
+    name, digest = deployment.settings.topmodel_reference, metrics.battery.pack_digest
+    return run, figures_of(best, scale, metrics, find_reference(deployment.home, name, digest))
 
 
-def _apply(platform: Platform, change: Change) -> Publication:
-    publisher, marker = change.publisher, _marker(platform, change.publisher)
+def _apply(deployment: Deployment, change: Change) -> Publication:
+    publisher, marker = change.publisher, deployment.home.publishing_marker(change.publisher.target)
     if change.model is None:
         score, card = 0, withdrawal_card(change.submission_id)
         _mark(marker, change.submission_id)
         landed = publisher.replace_card(card, f"Withdraw {change.submission_id[:12]}")
     else:
         score = change.model[1].score
-        with model_pack(platform, *change.model) as files:
+        with model_pack(deployment, *change.model) as files:
             _mark(marker, change.submission_id)
             landed = publisher.publish(files, f"Publish {change.submission_id[:12]} at {score}")
-    with platform.store.write() as tx:
+    with deployment.store.write() as tx:
         detail = {**landed, "fingerprint": change.fingerprint}
         publication = tx.publications.record(change.submission_id, publisher.target, score, detail)
     marker.unlink()
     return publication
-
-
-def _marker(platform: Platform, publisher: Publisher) -> Path:
-    """Exists while a target may be half written, and so not what the journal says it is."""
-    return platform.home / "publishing" / hashlib.sha256(publisher.target.encode()).hexdigest()[:16]
 
 
 def _mark(marker: Path, submission_id: str) -> None:

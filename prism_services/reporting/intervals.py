@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from eval_packs import Metric
-from eval_packs.pack.tasks import task
+from eval_packs.grading.run_metrics import RunMetrics
 from prism_core.outcome import SCORE_MAX
 from prism_core.submission import Json
 
@@ -44,10 +44,9 @@ def mean_accuracy_interval(tasks: Sequence[Sequence[float]]) -> Interval | None:
     return max(0.0, centre - reach), min(1.0, centre + reach)
 
 
-def benchmarks_interval(metrics: Json) -> Interval | None:
-    battery = metrics["battery"]
-    graded = (battery["metrics"][task("g2", name).metric] for name in battery["asked"]["g2_tasks"])
-    bounds = mean_accuracy_interval([list(each.get("clusters", {}).values()) for each in graded])
+def benchmarks_interval(metrics: RunMetrics) -> Interval | None:
+    tasks = metrics.battery.benchmarks.values()
+    bounds = mean_accuracy_interval([list(each.clusters.values()) for each in tasks])
     return bounds and (bounds[0] * SCORE_MAX, bounds[1] * SCORE_MAX)
 
 

@@ -7,9 +7,8 @@ own. So the items of a private slice wait outside the lake for as long as the sl
 from functools import partial
 from typing import TYPE_CHECKING
 
-from prism_resources.platform import Platform
-from prism_resources.store import exports
-from prism_services.grading.grade import _withheld
+from prism_resources.deployment import Deployment
+from prism_resources.store import Store, exports
 
 if TYPE_CHECKING:  # every Dagster run imports this module, and few need DuckDB or pandas
     pass
@@ -17,15 +16,15 @@ if TYPE_CHECKING:  # every Dagster run imports this module, and few need DuckDB 
 JAILS = "SELECT DISTINCT run_id, jail FROM run_metrics"
 
 
-def publish(platform: Platform) -> dict[str, int]:
+def publish(deployment: Deployment) -> dict[str, int]:
     """Bring the views up to one snapshot of the store, and return each one's number of rows."""
     from prism_resources.lake import ITEMS
 
-    lake, withheld = platform.lake, _withheld(platform)
-    with platform.lock("lake"):
+    lake, withheld = deployment.lake, deployment.withheld_lake
+    with deployment.home.lock("lake"):
         # Listed before the store is read, so that it knows the exam of every one of them.
         loose, waiting = set(lake.folder(ITEMS).loose()), set(withheld.folder(ITEMS).loose())
-        with platform.store.read() as tx:
+        with deployment.store.read() as tx:
             db = tx.connection
             secret = exports.on_a_slice_in_use(db)
             for view, rows in exports.views(db).items():
@@ -43,6 +42,6 @@ def publish(platform: Platform) -> dict[str, int]:
         return lake.write_database()
 
 
-def watermark(platform: Platform) -> str:
-    with platform.store.read() as tx:
+def watermark(store: Store) -> str:
+    with store.read() as tx:
         return exports.watermark(tx.connection)

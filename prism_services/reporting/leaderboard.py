@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eval_packs import Metric
-from prism_core.eligibility import is_eligible, is_ours, is_payable, our_contest
+from eval_packs.grading.run_metrics import RunMetrics
 from prism_core.metagraph import BURN_UID
 from prism_core.outcome import Score
 from prism_core.scoring.anchors import SCORED_GROUPS, AnchorSet
 from prism_core.scoring.composite import Composite, GroupScore, composite
 from prism_core.scoring.final import ScoringMode
-from prism_core.submission import Json, Submission
+from prism_core.submission import Submission
 from prism_core.weights import Seal
-from prism_resources.platform import Platform
+from prism_resources.settings import Settings
 from prism_resources.store import Transaction
 from prism_resources.store.epochs import Epoch
-from prism_resources.store.ranking import Ranking
 from prism_services.foundations.rules import anchor_entry, version_in_use
 from prism_services.reporting.intervals import (
     Interval,
@@ -50,13 +49,13 @@ class Payout:
     burn: float
 
 
-def ranked(platform: Platform, tx: Transaction, *, limit: int, offset: int) -> list[RankedScore]:
+def ranked(settings: Settings, tx: Transaction, *, limit: int, offset: int) -> list[RankedScore]:
     """The best of this deployment's competition. Only their own metrics are read."""
-    best = Ranking(tx.connection).best(*our_contest(platform), limit, offset)
-    return [entry for row in best if (entry := entry_of(platform, tx, row))]
+    best = tx.submissions.best(*settings.pay_rules.contest, limit, offset)
+    return [entry for row in best if (entry := entry_of(settings, tx, row))]
 
 
-def entry_of(platform: Platform, tx: Transaction, submission: Submission) -> RankedScore | None:
+def entry_of(settings: Settings, tx: Transaction, submission: Submission) -> RankedScore | None:
     """None if it has no score."""
     if not isinstance(submission.outcome, Score):
         return None
@@ -66,7 +65,7 @@ def entry_of(platform: Platform, tx: Transaction, submission: Submission) -> Ran
         score=score,
         mode=mode,
         interval=_interval(tx, submission.id, mode) if score else None,
-        barred=_barred(platform, submission) if score else None,
+        barred=settings.pay_rules.why_unpayable(submission) if score else None,
     )
 
 
@@ -90,16 +89,6 @@ def _interval(tx: Transaction, submission_id: str, mode: ScoringMode) -> Interva
     run = tx.runs.latest(submission_id) if mode == "benchmarks" else None
     metrics = tx.runs.metrics(run.id) if run else None
     return benchmarks_interval(metrics) if metrics else None
-
-
-def _barred(platform: Platform, submission: Submission) -> str | None:
-    if is_payable(platform, submission):
-        return None
-    if is_eligible(platform, submission):
-        return "it has not passed an audit"
-    if not is_ours(platform, submission):
-        return "it was entered in another competition"
-    return "it trained around the meter"
 
 
 class Reading(NamedTuple):
@@ -126,21 +115,20 @@ class GroupScores:
 
 
 def group_scores(
-    platform: Platform, tx: Transaction, submission_id: str, metrics: Json
+    settings: Settings, tx: Transaction, submission_id: str, metrics: RunMetrics
 ) -> GroupScores:
-    battery, stored = metrics["battery"], tx.scores.composite(submission_id)
+    battery, stored = metrics.battery, tx.scores.composite(submission_id)
     paid = Composite.model_validate(stored) if stored else None
-    version = paid.anchor_version if paid else version_in_use(platform.settings, tx)
+    version = paid.anchor_version if paid else version_in_use(settings, tx)
     anchors = anchor_entry(tx, version)
-    shown = paid or _ungated(json.dumps(battery), anchors.content, submission_id)
+    shown = paid or _ungated(battery.model_dump_json(), anchors.content, submission_id)
     scores = {each.group: each for each in shown.groups} if shown else {}
     groups = []
     for name in SCORED_GROUPS:
         readings = [
-            Reading(key, metric, metric_interval(metric), battery.get("chance", {}).get(key))
-            for key, graded in battery["metrics"].items()
+            Reading(key, metric, metric_interval(metric), battery.chance.get(key))
+            for key, metric in battery.metrics.items()
             if key.removeprefix("org.").startswith(f"{name}.")
-            for metric in [Metric.model_validate(graded)]
         ]
         groups.append(Group(name, scores.get(name) if readings else None, readings))
     return GroupScores(

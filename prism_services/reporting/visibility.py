@@ -1,7 +1,8 @@
 """What anyone may see of a submission, and from when."""
 
 from prism_core.lifecycle import Status
-from prism_core.submission import Json, Run, Submission
+from prism_core.submission import Json, Submission
+from prism_resources.runs import Run
 from prism_resources.store import Transaction
 
 
@@ -16,7 +17,7 @@ def why_withheld(tx: Transaction, run: Run) -> str | None:
         return "no exam has been drawn for this run"
     if not tx.rounds.get(run.round).is_revealed:
         return f"the exam of round {run.round} is in use until that round's seed is revealed"
-    is_private = (tx.runs.metrics(run.id) or {}).get("eval_tier") == "private"
+    is_private = tx.runs.eval_tier(run.id) == "private"
     if is_private and tx.rounds.pack_serves(run.pack_digest or "", tx.rounds.current().number):
         return "the private pack of this exam also serves later rounds"
     return None
@@ -28,8 +29,8 @@ def public_metrics(tx: Transaction, run: Run) -> tuple[Json | None, str | None]:
     A cluster names one row and its mark. Of a private slice, that tells which rows were drawn
     and, to whoever knows what the model answered, what is right.
     """
-    metrics = tx.runs.metrics(run.id)
-    if metrics and metrics.get("eval_tier") == "private" and (reason := why_withheld(tx, run)):
+    metrics = tx.runs.metrics_json(run.id)
+    if metrics and tx.runs.eval_tier(run.id) == "private" and (reason := why_withheld(tx, run)):
         return _without_clusters(metrics), reason
     return metrics, None
 

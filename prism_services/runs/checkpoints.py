@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from harness.protocol.layout import CHECKPOINT_INDEX, RunFolder
-from harness.protocol.order import Order, Submitted
 from harness.protocol.report import CheckpointIndex
+from prism_core.archive_members import kind_of
 from prism_core.errors import PrismError, Refusal
 from prism_core.payer import Backend
-from prism_core.submission import Run
 from prism_resources.archives import TarStream
 from prism_resources.checkpoints import (
     BadArtifact,
@@ -22,10 +21,13 @@ from prism_resources.checkpoints import (
     pull_files,
 )
 from prism_resources.compute import Compute
+from prism_resources.deployment import Deployment
 from prism_resources.files import link_or_copy
-from prism_resources.platform import Platform
+from prism_resources.home import Home
+from prism_resources.runs import Run
+from prism_resources.store import Store
 from prism_services.runs.orders import staged_inputs
-from prism_services.runs.results import Harvest, run_files
+from prism_services.runs.results import Harvest
 
 SOURCES: dict[Backend, Source] = {
     "local": "local_harvest",
@@ -36,34 +38,34 @@ SOURCES: dict[Backend, Source] = {
 TAR_OVERHEAD_BYTES = 4 << 20
 
 
-def pull_checkpoint(platform: Platform, run: Run, compute: Compute) -> Receipt:
+def pull_checkpoint(home: Home, run: Run, compute: Compute) -> Receipt:
     """Raises OperatorFault, and then has parked nothing."""
-    berth = _berth(platform, run)
-    with berth.receive(SOURCES[run.backend], max_params=_max_params(run)) as staging:
+    parked = _parked(home, run)
+    with parked.receive(SOURCES[run.backend], max_params=run.subject.plan.max_params) as staging:
         pull_files(compute, run.pod_id, staging)
-    return berth.receipt()
+    return parked.receipt()
 
 
-def verify_parked(platform: Platform, run: Run) -> Receipt:
+def verify_parked(home: Home, run: Run) -> Receipt:
     """Re-hash the checkpoint against the store, its manifest and receipt. Raises OperatorFault."""
     if run.checkpoint_sha256 is None:
         raise BadArtifact(f"run {run.pod_id} has frozen no checkpoint")
-    return _berth(platform, run).verify()
+    return _parked(home, run).verify()
 
 
-def parked_receipt(platform: Platform, submission_id: str) -> Receipt:
+def parked_receipt(deployment: Deployment, submission_id: str) -> Receipt:
     """`verify_parked` for a submission's last checkpoint. Raises Refusal."""
-    run = _last_frozen(platform, submission_id)
-    if not run_files(platform, run).checkpoint.exists():
+    run = _last_frozen(deployment.store, submission_id)
+    if not deployment.home.run_files(run).checkpoint.exists():
         raise Refusal("not_found", "its checkpoint is no longer parked", status=404)
     try:
-        return verify_parked(platform, run)
+        return verify_parked(deployment.home, run)
     except BadArtifact as error:
         raise Refusal("integrity", str(error)) from None
 
 
 def receive_upload(
-    platform: Platform,
+    deployment: Deployment,
     submission_id: str,
     tar: Iterable[bytes],
     *,
@@ -71,21 +73,23 @@ def receive_upload(
     n_params: int | None,
 ) -> Receipt:
     """Restore a submission's last checkpoint from a tar with that hash. Raises Refusal."""
-    run = _last_frozen(platform, submission_id)
-    with platform.store.read() as tx:
+    run = _last_frozen(deployment.store, submission_id)
+    with deployment.store.read() as tx:
         n_params = tx.submissions.get(submission_id).n_params or n_params
     if n_params is None:
         raise Refusal("n_params_unknown", "the run was never graded, so send X-Prism-N-Params")
-    berth = _berth(platform, run)
+    parked = _parked(deployment.home, run)
     try:
-        with berth.receive("admin_upload", max_params=min(n_params, _max_params(run))) as staging:
+        with parked.receive(
+            "admin_upload", max_params=min(n_params, run.subject.plan.max_params)
+        ) as staging:
             unpack(tar, staging, sha256=sha256)
     except BadArtifact as error:
         raise Refusal("integrity", str(error)) from None
     except OSError as error:
         message = f"the checkpoint could not be written: {error.strerror}"
         raise Refusal("receive_failed", message, status=500) from None
-    return berth.receipt()
+    return parked.receipt()
 
 
 def unpack(tar: Iterable[bytes], staging: Staging, *, sha256: str) -> None:
@@ -100,11 +104,13 @@ def unpack(tar: Iterable[bytes], staging: Staging, *, sha256: str) -> None:
     for member in stream.members():
         if member.type in (tarfile.XHDTYPE, tarfile.XGLTYPE) and member.size >= 0:
             stream.skip(member)  # times and owners, which we drop
-        elif member.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
+        elif kind_of(member) == "file":
             with staging.admit(member.name.removeprefix("./"), member.size).open("xb") as file:
                 file.writelines(stream.content(member))
         elif not (member.isdir() and member.name == "."):
-            raise BadArtifact(f"{member.name!r} is a link, a folder or no regular file")
+            raise BadArtifact(
+                f"{member.name!r} is a link, a folder or no regular file of a flat folder"
+            )
     for _ in chunks:  # the hash also covers the padding after the last member
         pass
     if digest.hexdigest() != sha256:
@@ -122,8 +128,8 @@ def _metered(
         yield chunk
 
 
-def _last_frozen(platform: Platform, submission_id: str) -> Run:
-    with platform.store.read() as tx:
+def _last_frozen(store: Store, submission_id: str) -> Run:
+    with store.read() as tx:
         tx.submissions.get(submission_id)
         frozen = [run for run in tx.runs.of(submission_id) if run.checkpoint_sha256]
     if not frozen:
@@ -131,38 +137,32 @@ def _last_frozen(platform: Platform, submission_id: str) -> Run:
     return frozen[-1]
 
 
-def _berth(platform: Platform, run: Run) -> ParkedCheckpoint:
-    files = run_files(platform, run)
+def _parked(home: Home, run: Run) -> ParkedCheckpoint:
+    files = home.run_files(run)
     return ParkedCheckpoint(
-        run.submission_id, files.checkpoint, files.papers, run.checkpoint_sha256
+        run.submission_id, files.checkpoint, files.receipts, run.checkpoint_sha256
     )
-
-
-def _max_params(run: Run) -> int:
-    subject = Order.model_validate_json(run.order).subject
-    assert isinstance(subject, Submitted)
-    return subject.plan.max_params
 
 
 @contextmanager
 def staged_checkpoint(
-    platform: Platform, submission_id: str, *, weights: bool = True, may_use_cpu: bool = False
+    deployment: Deployment, submission_id: str, *, weights: bool = True, may_use_cpu: bool = False
 ) -> Iterator[tuple[RunFolder, Harvest | None]]:
     """The inputs of a pod that examines kept weights, and their run's evidence if it has any.
 
     Without `weights`, the pod gets the index and the tokenizer alone.
     """
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         if tx.submissions.find(submission_id) is None:
             raise PrismError(f"{submission_id!r} is neither hf:<name> nor a known submission id")
         run, bundle = tx.runs.latest(submission_id), tx.submissions.bundle(submission_id)
     if run is None or run.checkpoint_sha256 is None:
         raise PrismError(f"submission {submission_id} has no checkpoint")
-    verify_parked(platform, run)
-    gpus = 0 if may_use_cpu else min(1, platform.settings.gpus_needed)  # an exam takes one
-    order = Order.model_validate_json(run.order).model_copy(update={"gpus": gpus})
-    with staged_inputs(platform, order, bundle) as inputs:
-        files = run_files(platform, run)
+    verify_parked(deployment.home, run)
+    gpus = 0 if may_use_cpu else min(1, deployment.settings.gpus_needed)  # an exam takes one
+    order = run.order.model_copy(update={"gpus": gpus})
+    with staged_inputs(deployment, order, bundle) as inputs:
+        files = deployment.home.run_files(run)
         index = CheckpointIndex.read(files.checkpoint / CHECKPOINT_INDEX)
         inputs.checkpoint.mkdir()
         stored = (index.tokenizer_file, *(index.shards if weights else ()))

@@ -6,34 +6,39 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from harness.protocol.report import Failure
-from prism_core.lifecycle import Status
-from prism_core.submission import Run
-from prism_resources.platform import Platform
-from prism_services.runs.pods import release
-from prism_services.runs.results import Harvest, keep_evidence, run_files
+from prism_core.lifecycle import OPERATOR, Status
+from prism_resources.compute.backends import Backends
+from prism_resources.deployment import Deployment
+from prism_resources.runs import Run
+from prism_services.runs.faults import FAULTS
+from prism_services.runs.pods import keep_evidence, keep_what_is_left, pod_state, release
+from prism_services.runs.results import Harvest
 from prism_services.runs.steps import settle_failure, step
 
 
-def harvest(platform: Platform, submission_id: str) -> Run | None:
+def harvest(deployment: Deployment, backends: Backends, submission_id: str) -> Run | None:
     """Returns the run once it has been measured; None if it is still going, or failed."""
-    with step(platform, submission_id) as (submission, run):
+    with step(deployment, submission_id) as (submission, run):
         if run is None or submission.status is not Status.RUNNING:
             return run if run and run.state == "harvested" else None
-        pod = platform.compute_for(run).poll(run.pod_id, run.phase)
+        pod = pod_state(deployment.settings, backends, run, run.phase)
         if pod.failure is None and (pod.state, run.state) != ("done", "examining"):
             return None
-        files = run_files(platform, run)
-        keep_evidence(platform, run)
+        files = deployment.home.run_files(run)
+        if pod.failure is not None and FAULTS[pod.failure.stage] is OPERATOR:
+            keep_what_is_left(deployment.home, backends, run)  # the pod may have stopped answering
+        else:
+            keep_evidence(deployment.home, backends, run)
         failure = pod.failure or _unreadable(files.evidence)
-        with platform.store.write() as tx:
+        with deployment.store.write() as tx:
             run = tx.runs.update(run.id, state="failed" if failure else "harvested")
             if failure:
                 settle_failure(tx, submission, failure, files.evidence)
             else:
                 tx.submissions.move(submission_id, Status.SCORING)
-        release(platform, run)
+        release(deployment, backends, run)
         shutil.rmtree(files.exam, ignore_errors=True)
-        with platform.store.read() as tx:
+        with deployment.store.read() as tx:
             return None if failure else tx.runs.get(run.id)
 
 

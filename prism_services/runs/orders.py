@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
@@ -25,7 +24,7 @@ from harness.protocol.proof import Probe
 from prism_core.errors import OperatorFault
 from prism_core.intake import Bundle
 from prism_core.rounds import Round
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
 from prism_services.foundations.battery import configured_groups
 
 HELDOUT_CHARS = 2048
@@ -46,18 +45,18 @@ LIMITS = {
 }
 
 
-def training_subject(platform: Platform, bundle: Bundle) -> Submitted:
-    touched = platform.pin.check(bundle).files
+def training_subject(deployment: Deployment, bundle: Bundle) -> Submitted:
+    touched = deployment.pin.check(bundle).files
     return Submitted(
         base=bundle.pin_id,
         entry=bundle.entry,
         config=bundle.model_config,
-        plan=Plan(**platform.recipe.model_dump(include=set(Plan.model_fields))),
-        corpus=platform.corpus,
+        plan=Plan(**deployment.recipe.model_dump(include=set(Plan.model_fields))),
+        corpus=deployment.corpus,
         dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
-        snapshots="g6" in configured_groups(platform.settings),
-        arch=platform.settings.test_arch,
-        preflight=not platform.settings.test_skip_preflight,
+        snapshots="g6" in configured_groups(deployment.settings),
+        arch=deployment.settings.test_arch,
+        preflight=not deployment.settings.test_skip_preflight,
     )
 
 
@@ -83,9 +82,9 @@ def derive_probe(round: Round, submission_id: str, phase: Phase) -> Probe:
 
 
 def make_order(
-    platform: Platform, subject: Submitted | Pretrained, round: Round, submission_id: str
+    deployment: Deployment, subject: Submitted | Pretrained, round: Round, submission_id: str
 ) -> Order:
-    settings, recipe = platform.settings, platform.recipe
+    settings, recipe = deployment.settings, deployment.recipe
     limits = {
         "memory_bytes": settings.jail_memory_mib and settings.jail_memory_mib * MIB,
         "disk_bytes": settings.jail_disk_mib and settings.jail_disk_mib * MIB,
@@ -131,16 +130,17 @@ def heldout_texts(order: Order) -> list[str]:
 
 
 @contextlib.contextmanager
-def staged_inputs(platform: Platform, order: Order, bundle: Bundle | None) -> Iterator[RunFolder]:
+def staged_inputs(
+    deployment: Deployment, order: Order, bundle: Bundle | None
+) -> Iterator[RunFolder]:
     """A temporary run folder with the order and, for a submission, its tree and tokenizer."""
-    (platform.home / "staging").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=platform.home / "staging") as scratch:
-        folder = RunFolder(Path(scratch, "run"))
+    with deployment.home.scratch() as scratch:
+        folder = RunFolder(scratch / "run")
         folder.root.mkdir()
         order.write(folder.order)
         if bundle is not None and isinstance(order.subject, Submitted):
-            platform.pin.build_tree(bundle, folder.tree)
-            tokenizer = platform.default_tokenizer(order.subject.corpus)
+            deployment.pin.build_tree(bundle, folder.tree)
+            tokenizer = deployment.default_tokenizer(order.subject.corpus)
             shutil.copyfile(tokenizer, folder.default_tokenizer)
             folder.default_tokenizer.chmod(0o644)
         yield folder

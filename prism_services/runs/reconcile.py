@@ -5,45 +5,50 @@ from collections.abc import Callable
 from functools import partial
 
 from prism_resources.compute import Compute
-from prism_resources.platform import Platform
-from prism_services.audit.verification import pods_in_use
+from prism_resources.compute.backends import Backends
+from prism_resources.deployment import Deployment
+from prism_resources.store import Store, Transaction
 from prism_services.runs.concurrency import run_concurrently
 from prism_services.runs.pods import tend_key
 
 log = logging.getLogger(__name__)
 
 
-def reconcile(platform: Platform, *, wait_s: float = 20) -> None:
+def reconcile(
+    deployment: Deployment, backends: Backends, audit_compute: Compute, *, wait_s: float = 240
+) -> None:
     """A pod of an unfinished run is left alone: the watcher finds it by name, and adopts it."""
     chores: list[Callable[[], None]] = [
-        lambda: _delete_strays(platform, platform.compute, is_shared=False),
-        lambda: _delete_strays(platform, platform.audit_compute, is_shared=False),
+        lambda: _delete_strays(deployment.store, backends.own, is_shared=False),
+        lambda: _delete_strays(deployment.store, audit_compute, is_shared=False),
     ]
-    if platform.settings.allow_operator_lium:
-        chores.append(partial(_operator_account, platform))
-    chores += [partial(_miner_account, platform, each) for each in platform.vault.ids()]
+    if deployment.settings.allow_operator_lium:
+        chores.append(partial(_operator_account, deployment.store, backends))
+    chores += [
+        partial(_miner_account, deployment, backends, each) for each in deployment.vault.ids()
+    ]
     run_concurrently(chores, wait_s=wait_s)
 
 
-def _operator_account(platform: Platform) -> None:
-    assert platform.operator_payer is not None
-    _delete_strays(platform, platform.rented_compute(platform.operator_payer), is_shared=True)
+def _operator_account(store: Store, backends: Backends) -> None:
+    assert backends.operator_payer is not None
+    _delete_strays(store, backends.rented(backends.operator_payer), is_shared=True)
 
 
-def _miner_account(platform: Platform, submission_id: str) -> None:
-    payer = platform.vault.get(submission_id)
-    with platform.store.read() as tx:
+def _miner_account(deployment: Deployment, backends: Backends, submission_id: str) -> None:
+    payer = deployment.vault.get(submission_id)
+    with deployment.store.read() as tx:
         has_rented = tx.runs.latest(submission_id) is not None
-    tend_key(platform, submission_id)
+    tend_key(deployment, submission_id)
     if payer is not None and has_rented:
-        _delete_strays(platform, platform.rented_compute(payer), is_shared=True)
+        _delete_strays(deployment.store, backends.rented(payer), is_shared=True)
 
 
-def _delete_strays(platform: Platform, compute: Compute, *, is_shared: bool) -> None:
+def _delete_strays(store: Store, compute: Compute, *, is_shared: bool) -> None:
     """An account may hold another deployment's pods too. Ours are named after our submissions."""
     listed = compute.pods()  # before the store is read, as a run is stored before its pod exists
-    with platform.store.read() as tx:
-        in_use = {run.pod_id for run in tx.runs.unreleased()} | pods_in_use(tx)
+    with store.read() as tx:
+        in_use = {run.pod_id for run in tx.runs.unreleased()} | audit_pods_in_use(tx)
         strays = [
             pod_id
             for pod_id in listed
@@ -53,3 +58,9 @@ def _delete_strays(platform: Platform, compute: Compute, *, is_shared: bool) -> 
     for pod_id in strays:
         log.warning("deleting pod %s on %s: no run needs it", pod_id, compute.name)
         compute.release(pod_id)
+
+
+def audit_pods_in_use(tx: Transaction) -> set[str]:
+    """Returns the pods on the audit compute that an audit or a champion re-run still needs."""
+    audit, rerun = tx.audits.unfinished(), tx.reruns.unfinished()
+    return {*(audit.pod_ids if audit else ()), *([rerun.pod_id] if rerun else ())}

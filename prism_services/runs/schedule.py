@@ -3,6 +3,7 @@
 Where a submission stands in the line for a pod.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -10,79 +11,121 @@ from typing import Literal
 from prism_core.lifecycle import OPERATOR, Status
 from prism_core.submission import Submission
 from prism_resources.clock import now_ms
-from prism_resources.platform import Platform
+from prism_resources.compute.backends import Backends
+from prism_resources.deployment import Deployment
+from prism_resources.runs import Run
 from prism_resources.store import Transaction
 from prism_services.runs.concurrency import run_concurrently
 from prism_services.runs.launch import free_pods, no_pod_free
 from prism_services.runs.pods import end_run, watch
-from prism_services.runs.steps import fail, step
+from prism_services.runs.steps import fail, is_busy, step
 
-Step = Literal["start", "stage_exam", "finish"]
-BEFORE_POD = (Status.QUEUED, Status.SIMILARITY, Status.LLM_REVIEW, Status.PROVISIONING)
+Step = Literal["start", "rent", "stage_exam", "finish", "release", "cancel"]
 WATCH_WAIT_S = 2
+"""How long a sensor's tick waits for its polls. A slower pod is noted when it answers."""
+BEFORE_POD = (Status.QUEUED, Status.SIMILARITY, Status.LLM_REVIEW, Status.PROVISIONING)
+
+
+IN_LINE = (Status.QUEUED, Status.SIMILARITY, Status.LLM_REVIEW)
 
 
 @dataclass(frozen=True)
 class Due:
     step: Step
     submission: Submission
+    run: Run | None
 
 
-def due_to_start(platform: Platform) -> list[Due]:
-    """Oldest first: the unscreened, those whose machine is up, and one for each free pod."""
-    due = []
-    with platform.store.write() as tx:
-        free = free_pods(platform, tx)
-        for submission in reversed(tx.submissions.newest(statuses=BEFORE_POD)):
-            run = tx.runs.latest(submission.id)
-            if submission.cancel_asked_at_ms:
+def next_step(submission: Submission, run: Run | None) -> Step | None:
+    """Returns what is next for a submission and its latest run, or None if it can only wait.
+
+    `start` screens the submission, rents a pod and starts training, as far as it gets.
+    """
+    status = submission.status
+    if submission.cancel_asked_at_ms and not status.is_final:
+        return "cancel"
+    if status is Status.SCORING:
+        return "finish"
+    if status in BEFORE_POD and (run is None or run.state == "harvested" or run.released_at_ms):
+        return "start"
+    if run is None or run.released_at_ms:
+        return None
+    if run.has_ended or run.state == "renting":
+        is_due = now_ms() >= run.not_before_ms
+        return ("release" if run.has_ended else "rent") if is_due else None
+    if run.phase_result is None:
+        return None
+    if status is not Status.RUNNING:
+        return "start"
+    return "stage_exam" if (run.state, run.phase_result) == ("training", "done") else "finish"
+
+
+def due_to_start(deployment: Deployment) -> list[Due]:
+    """Lists the submissions that can `start`, oldest first, and shows the others why they wait."""
+    startable = []
+    with deployment.store.write() as tx:
+        free = free_pods(deployment.settings, tx)
+        for due in _due(tx, reversed(tx.submissions.newest(statuses=BEFORE_POD))):
+            if due.step != "start":
                 continue
-            if run is not None and run.released_at_ms is None and run.state != "harvested":
-                due += [Due("start", submission)] if run.seen else []
+            row, needs_pod = due.submission, due.run is None or due.run.state == "failed"
+            is_screened = tx.runs.verdict(row.id, None) is not None
+            if row.status is Status.QUEUED and is_screened and needs_pod and free <= 0:
+                tx.submissions.wait(row.id, no_pod_free(deployment.settings))
                 continue
-            needs_pod = run is None or run.state == "failed"
-            screened = tx.runs.verdict(submission.id, None) is not None
-            if submission.status is Status.QUEUED and screened and needs_pod and free <= 0:
-                tx.submissions.wait(submission.id, no_pod_free(platform))
-            else:
-                if not screened and submission.waiting_for is None:
-                    tx.submissions.wait(submission.id, "its turn to be screened")
-                due.append(Due("start", submission))
-                free -= needs_pod
-    return due
+            if not is_screened and row.waiting_for is None:
+                tx.submissions.wait(row.id, "its turn to be screened")
+            startable.append(due)
+            free -= needs_pod
+    return startable
 
 
-def poll_pods(platform: Platform) -> list[Due]:
-    """Look after every pod, and list the submissions that can move on from one."""
-    with platform.store.read() as tx:
-        ids = {run.submission_id for run in tx.runs.unreleased() if run.not_before_ms <= now_ms()}
-        ids |= set(tx.submissions.cancelling())
-    run_concurrently((partial(watch, platform, each) for each in ids), wait_s=WATCH_WAIT_S)
-    with platform.store.read() as tx:
-        due = [Due("finish", each) for each in tx.submissions.newest(statuses=[Status.SCORING])]
-        for submission in tx.submissions.newest(statuses=[Status.RUNNING]):
-            run = tx.runs.latest(submission.id)
-            if run is not None and run.seen and not submission.cancel_asked_at_ms:
-                has_trained = (run.state, run.seen) == ("training", "done")
-                due.append(Due("stage_exam" if has_trained else "finish", submission))
-    return due
+def poll_pods(deployment: Deployment, backends: Backends) -> list[Due]:
+    """Polls every pod, and lists each step other than `start` that is due."""
+    with deployment.store.read() as tx:
+        to_poll = [run for run in tx.runs.unreleased() if run.not_before_ms <= now_ms()]
+    polls = (partial(watch, deployment, backends, run.submission_id) for run in to_poll)
+    run_concurrently(polls, wait_s=WATCH_WAIT_S)
+    with deployment.store.read() as tx:
+        ids = {run.submission_id for run in tx.runs.unreleased()} | {*tx.submissions.cancelling()}
+        ids |= {row.id for row in tx.submissions.newest(statuses=[Status.SCORING])}
+        found = [
+            due for due in _due(tx, map(tx.submissions.get, sorted(ids))) if due.step != "start"
+        ]
+    # A step that is at work rents and releases by itself.
+    return [
+        due
+        for due in found
+        if due.step not in ("rent", "release") or not is_busy(deployment.home, due.submission.id)
+    ]
 
 
-def give_up(platform: Platform, due: Due) -> None:
-    """A step keeps failing on our side. End the submission, with its slot open."""
-    with step(platform, due.submission.id) as (submission, run):
-        if submission.status.is_final or submission.attempt != due.submission.attempt:
+def _due(tx: Transaction, submissions: Iterable[Submission]) -> Iterator[Due]:
+    for submission in submissions:
+        run = tx.runs.latest(submission.id)
+        if (due := next_step(submission, run)) is not None:
+            yield Due(due, submission, run)
+
+
+def give_up(
+    deployment: Deployment,
+    backends: Backends,
+    submission_id: str,
+    *,
+    attempt: int,
+    failing_step: str,
+) -> None:
+    """Fails a submission, with its slot open, because one of its steps keeps failing."""
+    with step(deployment, submission_id) as (submission, run):
+        if submission.status.is_final or submission.attempt != attempt:
             return
         cause = submission.waiting_for or "the operator has the logs"
-        message = f"step `{due.step}` kept failing: {cause}"
+        message = f"step `{failing_step}` kept failing: {cause}"
         if run is not None and not run.has_ended:
-            end_run(platform, submission, run, OPERATOR, message, retry=False)
+            end_run(deployment, backends, submission, run, OPERATOR, message, retry=False)
         else:
-            with platform.store.write() as tx:
+            with deployment.store.write() as tx:
                 fail(tx, submission, OPERATOR, message, retry=False)
-
-
-IN_LINE = (Status.QUEUED, Status.SIMILARITY, Status.LLM_REVIEW)
 
 
 def place_of(tx: Transaction, submission: Submission) -> int | None:

@@ -22,9 +22,11 @@ from prism_core.lifecycle import (
     Status,
 )
 from prism_core.outcome import NoScore, Outcome, Reason, Score
-from prism_core.submission import Json, Labels, Run, Submission
+from prism_core.submission import Json, Labels, Submission
+from prism_resources.deployment import Deployment
+from prism_resources.home import Home
 from prism_resources.logs import about
-from prism_resources.platform import Platform
+from prism_resources.runs import Run
 from prism_resources.store import Transaction
 from prism_services.runs.faults import FAULTS, SIZE_BREACHES, log_tail
 from prism_services.runs.results import EXAM_LOG, TRAIN_LOG
@@ -39,7 +41,7 @@ class Busy(Exception):
 
 @contextlib.contextmanager
 def step(
-    platform: Platform, submission_id: str, *, waits: bool = True
+    deployment: Deployment, submission_id: str, *, waits: bool = True
 ) -> Iterator[tuple[Submission, Run | None]]:
     """Yield a submission and its latest run, with no other step at work on them.
 
@@ -47,24 +49,31 @@ def step(
     repeat. If it raises, the submission shows the cause as its reason for waiting.
     """
     name = sys._getframe(2).f_code.co_name  # the function with the `with`, above contextlib's
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         tx.submissions.get(submission_id)
     try:
-        held = platform.lock(submission_id).acquire(blocking=waits)
+        held = deployment.home.lock(submission_id).acquire(blocking=waits)
     except TimeoutError:
         raise Busy from None
     # A step that does not wait is a poll, which comes every few seconds.
     with held, about(submission_id), _logged(name, logging.INFO if waits else logging.DEBUG):
-        with platform.store.read() as tx:
+        with deployment.store.read() as tx:
             submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         try:
             yield submission, run
         except (PrismError, OSError) as error:
-            with platform.store.write() as tx:
+            with deployment.store.write() as tx:
                 tx.submissions.wait(submission_id, f"a fault on the operator's side: {error}")
                 if (run := tx.runs.latest(submission_id)) is not None:
-                    tx.runs.update(run.id, seen=None)  # until its pod is seen to answer
+                    tx.runs.update(run.id, phase_result=None)  # until its pod is seen to answer
             raise
+
+
+def is_busy(home: Home, submission_id: str) -> bool:
+    """Returns whether a step is at work on the submission."""
+    with contextlib.suppress(TimeoutError), home.lock(submission_id, timeout_s=0):
+        return False
+    return True
 
 
 @contextlib.contextmanager

@@ -13,8 +13,8 @@ from prism_core.errors import PrismError
 from prism_core.record import Record
 from prism_core.scoring.composite import Composite, composite
 from prism_core.submission import Json
-from prism_resources.platform import Platform
-from prism_resources.store import Transaction
+from prism_resources.deployment import Deployment
+from prism_resources.store import Store, Transaction
 from prism_resources.store.anchors import AnchorEntry
 from prism_services.foundations.rules import (
     anchor_entries,
@@ -69,17 +69,17 @@ class Calibrated(NamedTuple):
     """What each reference comes to against the new set."""
 
 
-def calibrate(platform: Platform, submission_ids: Collection[str], *, base: int) -> Calibrated:
+def calibrate(deployment: Deployment, submission_ids: Collection[str], *, base: int) -> Calibrated:
     """Store the next version. Nothing is scored against it yet."""
-    with platform.store.write() as tx:
-        references = {id: _reference(platform, tx, id) for id in submission_ids}
+    with deployment.store.write() as tx:
+        references = {id: _reference(deployment, tx, id) for id in submission_ids}
         made = calibration.calibrate(
             anchor_set(tx, base),
             references,
             version=anchor_entries(tx)[-1].version + 1,
-            recipe=platform.recipe,
+            recipe=deployment.recipe,
             censored_at=CENSORED_AT,
-            max_half_width=DEV_HALF_WIDTH if platform.settings.profile == "dev" else None,
+            max_half_width=DEV_HALF_WIDTH if deployment.settings.profile == "dev" else None,
         )
         tx.anchors.add(made)
     return Calibrated(
@@ -87,16 +87,16 @@ def calibrate(platform: Platform, submission_ids: Collection[str], *, base: int)
     )
 
 
-def preregister(platform: Platform, version: int, *, notes: str | None = None) -> None:
+def preregister(store: Store, version: int, *, notes: str | None = None) -> None:
     """Commit to the set's hash. A second call changes nothing."""
-    with platform.store.write() as tx:
+    with store.write() as tx:
         if _calibrated_entry(tx, version).preregistered_at_ms is None:
             tx.anchors.preregister(version, notes)
 
 
-def activate(platform: Platform, version: int) -> None:
+def activate(store: Store, version: int) -> None:
     """Put the set to use, in place of any other. Scores made before stay as they are."""
-    with platform.store.write() as tx:
+    with store.write() as tx:
         entry = _calibrated_entry(tx, version)
         if entry.preregistered_at_ms is None:
             raise PrismError(
@@ -107,15 +107,15 @@ def activate(platform: Platform, version: int) -> None:
             tx.anchors.activate(version)
 
 
-def published_set(platform: Platform, version: int) -> PublishedSet:
-    with platform.store.read() as tx:
-        return _published(anchor_entry(tx, version), version_in_use(platform.settings, tx))
+def published_set(deployment: Deployment, version: int) -> PublishedSet:
+    with deployment.store.read() as tx:
+        return _published(anchor_entry(tx, version), version_in_use(deployment.settings, tx))
 
 
-def catalogue(platform: Platform) -> Catalogue:
-    competition_id = platform.recipe.competition_id
-    with platform.store.read() as tx:
-        entries, in_use = anchor_entries(tx), version_in_use(platform.settings, tx)
+def catalogue(deployment: Deployment) -> Catalogue:
+    competition_id = deployment.recipe.competition_id
+    with deployment.store.read() as tx:
+        entries, in_use = anchor_entries(tx), version_in_use(deployment.settings, tx)
         measured = tx.anchors.variance(competition_id)
     variance = None
     if measured is not None:
@@ -127,8 +127,8 @@ def catalogue(platform: Platform) -> Catalogue:
     return Catalogue(anchors=[_published(each, in_use) for each in entries], seed_variance=variance)
 
 
-def preregistrations(platform: Platform) -> Preregistrations:
-    with platform.store.read() as tx:
+def preregistrations(store: Store) -> Preregistrations:
+    with store.read() as tx:
         made = [
             Preregistration(version=e.version, hash=e.sha256, committed_at=_time(at), notes=e.notes)
             for e in tx.anchors.calibrated()
@@ -137,13 +137,13 @@ def preregistrations(platform: Platform) -> Preregistrations:
     return Preregistrations(preregistrations=sorted(made, key=lambda each: each.committed_at))
 
 
-def _reference(platform: Platform, tx: Transaction, submission_id: str) -> Json:
+def _reference(deployment: Deployment, tx: Transaction, submission_id: str) -> Json:
     submission, run = tx.submissions.find(submission_id), tx.runs.latest(submission_id)
     if submission is None:
         raise PrismError(f"there is no submission {submission_id!r}")
-    if submission.competition_id != platform.recipe.competition_id:
+    if submission.competition_id != deployment.recipe.competition_id:
         raise PrismError(f"{submission_id} is of another competition, {submission.competition_id}")
-    metrics = tx.runs.metrics(run.id) if run else None
+    metrics = tx.runs.metrics_json(run.id) if run else None
     if run is None or metrics is None or submission.outcome is None:
         raise PrismError(f"{submission_id} has not been measured and scored")
     verdict = tx.runs.verdict(submission_id, run.id)

@@ -4,21 +4,23 @@ A plan can take minutes, so it is made from a snapshot and holds no writer up. O
 outbox are written. The emitter does the rest, and it never reopens a closed epoch.
 """
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from prism_core.eligibility import is_eligible, is_ours, our_contest
+from prism_core.eligibility import best_first
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import SlotState
 from prism_core.outcome import NoScore, value_of
 from prism_core.scoring.final import Rule, Scored
 from prism_core.submission import Submission
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
+from prism_resources.settings import Settings
 from prism_resources.store import Transaction
 from prism_resources.store.scores import NewScore, ScoreVersion
-from prism_services.audit.queue import show_waits
 from prism_services.foundations.rules import configured_rule, rule_named
-from prism_services.scoring.score import scale_of, score_under, stored_composite
+from prism_services.grading.measurements import score_under
+from prism_services.scoring.score import scale_of, stored_composite
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,46 +51,62 @@ class Rescored:
 
 
 def plan_rescoring(
-    platform: Platform,
+    deployment: Deployment,
     rule_name: str | None = None,
     *,
     only: str | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> RescorePlan:
     """Under the named rule or the configured one, for one submission or all. Writes nothing."""
-    with platform.store.read() as tx:
-        rule = configured_rule(platform, tx) if rule_name is None else rule_named(tx, rule_name)
+    with deployment.store.read() as tx:
+        rule = (
+            configured_rule(deployment.settings, tx)
+            if rule_name is None
+            else rule_named(tx, rule_name)
+        )
         if only is not None:
-            _check_rescorable(platform, tx, only)
+            _check_rescorable(deployment.settings, tx, only)
         among = None if only is None else [only]
-        return _plan(platform, tx, rule, [_rescored(platform, tx, rule, among, progress)])
+        return _plan(
+            deployment.settings,
+            tx,
+            rule,
+            [_rescored(deployment.settings, tx, rule, among, progress)],
+        )
 
 
-def to_rescore(platform: Platform, rule_name: str) -> list[str]:
+def to_rescore(deployment: Deployment, rule_name: str) -> list[str]:
     """The first of three steps that give the plan of `plan_rescoring` on several machines."""
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         rule_named(tx, rule_name)
-        return tx.measured.ids(*our_contest(platform))
+        return tx.measured.ids(*deployment.settings.pay_rules.contest)
 
 
-def rescore_chunk(platform: Platform, rule_name: str, ids: Collection[str]) -> Rescored:
-    with platform.store.read() as tx:
-        return _rescored(platform, tx, rule_named(tx, rule_name), ids, lambda _: None)
+def rescore_chunk(deployment: Deployment, rule_name: str, ids: Collection[str]) -> Rescored:
+    with deployment.store.read() as tx:
+        return _rescored(deployment.settings, tx, rule_named(tx, rule_name), ids, lambda _: None)
 
 
-def plan_of_chunks(platform: Platform, rule_name: str, chunks: Collection[Rescored]) -> RescorePlan:
+def plan_of_chunks(
+    deployment: Deployment, rule_name: str, chunks: Collection[Rescored]
+) -> RescorePlan:
     """Each chunk saw a snapshot of its own. Their marks show if any has been overtaken since."""
-    with platform.store.read() as tx:
-        return _plan(platform, tx, rule_named(tx, rule_name), chunks)
+    with deployment.store.read() as tx:
+        return _plan(deployment.settings, tx, rule_named(tx, rule_name), chunks)
 
 
-def apply_rescoring(platform: Platform, plan: RescorePlan) -> None:
+def apply_rescoring(deployment: Deployment, plan: RescorePlan) -> None:
     """Raises PrismError, with nothing written, if the plan may not be applied or is out of date."""
-    with platform.store.write() as tx:
+    with deployment.store.write() as tx:
         rule = plan.rule
-        if why := _why_preview(platform, tx, rule) or _why_mixed(platform, tx, rule, plan.marks):
+        if why := _why_preview(deployment.settings, tx, rule) or _why_mixed(
+            deployment.settings, tx, rule, plan.marks
+        ):
             raise PrismError(f"nothing was rescored: {why}")
-        if overtaken := plan.marks.items() - tx.measured.marks(*our_contest(platform)).items():
+        if (
+            overtaken := plan.marks.items()
+            - tx.measured.marks(*deployment.settings.pay_rules.contest).items()
+        ):
             raise PrismError(
                 f"nothing was rescored: submission {min(overtaken)[0]} was regraded or rescored "
                 "in the meantime. Rescore again"
@@ -97,7 +115,6 @@ def apply_rescoring(platform: Platform, plan: RescorePlan) -> None:
         tx.scores.record_all([_new_score(*change) for change in changes], scale_of(rule))
         for change in changes:
             _settle(tx, *change)
-        show_waits(platform, tx)
 
 
 def _new_score(row: Submission, scored: Scored) -> NewScore:
@@ -115,15 +132,15 @@ def _settle(tx: Transaction, row: Submission, scored: Scored) -> None:
 
 
 def _rescored(
-    platform: Platform,
+    settings: Settings,
     tx: Transaction,
     rule: Rule,
     among: Collection[str] | None,
     progress: Callable[[str], None],
 ) -> Rescored:
-    marks = tx.measured.marks(*our_contest(platform), among=among)
-    changes, private = {}, platform.settings.requires_private
-    for number, run in enumerate(tx.measured.stream(*our_contest(platform), among=among), 1):
+    marks = tx.measured.marks(*settings.pay_rules.contest, among=among)
+    changes, private = {}, settings.requires_private
+    for number, run in enumerate(tx.measured.stream(*settings.pay_rules.contest, among=among), 1):
         progress(f"scoring run {number} of {len(marks)} under {rule.name}")
         id = run.submission_id
         scored = score_under(rule, id, run.metrics, run.verdict, require_private=private)
@@ -134,51 +151,51 @@ def _rescored(
 
 
 def _plan(
-    platform: Platform, tx: Transaction, rule: Rule, parts: Collection[Rescored]
+    settings: Settings, tx: Transaction, rule: Rule, parts: Collection[Rescored]
 ) -> RescorePlan:
     marks = {id: mark for part in parts for id, mark in part.marks.items()}
     # In one order however the work was cut, since the new scores are numbered in it.
     changes = dict(sorted(change for part in parts for change in part.changes.items()))
     rows, epoch = {row.id: row for row in tx.submissions.newest()}, tx.epochs.newest()
     registered = epoch.metagraph.uids if epoch else {}
-    field = [r for r in rows.values() if r.miner_hotkey in registered and is_eligible(platform, r)]
+    eligible = [
+        r
+        for r in rows.values()
+        if r.miner_hotkey in registered and settings.pay_rules.is_eligible(r)
+    ]
     return RescorePlan(
         rule=rule,
         rows=rows,
         marks=marks,
         changes=changes,
-        old_ranks=_ranks(field, {}),
-        new_ranks=_ranks(field, changes),
+        old_ranks=_ranks(eligible, {}),
+        new_ranks=_ranks(eligible, changes),
         to_regrade=len(marks.keys() & tx.corrections.to_regrade()),
-        preview_because=_why_preview(platform, tx, rule),
-        refused_because=_why_mixed(platform, tx, rule, marks),
+        preview_because=_why_preview(settings, tx, rule),
+        refused_because=_why_mixed(settings, tx, rule, marks),
     )
 
 
-def _check_rescorable(platform: Platform, tx: Transaction, id: str) -> None:
+def _check_rescorable(settings: Settings, tx: Transaction, id: str) -> None:
     row = tx.submissions.get(id)
-    if not is_ours(platform, row):
+    if not settings.pay_rules.is_ours(row):
         raise PrismError(
             f"submission {id} is of {row.competition_id} in the {row.profile} profile, "
             "and a deployment rescores only its own"
         )
-    if not tx.measured.marks(*our_contest(platform), among=[id]):
+    if not tx.measured.marks(*settings.pay_rules.contest, among=[id]):
         raise PrismError(f"submission {id} has no measured, scored run: it is {row.status}")
 
 
-def _ranks(field: Iterable[Submission], changes: Mapping[str, Scored]) -> dict[str, int]:
-    """From 1, for the positive scores. As in emission, a tie goes to the smaller hotkey."""
-    order = sorted(
-        (-value, row.miner_hotkey, row.id)
-        for row in field
-        if (value := value_of(changes.get(row.id, row).outcome))
-    )
-    return {id: rank for rank, (_, _, id) in enumerate(order, 1)}
+def _ranks(rows: Iterable[Submission], changes: Mapping[str, Scored]) -> dict[str, int]:
+    """Returns the rank, from 1, that each positive score would have after these changes."""
+    changed = (dataclasses.replace(row, outcome=changes.get(row.id, row).outcome) for row in rows)
+    return {row.id: rank for rank, row in enumerate(best_first(changed), 1)}
 
 
-def _why_preview(platform: Platform, tx: Transaction, rule: Rule) -> str | None:
+def _why_preview(settings: Settings, tx: Transaction, rule: Rule) -> str | None:
     try:
-        configured = configured_rule(platform, tx)
+        configured = configured_rule(settings, tx)
     except OperatorFault as fault:
         return str(fault)
     if configured == rule:
@@ -190,13 +207,13 @@ def _why_preview(platform: Platform, tx: Transaction, rule: Rule) -> str | None:
 
 
 def _why_mixed(
-    platform: Platform, tx: Transaction, rule: Rule, rescored: Collection[str]
+    settings: Settings, tx: Transaction, rule: Rule, rescored: Collection[str]
 ) -> str | None:
     """A zero is a zero on every scale. A hotkey that has left can return, so its score counts."""
     scale = scale_of(rule)
     others = {id for id, its in tx.scores.scales().items() if its != scale and id not in rescored}
     left = sum(
-        row.id in others and is_eligible(platform, row)
+        row.id in others and settings.pay_rules.is_eligible(row)
         for row in (tx.submissions.newest() if others else ())
         if value_of(row.outcome)
     )

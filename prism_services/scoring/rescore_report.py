@@ -68,9 +68,20 @@ class RescoreReport(Record):
 
     @property
     def summary(self) -> str:
+        """What the rescoring changes, for when it is applied."""
+        return self._in_words("change", "changes", "stays")
+
+    @property
+    def preview(self) -> str:
+        """What the rescoring would change, for when it is not applied."""
+        return (
+            self._in_words("would change", "would change", "would stay") + " Nothing was written."
+        )
+
+    def _in_words(self, change: str, changes: str, stays: str) -> str:
         old, new = (id[:12] if id else "nobody" for id in (self.old_champion, self.new_champion))
-        crown = f"changes from {old} to {new}" if self.champion_changes else f"stays {old}"
-        counts = f"Under {self.rule}, {self.changed} of {self.runs} scores change."
+        crown = f"{changes} from {old} to {new}" if self.champion_changes else f"{stays} {old}"
+        counts = f"Under {self.rule}, {self.changed} of {self.runs} scores {change}."
         return " ".join([counts, f"The champion {crown}.", *self.notes])
 
 

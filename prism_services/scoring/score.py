@@ -4,37 +4,41 @@ The architecture registry. The first clean, scored run of some model code owns i
 """
 
 import hashlib
-from collections.abc import Mapping
 
-from eval_packs.pack.tasks import task
 from prism_core.intake import file_class
 from prism_core.lifecycle import OPERATOR, SlotState, Status
 from prism_core.outcome import NoScore, Score
-from prism_core.review import Verdict
-from prism_core.scoring.final import Rule, Scored, final_score
+from prism_core.scoring.final import Rule, Scored
 from prism_core.submission import Json, Labels, Submission
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
 from prism_resources.store import Transaction
 from prism_resources.store.scores import Scale
-from prism_services.audit.queue import show_waits
 from prism_services.foundations.rules import configured_rule
+from prism_services.grading.measurements import labels_of, score_under
 from prism_services.runs.steps import fail, step
 
 
-def score(platform: Platform, submission_id: str) -> Submission:
-    """Score a graded and reviewed run. A submission in any other state is returned as it is."""
-    with step(platform, submission_id) as (submission, run), platform.store.write() as tx:
+def score(deployment: Deployment, submission_id: str) -> Submission:
+    """Scores a graded and reviewed run. A submission in any other state is returned as it is."""
+    with step(deployment, submission_id) as (submission, run):
         if run is None or submission.status is not Status.SCORING:
             return submission
-        metrics, verdict = tx.runs.metrics(run.id), tx.runs.verdict(submission_id, run.id)
+        with deployment.store.read() as tx:
+            metrics, verdict = tx.runs.metrics(run.id), tx.runs.verdict(submission_id, run.id)
         if metrics is None or verdict is None:
             return submission
-        rule, private = configured_rule(platform, tx), platform.settings.requires_private
-        scored = score_under(rule, submission_id, metrics, verdict, require_private=private)
-        if isinstance(scored.outcome, NoScore):
-            tx.runs.update(run.id, state="failed")
-            fail(tx, submission, OPERATOR, str(scored.why), retry=False)
-        else:
+        digest = architecture_of(deployment, submission_id)  # runs git, so not under the write lock
+        with deployment.store.write() as tx:
+            rule, private = (
+                configured_rule(deployment.settings, tx),
+                deployment.settings.requires_private,
+            )
+            document = metrics.to_json()
+            scored = score_under(rule, submission_id, document, verdict, require_private=private)
+            if isinstance(scored.outcome, NoScore):
+                tx.runs.update(run.id, state="failed")
+                fail(tx, submission, OPERATOR, str(scored.why), retry=False)
+                return tx.submissions.get(submission_id)
             detail = {
                 "agentic": verdict.model_dump(mode="json"),
                 "scoring_mode": rule.mode,
@@ -42,28 +46,13 @@ def score(platform: Platform, submission_id: str) -> Submission:
             }
             error = None if verdict.is_clean else verdict.rationale
             tx.submissions.move(submission_id, Status.TERMINATED, detail, error_detail=error)
-            record_score(tx, submission_id, rule, scored, labels_of(submission, metrics, verdict))
+            labels = labels_of(submission.profile, metrics, verdict)
+            record_score(tx, submission_id, rule, scored, labels)
             if not verdict.is_clean:
                 tx.slots.settle(submission_id, SlotState.REJECTED)
             elif scored.outcome != Score(0):
-                register_architecture(platform, tx, submission)
-                show_waits(platform, tx)
-        return tx.submissions.get(submission_id)
-
-
-def score_under(
-    rule: Rule, submission_id: str, metrics: Json, verdict: Verdict, *, require_private: bool
-) -> Scored:
-    """Every G2 task that the run's exam was to ask is required."""
-    required = [task("g2", name).metric for name in metrics["battery"]["asked"]["g2_tasks"]]
-    return final_score(
-        submission_id,
-        metrics,
-        verdict,
-        rule=rule,
-        required=required,
-        require_private=require_private,
-    )
+                register_architecture(tx, submission_id, digest)
+            return tx.submissions.get(submission_id)
 
 
 def record_score(
@@ -87,28 +76,18 @@ def stored_composite(scored: Scored) -> Json | None:
     return scored.composite.model_dump(mode="json") if scored.composite else None
 
 
-def labels_of(submission: Submission, metrics: Json, verdict: Verdict) -> Labels:
-    return Labels(
-        profile=submission.profile,
-        pack_tier=metrics["eval_tier"],
-        jailed=metrics["jail"] != "none",
-        live=metrics["cheatguard"]["live"],
-        attested=metrics["cheatguard"]["attested"],
-        contamination_checked=metrics["battery"]["mirror_defence"]["contamination_checked"],
-        reviewer=verdict.reviewer,
-    )
-
-
-def architecture_digest(files: Mapping[str, bytes]) -> str | None:
-    """Over the model code that a patch touched. None if it touched none."""
+def architecture_of(deployment: Deployment, submission_id: str) -> str | None:
+    """Returns a digest of the model code that a patch touched, or None if it touched none."""
+    with deployment.store.read() as tx:
+        bundle = tx.submissions.bundle(submission_id)
+    files = deployment.pin.check(bundle).files
     model_code = sorted(path for path in files if file_class(path) == "arch")
     listing = "".join(f"{path}\0{hashlib.sha256(files[path]).hexdigest()}\0" for path in model_code)
     return hashlib.sha256(listing.encode()).hexdigest() if model_code else None
 
 
-def register_architecture(platform: Platform, tx: Transaction, submission: Submission) -> None:
-    files = platform.pin.check(tx.submissions.bundle(submission.id)).files
-    if digest := architecture_digest(files):
-        tx.submissions.update(
-            submission.id, arch_id=tx.architectures.register(digest, submission.id)
-        )
+def register_architecture(tx: Transaction, submission_id: str, digest: str | None) -> None:
+    """The first clean, scored run of some model code owns that architecture."""
+    if digest is not None:
+        arch_id = tx.architectures.register(digest, submission_id)
+        tx.submissions.update(submission_id, arch_id=arch_id)

@@ -18,16 +18,17 @@ from prism_core.screening.fingerprint import ALGORITHM
 from prism_core.screening.source import Delta
 from prism_core.screening.standard_parts import STANDARD_PARTS
 from prism_examples import example_files
+from prism_resources.deployment import Deployment
 from prism_resources.files import atomic_path
+from prism_resources.pin import Pin
 from prism_resources.pin.tree import list_tree
-from prism_resources.platform import Platform
 from prism_resources.store.screening import Earlier, Fingerprints
 
 REFERENCES = ("dense", "hybrid")
 
 
 def nearest(
-    platform: Platform,
+    deployment: Deployment,
     delta: Delta,
     *,
     hotkey: str,
@@ -40,23 +41,23 @@ def nearest(
     Every earlier entry counts, however it ended, because its patch is or will be public. Call
     this outside a transaction: it indexes whatever is not indexed yet.
     """
-    version, known = index_version(platform), published_fingerprints(platform)
+    version, known = index_version(deployment.pin), published_fingerprints(deployment)
     ours = fingerprint(delta, known)
     while True:
-        with platform.store.read() as tx:
-            rows = tx.fingerprints.earlier(platform.recipe.competition_id, before_ms, version)
+        with deployment.store.read() as tx:
+            rows = tx.fingerprints.earlier(deployment.recipe.competition_id, before_ms, version)
             missing = [row.submission_id for row in rows if row.fingerprint_id is None]
             if not missing:
                 matches = _matches(tx.fingerprints, ours, rows, hotkey, coldkey)
                 return sorted(matches, key=lambda match: -match.similarity_bps)[:limit]
         for submission_id in missing:
-            theirs = fingerprint(_delta_of(platform, submission_id), known)
-            with platform.store.write() as tx:
+            theirs = fingerprint(_delta_of(deployment, submission_id), known)
+            with deployment.store.write() as tx:
                 tx.fingerprints.add(submission_id, version, theirs)
 
 
-def index_version(platform: Platform) -> str:
-    texts = b"\0".join([platform.pin.content_sha256.encode(), *common_files().values()])
+def index_version(pin: Pin) -> str:
+    texts = b"\0".join([pin.content_sha256.encode(), *common_files().values()])
     return f"{ALGORITHM}-{hashlib.sha256(texts).hexdigest()[:32]}"
 
 
@@ -67,12 +68,12 @@ def common_files() -> dict[str, bytes]:
     return {**files, "standard_parts.py": STANDARD_PARTS}
 
 
-def published_fingerprints(platform: Platform) -> frozenset[int]:
+def published_fingerprints(deployment: Deployment) -> frozenset[int]:
     """The hashes that belong to nobody. The pin is read once, and the result kept in the home."""
-    path = platform.home / "fingerprints" / index_version(platform)
-    with platform.lock("fingerprints"):
+    path = deployment.home.fingerprints / index_version(deployment.pin)
+    with deployment.home.lock("fingerprints"):
         if not path.exists():
-            pin, hashes = platform.pin, published_hashes(common_files())
+            pin, hashes = deployment.pin, published_hashes(common_files())
             pin.verify()
             for name in list_tree(pin.root):
                 hashes |= published_hashes({name: (pin.root / name).read_bytes()})
@@ -104,10 +105,10 @@ def _matches(
             yield Match(row.submission_id, bps, row.sha256 == ours.sha256)
 
 
-def _delta_of(platform: Platform, submission_id: str) -> Delta:
-    with platform.store.read() as tx:
+def _delta_of(deployment: Deployment, submission_id: str) -> Delta:
+    with deployment.store.read() as tx:
         bundle = tx.submissions.bundle(submission_id)
     try:
-        return platform.pin.check(bundle)
+        return deployment.pin.check(bundle)
     except Refusal:  # made for another pin; it must not hold up every later entry
         return Delta(files={})

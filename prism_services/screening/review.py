@@ -6,49 +6,53 @@ Gathers what a reviewer is shown.
 import dataclasses
 from collections.abc import Sequence
 
+from eval_packs.grading.run_metrics import RunMetrics
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import LLM_INFRA, Status
-from prism_core.review import Case, Finding, Neighbour, Verdict
+from prism_core.review import Case, Neighbour, Reviewer, Verdict
 from prism_core.screening.copy_gate import Match
 from prism_core.screening.source import Delta
-from prism_core.submission import Json, Run, Submission
-from prism_resources.platform import Platform
-from prism_services.runs.results import Harvest, run_files
+from prism_core.submission import Submission
+from prism_resources.deployment import Deployment
+from prism_resources.runs import Run
+from prism_services.runs.results import Harvest
 from prism_services.runs.steps import fail, step
 from prism_services.screening.copy_gate import common_files, nearest
 
 
-def review(platform: Platform, submission_id: str) -> Verdict | None:
+def review(deployment: Deployment, reviewer: Reviewer, submission_id: str) -> Verdict | None:
     """None until there are metrics, and if the reviewer failed. A retry then trains nothing."""
-    with step(platform, submission_id) as (submission, run):
+    with step(deployment, submission_id) as (submission, run):
         if run is None:
             return None
-        with platform.store.read() as tx:
+        with deployment.store.read() as tx:
             verdict, metrics = tx.runs.verdict(submission_id, run.id), tx.runs.metrics(run.id)
         if verdict is not None or metrics is None or submission.status is not Status.SCORING:
             return verdict
         # What the evidence itself proves needs no reviewer, and none can overrule it.
-        if proved := [Finding(**each) for each in metrics["cheatguard"]["findings"]]:
+        if proved := metrics.cheatguard.findings:
             verdict = Verdict.against(proved, reviewer="evidence")
         else:
-            case = _measured_case(platform, submission, run, metrics)
+            case = _measured_case(deployment, submission, run, metrics)
             try:
-                verdict = platform.reviewer.review(case)
+                verdict = reviewer.review(case)
             except OperatorFault as fault:
-                with platform.store.write() as tx:
+                with deployment.store.write() as tx:
                     fail(tx, submission, LLM_INFRA, f"the reviewer failed: {fault}")
                 return None
-        with platform.store.write() as tx:
+        with deployment.store.write() as tx:
             tx.runs.save_verdict(submission_id, run.id, verdict)
         return verdict
 
 
-def _measured_case(platform: Platform, submission: Submission, run: Run, metrics: Json) -> Case:
+def _measured_case(
+    deployment: Deployment, submission: Submission, run: Run, metrics: RunMetrics
+) -> Case:
     """Copying was judged before the miner paid for a pod, and is not judged again."""
-    executions = Harvest.read(run_files(platform, run).evidence).executions
+    executions = Harvest.read(deployment.home.run_files(run).evidence).executions
     return dataclasses.replace(
-        case_of(platform, submission, matches=()),
-        metrics=metrics,
+        case_of(deployment, submission, matches=()),
+        metrics=metrics.to_json(),
         traces={
             phase: seen and seen.model_dump(mode="json", exclude={"canary"})
             for phase, seen in executions.items()
@@ -62,11 +66,11 @@ def _measured_case(platform: Platform, submission: Submission, run: Run, metrics
     )
 
 
-def matches_of(platform: Platform, submission: Submission, delta: Delta) -> list[Match]:
-    if not platform.settings.source_screens:
+def matches_of(deployment: Deployment, submission: Submission, delta: Delta) -> list[Match]:
+    if not deployment.settings.source_screens:
         return []
     return nearest(
-        platform,
+        deployment,
         delta,
         hotkey=submission.miner_hotkey,
         coldkey=submission.miner_coldkey,
@@ -75,10 +79,13 @@ def matches_of(platform: Platform, submission: Submission, delta: Delta) -> list
 
 
 def case_of(
-    platform: Platform, submission: Submission, matches: Sequence[Match], delta: Delta | None = None
+    deployment: Deployment,
+    submission: Submission,
+    matches: Sequence[Match],
+    delta: Delta | None = None,
 ) -> Case:
     """`delta` spares applying the patch again, where the caller has done so."""
-    with platform.store.read() as tx:
+    with deployment.store.read() as tx:
         bundle = tx.submissions.bundle(submission.id)
         rivals = [(match, tx.submissions.bundle(match.submission_id)) for match in matches]
     published = set(common_files().values())
@@ -88,11 +95,11 @@ def case_of(
             similarity_bps=match.similarity_bps,
             files={
                 path: source
-                for path, source in platform.pin.check(theirs).files.items()
+                for path, source in deployment.pin.check(theirs).files.items()
                 if source not in published
             },
         )
         for match, theirs in rivals
     ]
-    delta = delta or platform.pin.check(bundle)
+    delta = delta or deployment.pin.check(bundle)
     return Case(submission_id=submission.id, delta=delta, patch=bundle.patch, neighbours=neighbours)

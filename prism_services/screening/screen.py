@@ -6,12 +6,14 @@ from typing import TypeVar
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import LLM_INFRA, Status
 from prism_core.record import Record
-from prism_core.review import Case, Finding, Quality, Similarity, Verdict
+from prism_core.review import Case, Finding, Quality, Reviewer, Similarity, Verdict
 from prism_core.screening.copy_gate import COPY_BPS, Match
 from prism_core.screening.source import Delta
 from prism_core.screening.static import check_source
 from prism_core.submission import Json, Submission
-from prism_resources.platform import Platform
+from prism_resources.deployment import Deployment
+from prism_resources.settings import Settings
+from prism_resources.store import Store
 from prism_services.runs.steps import fail, reject, step
 from prism_services.screening.review import case_of, matches_of
 
@@ -21,24 +23,24 @@ Judgement = tuple[Verdict, Json]
 """With what its event says, should it be a rejection."""
 
 
-def screen(platform: Platform, submission_id: str) -> Verdict | None:
+def screen(deployment: Deployment, reviewer: Reviewer, submission_id: str) -> Verdict | None:
     """The verdict on the source. It is stored, so a retry or a wait never asks again."""
-    with step(platform, submission_id) as (submission, _):
-        with platform.store.write() as tx:
+    with step(deployment, submission_id) as (submission, _):
+        with deployment.store.write() as tx:
             verdict = tx.runs.verdict(submission_id, None)
             if verdict is not None or submission.status.is_final:
                 return verdict
             if submission.status is Status.QUEUED:
                 tx.submissions.move(submission_id, Status.SIMILARITY)
             bundle = tx.submissions.bundle(submission_id)
-        delta = platform.pin.check(bundle)
-        matches = matches_of(platform, submission, delta)
-        judgement = _copy_gate(matches) or _static_rules(platform, delta)
-        judgement = judgement or _reviewed(platform, submission, matches, delta)
+        delta = deployment.pin.check(bundle)
+        matches = matches_of(deployment, submission, delta)
+        judgement = _copy_gate(matches) or _static_rules(deployment.settings, delta)
+        judgement = judgement or _reviewed(deployment, reviewer, submission, matches, delta)
         if judgement is None:
             return None
         verdict, detail = judgement
-        with platform.store.write() as tx:
+        with deployment.store.write() as tx:
             tx.runs.save_verdict(submission_id, None, verdict)
             if verdict.is_clean:
                 tx.submissions.move(submission_id, Status.PROVISIONING)
@@ -63,8 +65,8 @@ def _copy_gate(matches: Sequence[Match]) -> Judgement | None:
     return verdict, {"gate": "copy_created_at", "byte_identical": best.byte_identical}
 
 
-def _static_rules(platform: Platform, delta: Delta) -> Judgement | None:
-    found = check_source(delta)[:FINDINGS_SHOWN] if platform.settings.source_screens else []
+def _static_rules(settings: Settings, delta: Delta) -> Judgement | None:
+    found = check_source(delta)[:FINDINGS_SHOWN] if settings.source_screens else []
     if not found:
         return None
     verdict = Verdict.against([Finding(f.code, str(f)) for f in found], reviewer="static rules")
@@ -77,22 +79,25 @@ def _static_rules(platform: Platform, delta: Delta) -> Judgement | None:
 
 
 def _reviewed(
-    platform: Platform, submission: Submission, matches: Sequence[Match], delta: Delta
+    deployment: Deployment,
+    reviewer: Reviewer,
+    submission: Submission,
+    matches: Sequence[Match],
+    delta: Delta,
 ) -> Judgement | None:
     """None if the reviewer failed. That is our fault, and never a reason to rent."""
     if submission.status is not Status.LLM_REVIEW:
-        with platform.store.write() as tx:
+        with deployment.store.write() as tx:
             tx.submissions.move(submission.id, Status.LLM_REVIEW)
-    case = case_of(platform, submission, matches, delta)
+    case = case_of(deployment, submission, matches, delta)
     try:
-        reviewer = platform.reviewer
-        similarity = _once(platform, case, "similarity", Similarity, reviewer.similarity)
+        similarity = _once(deployment.store, case, "similarity", Similarity, reviewer.similarity)
         if similarity is not None and similarity.is_copy:
             return _judged_similar(similarity, reviewer.name)
-        _once(platform, case, "quality", Quality, reviewer.quality)
+        _once(deployment.store, case, "quality", Quality, reviewer.quality)
         return reviewer.review(case), {"gate": "agentic_pre_pod"}
     except OperatorFault as fault:
-        with platform.store.write() as tx:
+        with deployment.store.write() as tx:
             fail(tx, submission, LLM_INFRA, f"the reviewer failed: {fault}")
         return None
 
@@ -110,17 +115,17 @@ def _judged_similar(similarity: Similarity, reviewer: str) -> Judgement:
 
 
 def _once(
-    platform: Platform,
+    store: Store,
     case: Case,
     name: str,
     kind: type[Answer],
     ask: Callable[[Case], Answer | None],
 ) -> Answer | None:
-    with platform.store.read() as tx:
+    with store.read() as tx:
         stored = tx.reviews.answer(case.submission_id, name)
     if stored is not None:
         return kind.model_validate(stored)
     if (answer := ask(case)) is not None:
-        with platform.store.write() as tx:
+        with store.write() as tx:
             tx.reviews.save(case.submission_id, name, answer.model_dump(mode="json"))
     return answer

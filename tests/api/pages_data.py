@@ -9,10 +9,11 @@ from prism_resources.store.schema import bundles
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.foundations.rounds import observe_chain
 from prism_services.foundations.rules import configured_rule
+from prism_services.grading.measurements import labels_of, score_under
 from prism_services.runs.steps import reject
-from prism_services.scoring.score import labels_of, record_score, score_under
+from prism_services.scoring.score import record_score
 from tests.support.rescoring import CLEAN, add_reviewed, run_metrics
-from tests.support.rows import ALICE, BOB, CAROL, add_row
+from tests.support.rows import ALICE, BOB, CAROL, add_row, whole_metrics
 
 HTML = """<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>"""
 LABEL = f"</title>{HTML}{'W' * 100}"
@@ -45,9 +46,9 @@ def add_measured(platform, hotkey, metrics, **changes):
     """Scored by the rule in force. `score` itself would also stage the pin."""
     submission_id = add_reviewed(platform, hotkey, metrics, **changes)
     with platform.store.write() as tx:
-        rule = configured_rule(platform, tx)
+        rule = configured_rule(platform.settings, tx)
         scored = score_under(rule, submission_id, metrics, CLEAN, require_private=False)
-        labels = labels_of(tx.submissions.get(submission_id), metrics, CLEAN)
+        labels = labels_of(tx.submissions.get(submission_id).profile, whole_metrics(metrics), CLEAN)
         tx.submissions.move(submission_id, Status.TERMINATED)
         record_score(tx, submission_id, rule, scored, labels)
     return submission_id
@@ -57,7 +58,7 @@ def begin(platform):
     for hotkey in (ALICE, BOB, CAROL):
         platform.chain.register(hotkey)
     platform.chain.advance()
-    return observe_chain(platform).epoch
+    return observe_chain(platform, platform.chain).epoch
 
 
 def fill(platform):
@@ -79,5 +80,5 @@ def fill(platform):
         for submission_id in ids.values():
             set_patch(tx, submission_id, SOURCE)
     compose_leaves(platform, epoch)
-    deliver_leaves(platform, epoch)
+    deliver_leaves(platform, platform.gateway, epoch)
     return ids

@@ -9,9 +9,9 @@ from prism_core.outcome import Score
 from prism_core.submission import Labels
 from prism_services.foundations.rounds import observe_chain
 from prism_services.intake.accept import accept
-from prism_services.runs.results import run_files
 from tests.api.client import MINER
 from tests.prism_core.intake.samples import BUNDLE
+from tests.support.rows import store_metrics
 
 ID, PACK, PIQA = BUNDLE.submission_id, "9a" * 32, "org.g2.piqa_acc"
 DRAWN = Metric(value=0.5, clusters={"drawn#0": 1.0, "drawn#1": 0.0})
@@ -22,8 +22,8 @@ PATH_TO_SCORE = ("llm_review", "provisioning", "running", "scoring", "terminated
 
 
 def add_measured(platform, *, tier="private", for_one_round=True):
-    observe_chain(platform)
-    accept(platform, BUNDLE, hotkey=MINER.hotkey, label="one")
+    observe_chain(platform, platform.chain)
+    accept(platform, platform.chain, BUNDLE, hotkey=MINER.hotkey, label="one")
     mirror = MirrorPair(group="g2", metric=PIQA, public=TWIN, mirror=DRAWN)
     battery = {"metrics": {PIQA: DRAWN.model_dump()}, "mirrors": [mirror.model_dump()]}
     battery["asked"] = {"g2_tasks": ["piqa"]}
@@ -33,12 +33,12 @@ def add_measured(platform, *, tier="private", for_one_round=True):
         run = tx.runs.open(ID, backend="local", order="{}", launch_round=round)
         ended = {"state": "harvested", "released_at_ms": run.started_at_ms + 1_800_000}
         run = tx.runs.update(run.id, round=round, pack_digest=PACK, **ended)
-        tx.runs.save_metrics(run.id, {"eval_tier": tier, "battery": battery})
+        store_metrics(tx, run.id, {"eval_tier": tier, "battery": battery})
         for status in PATH_TO_SCORE:
             tx.submissions.move(ID, Status(status))
         tx.submissions.update(ID, bpb=3.0, arch_id=tx.architectures.register("d1" * 32, ID))
         tx.scores.record(ID, Score(7), mode="benchmarks", labels=Labels(profile="dev"))
-    path = run_files(platform, run).traces
+    path = platform.home.run_files(run).traces
     path.parent.mkdir(parents=True)
     path.write_text(json.dumps(TRACES))
     return run
@@ -47,4 +47,4 @@ def add_measured(platform, *, tier="private", for_one_round=True):
 def end_round(platform):
     """For a platform whose rounds last one epoch."""
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)

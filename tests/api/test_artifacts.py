@@ -11,7 +11,6 @@ from harness.protocol.layout import CHECKPOINT_INDEX
 from prism_core.errors import OperatorFault
 from prism_resources.checkpoints import budget_bytes
 from prism_services.runs.checkpoints import pull_checkpoint, verify_parked
-from prism_services.runs.results import run_files
 from tests.api.client import ADMIN, Client, refusal
 from tests.support.checkpoints import open_run, tar_of, write_checkpoint, write_index
 
@@ -25,13 +24,13 @@ class Scene:
 
     def __init__(self, platform):
         self.platform, self.run = platform, open_run(platform)
-        self.pod = write_checkpoint(platform.home / "pods" / self.run.pod_id / "checkpoint")
-        self.files = run_files(platform, self.run)
+        self.pod = write_checkpoint(platform.home.root / "pods" / self.run.pod_id / "checkpoint")
+        self.files = platform.home.run_files(self.run)
         self.path = f"/v1/admin/artifacts/{self.run.submission_id}"
         self.client = Client(platform)
 
     def pull(self):
-        receipt = pull_checkpoint(self.platform, self.run, self.platform.compute)
+        receipt = pull_checkpoint(self.platform.home, self.run, self.platform.compute.own)
         with self.platform.store.write() as tx:
             self.run = tx.runs.update(self.run.id, checkpoint_sha256=receipt.sha256)
         return receipt
@@ -63,17 +62,17 @@ def test_the_receipt_covers_every_file_and_is_never_taken_on_trust(scene):
     }
     assert (receipt.n_params, receipt.sha256) == (16, file_sha256(scene.pod / CHECKPOINT_INDEX))
     assert scene.client.get(scene.path, headers=ADMIN).json() == json.loads(
-        (scene.files.papers / "RECEIPT.json").read_text()
+        (scene.files.receipts / "RECEIPT.json").read_text()
     )
-    for path in (*scene.files.checkpoint.iterdir(), *scene.files.papers.iterdir()):
+    for path in (*scene.files.checkpoint.iterdir(), *scene.files.receipts.iterdir()):
         whole = path.read_bytes()
-        is_paper = path.parent == scene.files.papers
+        is_paper = path.parent == scene.files.receipts
         path.write_bytes(whole.replace(b": 16,", b": 17,") if is_paper else whole[:-1] + b"!")
         with pytest.raises(OperatorFault, match=path.name):
-            verify_parked(scene.platform, scene.run)
+            verify_parked(scene.platform.home, scene.run)
         assert refusal(scene.client.get(scene.path, headers=ADMIN)) == (400, "integrity")
         path.write_bytes(whole)
-    assert verify_parked(scene.platform, scene.run) == receipt
+    assert verify_parked(scene.platform.home, scene.run) == receipt
 
 
 def test_a_pod_that_departs_from_its_index_or_budget_gets_nothing_parked(scene):
@@ -116,7 +115,7 @@ def test_an_upload_restores_a_lost_or_damaged_checkpoint(scene):
     with scene.platform.store.write() as tx:
         tx.submissions.update(scene.run.submission_id, n_params=16)
     assert scene.upload(tar_of(scene.pod), **{"X-Prism-N-Params": None}).status_code == 200
-    assert verify_parked(scene.platform, scene.run).files == pulled.files
+    assert verify_parked(scene.platform.home, scene.run).files == pulled.files
 
 
 def test_a_bad_upload_changes_nothing(scene, tmp_path):
@@ -150,4 +149,4 @@ def test_a_bad_upload_changes_nothing(scene, tmp_path):
     assert refusal(scene.upload(good, Authorization=None)) == (401, "unauthorized")
     malformed = scene.client.get("/v1/admin/artifacts/x", headers=ADMIN)
     assert refusal(malformed) == (400, "invalid_submission_id")
-    assert (scene.on_disk(), verify_parked(scene.platform, scene.run)) == (before, receipt)
+    assert (scene.on_disk(), verify_parked(scene.platform.home, scene.run)) == (before, receipt)

@@ -121,7 +121,7 @@ def test_a_cell_that_could_not_be_imported_is_refused(platform, client, changes,
 
 def test_the_command_writes_both_cells(platform, tmp_path):
     arguments = [submit(platform), "--reference", "hybrid-delta", "--out", str(tmp_path / "cells")]
-    done = CliRunner().invoke(app, arguments, env={"PRISM_HOME": str(platform.home)})
+    done = CliRunner().invoke(app, arguments, env={"PRISM_HOME": str(platform.home.root)})
     assert done.exit_code == 0, done.exception
     cells = [read_zip(path.read_bytes()) for path in (tmp_path / "cells").iterdir()]
     assert [DELTA_NET in platform.pin.check(cell).files for cell in cells] == [True, True]
@@ -150,6 +150,6 @@ def test_a_right_kernel_is_scored_and_a_report_on_it_changes_nothing(platform):
         "miner.train.loss": scalar(measured["train_metrics"]["final_loss"]),
         "org.g2.piqa_acc": scalar(1),
     }
-    receipt = take_report(platform, row.id, body(claims), signer=row.miner_hotkey)
+    receipt = take_report(platform.store, row.id, body(claims), signer=row.miner_hotkey)
     assert [r.reason for r in receipt.reasons] == ["org_namespace", "token_count_exceeds_observed"]
     assert (pipeline.row(platform, row.id), pipeline.metrics(platform, row.id)) == (row, measured)

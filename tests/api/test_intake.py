@@ -213,7 +213,7 @@ def test_an_altered_pin_is_the_operators_fault(client, platform):
     (platform.pin.root / "planted.py").write_text("")
     response = client.submit()
     assert (refusal(response), spent(platform.store)) == ((503, "pin"), {0})
-    assert str(platform.home) not in response.text
+    assert str(platform.home.root) not in response.text
 
 
 def test_an_unreadable_chain_is_a_503_that_keeps_its_cause_private(client, platform, monkeypatch):

@@ -68,7 +68,7 @@ def test_the_chosen_key_is_sealed_and_no_duplicate_or_refusal_adds_one(serve):
     assert platform.vault.get(ID) == VerdaPayer(
         client_id="planted-id", client_secret="planted-secret", inference_key="planted-key"
     )
-    files = (path for path in platform.home.rglob("*") if path.is_file())
+    files = (path for path in platform.home.root.rglob("*") if path.is_file())
     assert [path for path in files if b"planted-" in path.read_bytes()] == []
 
 

@@ -93,7 +93,7 @@ def test_status_counts_the_queues(client, platform):
     with platform.store.write() as tx:
         for status in (Status.QUEUED, Status.PROVISIONING, Status.RUNNING, Status.REJECTED):
             add_row(tx, status=status)
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     status = client.get("/v1/status").json()
     assert (status["queues"], status["recent_terminal"]) == ({"queued": 1, "active": 2}, 1)
     assert (status["epoch"], status["backend"]) == (0, "local/offline/offline/sqlite")
@@ -109,10 +109,10 @@ def test_weights_burn_before_any_seal(client):
 def test_weights_name_the_winner_and_show_the_leaves(client, platform):
     platform.chain.register(ALICE)
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     add_scored(platform.store, ALICE, Score(5))
     leaves = compose_leaves(platform, 1)
-    deliver_leaves(platform, 1)
+    deliver_leaves(platform, platform.gateway, 1)
     body = client.get("/v1/weights/latest").json()
     assert (body["sealed"], body["burn_outcome"], body["epoch"]) == (True, False, 1)
     assert (body["final_vector"], body["hotkey_weights"]) == ([[1, 65535]], {to_ss58(ALICE): 1.0})

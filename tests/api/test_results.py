@@ -6,7 +6,6 @@ import pytest
 from prism_core.lifecycle import IN_EXAM, Status
 from prism_core.outcome import Score
 from prism_core.submission import Rental
-from prism_services.runs.results import run_files
 from prism_services.runs.steps import fail
 from tests.api.client import ADMIN, JSON, MINER, PATH, RIVAL, Client, as_json, refusal
 from tests.api.stocked import DRAWN, ID, ITEMS, PIQA, TWIN, add_measured, end_round
@@ -84,7 +83,7 @@ def test_metrics_by_zone_and_traces_by_page(client, platform):
     assert client.get(f"{ROW}/inference").json()["battery"] is None  # generated items are secret
 
     end_round(platform)
-    journal = run_files(platform, run).checkpoint.with_name("playground.jsonl")
+    journal = platform.home.run_files(run).checkpoint.with_name("playground.jsonl")
     journal.parent.mkdir(parents=True)
     journal.write_text('{"text": "hello"}\n')
     body = client.get(f"{ROW}/inference?group=g2&limit=0&source=all").json()

@@ -5,6 +5,7 @@ import pytest
 from prism_core.hotkeys import to_ss58
 from prism_core.lifecycle import IN_EXAM, OPERATOR, TRAIN_SCRIPT, Status
 from prism_core.submission import Rental
+from prism_resources.store import schema
 from prism_services.intake.slots import MAX_EXAMS
 from prism_services.runs.steps import fail, reject
 from tests.api.client import ADMIN, MINER, PATH, RIVAL, Client, refusal
@@ -136,7 +137,8 @@ def test_the_detail_shows_each_runs_cost_and_a_receipt(client, platform):
     add_run(platform, state="failed", rental=rental, released_at_ms=1, cost_usd=2.5)
     run = add_run(platform, state="harvested", rental=rental)
     with platform.store.write() as tx:
-        tx.runs.save_metrics(run.id, {"b": 1, "a": 2})
+        stored_as = {"run_id": run.id, "metrics": {"b": 1, "a": 2}}
+        tx.connection.execute(schema.run_metrics.insert().values(stored_as))
     detail = stored(client)
     costs = [(each["cost_usd"], each["termination_verified"]) for each in detail["runs"]]
     assert costs == [(2.5, True), (None, False)]

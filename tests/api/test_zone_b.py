@@ -28,7 +28,7 @@ def post(client, submission_id, data, key=MINER):
 
 
 def reasons(platform, submission_id, metrics):
-    receipt = take_report(platform, submission_id, body(metrics), signer=None)
+    receipt = take_report(platform.store, submission_id, body(metrics), signer=None)
     return [each.reason for each in receipt.reasons]
 
 

@@ -17,7 +17,6 @@ from harness.protocol.order import Host
 from prism_resources.compute.local import LocalCompute
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.runs.results import run_files
 from tests.conftest import QUICK
 from tests.fakes.container import needs_root, on_pod
 from tests.support import pipeline
@@ -57,7 +56,7 @@ class Played:
         self.row = pipeline.row(self.platform, self.id)
         self.slot = pipeline.slot(self.platform, self.id).state
         self.metrics = pipeline.metrics(self.platform, self.id)
-        self.files = run_files(self.platform, pipeline.latest_run(self.platform, self.id))
+        self.files = self.platform.home.run_files(pipeline.latest_run(self.platform, self.id))
 
     @property
     def findings(self):
@@ -92,7 +91,7 @@ def platforms(tmp_path_factory, dev_corpus):
     def make(jail="bubblewrap", **changes):
         platform = Platform(Settings(**{**QUICK, **fixed, "source_screens": False, **changes}))
         if jail != "bubblewrap":
-            platform.compute.__class__ = ContainerCompute
+            platform.compute.own.__class__ = ContainerCompute
         return platform
 
     yield make
@@ -107,7 +106,9 @@ def arena(platforms, jail):
 
 
 def play_on(platform, changes):
-    note = {"note.txt": f"{type(platform.compute).__name__}\n"}  # or the two jails' patches are one
+    note = {
+        "note.txt": f"{type(platform.compute.own).__name__}\n"
+    }  # or the two jails' patches are one
     return Played(platform, pipeline.run(platform, toy(changes, note)).id)
 
 

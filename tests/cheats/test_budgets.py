@@ -133,4 +133,4 @@ def test_exhausting_a_limit_ends_the_run_with_its_name(play, arena, attempt, set
     assert "about to try" in played.log("train") and "it worked" not in played.log("train")
     assert played.row.error_detail.startswith(f"{reason} at stage train")
     assert (played.row.outcome, played.slot) == (NoScore(Reason.CHALLENGE_INTERNAL), "open")
-    assert platform.compute.pods() == []
+    assert platform.compute.own.pods() == []

@@ -61,7 +61,7 @@ def escape(platform, folder):
     token = secrets.token_hex(8)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         targets = {
-            "HOME": str(platform.home),
+            "HOME": str(platform.home.root),
             "CORPUS": platform.corpus.path,
             "OUTSIDE": str(folder / "outside"),
             "LISTENER": listener.getsockname(),

@@ -26,9 +26,9 @@ def wait_for_pod(platform, submission_id, state, phase):
         lambda: getattr(pipeline.latest_run(platform, submission_id), "state", "") == state,
     )
     pod_id = pipeline.latest_run(platform, submission_id).pod_id
-    while platform.compute.poll(pod_id, phase).state == "running":
+    while platform.compute.own.poll(pod_id, phase).state == "running":
         time.sleep(0.1)
-    return platform.home / "pods" / pod_id
+    return platform.home.root / "pods" / pod_id
 
 
 def test_a_pickle_sent_as_a_checkpoint_is_never_run(play, tmp_path):
@@ -58,7 +58,7 @@ def test_a_pod_can_pass_off_neither_a_symlink_nor_another_runs_results(arena, co
     [shard] = pod.glob("checkpoint/*.safetensors")
     shard.symlink_to(shard.rename(pod / "elsewhere"))
     with pytest.raises(OperatorFault, match=r"has no checkpoint\.shard00"):
-        stage_exam(platform, submission_id)
+        stage_exam(platform, platform.compute, submission_id)
     (pod / "elsewhere").replace(shard)
 
     wait_for_pod(platform, submission_id, "examining", "exam")

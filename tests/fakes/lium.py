@@ -292,4 +292,4 @@ def lium_platform(tmp_path, make_platform, monkeypatch):
     with FakeLium(tmp_path / "lium") as server:
         platform = make_platform(**server.settings())
         platform.lium = server
-        yield platform, platform.rented_compute(LiumPayer(api_key=KEY))
+        yield platform, platform.compute.rented(LiumPayer(api_key=KEY))

@@ -297,4 +297,4 @@ def verda_platform(make_platform, tmp_path):
     with FakeVerda(tmp_path / "verda") as stand_in:
         platform = make_platform(**stand_in.settings())
         platform.verda = stand_in
-        yield platform, platform.rented_compute(PAYER)
+        yield platform, platform.compute.rented(PAYER)

@@ -24,10 +24,10 @@ from prism_resources.checkpoints import BadArtifact, ParkedCheckpoint, pull_file
 from prism_resources.store import Store
 from prism_resources.store.exports import RUN_FIGURES
 from prism_services.audit.report import CHECKPOINT_RESPONSES, report_on
-from prism_services.grading.measurements import basis_of, measurements
+from prism_services.grading.measurements import basis_of, measurements, score_under
 from prism_services.runs.results import EXAM, RESPONSES, TRAINING, Harvest
 from prism_services.runs.steps import settle_failure
-from prism_services.scoring.score import score_under, stored_composite
+from prism_services.scoring.score import stored_composite
 from tests.fuzz.harness import Refused, Target, check_storable
 from tests.fuzz.mutations import changed_json, changed_tree, sometimes_damaged
 from tests.fuzz.stored_run import documents

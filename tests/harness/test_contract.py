@@ -8,7 +8,6 @@ import tokenizers
 from harness import corpus
 from harness.protocol.order import SAMPLE_ROWS
 from prism_services.runs import orders
-from prism_services.runs.results import run_files
 from tests.support import pipeline
 from tests.support.toys import toy
 
@@ -155,7 +154,7 @@ def test_a_run_that_uses_the_whole_contract(make_platform, monkeypatch):
     platform = make_platform(test_arch={"d_model": 16}, flops_probe_samples=2)
     row, metrics = scored(platform, toy(EVERYTHING))
     files, vocab_size = (
-        run_files(platform, pipeline.latest_run(platform, row.id)),
+        platform.home.run_files(pipeline.latest_run(platform, row.id)),
         metrics["tokenizer"]["vocab_size"],
     )
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from prism_services.runs.results import run_files
 from tests.support import pipeline
 from tests.support.toys import toy
 
@@ -22,7 +21,7 @@ def test_it_leaves_no_trace_on_the_real_run(make_platform, tmp_path):
     def outcome(name, **settings):
         platform = make_platform(home=tmp_path / name, **settings)
         row = pipeline.run(platform, toy(LEAVES_TRACES))
-        log = run_files(platform, pipeline.latest_run(platform, row.id)).evidence / "train.log"
+        log = platform.home.run_files(pipeline.latest_run(platform, row.id)).evidence / "train.log"
         metrics = pipeline.metrics(platform, row.id)
         spent = {key: value for key, value in metrics["budget"].items() if key != "wall_s"}
         return metrics["checkpoint_sha256"], spent, log.read_text()
@@ -42,7 +41,7 @@ def test_weights_that_would_not_load_end_the_run_before_training_with_the_slot_o
     platform = make_platform(test_skip_preflight=False)
     row = pipeline.run(platform, toy(growing))
     assert "late.weight" in row.error_detail and "stage rebuild" in row.error_detail
-    log = run_files(platform, pipeline.latest_run(platform, row.id)).evidence / "train.log"
+    log = platform.home.run_files(pipeline.latest_run(platform, row.id)).evidence / "train.log"
     assert "step 0" in log.read_text() and "step 1" not in log.read_text()
     assert (pipeline.slot(platform, row.id).state, row.retry_count) == ("open", 0)
 

@@ -13,7 +13,7 @@ from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch
 from prism_core.rounds import throwaway_round
 from prism_examples import example_files
 from prism_services.operations.hand_run import OutputFolder, run_by_hand
-from prism_services.runs.driver import JobFailed, own_pod
+from prism_services.runs.driver import JobFailed, attended_pod
 from prism_services.runs.orders import heldout_texts, make_order, staged_inputs, training_subject
 from tests.conftest import ROOT
 from tests.fakes import pretend_cuda
@@ -45,7 +45,9 @@ def run_on_it(platform, bundle, tmp_path):
         inputs.dependencies.mkdir()
         shutil.copy(pretend_cuda.__file__, inputs.dependencies)
         (inputs.dependencies / "a.pth").write_text("import pretend_cuda; pretend_cuda.install()\n")
-        with own_pod(platform, inputs, lambda _: None) as pod:
+        with attended_pod(
+            platform.settings, platform.compute.local("evals"), inputs, lambda _: None
+        ) as pod:
             return run_by_hand(pod, order, exam, key, OutputFolder(tmp_path))
 
 

@@ -8,7 +8,8 @@ import dagster as dg
 import pytest
 
 from prism_assets.definitions import defs
-from prism_assets.rescoring.executor import TERMS_TAG, here_or_on_workers
+from prism_assets.executor import TERMS_TAG, here_or_on_workers
+from prism_assets.resources import resources_of
 from prism_assets.runtime.instance import QUIET
 from prism_core.errors import OperatorFault, PrismError
 from prism_services.grading.chunks import ChunkResults
@@ -30,7 +31,7 @@ def launch(platform, job, rule=None, **options):
     with dg.DagsterInstance.ephemeral() as instance:
         instance.add_dynamic_partitions("rule", [RULE])
         result = defs.resolve_job_def(job).execute_in_process(
-            QUIET, instance, rule, resources={"platform": offline(platform)}, **options
+            QUIET, instance, rule, resources=resources_of(offline(platform)), **options
         )
     return [event.step_key for event in result.get_step_success_events() if "[" in event.step_key]
 
@@ -49,14 +50,14 @@ def test_chunks_store_what_one_pass_stores(tmp_path):
     assert [bool(each["composite"]["bootstrap"]) for each in after["scores"][-3:]] == [True] * 3
 
     assert launch(cut, "regrade") == ["grade_chunk[0]"]  # nothing is left to do
-    assert (stored(cut), list(cut.home.glob("staging/chunks/*"))) == (after, [])
+    assert (stored(cut), list(cut.home.root.glob("staging/chunks/*"))) == (after, [])
 
 
 def test_chunks_that_were_overtaken_store_nothing(tmp_path):
     platform = chunked.corrected_field(tmp_path, 1)
     scores = [rescore_chunk(platform, RULE, [id]) for id in to_rescore(platform, RULE)]
-    tray, before = ChunkResults(platform, "a run"), stored(platform)
-    ids = regrade_chunk(platform, to_regrade(platform), tray)
+    tray, before = ChunkResults(platform.home, "a run"), stored(platform)
+    ids = regrade_chunk(platform, to_regrade(platform.store), tray)
     digest = pipeline.latest_run(platform, ids[0]).pack_digest
     chunked.correct(platform, digest, tmp_path / "mended again", rows=2)
     with pytest.raises(PrismError, match="no metrics were stored"):

@@ -29,9 +29,12 @@ GRAPH = {
     "top_model": (None, {"score"}),
     "rescoring": (partitions.rules, {"run_metrics"}),
     "metagraph": (partitions.epochs, set()),
-    "epoch_leaves": (partitions.epochs, {"metagraph", "score"}),
+    "epoch_leaves": (
+        partitions.epochs,
+        {"metagraph", "score", "audit", "rescoring", "champion_rerun"},
+    ),
     "leaf_delivery": (partitions.epochs, {"epoch_leaves"}),
-    "champion_rerun": (None, {"epoch_leaves"}),
+    "champion_rerun": (None, {"score"}),
     "analytics": (None, {"score", "leaf_delivery"}),
 }
 

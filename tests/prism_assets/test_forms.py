@@ -3,6 +3,7 @@
 import pytest
 
 from prism_assets.definitions import defs
+from prism_assets.resources import resources_of
 from prism_assets.runtime.instance import QUIET
 from prism_core.hotkeys import to_ss58
 from prism_core.lifecycle import TRAIN_SCRIPT, SlotState, Status
@@ -19,7 +20,7 @@ def launch(platform, job, **form):
     [op] = definition.graph.node_names()
     result = definition.execute_in_process(
         {**QUIET, "ops": {op: {"config": form}}},
-        resources={"platform": platform},
+        resources=resources_of(platform),
         raise_on_error=False,
     )
     return None if result.success else result.failure_data_for_node(op).error.message
@@ -36,3 +37,6 @@ def test_each_form_acts_or_says_why_not(platform):
     assert slot(platform, entry).state is SlotState.REGISTERED
     assert launch(platform, "reset_slot", hotkey=to_ss58(row(platform, entry).miner_hotkey)) is None
     assert slot(platform, entry).state is SlotState.OPEN
+    assert "holds no slot" in launch(
+        platform, "reset_slot", hotkey=row(platform, entry).miner_hotkey
+    )

@@ -6,9 +6,8 @@ import pytest
 from eval_packs import build_pack
 from eval_packs.build.sources import _EMBEDDED as DEV_ROWS
 from eval_packs.pack.tasks import task
-from prism_assets.foundations.assets import eval_pack
-from prism_assets.foundations.checks import check_pack
-from prism_assets.foundations.sensors import rounds
+from prism_assets.defs.foundations import check_pack, eval_pack, rounds
+from prism_assets.resources import resources_of
 from prism_services.foundations.packs import current_pack
 from tests.prism_services.foundations.test_rounds import next_round
 
@@ -65,7 +64,7 @@ def test_each_round_has_its_pack_built_ahead_and_dagster_sees_no_row(make_platfo
     platform = make_platform(
         eval_tier="private", eval_source_dir=DEV_ROWS, eval_pack_rows=4, round_epochs=1
     )
-    resources = {"platform": platform}
+    resources = resources_of(platform)
     with dg.instance_for_test() as instance:
         for number in (1, 2):
             context = dg.build_sensor_context(instance=instance, resources=resources)

@@ -7,22 +7,24 @@ import dagster as dg
 import pytest
 
 from prism_assets import attempts
-from prism_assets.analytics.sensors import lake
 from prism_assets.definitions import defs
-from prism_assets.epochs.sensors import epochs
-from prism_assets.foundations.sensors import rounds
+from prism_assets.defs import pods as pod_defs
+from prism_assets.defs.analytics import lake
+from prism_assets.defs.epochs import epochs
+from prism_assets.defs.foundations import rounds
+from prism_assets.defs.pods import intake, running_pods
+from prism_assets.defs.results import new_scores
+from prism_assets.resources import resources_of
 from prism_assets.runtime.instance import QUIET, Instance
-from prism_assets.submissions import sensors as submission_sensors
-from prism_assets.submissions.sensors import intake, running_pods
-from prism_assets.upkeep import sensors as upkeep
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import MAX_AUTO_RETRIES, SlotState, Status
 from prism_core.outcome import NoScore, Reason, Score
-from prism_resources.compute import PodState
-from prism_resources.dagster import RUN_LEASE_S, run_lease
-from prism_resources.store.keeping import keeping_lease
+from prism_resources.compute import Compute, PodState
+from prism_services.emission.leaves import compose_leaves
 from prism_services.foundations.rounds import observe_chain
+from prism_services.intake.slots import cancel
 from tests.support.pipeline import latest_run, row, slot, submit
+from tests.support.rows import ALICE, add_scored
 from tests.support.toys import toy
 
 pytestmark = pytest.mark.slow
@@ -30,7 +32,7 @@ pytestmark = pytest.mark.slow
 RunStatus = dg.DagsterRunStatus
 
 
-class IdlePods:
+class IdlePods(Compute):
     name = "local"
 
     def __init__(self):
@@ -69,18 +71,28 @@ class Daemon:
 
     def __init__(self, platform, instance):
         self.platform, self.instance = platform, instance
-        self.fired = set()
+        self.fired, self.cursors = set(), {}
 
-    def tick(self, sensor):
+    def preview(self, sensor):
         with dg.build_sensor_context(
+            cursor=self.cursors.get(sensor.name),
             instance_ref=self.instance.get_ref(),
             definitions=defs,
-            resources={"platform": self.platform},
+            resources=resources_of(self.platform),
         ) as context:
             tick = sensor.evaluate_tick(context)
         for added in tick.dynamic_partitions_requests:
             self.instance.add_dynamic_partitions(added.partitions_def_name, added.partition_keys)
+        if tick.cursor:
+            self.cursors[sensor.name] = tick.cursor
         return [request for request in tick.run_requests if request.run_key not in self.fired]
+
+    def tick(self, sensor):
+        """Runs the jobs that rent, release, cancel and give up at once, and returns the others."""
+        requests, at_once = self.preview(sensor), {job.name for job in pod_defs.POD_JOBS}
+        for request in requests:
+            assert request.job_name not in at_once or self.run(request).success
+        return [request for request in requests if request.job_name not in at_once]
 
     def due(self, sensor):
         return [(request.job_name, request.partition_key) for request in self.tick(sensor)]
@@ -88,11 +100,11 @@ class Daemon:
     def run(self, request):
         self.fired.add(request.run_key)
         return defs.resolve_job_def(request.job_name).execute_in_process(
-            run_config=QUIET,
+            run_config={**request.run_config, **QUIET},
             instance=self.instance,
             partition_key=request.partition_key,
             tags=request.tags,
-            resources={"platform": self.platform},
+            resources=resources_of(self.platform),
             raise_on_error=False,
         )
 
@@ -109,8 +121,8 @@ class Daemon:
 
 @pytest.fixture
 def pods(platform):
-    platform.compute = IdlePods()
-    return platform.compute
+    platform.compute.own = IdlePods()
+    return platform.compute.own
 
 
 @pytest.fixture
@@ -161,6 +173,7 @@ def test_each_epoch_is_emitted_once(platform, daemon):
 
 
 def test_an_epoch_that_was_overtaken_gets_no_leaves_and_its_job_succeeds(platform, daemon):
+    observe_chain(platform, platform.chain)
     [overtaken] = daemon.tick(epochs)
     platform.chain.advance()
     daemon.run_next(epochs)
@@ -177,7 +190,7 @@ def test_each_round_is_opened_once(platform, daemon):
     assert daemon.due(rounds) == []
     for _ in range(platform.settings.round_epochs):
         platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     assert daemon.due(rounds) == [("open_round", None)]
 
 
@@ -261,7 +274,7 @@ def test_a_patch_rejected_at_screening_gets_no_pod_and_its_job_succeeds(platform
         selection="run_metrics",
         partition_key=submission_id,
         instance=daemon.instance,
-        resources={"platform": platform},
+        resources=resources_of(platform),
     )
     assert materialised(regraded) == set()
 
@@ -277,28 +290,84 @@ def test_a_run_left_by_a_killed_scheduler_is_ended_at_the_next_start(platform, d
         assert daemon.due(intake) == [("start_submission", submission_id)]
 
 
-def test_a_run_whose_worker_died_is_ended_and_a_live_one_is_not(
-    platform, daemon, monkeypatch, skip_backoff
-):
-    dead, _ = submit(platform, toy()), submit(platform, toy("# another"))
-    runs = [daemon.record(request, RunStatus.STARTED) for request in daemon.tick(intake)]
-    later = SimpleNamespace(time=lambda: time.time() + RUN_LEASE_S)
-    monkeypatch.setattr(upkeep, "time", later)
-    with keeping_lease(platform.store, run_lease(runs[1].run_id), seconds=RUN_LEASE_S):
-        daemon.tick(upkeep.reconciler)
-    statuses = [daemon.instance.get_run_by_id(run.run_id).status for run in runs]
-    assert statuses == [RunStatus.FAILURE, RunStatus.STARTED]
-    skip_backoff()
-    assert daemon.due(intake) == [("start_submission", dead)]
-
-
 def test_a_flood_is_queued_in_dagster_a_few_at_a_time_and_oldest_first(
     platform, daemon, monkeypatch
 ):
-    monkeypatch.setattr(submission_sensors, "MAX_UNDER_WAY", 2)
+    monkeypatch.setattr(pod_defs, "MAX_UNDER_WAY", 2)
     ids = [submit(platform, toy(f"# {number}")) for number in range(3)]
     requests = daemon.tick(intake)
     assert [request.partition_key for request in requests] == ids[:2]
     daemon.record(requests[0], RunStatus.STARTED)
     daemon.record(requests[1], RunStatus.STARTED)
     assert daemon.due(intake) == []
+
+
+def test_a_sensor_rents_releases_and_fails_nothing_itself(platform, daemon, pods):
+    entry = submit(platform, toy())
+    daemon.run_next(intake)
+    cancel(platform, entry, by="admin")
+    pods.held.add("prism-stray")
+    held, epoch = set(pods.held), platform.chain.epoch()
+    platform.chain.advance()
+
+    requests = [each for sensor in defs.sensors for each in daemon.preview(sensor)]
+    assert (pods.held, row(platform, entry).status) == (held, Status.RUNNING)
+    with platform.store.read() as tx:
+        assert tx.epochs.newest().number == epoch
+
+    by_job = {request.job_name: request for request in requests}
+    cancelled = daemon.run(by_job["cancel_submission"])
+    assert (pods.held, row(platform, entry).status) == ({"prism-stray"}, Status.FAILED)
+    reconciled = daemon.run(by_job["reconcile_pods"])
+    assert pods.held == set()
+    for result, words in ((cancelled, "is released"), (reconciled, "deleting pod prism-stray")):
+        assert any(words in each.user_message for each in daemon.instance.all_logs(result.run_id))
+
+
+def test_a_seed_is_revealed_by_a_run_once_nothing_needs_it(make_platform, daemon):
+    platform = daemon.platform = make_platform(round_epochs=1)
+    entry = submit(platform, toy())
+    with platform.store.write() as tx:
+        run = tx.runs.update(
+            tx.runs.open(entry, backend="local", launch_round=1).id, state="training"
+        )
+    platform.chain.advance()
+    daemon.run_next(epochs)
+    assert all(daemon.run(request).success for request in daemon.tick(rounds))
+    with platform.store.write() as tx:
+        assert not tx.rounds.get(1).is_revealed
+        tx.runs.update(run.id, state="failed")
+    daemon.run_next(rounds)
+    with platform.store.read() as tx:
+        assert tx.rounds.get(1).is_revealed
+
+
+def test_an_undelivered_epoch_does_not_hide_the_next(platform, daemon):
+    compose_leaves(platform, observe_chain(platform, platform.chain).epoch)
+    platform.chain.advance()
+    assert daemon.due(epochs) == [("emit_epoch", "0"), ("emit_epoch", "1")]
+
+
+def test_the_leaves_are_listed_and_their_check_names_its_epoch(platform, daemon):
+    platform.chain.register(ALICE)
+    platform.chain.advance()
+    add_scored(platform.store, ALICE, Score(7))
+    result = daemon.run_next(epochs)
+    [shown] = result.asset_materializations_for_node("epoch_leaves")
+    outcomes = [each.data["outcome"] for each in shown.metadata["all leaves"].records]
+    assert outcomes == ["7", "no score: not attempted"]
+    assert [check.partition for check in result.get_asset_check_evaluations()] == ["1"]
+
+
+def test_the_score_asset_follows_a_score_that_changes_elsewhere(platform, daemon):
+    def shown():
+        [record] = daemon.instance.fetch_materializations(dg.AssetKey("score"), limit=1).records
+        return record.partition_key, record.asset_materialization.metadata["score"].value
+
+    entry = add_scored(platform.store, ALICE, Score(7), status=Status.TERMINATED)
+    daemon.run_next(new_scores)
+    assert (shown(), daemon.due(new_scores)) == ((entry, 7), [])
+    with platform.store.write() as tx:
+        tx.scores.record(entry, Score(5), mode="benchmarks", labels=row(platform, entry).labels)
+    daemon.run_next(new_scores)
+    assert (shown(), daemon.due(new_scores)) == ((entry, 5), [])

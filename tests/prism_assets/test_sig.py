@@ -36,10 +36,10 @@ def test_a_clearly_better_model_takes_the_crown_once_the_champion_has_sat_its_sl
 
     def next_epoch():
         platform.chain.advance()
-        observe_chain(platform)
+        observe_chain(platform, platform.chain)
 
     def emit():
-        instance.run("emit_epoch", str(due_epoch(platform).number))
+        instance.run("emit_epoch", str(due_epoch(platform.store).number))
         with platform.store.read() as tx:
             return tx.epochs.newest_delivered()
 
@@ -48,7 +48,9 @@ def test_a_clearly_better_model_takes_the_crown_once_the_champion_has_sat_its_sl
         instance.finish_submissions()
         next_epoch()
         first = emit()
-        assert first.standing.champion == ALICE and due_rerun(platform) is None
+        assert (
+            first.standing.champion == ALICE and due_rerun(platform, platform.audit_compute) is None
+        )
         assert first.seal.weights == pytest.approx({0: 0.5, 1: 0.5})
 
         next_epoch()
@@ -59,7 +61,7 @@ def test_a_clearly_better_model_takes_the_crown_once_the_champion_has_sat_its_sl
         assert emit().standing.champion == ALICE
 
         while True:
-            if due_rerun(platform):
+            if due_rerun(platform, platform.audit_compute):
                 instance.run("rerun_champion")
             with platform.store.read() as tx:
                 if tx.reruns.unfinished() is None:
@@ -68,7 +70,10 @@ def test_a_clearly_better_model_takes_the_crown_once_the_champion_has_sat_its_sl
                     break
             time.sleep(0.3)
         assert (rerun.round, rerun.state) == (2, "done")
-        assert platform.audit_compute.pods() == [] and due_rerun(platform) is None
+        assert (
+            platform.audit_compute.pods() == []
+            and due_rerun(platform, platform.audit_compute) is None
+        )
         assert pipeline.latest_run(platform, champion).id == 1  # it was not trained again
         with Client(platform) as client:
             routes = (

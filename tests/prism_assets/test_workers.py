@@ -17,7 +17,6 @@ import pytest
 
 from prism_assets.runtime.instance import DATABASE_VARIABLE, Instance
 from prism_core.errors import OperatorFault
-from prism_resources.dagster import run_lease
 from prism_resources.settings import Settings, variable_name
 from tests.conftest import skip_outside_ci
 from tests.support import chunked
@@ -125,7 +124,7 @@ class Run:
 def shared_platform(cluster, postgres_url, tmp_path):
     platform = chunked.corrected_field(tmp_path / "shared", 4, database_url=postgres_url)
     settings = chunked.SETTINGS | {
-        "home": platform.home,
+        "home": platform.home.root,
         "database_url": postgres_url,
         "rescore_chunk_runs": 2,
         "celery_broker_url": cluster.url,
@@ -197,8 +196,6 @@ def test_a_backfill_goes_to_workers_and_an_ended_run_does_not(cluster, dagster, 
     ended = Run(cluster, dagster, "job", "execute", "-j", "regrade")
     with cluster.celery() as app:
         ended.until(lambda: celery_executor.queued(app))
-    with shared_platform.store.read() as tx:
-        assert tx.leases.is_held(run_lease(ended.id))
     cluster.kill(ended.process)
     dagster.report_run_canceled(dagster.get_run_by_id(ended.id))
 

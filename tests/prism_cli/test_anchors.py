@@ -12,7 +12,7 @@ from tests.support.references import add_reference, add_variance
 @pytest.fixture
 def run(platform):
     def invoke(*arguments, **variables):
-        env = {"PRISM_HOME": str(platform.home), **variables}
+        env = {"PRISM_HOME": str(platform.home.root), **variables}
         result = CliRunner().invoke(app, arguments, env=env, catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return json.loads(result.stdout) if "--json" in arguments else result.stdout

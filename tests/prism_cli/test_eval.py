@@ -90,7 +90,9 @@ def test_gpt2_copies_and_induces_and_with_random_weights_does_not(platform, tmp_
     )
     AutoTokenizer.from_pretrained(GPT2).save_pretrained(tmp_path / "random")
     trained, untrained = (
-        examine(platform, f"hf:{name}", current_pack(platform), groups=["g3"]).grades.metrics
+        examine(
+            platform, platform.compute, f"hf:{name}", current_pack(platform), groups=["g3"]
+        ).grades.metrics
         for name in (GPT2, tmp_path / "random")
     )
     for key in keys:

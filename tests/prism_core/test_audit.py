@@ -4,7 +4,7 @@ import random
 import pytest
 
 from prism_core import audit
-from prism_core.audit import HELDOUT, Marked, Sitting, Tally, at_least, gap_between
+from prism_core.audit import HELDOUT, Marked, MarkedExam, Tally, at_least, gap_between
 
 
 def flipped(gained, lost, *, far=0, items=2500):
@@ -16,12 +16,12 @@ def flipped(gained, lost, *, far=0, items=2500):
     )
     pairs = [(right, wrong)] * gained + [(wrong, right)] * lost + [(certain, wrong)] * far
     pairs += [(right, right)] * (items - len(pairs))
-    claimed, checked = (Sitting(dict(enumerate(side)), {}) for side in zip(*pairs, strict=True))
+    claimed, checked = (MarkedExam(dict(enumerate(side)), {}) for side in zip(*pairs, strict=True))
     return gap_between(claimed, checked)
 
 
 def losses(claimed, checked):
-    return gap_between(*(Sitting({}, {HELDOUT: {"a": each}}) for each in (claimed, checked)))
+    return gap_between(*(MarkedExam({}, {HELDOUT: {"a": each}}) for each in (claimed, checked)))
 
 
 def codes(findings):
@@ -59,8 +59,8 @@ def test_only_a_steady_gain_for_the_pod_is_cheating(gap, cheats):
 
 
 def test_what_the_audit_left_unanswered_is_no_sign_of_cheating():
-    claimed = Sitting({n: Marked(True) for n in range(100)}, {HELDOUT: {"a": 1.0}})
-    assert not codes(audit.pod_findings(gap_between(claimed, Sitting({}, {}))))
+    claimed = MarkedExam({n: Marked(True) for n in range(100)}, {HELDOUT: {"a": 1.0}})
+    assert not codes(audit.pod_findings(gap_between(claimed, MarkedExam({}, {}))))
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ ORDERED = {"seed_override": 4242, "max_train_steps": 7}
 @pytest.fixture
 def local_platform(make_platform):
     platform = make_platform(**ORDERED)
-    return platform, platform.compute
+    return platform, platform.compute.own
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def ssh_platform(sshd, make_platform, tmp_path):  # noqa: F811
     found = subprocess.run([python, "-P", "-c", "import harness"], capture_output=True, text=True)
     assert "No module named 'harness'" in found.stderr
     platform = make_platform(**{**sshd.settings, "pod_python": python}, compute="ssh", **ORDERED)
-    return platform, platform.compute
+    return platform, platform.compute.own
 
 
 @pytest.fixture(params=["local", "ssh", "lium", "verda"])
@@ -117,10 +117,10 @@ def test_a_pod_that_does_not_exist_is_lost_and_never_done(backend, tmp_path):
 
 @pytest.mark.parametrize("end", ["release", "kill"])
 def test_no_process_of_a_local_pod_outlives_its_examiner(platform, end):
-    compute = platform.compute
+    compute = platform.compute.own
     start_training(platform, compute, toy(HANGS))
     wait(compute, "train", lambda pod: "step 1 " in pod.detail)
-    examiner = psutil.Process(int((platform.home / "pods" / POD / "train.pid").read_text()))
+    examiner = psutil.Process(int((platform.home.root / "pods" / POD / "train.pid").read_text()))
     inmates = examiner.children(recursive=True)
     assert len(inmates) >= 2
     if end == "kill":

@@ -57,7 +57,7 @@ def test_three_faults_are_retried_with_growing_pauses(server, gateway, monkeypat
     gateway.post(LEAF)
     assert server.posts == [LEAF.gateway_body()] * 4
     assert list(server.leaves) == [(7, ALICE)]
-    assert pauses == pytest.approx([0, 0.05, 0.1, 0.15])
+    assert pauses == pytest.approx([0.05, 0.1, 0.15])
 
 
 @pytest.mark.parametrize(("last", "cause"), [(503, "HTTP 503"), (HANG_UP, "disconnected")])

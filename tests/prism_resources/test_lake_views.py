@@ -1,13 +1,14 @@
 import json
 import re
 import shutil
+from functools import partial
 
 import duckdb
 import pyarrow.parquet
 import pytest
 from typer.testing import CliRunner
 
-from prism_assets.analytics.assets import analytics as asset
+from prism_assets.defs.analytics import analytics as asset
 from prism_cli.commands.results import app
 from prism_core.errors import PrismError
 from prism_core.lifecycle import Status
@@ -26,7 +27,7 @@ from prism_services.reporting import lake as analytics
 from prism_services.reporting.visibility import why_withheld
 from tests.conftest import ROOT
 from tests.support.rescoring import add_reviewed, run_metrics
-from tests.support.rows import ALICE, BOB, add_scored
+from tests.support.rows import ALICE, BOB, add_scored, store_metrics
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lake")]
 
@@ -70,7 +71,7 @@ def filled(tmp_path_factory):
     platform = Platform(Settings(home=tmp_path_factory.mktemp("filled")))
     platform.chain.register(ALICE)
     platform.chain.advance()
-    epoch = observe_chain(platform).epoch
+    epoch = observe_chain(platform, platform.chain).epoch
     run = add_run(platform, ALICE)
     grade.save_items(platform, run.submission_id, items(run))
     rental = Rental(
@@ -83,7 +84,7 @@ def filled(tmp_path_factory):
         tx.submissions.move(run.submission_id, Status.TERMINATED)
         add_claims(tx, run.submission_id)
     compose_leaves(platform, epoch)
-    yield platform, asset.op.compute_fn.decorated_fn(platform).metadata
+    yield platform, asset.op.compute_fn.decorated_fn(platform, platform.lake).metadata
     platform.store.close()
 
 
@@ -146,7 +147,7 @@ def test_no_file_holds_an_answer_a_seed_or_a_patch(filled):
 
 @pytest.mark.parametrize("serves_every_round", [False, True])
 def test_items_wait_while_their_private_slice_is_in_use(platform, serves_every_round):
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     saved, stray = (add_run(platform, hotkey, tier="private") for hotkey in (ALICE, BOB))
     with platform.store.write() as tx:
         number = tx.rounds.current().number
@@ -160,23 +161,23 @@ def test_items_wait_while_their_private_slice_is_in_use(platform, serves_every_r
     assert analytics.publish(platform)["run_items"] == 0
     assert not list(platform.lake.folder("run_items").path.rglob("*.parquet"))
 
-    mark = analytics.watermark(platform)
+    mark = analytics.watermark(platform.store)
     with platform.store.write() as tx:
         tx.rounds.add(Round(number=number + 1, first_epoch=900, last_epoch=901, seed=bytes(32)))
         tx.rounds.reveal_finished()
         assert bool(why_withheld(tx, tx.runs.get(saved.id))) == serves_every_round
-    assert analytics.watermark(platform) != mark
+    assert analytics.watermark(platform.store) != mark
     assert analytics.publish(platform)["run_items"] == (0 if serves_every_round else 4)
 
 
 def test_only_new_or_regraded_metrics_are_read(platform, monkeypatch):
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     _, regraded = (add_run(platform, hotkey) for hotkey in (ALICE, BOB))
     analytics.publish(platform)
     read, real = [], exports.metric_rows
     monkeypatch.setattr(exports, "metric_rows", lambda *a: read.append(a[1].run_id) or real(*a))
     with platform.store.write() as tx:
-        tx.runs.save_metrics(regraded.id, run_metrics(0.75, 2.0))
+        store_metrics(tx, regraded.id, run_metrics(0.75, 2.0))
         tx.submissions.update(regraded.submission_id, bpb=2.0)
     analytics.publish(platform)
     assert read == [regraded.id]
@@ -213,11 +214,14 @@ def test_publishing_copies_scores_and_leaves(make_platform, database_url):
     platform = make_platform(BASE_DATABASE_URL=database_url)
     platform.chain.register(ALICE)
     platform.chain.advance()
-    epoch, marks = observe_chain(platform).epoch, [analytics.watermark(platform)]
+    epoch, marks = (
+        observe_chain(platform, platform.chain).epoch,
+        [analytics.watermark(platform.store)],
+    )
     add_scored(platform.store, ALICE, Score(7))
-    for step in (compose_leaves, deliver_leaves):
-        step(platform, epoch)
-        marks.append(analytics.watermark(platform))
+    for step in (partial(compose_leaves, platform), partial(deliver_leaves, platform, None)):
+        step(epoch)
+        marks.append(analytics.watermark(platform.store))
     analytics.publish(platform)
     found = platform.lake.query(
         "SELECT score, profile, is_current, emitted_epoch, delivered "

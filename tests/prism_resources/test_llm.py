@@ -8,6 +8,7 @@ from prism_core.errors import OperatorFault
 from prism_core.intake.limits import MAX_PATCH_BYTES
 from prism_core.review import Case, Neighbour
 from prism_core.screening.source import Delta
+from prism_resources import http
 from prism_resources.llm import LlmReviewer, agent, client, material, prompts, tools
 from prism_resources.llm.redaction import WITHHELD
 from tests.fakes.openrouter import KEY, FakeOpenRouter, Reply, calls, error, says, verdict
@@ -29,7 +30,7 @@ def case(source=SOURCE, **more):
 
 
 def reviewer_of(url, key=KEY):
-    return LlmReviewer(url=url, api_key=SecretStr(key), model="a/b", min_plausible_bpb=1.0)
+    return LlmReviewer(url=url, read_key=lambda: SecretStr(key), model="a/b", min_plausible_bpb=1.0)
 
 
 def last_said(llm):
@@ -50,7 +51,7 @@ def reviewer(llm):
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     waits = []
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=waits.append))
     return waits
 
 

@@ -7,7 +7,6 @@ from pydantic import SecretStr
 from prism_core.errors import PrismError
 from prism_resources.platform import Platform
 from prism_resources.settings import ALSO_FROM_FILE, Settings, load_settings, variable_name
-from prism_services.runs.results import run_files
 
 FIELDS = Settings.model_fields
 PATHS = [name for name, field in FIELDS.items() if field.annotation in (Path, Path | None)]
@@ -30,7 +29,7 @@ def test_a_relative_folder_stays_put_when_the_process_moves(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     settings = Settings(artifact_dir="parked")
     monkeypatch.chdir(tmp_path.parent)
-    files = run_files(Platform(settings), SimpleNamespace(submission_id="a", id=1, pod_id="p"))
+    files = Platform(settings).home.run_files(SimpleNamespace(submission_id="a", id=1, pod_id="p"))
     assert files.checkpoint == tmp_path / "parked/a/run-1"
     assert files.evidence == tmp_path / ".prism/evidence/a/run-1"
 

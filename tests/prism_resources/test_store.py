@@ -124,9 +124,9 @@ def test_row_slot_and_first_event_commit_together_or_not_at_all(platform, monkey
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="power cut"):
         patch.setattr(Slots, "claim", claim_then_crash)
-        accept(platform, toy(), hotkey=ALICE, label=None)
+        accept(platform, platform.chain, toy(), hotkey=ALICE, label=None)
     assert spent(platform.store) == {0}
-    accept(platform, toy(), hotkey=ALICE, label=None)
+    accept(platform, platform.chain, toy(), hotkey=ALICE, label=None)
     assert spent(platform.store) == {1}
 
 
@@ -141,7 +141,9 @@ def test_concurrent_submissions_from_one_hotkey_take_one_slot(platform, monkeypa
     def send(number):
         together.wait()
         try:
-            return accept(platform, toy(f"# {number}"), hotkey=ALICE, label=None).status
+            return accept(
+                platform, platform.chain, toy(f"# {number}"), hotkey=ALICE, label=None
+            ).status
         except Refusal as refusal:
             return refusal.code
 

@@ -9,7 +9,6 @@ import pytest
 from harness.examiner.train.checkpoint import open_checkpoint
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
-from prism_services.runs.results import run_files
 from tests.fakes.verda import PAYER, FakeVerda
 from tests.support import pipeline
 from tests.support.toys import toy
@@ -41,7 +40,7 @@ def test_a_submission_is_trained_and_examined_in_two_jobs(make_platform, tmp_pat
 
     run = pipeline.latest_run(platform, submission_id)
     assert run.backend == "verda"
-    assert open_checkpoint(run_files(platform, run).checkpoint).n_params > 0
+    assert open_checkpoint(platform.home.run_files(run).checkpoint).n_params > 0
     assert "org.g6." in json.dumps(pipeline.metrics(platform, submission_id))
 
     train, exam = verda.jobs

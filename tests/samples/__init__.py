@@ -12,6 +12,7 @@ from alembic.script import ScriptDirectory
 
 from eval_packs import Key, Manifest
 from eval_packs.grading import marking
+from eval_packs.grading.run_metrics import METRICS_VERSION
 from harness.protocol.exam import Exam, Responses
 from harness.protocol.order import Order
 from harness.protocol.report import CheckpointIndex, TrainingReport
@@ -22,7 +23,6 @@ from prism_resources.compute.lium import ledger as lium
 from prism_resources.compute.verda import ledger as verda
 from prism_resources.lake import parquet
 from prism_resources.store.database import MIGRATIONS
-from prism_services.grading.grade import METRICS_VERSION
 from prism_services.operations import backup
 from prism_services.publishing.model_card import Reference
 

@@ -42,7 +42,7 @@ from prism_services.operations.backup import back_up
 from prism_services.publishing.model_card import record_reference
 from prism_services.reporting.lake import publish
 from prism_services.runs.reconcile import reconcile
-from prism_services.runs.results import Harvest, run_files
+from prism_services.runs.results import Harvest
 from tests import samples as stored
 from tests.conftest import QUICK, ROOT
 from tests.support import pipeline
@@ -97,7 +97,7 @@ def small_platform(home):
     pq.write_table(pa.table({"text": [text[:ROW_CHARS] for text in texts]}), home / CORPUS)
     platform = Platform(Settings(home=home, **SETTINGS))
     platform.corpus = platform.corpus.model_copy(update={"path": CORPUS})
-    platform.local_compute = lambda folder: PlacelessPods(home, folder)
+    platform.compute.local = lambda group: PlacelessPods(home, group)
     return platform
 
 
@@ -106,22 +106,24 @@ def compete(platform):
     platform.chain.register(ALICE)
     id = pipeline.submit(platform, toy(TINY), ALICE)
     pipeline.drive(platform, lambda: pipeline.row(platform, id).status.is_final)
-    take_report(platform, id, json.dumps(EXAMPLE).encode(), signer=None)
-    audit = audit_now(platform, id, retrain=False)
+    take_report(platform.store, id, json.dumps(EXAMPLE).encode(), signer=None)
+    audit = audit_now(platform, platform.audit_compute, id, retrain=False)
     assert audit.state == "passed", audit
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     compose_leaves(platform, platform.chain.epoch())
-    deliver_leaves(platform, platform.chain.epoch())
-    reconcile(platform)
+    deliver_leaves(platform, platform.gateway, platform.chain.epoch())
+    reconcile(platform, platform.compute, platform.audit_compute)
     publish(platform)
     return id
 
 
 def add_what_a_local_run_leaves_out(platform, id):
     run = pipeline.latest_run(platform, id)
-    harvest = Harvest.read(run_files(platform, run).evidence)
-    record_reference(platform, stored.MODEL, run.pack_digest, grade(harvest.key, harvest.responses))
+    harvest = Harvest.read(platform.home.run_files(run).evidence)
+    record_reference(
+        platform.home, stored.MODEL, run.pack_digest, grade(harvest.key, harvest.responses)
+    )
     platform.vault.put(id, LiumPayer(api_key=stored.API_KEY))
 
     request = lium.Request(
@@ -129,10 +131,10 @@ def add_what_a_local_run_leaves_out(platform, id):
         image="i",
     )  # fmt: skip
     entry = lium.Entry(pod_id=stored.POD, wanted=Wanted.of(platform.settings), request=request)
-    lium.Ledger(platform.home / "remote/lium").write(
+    lium.Ledger(platform.home.root / "remote/lium").write(
         entry, rental=RENTAL, address=("root", "pod.invalid", 22)
     )
-    files = verda.PodFiles(platform.home / "remote/verda", stored.POD)
+    files = verda.PodFiles(platform.home.root / "remote/verda", stored.POD)
     with files.locked():
         files.write(verda.Ledger(rental=RENTAL, endpoint="https://pod.invalid", deadline_s=60))
         files.record("train", verda.Job(id="j"), posted_at_ms=2)

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from typer.testing import CliRunner
 
 from eval_packs.grading.marking import inference_traces
+from eval_packs.grading.run_metrics import RunMetrics
 from harness.protocol.exam import Exam
 from prism_cli.commands import results
 from prism_core.outcome import Score
@@ -28,7 +29,7 @@ from prism_services.foundations.packs import kept_pack
 from prism_services.operations.backup import restore
 from prism_services.publishing.model_card import find_reference
 from prism_services.runs.checkpoints import verify_parked
-from prism_services.runs.results import EXAM, Harvest, run_files, standing_evidence
+from prism_services.runs.results import EXAM, Harvest, standing_evidence
 from tests import samples as stored
 from tests.support import pipeline
 from tests.support.rows import ALICE, BOB, add_row
@@ -63,7 +64,7 @@ def test_a_version_that_moves_is_noticed(monkeypatch):
 
 
 def test_the_stored_database_is_at_the_revision_that_its_sample_names(old, tmp_path):
-    with tarfile.open(old.platform.home.with_name("backup.tar")) as archive:
+    with tarfile.open(old.platform.home.root.with_name("backup.tar")) as archive:
         (tmp_path / "store.sqlite").write_bytes(archive.extractfile("store.sqlite").read())
     engine = sa.create_engine(f"sqlite:///{tmp_path}/store.sqlite", poolclass=sa.NullPool)
     with engine.connect() as db:
@@ -80,7 +81,7 @@ def test_the_rows_read_back_and_more_can_be_added(old, database_url, tmp_path):
         assert tx.submissions.bundle(old.id).submission_id == old.id
         assert tx.submissions.events(old.id)[-1].stage is row.status
         assert tx.runs.latest(old.id) == old.run and tx.runs.verdict(old.id, old.run.id).is_clean
-        assert tx.runs.metrics(old.run.id)["bpb"] == row.bpb
+        assert tx.runs.metrics_json(old.run.id)["bpb"] == row.bpb
         assert [audit.state for audit in tx.audits.of(old.id)] == ["passed"]
         assert tx.rounds.get(old.run.round).is_revealed
         assert tx.slots.get(ALICE).submission_id == old.id
@@ -91,10 +92,20 @@ def test_the_rows_read_back_and_more_can_be_added(old, database_url, tmp_path):
 
 
 def test_the_evidence_of_pod_and_audit_verifies_and_regrades_to_the_score(old, monkeypatch):
-    monkeypatch.chdir(old.platform.home)  # its order names the corpus from there
+    monkeypatch.chdir(old.platform.home.root)  # its order names the corpus from there
     verified = verify_submission(old.platform, old.id)
     assert verified.score == old.score and "those of its audit" in verified.summary
-    assert verify_folder(run_files(old.platform, old.run).evidence).replay_digest
+    assert verify_folder(old.platform.home.run_files(old.run).evidence).replay_digest
+
+
+def test_the_typed_records_give_back_the_json_that_was_stored(old):
+    with old.platform.store.read() as tx:
+        typed, stored_json = tx.runs.metrics(old.run.id), tx.runs.metrics_json(old.run.id)
+        [audit] = tx.audits.of(old.id)
+        result = tx.connection.scalar(sa.select(metadata.tables["audits"].c.result))
+    assert json.dumps(typed.to_json(), sort_keys=True) == json.dumps(stored_json, sort_keys=True)
+    assert audit.result.model_dump(mode="json") == result
+    assert old.run.order.model_dump()["probes"] == json.loads(old.run.order_json)["probes"]
 
 
 def test_the_export_verifies_alone(old, tmp_path):
@@ -104,19 +115,21 @@ def test_the_export_verifies_alone(old, tmp_path):
 
 
 def graded_from(old):
-    return standing_evidence(old.platform, old.run, pipeline.metrics(old.platform, old.id))
+    return standing_evidence(
+        old.platform.home, old.run, RunMetrics(**pipeline.metrics(old.platform, old.id))
+    )
 
 
 def test_the_pack_and_the_checkpoint_have_their_hashes(old):
-    assert kept_pack(old.platform, old.run.pack_digest).digest == old.run.pack_digest
-    assert verify_parked(old.platform, old.run).sha256 == old.run.checkpoint_sha256
+    assert kept_pack(old.platform.home, old.run.pack_digest).digest == old.run.pack_digest
+    assert verify_parked(old.platform.home, old.run).sha256 == old.run.checkpoint_sha256
 
 
 def test_the_traces_hold_the_items_that_the_evidence_gives(old):
     folder = graded_from(old)
     harvest = Harvest.read(folder)
     made = inference_traces(Exam.read(folder / EXAM), harvest.key, harvest.responses)
-    kept = json.loads(run_files(old.platform, old.run).traces.read_bytes())
+    kept = json.loads(old.platform.home.run_files(old.run).traces.read_bytes())
     assert kept["items"] == made["items"] != []
 
 
@@ -125,14 +138,14 @@ def test_the_seal_opens_with_the_samples_key(old):
 
 
 def test_the_ledgers_name_their_rentals(old):
-    entry = Ledger(old.platform.home / "remote/lium").read(stored.POD)
-    ledger = PodFiles(old.platform.home / "remote/verda", stored.POD).live()
+    entry = Ledger(old.platform.home.root / "remote/lium").read(stored.POD)
+    ledger = PodFiles(old.platform.home.root / "remote/verda", stored.POD).live()
     assert entry.rental == ledger.rental and entry.rental.usd_per_hour == 5.5
     assert (entry.request.idempotency_key, ledger.jobs["train"].posted_at_ms) == ("k", 2)
 
 
 def test_the_reference_has_the_pods_marks(old):
-    reference = find_reference(old.platform, stored.MODEL, old.run.pack_digest)
+    reference = find_reference(old.platform.home, stored.MODEL, old.run.pack_digest)
     means = [reference.over(metric, rows) for metric, rows in reference.rows.items()]
     assert len(means) >= 8 and all(0 <= mean <= 1 for mean in means)
 
@@ -146,7 +159,7 @@ def test_the_lake_is_read_by_prism_sql_and_by_duckdb(old):
     counts = ", ".join(f"(SELECT count(*) FROM {view}) AS {view}" for view in old.views)
     query = f"SELECT {counts}, score FROM submissions"
     expected = {**old.views, "score": old.score}
-    home = {"PRISM_HOME": str(old.platform.home)}
+    home = {"PRISM_HOME": str(old.platform.home.root)}
     assert json.loads(
         CliRunner().invoke(results.app, ["sql", query, "--json"], env=home).stdout
     ) == [expected]

@@ -69,7 +69,7 @@ def open_run(platform, backend="local"):
     from tests.prism_core.intake.samples import BUNDLE
     from tests.support.rows import add_row
 
-    known_metagraph(platform)
+    known_metagraph(platform, platform.chain)
     subject = training_subject(platform, BUNDLE)
     with platform.store.write() as tx:
         submission_id, round = add_row(tx), tx.rounds.current()

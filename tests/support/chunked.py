@@ -3,6 +3,7 @@
 import shutil
 
 from prism_core.lifecycle import Status
+from prism_resources import evidence
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store import schema
@@ -10,13 +11,12 @@ from prism_services.foundations.packs import kept_pack
 from prism_services.grading.grade import grade_run
 from prism_services.grading.regrade import correct_pack, to_regrade
 from prism_services.operations.backup import restore
-from prism_services.runs.results import run_files
 from prism_services.scoring.anchors import calibrate
 from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
 from tests import samples
 from tests.support import pipeline
 from tests.support.rescoring import CLEAN, mend
-from tests.support.rows import add_row
+from tests.support.rows import add_row, store_metrics
 
 SAMPLE = samples.FOLDER / "001"
 RULE = "composite-v4"
@@ -33,28 +33,33 @@ def corrected_field(folder, copies, **settings):
     run = pipeline.latest_run(platform, original.id)
     assert calibrate(platform, [original.id], base=3).version == 4
     metrics = pipeline.metrics(platform, original.id)
-    del metrics["audit_id"], metrics["manifest_sha256"]
+    del metrics["audit_id"]
+    metrics["manifest_sha256"] = evidence.check(platform.home.run_files(run).evidence).sha256
     for number in range(copies):
         with platform.store.write() as tx:
             id = add_row(tx, f"{number:064x}", status=Status.TERMINATED)
-            copy = tx.runs.open(id, backend="local", order=run.order, launch_round=run.launch_round)
+            copy = tx.runs.open(
+                id, backend="local", order=run.order_json, launch_round=run.launch_round
+            )
             tx.runs.update(copy.id, state="harvested", round=run.round, pack_digest=run.pack_digest)
-            tx.runs.save_metrics(copy.id, metrics)
+            store_metrics(tx, copy.id, metrics)
             tx.runs.save_verdict(id, copy.id, CLEAN)
             tx.scores.record(id, original.outcome, mode="benchmarks", labels=original.labels)
-        shutil.copytree(run_files(platform, run).evidence, run_files(platform, copy).evidence)
+        shutil.copytree(
+            platform.home.run_files(run).evidence, platform.home.run_files(copy).evidence
+        )
     correct(platform, run.pack_digest, folder / "mended", rows=1000)
     return platform
 
 
 def correct(platform, digest, out, *, rows):
     other_choice = dict.fromkeys(range(rows), lambda item: {"gold": 1 - item.gold})
-    mended = mend(kept_pack(platform, digest), out, {"g2/piqa.jsonl": other_choice})
+    mended = mend(kept_pack(platform.home, digest), out, {"g2/piqa.jsonl": other_choice})
     assert correct_pack(platform, digest, mended).recorded
 
 
 def regrade_one_by_one(platform):
-    for id in to_regrade(platform):
+    for id in to_regrade(platform.store):
         grade_run(platform, id)
 
 
@@ -71,7 +76,7 @@ def stored(platform):
             query = table.select().with_only_columns(*columns).order_by(*table.primary_key)
             found[table.name] = [dict(row) for row in tx.connection.execute(query).mappings()]
     found["items"] = platform.lake.query("FROM run_items ORDER BY ALL").to_pylist()
-    traces = platform.home / "traces"
+    traces = platform.home.root / "traces"
     found["traces"] = {
         each.relative_to(traces): each.read_text() for each in traces.glob("*/*.json")
     }

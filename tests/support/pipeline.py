@@ -3,26 +3,27 @@
 import time
 
 from prism_core.sr25519 import Keypair
+from prism_services.audit.queue import show_waits
 from prism_services.grading.grade import grade_run
 from prism_services.intake.accept import accept
 from prism_services.runs.exam import stage_exam
 from prism_services.runs.harvest import harvest
 from prism_services.runs.launch import launch
+from prism_services.runs.pods import cancel_run, release_again, rent_again
 from prism_services.runs.schedule import due_to_start, poll_pods
 from prism_services.scoring.score import score
 from prism_services.screening.review import review
 from prism_services.screening.screen import screen
 
-STEPS = {
-    "start": (screen, launch),
-    "stage_exam": (stage_exam,),
-    "finish": (harvest, grade_run, review, score),
-}
+UPKEEP = {"rent": rent_again, "release": release_again, "cancel": cancel_run}
+ON_A_POD = {"stage_exam": stage_exam, **UPKEEP}
 
 
 def submit(platform, bundle, hotkey=None, payer=None):
     hotkey = hotkey or Keypair.generate().hotkey
-    return accept(platform, bundle, hotkey=hotkey, label=None, payer=payer).submission_id
+    return accept(
+        platform, platform.chain, bundle, hotkey=hotkey, label=None, payer=payer
+    ).submission_id
 
 
 def row(platform, submission_id):
@@ -37,7 +38,7 @@ def latest_run(platform, submission_id):
 
 def metrics(platform, submission_id):
     with platform.store.read() as tx:
-        return tx.runs.metrics(tx.runs.latest(submission_id).id)
+        return tx.runs.metrics_json(tx.runs.latest(submission_id).id)
 
 
 def slot(platform, submission_id):
@@ -50,10 +51,32 @@ def events(platform, submission_id):
         return tx.submissions.events(submission_id)
 
 
+def take(platform, due):
+    id, compute = due.submission.id, platform.compute
+    if due.step == "start":
+        screen(platform, platform.reviewer, id)
+        launch(platform, compute, id)
+    elif due.step == "finish":
+        harvest(platform, compute, id)
+        grade_run(platform, id)
+        review(platform, platform.reviewer, id)
+        score(platform, id)
+        show_waits(platform)
+    else:
+        ON_A_POD[due.step](platform, compute, id)
+
+
+def tend_pods(platform):
+    for due in poll_pods(platform, platform.compute):
+        take(platform, due)
+
+
 def tick(platform):
-    for due in (*poll_pods(platform), *due_to_start(platform)):
-        for service in STEPS[due.step]:
-            service(platform, due.submission.id)
+    on_pods = poll_pods(platform, platform.compute)
+    for due in (due for due in on_pods if due.step in UPKEEP):
+        take(platform, due)
+    for due in (*(due for due in on_pods if due.step not in UPKEEP), *due_to_start(platform)):
+        take(platform, due)
 
 
 def drive(platform, until):

@@ -7,13 +7,13 @@ from prism_core.errors import OperatorFault
 from prism_core.payer import LiumPayer
 from prism_core.submission import Rental
 from prism_resources.clock import now_ms
-from prism_resources.compute import PodState
+from prism_resources.compute import Compute, PodState
 
 PAYER = LiumPayer(api_key="a-miner-key")
 RENTING = {"compute": "lium", "lium_url": "http://127.0.0.1:9", "pod_poll_s": 1e-6}
 
 
-class Pods:
+class Pods(Compute):
     """`faults` holds an exception for any method to raise. `files` is every pod's run folder."""
 
     name = "lium"
@@ -27,7 +27,7 @@ class Pods:
         self.state = PodState("done", "") if files else PodState("running", "step 3")
 
     def serve(self, platform):
-        platform.rented_compute = lambda payer: self
+        platform.compute.rented = lambda payer: self
         return self
 
     def meet(self, method, pod_id):

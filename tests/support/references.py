@@ -7,7 +7,7 @@ from prism_core.scoring.anchors import SCORED_GROUPS, builtin_anchor_sets
 from prism_resources.store.schema import anchor_sets
 from prism_services.foundations.rounds import current_round
 from prism_services.scoring.anchors import calibrate
-from tests.support.rows import ALICE, add_scored
+from tests.support.rows import ALICE, add_scored, store_metrics
 
 V3 = builtin_anchor_sets()[3]
 NORMS = {key: norm for name in SCORED_GROUPS for key, norm in V3.groups[name].metrics.items()}
@@ -30,11 +30,11 @@ def reference_metrics(changes=None):
 
 
 def add_reference(platform, metrics=None, *, verdict="clean", **row):
-    round = current_round(platform).number
+    round = current_round(platform.store).number
     submission_id = add_scored(platform.store, ALICE, Score(1), **row)
     with platform.store.write() as tx:
         run = tx.runs.open(submission_id, backend="local", order="{}", launch_round=round)
-        tx.runs.save_metrics(run.id, metrics or reference_metrics())
+        store_metrics(tx, run.id, metrics or reference_metrics())
         review = Verdict(verdict=verdict, rationale="", reviewer="test")
         tx.runs.save_verdict(submission_id, run.id, review)
     return submission_id

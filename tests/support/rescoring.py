@@ -10,7 +10,7 @@ from eval_packs.pack.tasks import tasks_in
 from prism_core.lifecycle import Status
 from prism_core.review import Verdict
 from prism_resources.platform import Platform
-from tests.support.rows import add_row
+from tests.support.rows import add_row, store_metrics
 
 CLEAN = Verdict(verdict="clean", rationale="", reviewer="test")
 
@@ -69,6 +69,6 @@ def add_reviewed(platform, hotkey, metrics, verdict=CLEAN, **changes):
         round = tx.rounds.current().number
         run = tx.runs.open(submission_id, backend="local", order="{}", launch_round=round)
         tx.runs.update(run.id, state="harvested")
-        tx.runs.save_metrics(run.id, metrics)
+        store_metrics(tx, run.id, metrics)
         tx.runs.save_verdict(submission_id, run.id, verdict)
     return submission_id

@@ -74,7 +74,7 @@ class Up:
     def __exit__(self, *_):
         self.kill()
         self.client.close()
-        compute = Platform(Settings(home=self.home)).compute
+        compute = Platform(Settings(home=self.home)).compute.own
         for pod_id in compute.pods():
             compute.release(pod_id)
 

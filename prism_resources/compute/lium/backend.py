@@ -9,7 +9,7 @@ from prism_core.errors import OperatorFault
 from prism_core.payer import LiumPayer
 from prism_core.submission import Rental
 from prism_resources.clock import now_ms
-from prism_resources.compute import MAX_RESULT_BYTES, PodState, TooLarge
+from prism_resources.compute import MAX_RESULT_BYTES, Compute, PodState, TooLarge
 from prism_resources.compute.lium.client import Client, Pod
 from prism_resources.compute.lium.ledger import Entry, Ledger
 from prism_resources.compute.lium.renting import Renting, named
@@ -22,7 +22,7 @@ POD_ROOT = "/var/tmp/prism-pods"
 SSH_COMMAND = re.compile(r"ssh +(\w[\w.-]*)@(\w[\w.:-]*)(?: +-p *([0-9]{1,5}))?", re.ASCII)
 
 
-class LiumCompute:
+class LiumCompute(Compute):
     name = "lium"
 
     def __init__(self, settings: Settings, state: Path, payer: LiumPayer, key_file: Path) -> None:

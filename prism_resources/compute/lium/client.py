@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -10,9 +9,8 @@ import httpx
 from pydantic import AliasChoices, BaseModel, Field, JsonValue, SecretStr, ValidationError
 
 from prism_core.errors import OperatorFault
-from prism_resources.clock import now_ms
 from prism_resources.compute.lium.offers import Offer
-from prism_resources.http import tls_context
+from prism_resources.http import retry_after_s, tls_context
 
 TIMEOUT_S = 30.0
 MAX_RETRY_AFTER_S = 7200
@@ -203,7 +201,9 @@ def _error(call: str, response: httpx.Response, answer: Any) -> LiumError:
         code = str(told.get("code") or "")[:80]
         answer = told.get("message") or told.get("detail") or told.get("error") or ""
     text = " ".join(f"{code} {answer}".split())[:400]
-    wait_s = _wait_s(response.headers.get("Retry-After", ""), text)
+    if (wait_s := retry_after_s(response.headers)) is None:
+        hint = re.search(r"try again in ([0-9]+) second", text, re.IGNORECASE)
+        wait_s = float(hint[1]) if hint else 60
     return LiumError(
         f"Lium answered {response.status_code} to {call}: {text}",
         status=response.status_code,
@@ -211,12 +211,3 @@ def _error(call: str, response: httpx.Response, answer: Any) -> LiumError:
         replayed=response.headers.get("Idempotent-Replayed", "").lower() == "true",
         retry_after_s=min(wait_s, MAX_RETRY_AFTER_S),
     )
-
-
-def _wait_s(header: str, text: str) -> float:
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
-        return float(header)
-    with contextlib.suppress(ValueError, OverflowError):
-        return max(parsedate_to_datetime(header).timestamp() - now_ms() / 1000, 0)
-    told = re.search(r"try again in ([0-9]+) second", text, re.IGNORECASE)
-    return float(told[1]) if told else 60

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from harness.protocol.order import Phase
 from harness.protocol.report import Status
 from prism_core.errors import OperatorFault
-from prism_resources.compute import MAX_RESULT_BYTES, PodState, TooLarge
+from prism_resources.compute import MAX_RESULT_BYTES, Compute, PodState, TooLarge
 from prism_resources.compute.shipment import write_shipment
 from prism_resources.compute.ssh.link import SLICE, Address, Link, connect, printable
 from prism_resources.files import atomic_path
@@ -197,7 +197,7 @@ def _parse_status(document: bytes, pod_id: str) -> Status:
     return status.model_copy(update={"detail": printable(status.detail[:500]), "failure": failure})
 
 
-class SshCompute(SshPods):
+class SshCompute(SshPods, Compute):
     name = "ssh"
 
     def __init__(self, settings: Settings, state: Path, key_file: Path, *, folder: str) -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, SecretStr, TypeAdapter, ValidationError
 
 from prism_core.errors import OperatorFault
 from prism_core.payer import VerdaPayer
-from prism_resources.http import tls_context
+from prism_resources.http import retry_after_s, tls_context
 from prism_resources.settings import Settings
 
 Shape = TypeVar("Shape")
@@ -185,11 +185,11 @@ class VerdaApi:
             escaped = (json.dumps(value, ensure_ascii=each)[1:-1] for each in (True, False))
             for form in (*escaped, value):
                 text = text.replace(form, "[hidden]")
-        wait = response.headers.get("Retry-After", "")
+        wait_s = retry_after_s(response.headers)
         return Declined(
             f"Verda answered {response.status_code} {' '.join(text.split())[:300]}".strip(),
             response.status_code,
-            min(int(wait), 3600) if re.fullmatch("[0-9]{1,9}", wait) else 60,
+            60 if wait_s is None else min(wait_s, 3600),
         )
 
 

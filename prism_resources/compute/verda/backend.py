@@ -9,7 +9,14 @@ from prism_core.errors import OperatorFault
 from prism_core.payer import VerdaPayer
 from prism_core.submission import Rental
 from prism_resources.clock import now_ms
-from prism_resources.compute import MAX_RESULT_BYTES, NoCapacity, PodState, RentRefused, TooLarge
+from prism_resources.compute import (
+    MAX_RESULT_BYTES,
+    Compute,
+    NoCapacity,
+    PodState,
+    RentRefused,
+    TooLarge,
+)
 from prism_resources.compute.verda import unsupported
 from prism_resources.compute.verda.api import Declined, Deployment, VerdaApi
 from prism_resources.compute.verda.deployment import deadline_s, job_deployment, pinned_gpus
@@ -21,7 +28,7 @@ from prism_resources.settings import Settings
 CONFIRM_PAUSES_S = (0, 0.2, 1, 2, 4)
 
 
-class VerdaCompute:
+class VerdaCompute(Compute):
     name = "verda"
 
     def __init__(self, settings: Settings, state: Path, payer: VerdaPayer) -> None:
@@ -79,6 +86,9 @@ class VerdaCompute:
     def poll(self, pod_id: str, phase: Phase) -> PodState:
         """The first call after a job has ended downloads its reply."""
         return PhaseJob(self._api, PodFiles(self._state, pod_id), phase).poll()
+
+    def glance(self, pod_id: str, phase: Phase) -> PodState:
+        return PhaseJob(self._api, PodFiles(self._state, pod_id), phase).poll(downloads=False)
 
     def fetch(
         self, pod_id: str, name: str, destination: Path, *, max_bytes: int = MAX_RESULT_BYTES

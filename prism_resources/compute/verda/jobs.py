@@ -45,12 +45,12 @@ class PhaseJob:
             else:
                 self._post(settings, ledger.endpoint, job)
 
-    def poll(self) -> PodState:
+    def poll(self, *, downloads: bool = True) -> PodState:
         if ended := self._ending():
             return ended
         try:
             with self._files.locked(timeout_s=0):
-                return self._ending() or self._ask()
+                return self._ending() or self._ask(downloads)
         except Timeout:
             return PodState("running", "exchanging files with Verda")
 
@@ -107,7 +107,7 @@ class PhaseJob:
         lost = Failure(stage="examiner", reason="lost", message="the examiner left no result")
         return PodState("failed", status.detail, status.failure or lost, log=status.log)
 
-    def _ask(self) -> PodState:
+    def _ask(self, downloads: bool) -> PodState:
         ledger = self._files.live()
         assert ledger is not None
         job = ledger.jobs[self._phase]
@@ -115,6 +115,8 @@ class PhaseJob:
             status = self._api.job_status(self._name, job.id)
             if status is None:
                 raise OperatorFault(f"Verda knows no job {job.id}")
+            if status == "Completed" and not downloads:
+                return PodState("done", "its reply is ready")
             if status == "Completed" and (ended := self._download(job)):
                 return ended
         except OperatorFault:

@@ -1,11 +1,11 @@
 """Unpacks a job's reply as it arrives. The miner owns the container, so none of it is trusted."""
 
-import tarfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.protocol.order import Order, Phase, Submitted
+from prism_core.archive_members import kind_of
 from prism_resources.archives import TarStream
 from prism_resources.checkpoints import BYTES_PER_PARAMETER
 from prism_resources.compute import MAX_RESULT_BYTES
@@ -27,8 +27,8 @@ def unpack_reply(pieces: Iterator[bytes], folder: Path, order: Order, phase: Pha
     used: Counter[str] = Counter()
     folder.mkdir()
     for member in stream.members():
-        if member.type != tarfile.REGTYPE or member.size < 0:
-            raise BadReply(f"{member.name!r} is not a regular file")
+        if kind_of(member) != "file":
+            raise BadReply(f"{member.name!r} is not a regular file inside the run folder")
         if member.name in seen:
             raise BadReply(f"{member.name!r} comes twice")
         seen.add(member.name)

@@ -9,7 +9,6 @@ from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.evidence.export import export
 from prism_services.runs import exam
-from prism_services.runs.results import run_files
 from tests.conftest import QUICK
 from tests.prism_cli.evidence.helpers import next_round
 from tests.support import pipeline
@@ -46,7 +45,7 @@ def run(original, make_platform, tmp_path):
         stored=stored,
         score=row.outcome.value,
         metrics=pipeline.metrics(platform, row.id),
-        **vars(run_files(platform, stored)),
+        **vars(platform.home.run_files(stored)),
     )
 
 

@@ -12,7 +12,7 @@ from prism_services.foundations.rounds import observe_chain
 
 def next_round(platform):
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
 
 
 def overwrite(path, data):

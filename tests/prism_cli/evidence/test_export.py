@@ -31,7 +31,7 @@ def test_a_seed_is_in_no_response_and_no_export_before_its_reveal(run, tmp_path)
         bodies = {path: client.get(re.sub("{.*?}", run.id, path)).content for path in routes}
         return [path for path, body in bodies.items() if any(each in body for each in spellings)]
 
-    observe_chain(run.platform)
+    observe_chain(run.platform, run.platform.chain)
     assert routes_with_the_seed() == []
     with pytest.raises(PrismError, match="round 2 is not revealed yet"):
         export(run.platform, run.id, tmp_path / "export")

@@ -6,6 +6,7 @@ import pytest
 from eval_packs import Pack
 from eval_packs.pack.tasks import task
 from prism_assets.definitions import defs
+from prism_assets.resources import resources_of
 from prism_assets.runtime.instance import QUIET
 from prism_core.errors import PrismError
 from prism_core.outcome import Score
@@ -42,7 +43,7 @@ def materialise(platform, asset, partition_key):
             partition_key=partition_key,
             instance=instance,
             run_config=QUIET,
-            resources={"platform": offline(platform)},
+            resources=resources_of(offline(platform)),
         )
 
 
@@ -55,7 +56,7 @@ def test_a_corrected_key_regrades_and_rescores_with_no_pod(run, prism, tmp_path)
         for item in replay(run.evidence).basis.items
         if item.task == "piqa" and not item.value
     ]
-    kept = kept_pack(platform, digest)
+    kept = kept_pack(platform.home, digest)
     other_choice = {row: lambda item: {"gold": 1 - item.gold} for row in wrong}
     mended = mend(kept, tmp_path / "mended", {"g2/piqa.jsonl": other_choice})
     assert prism("pack", "correct", digest, "--from", mended.path, "--json") == {
@@ -71,10 +72,10 @@ def test_a_corrected_key_regrades_and_rescores_with_no_pod(run, prism, tmp_path)
     )
 
     next_round(platform)
-    mark, asked = lake.watermark(platform), len(kept.items(task("g2", "piqa")))
+    mark, asked = lake.watermark(platform.store), len(kept.items(task("g2", "piqa")))
     materialise(platform, "run_metrics", run.id)
     assert platform.lake.query(sql).to_pylist() == [{"n": asked}]
-    assert lake.watermark(platform) != mark
+    assert lake.watermark(platform.store) != mark
     assert pipeline.row(platform, run.id).outcome == Score(run.score)
     for check in (verify_submission, lambda *run: export(*run, out)):
         with pytest.raises(PrismError, match="regraded under a corrected key but not yet rescored"):

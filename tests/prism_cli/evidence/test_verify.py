@@ -3,12 +3,14 @@
 import dagster as dg
 import pytest
 
-from prism_assets.submissions import assets
+from prism_assets.defs import submissions
+from prism_assets.resources import resources_of
 from prism_core.outcome import Score
 from prism_services.evidence.export import export, verify_folder
 from prism_services.evidence.verify import verify_submission
 from tests.prism_cli.evidence.helpers import edit, fails_naming, flip_a_byte, next_round, refreeze
 from tests.support import pipeline
+from tests.support.rows import store_metrics
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("evidence")]
 FROZEN = [
@@ -39,9 +41,16 @@ def test_one_changed_byte_fails_and_names_the_file(run, exported, name):
 
 
 def test_the_asset_shows_the_digest(run):
-    context = dg.build_asset_context(partition_key=run.id)
-    [result] = assets.run_metrics.op.compute_fn.decorated_fn(context, run.platform)
-    assert result.metadata["replay_digest"] == run.metrics["replay_digest"]
+    with dg.DagsterInstance.ephemeral() as instance:
+        instance.add_dynamic_partitions("submission", [run.id])
+        done = dg.materialize(
+            [submissions.run_metrics],
+            instance=instance,
+            partition_key=run.id,
+            resources=resources_of(run.platform),
+        )
+    [result] = done.asset_materializations_for_node("run_metrics")
+    assert result.metadata["replay_digest"].value == run.metrics["replay_digest"]
 
 
 def test_a_failure_is_one_message_and_one_document(run, prism):
@@ -120,7 +129,7 @@ def test_the_stored_score_digest_and_rounds_are_not_believed(run):
     with fails_naming(f"score {run.score}, but the store has {run.score + 1}"):
         verify_submission(run.platform, run.id)
     with run.platform.store.write() as tx:
-        tx.runs.save_metrics(run.stored.id, {**run.metrics, "replay_digest": "0" * 64})
+        store_metrics(tx, run.stored.id, {**run.metrics, "replay_digest": "0" * 64})
     with fails_naming(f"digest {run.metrics['replay_digest']}, but"):
         verify_submission(run.platform, run.id)
     for change, named in (({"round": 1}, "exam.json"), ({"launch_round": 2}, "other probes")):
@@ -133,7 +142,7 @@ def test_the_stored_score_digest_and_rounds_are_not_believed(run):
 def test_a_failed_run_is_rehashed_only(run, tmp_path):
     with run.platform.store.write() as tx:
         tx.runs.update(run.stored.id, state="failed")
-        tx.runs.save_metrics(run.stored.id, {})
+        store_metrics(tx, run.stored.id, {})
     (run.evidence / "responses.json").unlink()
     refreeze(run.evidence)
     next_round(run.platform)

@@ -11,16 +11,18 @@ from harness.protocol.report import Failure
 from prism_core.emission.crown import audit_draw
 from prism_core.outcome import Score
 from prism_core.submission import Labels
-from prism_resources.compute import PodState
+from prism_resources.compute import Compute, PodState
 from prism_services.audit import champion_rerun
 from prism_services.emission.contenders import slice_id
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.foundations.packs import current_pack
 from prism_services.foundations.rounds import observe_chain
-from tests.support.rows import ALICE, add_row
+from tests.support.rows import ALICE, add_row, store_metrics
 
 
-class FailingPods:
+class FailingPods(Compute):
+    name = "local"
+
     def __init__(self, stage):
         self.stage, self.live = stage, set()
 
@@ -39,9 +41,9 @@ class FailingPods:
 
 def turn(platform):
     platform.chain.advance()
-    number = observe_chain(platform).epoch
+    number = observe_chain(platform, platform.chain).epoch
     compose_leaves(platform, number)
-    deliver_leaves(platform, number)
+    deliver_leaves(platform, platform.gateway, number)
     return number
 
 
@@ -50,7 +52,7 @@ def reign(make_platform, tmp_path, monkeypatch):
     """Alice is champion from round 1, which the next epoch ends. Round 2 has eight epochs."""
     platform = make_platform(emission_mode="sig", round_epochs=1)
     platform.chain.register(ALICE)
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     pack, battery = current_pack(platform), Battery.sized("dev", groups=["g1", "g2"])
     silent = grade(
         draw_exam(pack, seed=b"", battery=battery)[1], Responses(exam_sha256="", answers={})
@@ -61,9 +63,9 @@ def reign(make_platform, tmp_path, monkeypatch):
     with platform.store.write() as tx:
         champion = add_row(tx, ALICE)
         run = tx.runs.open(champion, backend="local", order="", launch_round=1)
-        bound = {"round": 1, "pack_digest": pack.digest, "battery": battery.model_dump()}
+        bound = {"round": 1, "pack_digest": pack.digest, "battery": battery}
         tx.runs.update(run.id, state="harvested", **bound)
-        tx.runs.save_metrics(run.id, {"battery": {"metrics": measured}})
+        store_metrics(tx, run.id, {"battery": {"metrics": measured}})
         labels = Labels(profile="dev", attested=True, contamination_checked=True)
         tx.scores.record(champion, Score(900_000), mode="benchmarks", labels=labels)
         tx.rounds.adopt_pack(pack.digest, "private")
@@ -78,7 +80,9 @@ def test_on_a_new_slice_it_falls_due_by_the_draw_and_at_the_latest_in_the_last_e
         number = turn(platform)
         with platform.store.read() as tx:
             drawn = audit_draw(number, slice_id(tx, 2, digest), ALICE).due
-        assert bool(champion_rerun.due_rerun(platform)) == (drawn or number == 8)
+        assert bool(champion_rerun.due_rerun(platform, platform.audit_compute)) == (
+            drawn or number == 8
+        )
 
 
 @pytest.mark.parametrize(
@@ -89,8 +93,8 @@ def test_our_faults_cost_the_champion_nothing_and_its_own_do_not_shield_it(reign
     platform.audit_compute = FailingPods(stage)
     for _ in range(8):
         turn(platform)
-    while champion_rerun.due_rerun(platform):
-        champion_rerun.advance_rerun(platform)
+    while champion_rerun.due_rerun(platform, platform.audit_compute):
+        champion_rerun.advance_rerun(platform, platform.audit_compute)
     with platform.store.read() as tx:
         found = [(each.state, each.verdict) for each in tx.reruns.of(champion)]
     assert found == [("failed", None)] * 3 + [last]
@@ -104,7 +108,7 @@ def test_a_round_stays_secret_while_a_rerun_is_on_its_slice(reign):
         turn(platform)
     revealed = []
     for _ in range(2):  # start it, then harvest it
-        champion_rerun.advance_rerun(platform)
+        champion_rerun.advance_rerun(platform, platform.audit_compute)
         turn(platform)
         with platform.store.read() as tx:
             revealed.append(tx.rounds.get(2).is_revealed)

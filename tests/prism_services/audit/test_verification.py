@@ -15,10 +15,12 @@ from api.routes import admin
 from eval_packs import Key
 from eval_packs.exam.key import ChoiceEntry
 from eval_packs.grading.marking import mark
+from eval_packs.grading.run_metrics import RunMetrics
 from eval_packs.pack.tasks import tasks_in
 from harness.protocol.exam import Responses
 from harness.protocol.report import Failure
-from prism_assets.audits import assets
+from prism_assets.defs import audits
+from prism_assets.resources import resources_of
 from prism_cli.commands import results
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import SlotState
@@ -27,14 +29,15 @@ from prism_resources.compute import PodState
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.audit import playground
-from prism_services.audit.verification import advance_audit, audit_now, due_audit, pods_in_use
+from prism_services.audit.verification import advance_audit, audit_now, due_audit
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.evidence.export import export, verify_folder
 from prism_services.evidence.verify import verify_submission
 from prism_services.foundations.packs import current_pack
 from prism_services.foundations.rounds import observe_chain
 from prism_services.grading.grade import grade_run
-from prism_services.runs.results import run_files, standing_evidence
+from prism_services.runs.reconcile import audit_pods_in_use
+from prism_services.runs.results import standing_evidence
 from prism_services.scoring.rescore import plan_rescoring
 from tests import independent_verifier
 from tests.api.client import refusal
@@ -84,7 +87,7 @@ def examined(tmp_path_factory, dev_corpus):
     id = pipeline.submit(platform, toy(), ALICE)
     pipeline.drive(platform, lambda: getattr(pipeline.latest_run(platform, id), "round", None))
     run = pipeline.latest_run(platform, id)
-    while platform.compute.poll(run.pod_id, "exam").state == "running":
+    while platform.compute.own.poll(run.pod_id, "exam").state == "running":
         time.sleep(0.1)
     platform.store.close()
     return home, id
@@ -100,8 +103,8 @@ def harvested(examined, make_platform, tmp_path):
 
     def harvest(edits=0):
         run = pipeline.latest_run(platform, id)
-        key = Key.model_validate_json((run_files(platform, run).exam / "key.json").read_bytes())
-        path = platform.home / "pods" / run.pod_id / "results/responses.json"
+        key = Key.model_validate_json((platform.home.run_files(run).exam / "key.json").read_bytes())
+        path = platform.home.root / "pods" / run.pod_id / "results/responses.json"
         answers, document = Responses.read(path).answers, json.loads(path.read_text())
         for entry in [each for each in key.entries if mark(each, answers).correct is False][:edits]:
             answer = document["answers"][entry.id]
@@ -121,9 +124,9 @@ def harvested(examined, make_platform, tmp_path):
 def paid(platform):
     """Turns the epoch, and with it the round."""
     platform.chain.advance()
-    number = observe_chain(platform).epoch
+    number = observe_chain(platform, platform.chain).epoch
     leaves = compose_leaves(platform, number)
-    deliver_leaves(platform, number)
+    deliver_leaves(platform, platform.gateway, number)
     return {leaf.hotkey: leaf.outcome for leaf in leaves if getattr(leaf.outcome, "value", 0)}
 
 
@@ -132,9 +135,10 @@ def read(platform, query):
         return query(tx)
 
 
-def drive_audits(platform, step=advance_audit):
-    while (due := due_audit(platform)) or read(platform, pods_in_use):
-        assert set(platform.audit_compute.pods()) <= read(platform, pods_in_use)
+def drive_audits(platform, step=None):
+    step = step or (lambda platform, id: advance_audit(platform, platform.audit_compute, id))
+    while (due := due_audit(platform, platform.audit_compute)) or read(platform, audit_pods_in_use):
+        assert set(platform.audit_compute.pods()) <= read(platform, audit_pods_in_use)
         if due:
             step(platform, due[0])
         time.sleep(0.1)
@@ -157,12 +161,12 @@ def test_an_honest_run_waits_then_passes_is_paid_and_verifies(harvested, tmp_pat
 
     def materialise(platform, id):
         with dg.instance_for_test() as instance:
-            instance.add_dynamic_partitions(assets.audit.partitions_def.name, [id])
+            instance.add_dynamic_partitions(audits.audit.partitions_def.name, [id])
             done = dg.materialize(
-                [assets.audit],
+                [audits.audit],
                 instance=instance,
                 partition_key=id,
-                resources={"platform": platform},
+                resources=resources_of(platform),
             )
             shown.extend(done.asset_materializations_for_node("audit"))
 
@@ -174,7 +178,7 @@ def test_an_honest_run_waits_then_passes_is_paid_and_verifies(harvested, tmp_pat
     assert platform.audit_compute.pods() == []
 
     stored = pipeline.metrics(platform, id)
-    assert grade_run(platform, id) == stored
+    assert grade_run(platform, id).to_json() == stored
     assert plan_rescoring(platform).changes == {}
     assert "its audit" in verify_submission(platform, id).summary
     export(platform, id, tmp_path / "export")
@@ -183,7 +187,7 @@ def test_an_honest_run_waits_then_passes_is_paid_and_verifies(harvested, tmp_pat
     code, document = run_command(platform, monkeypatch, id)
     assert (code, document["passed"], document["audit_id"]) == (0, True, 1)
 
-    log = run_files(platform, pipeline.latest_run(platform, id)).evidence / "train.log"
+    log = platform.home.run_files(pipeline.latest_run(platform, id)).evidence / "train.log"
     log.chmod(0o644)
     log.write_text("rewritten")
     with pytest.raises(OperatorFault, match=r"train\.log has changed"):
@@ -213,18 +217,18 @@ def test_edited_results_are_never_crowned(harvested, monkeypatch, edits):
 
 def test_an_edit_too_small_to_convict_still_does_not_count(harvested):
     platform, id = harvested(5)
-    audit = audit_now(platform, id, retrain=False)
+    audit = audit_now(platform, platform.audit_compute, id, retrain=False)
     row, run = pipeline.row(platform, id), pipeline.latest_run(platform, id)
     five_items = 5 * SCORE_MAX / (8 * 16)
-    assert audit.result["score_before"] - row.outcome.value == pytest.approx(five_items, abs=1)
+    assert audit.outcome.score_before - row.outcome.value == pytest.approx(five_items, abs=1)
     assert paid(platform) == {ALICE: row.outcome}
     grade_run(platform, id)
     assert plan_rescoring(platform).changes == {}
     assert verify_submission(platform, id).score == row.outcome.value
-    folder = standing_evidence(platform, run, pipeline.metrics(platform, id))
+    folder = standing_evidence(platform.home, run, RunMetrics(**pipeline.metrics(platform, id)))
     assert (
         verify_folder(folder).replay_digest
-        != verify_folder(run_files(platform, run).evidence).replay_digest
+        != verify_folder(platform.home.run_files(run).evidence).replay_digest
     )
 
 
@@ -246,7 +250,7 @@ def test_our_faults_cost_the_miner_nothing(harvested):
     claimed = pipeline.row(platform, id).outcome
     platform.audit_compute = FailingPods("jail")
     with pytest.raises(OperatorFault, match="no verdict: crashed at stage jail"):
-        audit_now(platform, id, retrain=False)
+        audit_now(platform, platform.audit_compute, id, retrain=False)
     row = pipeline.row(platform, id)
     assert row.outcome == claimed and "tried again" in row.waiting_for
     assert pipeline.slot(platform, id).state is SlotState.REGISTERED
@@ -257,9 +261,9 @@ def test_our_faults_cost_the_miner_nothing(harvested):
 def test_a_damaged_checkpoint_is_our_fault(harvested):
     platform, id = harvested()
     next(
-        run_files(platform, pipeline.latest_run(platform, id)).checkpoint.glob("*.safetensors")
+        platform.home.run_files(pipeline.latest_run(platform, id)).checkpoint.glob("*.safetensors")
     ).unlink()
-    assert advance_audit(platform, id).state == "faulted"
+    assert advance_audit(platform, platform.audit_compute, id).state == "faulted"
     assert pipeline.row(platform, id).outcome.value > 0
 
 
@@ -268,7 +272,7 @@ def test_a_model_that_ends_its_own_audit_is_not_paid_and_is_not_quoted(harvested
     platform.audit_compute = FailingPods("battery")
     failure = Failure(stage="battery", reason="crashed", message="a secret question")
     platform.audit_compute.poll = lambda *_: PodState("failed", "", failure)
-    assert audit_now(platform, id, retrain=False).state == "failed"
+    assert audit_now(platform, platform.audit_compute, id, retrain=False).state == "failed"
     assert "secret" not in str(read(platform, lambda tx: tx.audits.of(id)))
     assert (paid(platform), plan_rescoring(platform).changes) == ({}, {})
     assert verify_submission(platform, id).score == 0
@@ -277,7 +281,7 @@ def test_a_model_that_ends_its_own_audit_is_not_paid_and_is_not_quoted(harvested
 
 def test_only_a_measured_score_is_audited(platform):
     with pytest.raises(PrismError, match="no measured score to audit: it is queued"):
-        audit_now(platform, pipeline.submit(platform, toy()), retrain=False)
+        audit_now(platform, platform.audit_compute, pipeline.submit(platform, toy()), retrain=False)
 
 
 def test_the_playground_continues_a_prompt_for_the_operator_alone(
@@ -308,9 +312,9 @@ def test_the_playground_continues_a_prompt_for_the_operator_alone(
     for step in reply["logprobs"]:
         assert len(step["top"]) == 3
         assert step["logprob"] == max(each["logprob"] for each in step["top"]) < 0
-    [entry] = playground.journal(platform, pipeline.latest_run(platform, id))
+    [entry] = playground.journal(platform.home, pipeline.latest_run(platform, id))
     assert (entry["prompt"], entry["text"]) == ("The ferry", reply["text"])
     assert platform.audit_compute.pods() == []
 
-    assert advance_audit(platform, id).state == "examining"
+    assert advance_audit(platform, platform.audit_compute, id).state == "examining"
     assert refusal(ask()) == (503, "inference_unavailable")

@@ -36,15 +36,15 @@ def platform(make_platform, gateway):
     for hotkey in (ALICE, BOB, CAROL):
         platform.chain.register(hotkey)
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     add_scored(platform.store, ALICE, Score(5))
     return platform
 
 
 def emit(platform):
-    number = due_epoch(platform).number
+    number = due_epoch(platform.store).number
     leaves = compose_leaves(platform, number)
-    deliver_leaves(platform, number)
+    deliver_leaves(platform, platform.gateway, number)
     return [leaf.gateway_body() for leaf in leaves]
 
 
@@ -66,7 +66,7 @@ def test_an_emitter_killed_mid_set_replays_the_identical_set(platform, gateway, 
 
     gateway.before = hold_the_third
     settings = {
-        "PRISM_HOME": str(platform.home),
+        "PRISM_HOME": str(platform.home.root),
         "PRISM_DEV_EPOCH_SECONDS": "3600",
         "BASE_CHALLENGE_GATEWAY_ENDPOINT": gateway.url,
     }
@@ -82,7 +82,7 @@ def test_an_emitter_killed_mid_set_replays_the_identical_set(platform, gateway, 
     add_scored(platform.store, BOB, Score(9))
     platform.chain.deregister(CAROL)
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     with pytest.raises(OperatorFault, match="another emitter"):
         emit(platform)
     monkeypatch.setattr("prism_resources.store.leases.now_ms", lambda: 1 << 60)

@@ -5,7 +5,7 @@ from prism_core.outcome import NoScore, Reason, Score
 from prism_core.submission import Labels
 from prism_services.emission.leaves import compose_leaves, deliver_leaves, due_epoch
 from prism_services.foundations.rounds import current_round, observe_chain
-from prism_services.scoring.score import register_architecture
+from prism_services.scoring.score import architecture_of, register_architecture
 from tests.support import pipeline
 from tests.support.rows import ALICE, BOB, CAROL, add_scored
 from tests.support.toys import toy
@@ -26,13 +26,15 @@ def platform(make_platform):
 
 def next_epoch(platform):
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
 
 
 def emit(platform):
-    number = due_epoch(platform).number
+    number = due_epoch(platform.store).number
     leaves = compose_leaves(platform, number)
-    return {leaf.hotkey: leaf for leaf in leaves}, deliver_leaves(platform, number).seal.weights
+    return {leaf.hotkey: leaf for leaf in leaves}, deliver_leaves(
+        platform, platform.gateway, number
+    ).seal.weights
 
 
 def test_everything_burns_until_someone_wins(platform):
@@ -71,7 +73,7 @@ def test_a_win_carries_and_an_absence_does_not(platform):
 def test_a_new_champion_refreshes_only_the_leaves_that_change(platform):
     add_scored(platform.store, ALICE, Score(5))
     before, _ = emit(platform)
-    assert due_epoch(platform) is None
+    assert due_epoch(platform.store) is None
     add_scored(platform.store, BOB, Score(6))
     after, weights = emit(platform)
     assert {hotkey for hotkey in before if before[hotkey] != after[hotkey]} == {ALICE, BOB}
@@ -84,7 +86,7 @@ def test_a_closed_epoch_never_changes(platform):
     emit(platform)
     add_scored(platform.store, ALICE, Score(5))
     assert compose_leaves(platform, 1) == list(closed.values())
-    assert deliver_leaves(platform, 1).seal.weights == BURN
+    assert deliver_leaves(platform, platform.gateway, 1).seal.weights == BURN
     assert emit(platform)[1] == ALICE_WINS
 
 
@@ -98,10 +100,10 @@ def test_a_set_that_has_not_landed_is_replayed_first_and_unchanged(platform):
 
 def test_a_hotkey_registered_mid_epoch_is_paid_from_the_next(platform):
     platform.chain.register(CAROL)
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     add_scored(platform.store, CAROL, Score(5))
     leaves, weights = emit(platform)
-    assert (CAROL in leaves, weights, due_epoch(platform)) == (False, BURN, None)
+    assert (CAROL in leaves, weights, due_epoch(platform.store)) == (False, BURN, None)
     next_epoch(platform)
     assert emit(platform)[1] == CAROL_WINS
 
@@ -125,11 +127,11 @@ def test_a_row_of_another_profile_or_competition_is_never_paid(platform, stamp):
 
 
 def test_a_round_keeps_its_seed_and_the_next_opens_with_a_fresh_one(platform):
-    first = current_round(platform)
+    first = current_round(platform.store)
     next_epoch(platform)
-    assert current_round(platform) == first
+    assert current_round(platform.store) == first
     next_epoch(platform)
-    second = current_round(platform)
+    second = current_round(platform.store)
     assert (second.number, second.first_epoch, second.last_epoch) == (2, 3, 4)
     assert len(second.seed) == 32
     assert second.seed != first.seed
@@ -165,10 +167,11 @@ def test_top3_pays_the_runner_up_half_its_score(platform, make_platform):
 def test_the_first_to_score_with_some_model_code_gets_the_owners_cut(platform, make_platform):
     for hotkey, value, notes in ((ALICE, 100, "first"), (BOB, 1000, "trained for longer")):
         submission_id = pipeline.submit(platform, toy(files={"NOTES.md": notes}), hotkey)
+        digest = architecture_of(platform, submission_id)
         with platform.store.write() as tx:
             labels = Labels(profile="dev", attested=True)
             tx.scores.record(submission_id, Score(value), mode="benchmarks", labels=labels)
-            register_architecture(platform, tx, tx.submissions.get(submission_id))
+            register_architecture(tx, submission_id, digest)
     assert emit(make_platform(owner_arch_credit_bps=2500))[1] == {1: 0.25, 2: 0.75}
 
 

@@ -130,28 +130,28 @@ class Emitter(RuleBasedStateMachine):
     def next_epoch(self, crash):
         self.chain.advance()
         with self.crashing_after(crash):
-            observe_chain(self.platform)
+            observe_chain(self.platform, self.platform.chain)
 
     @rule(crash=crashes, fault=st.none() | st.integers(0, 2))
     def emit(self, crash, fault):
         self.gateway.posts_until_fault = fault
         with self.crashing_after(crash):
-            if epoch := due_epoch(self.platform):
+            if epoch := due_epoch(self.platform.store):
                 compose_leaves(self.platform, epoch.number)
-                deliver_leaves(self.platform, epoch.number)
+                deliver_leaves(self.platform, self.platform.gateway, epoch.number)
 
     @rule(number=st.integers(0, 6))
     def backfill(self, number):
         self.gateway.posts_until_fault = None
         compose_leaves(self.platform, number)
-        deliver_leaves(self.platform, number)
+        deliver_leaves(self.platform, self.platform.gateway, number)
 
     @rule()
     def recover_and_pay_the_best(self):
-        observe_chain(self.platform)
+        observe_chain(self.platform, self.platform.chain)
         for _ in range(3):
             self.emit(None, None)
-        assert due_epoch(self.platform) is None
+        assert due_epoch(self.platform.store) is None
         with self.store.read() as tx:
             epoch = tx.epochs.newest_delivered()
             assert epoch.number == self.chain.epoch()

@@ -19,7 +19,7 @@ NO_DEV_KNOBS = {"test_skip_preflight": None, "test_val_rows": None, "eval_groups
 
 
 def is_current(platform, pack):
-    round = current_round(platform)
+    round = current_round(platform.store)
     with platform.store.read() as tx:
         return pack_is_of_round(tx, pack, round)
 
@@ -35,7 +35,7 @@ def test_a_private_pack_serves_its_own_round_only(make_platform, database_url):
 
 def test_a_rounds_pack_is_built_once_however_many_ask(make_platform, monkeypatch):
     platform, builds = make_platform(**PRIVATE, eval_source_dir=DEV_ROWS), []
-    current_round(platform)
+    current_round(platform.store)
     monkeypatch.setattr(
         packs, "build_pack", lambda *a, **k: builds.append(1) or build_pack(*a, **k)
     )
@@ -55,8 +55,12 @@ def test_the_command_rebuilds_it_from_the_home_or_the_seed(make_platform, tmp_pa
         "--json",
     ]
     digest = current_pack(platform).digest
-    env = {"PRISM_HOME": str(platform.home)}
-    for seed, same in {None: True, current_round(platform).seed.hex(): True, "00": False}.items():
+    env = {"PRISM_HOME": str(platform.home.root)}
+    for seed, same in {
+        None: True,
+        current_round(platform.store).seed.hex(): True,
+        "00": False,
+    }.items():
         result = CliRunner().invoke(app, command + ([f"--seed={seed}"] if seed else []), env=env)
         assert (json.loads(result.stdout)["digest"] == digest) is same
     assert "hex digits" in str(CliRunner().invoke(app, [*command, "--seed=xyz"]).exception)

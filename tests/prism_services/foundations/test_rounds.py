@@ -19,7 +19,7 @@ def platform(make_platform, database_url):
 
 def next_round(platform):
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
 
 
 def revealed(platform):
@@ -28,9 +28,9 @@ def revealed(platform):
 
 
 def test_the_seed_that_is_revealed_is_the_one_committed_to(platform):
-    client, epoch = Client(platform), observe_chain(platform).epoch
+    client, epoch = Client(platform), observe_chain(platform, platform.chain).epoch
     [opened] = client.get("/v1/rounds").json()["rounds"]
-    commitment = hashlib.sha256(current_round(platform).seed).hexdigest()
+    commitment = hashlib.sha256(current_round(platform.store).seed).hexdigest()
     assert opened == {
         "number": 1, "first_epoch": epoch, "last_epoch": epoch,
         "commitment": commitment, "seed": None,
@@ -56,16 +56,16 @@ def test_a_run_holds_back_its_own_two_rounds_until_it_ends(platform, end):
     assert revealed(platform) == [2]
     with platform.store.write() as tx:
         tx.runs.update(run.id, state=end)
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     assert revealed(platform) == [1, 2, 3]
 
 
 def test_a_round_that_ends_during_a_launch_is_not_used(platform, monkeypatch):
     submission_id, submitted = pipeline.submit(platform, toy()), launch.submitted
-    screen(platform, submission_id)
+    screen(platform, platform.reviewer, submission_id)
     monkeypatch.setattr(
         launch, "training_subject", lambda *args: next_round(platform) or submitted(*args)
     )
-    monkeypatch.setattr(platform.compute, "start", lambda pod_id, phase: None)
-    assert launch.launch(platform, submission_id).launch_round == 3
+    monkeypatch.setattr(platform.compute.own, "start", lambda pod_id, phase: None)
+    assert launch.launch(platform, platform.compute, submission_id).launch_round == 3
     assert revealed(platform) == [1, 2]

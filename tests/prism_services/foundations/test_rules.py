@@ -39,8 +39,8 @@ def test_the_setting_comes_before_the_last_activation_and_that_before_v3(platfor
         return under(configured_rule, profile="dev", **settings).name
 
     assert name(scoring_mode="composite") == "composite-v3"
-    preregister(platform, add_set(platform))
-    activate(platform, 4)
+    preregister(platform.store, add_set(platform))
+    activate(platform.store, 4)
     assert name(scoring_mode="composite") == "composite-v4"
     assert name(scoring_mode="composite", anchor_version=0) == "composite-v0"
     assert (name(), name(scoring_mode="shadow")) == ("benchmarks", "shadow")
@@ -68,9 +68,9 @@ def test_live_scores_a_composite_only_on_a_set_preregistered_and_then_activated(
     refused("no anchor set v4")
     add_set(platform)
     refused("prism anchors preregister 4")
-    preregister(platform, 4)
+    preregister(platform.store, 4)
     refused("prism anchors activate 4")
-    activate(platform, 4)
+    activate(platform.store, 4)
     under(function, scoring_mode="composite")
     alter_sets(platform, activated_at_ms=1)
     refused("not been activated since")
@@ -108,6 +108,8 @@ def test_four_way_lambada_is_asked_under_any_set_that_scores_it(platform):
 
     assert not is_asked()
     v0_run = reference_metrics({key: {"value": 0.5} for key in declared_keys(0)})
-    preregister(platform, calibrate(platform, [add_reference(platform, v0_run)], base=0).version)
-    activate(platform, 4)
+    preregister(
+        platform.store, calibrate(platform, [add_reference(platform, v0_run)], base=0).version
+    )
+    activate(platform.store, 4)
     assert is_asked()

@@ -10,8 +10,8 @@ import pytest
 from eval_packs import grade
 from examples import example_files
 from harness.protocol.exam import Choices, Exam
-from prism_assets.publishing.assets import top_model
-from prism_assets.publishing.sensors import new_best
+from prism_assets.defs.publishing import new_best, top_model
+from prism_assets.resources import resources_of
 from prism_core.errors import OperatorFault
 from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch
 from prism_core.outcome import Score
@@ -20,12 +20,12 @@ from prism_resources.publishers import github
 from prism_resources.settings import Settings
 from prism_services.publishing.model_card import model_card, record_reference
 from prism_services.publishing.top_model import due_changes, publish_top_model
-from prism_services.runs.results import EXAM, Harvest, run_files
+from prism_services.runs.results import EXAM, Harvest
 from tests.conftest import QUICK
 from tests.fakes.github import FakeGitHub
 from tests.fakes.hub import FakeHub
 from tests.support import pipeline
-from tests.support.rows import BOB, add_row
+from tests.support.rows import BOB, add_row, store_metrics
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("top_model")]
 ASSET_LIMIT = 200_000
@@ -80,7 +80,7 @@ class Site:
     def __init__(self, platform, id, on_github, on_hub):
         self.platform, self.id, self.github, self.hub = platform, id, on_github, on_hub
         self.row, self.run = pipeline.row(platform, id), pipeline.latest_run(platform, id)
-        self.files, self.score = run_files(platform, self.run), self.row.outcome.value
+        self.files, self.score = platform.home.run_files(self.run), self.row.outcome.value
 
     @property
     def card(self):
@@ -88,7 +88,9 @@ class Site:
         return self.hub.files["README.md"].decode()
 
     def due(self):
-        return [change.submission_id for change in due_changes(self.platform)]
+        return [
+            change.submission_id for change in due_changes(self.platform, self.platform.publishers)
+        ]
 
     def rescore(self, id, score, mode="benchmarks", **labels):
         with self.platform.store.write() as tx:
@@ -102,7 +104,7 @@ class Site:
             run = tx.runs.open(
                 id, backend="local", order=self.run.order, launch_round=self.run.round
             )
-            tx.runs.save_metrics(run.id, tx.runs.metrics(self.run.id))
+            store_metrics(tx, run.id, tx.runs.metrics_json(self.run.id))
         self.rescore(id, score, **options)
         return id
 
@@ -127,7 +129,9 @@ def site(trained, make_platform, tmp_path, monkeypatch):
 
 def test_the_pack_reloads_without_prism_and_gives_the_frozen_log_probabilities(site, tmp_path):
     imported = set(sys.modules)
-    assert [each.score for each in publish_top_model(site.platform)] == [site.score] * 2
+    assert [each.score for each in publish_top_model(site.platform, site.platform.publishers)] == [
+        site.score
+    ] * 2
     pack = site.github.download()
     assert pack == site.hub.download() and f"sources/{ENTRY}" in pack
     assert any(name.startswith("weights-00.safetensors.part001") for name in site.github.assets)
@@ -164,41 +168,44 @@ def test_an_altered_checkpoint_is_not_published(site):
     shard.chmod(0o644)
     shard.write_bytes(shard.read_bytes()[:-4] + b"edit")
     with pytest.raises(OperatorFault, match=shard.name):
-        publish_top_model(site.platform)
+        publish_top_model(site.platform, site.platform.publishers)
     assert site.github.requests == site.hub.requests == [] and site.due() == [site.id] * 2
 
 
 def test_only_a_better_payable_score_on_the_same_scale_unseats_it(site):
-    publish_top_model(site.platform)
+    publish_top_model(site.platform, site.platform.publishers)
     site.rival(site.score)
     site.rival(site.score + 1, attested=False)
     site.rival(site.score + 1, mode="composite")
-    assert site.due() == [] == publish_top_model(site.platform)
+    assert site.due() == [] == publish_top_model(site.platform, site.platform.publishers)
     better = site.rival(site.score + 1)
     assert site.due() == [better] * 2
 
 
 def test_a_dethroned_model_gives_way_to_the_next_or_is_withdrawn(site):
-    publish_top_model(site.platform)
+    publish_top_model(site.platform, site.platform.publishers)
     site.rescore(site.id, 0)
-    assert [each.score for each in publish_top_model(site.platform)] == [0, 0]
+    assert [each.score for each in publish_top_model(site.platform, site.platform.publishers)] == [
+        0,
+        0,
+    ]
     assert "# Withdrawn" in site.card and site.due() == []
     worse = site.rival(site.score - 1)
     assert site.due() == [worse] * 2
 
 
 def test_a_half_written_target_is_repaired_though_the_journal_is_right_again(site):
-    publish_top_model(site.platform)
+    publish_top_model(site.platform, site.platform.publishers)
     before = dict(site.github.files)
     site.rescore(site.id, site.score + 1)
     site.github.before = lambda r: (500, {}) if r.path.endswith("README.md") else None
     with pytest.raises(OperatorFault, match="500"):
-        publish_top_model(site.platform)
+        publish_top_model(site.platform, site.platform.publishers)
     assert site.github.files != before and site.due() == [site.id]
 
     site.github.before = lambda request: None
     site.rescore(site.id, site.score)
-    publish_top_model(site.platform)
+    publish_top_model(site.platform, site.platform.publishers)
     assert site.github.files == before and site.due() == []
 
 
@@ -210,21 +217,21 @@ def test_the_reference_is_shown_once_measured_on_that_pack_and_over_the_same_row
     )
     piqa.clusters.update({**dict.fromkeys(piqa.clusters, 1.0), "a row that the run never sat": 0})
     boolq.clusters.popitem()
-    record_reference(site.platform, name, "0" * 64, grades)
-    record_reference(site.platform, "another/model", site.run.pack_digest, grades)
-    publish_top_model(site.platform)
+    record_reference(site.platform.home, name, "0" * 64, grades)
+    record_reference(site.platform.home, "another/model", site.run.pack_digest, grades)
+    publish_top_model(site.platform, site.platform.publishers)
     assert "gpt2" not in site.card
 
-    record_reference(site.platform, name, site.run.pack_digest, grades)
+    record_reference(site.platform.home, name, site.run.pack_digest, grades)
     site.github.requests.clear()
-    assert len(publish_top_model(site.platform)) == 2
+    assert len(publish_top_model(site.platform, site.platform.publishers)) == 2
     assert "gpt2-large" in site.card and f"| piqa | 16 | {piqa.value:.1%} | 100.0% |" in site.card
     assert f"| boolq | 16 | {boolq.value:.1%} | not measured on these rows |" in site.card
     assert not any("/uploads/" in request.path for request in site.github.requests)
 
 
 def test_a_miners_text_stays_text_on_the_card(site):
-    figures = due_changes(site.platform)[0].model[1]
+    figures = due_changes(site.platform, site.platform.publishers)[0].model[1]
     text = "<img src=x> [a](https://a.invalid) `b` | *c*\n# d \u202e"
     plain, card = (
         model_card(figures.model_copy(update={"label": each, "gpu_type": each})).decode()
@@ -237,10 +244,10 @@ def test_a_miners_text_stays_text_on_the_card(site):
 def test_the_sensor_asks_until_every_target_has_it_and_dagster_never_sees_the_token(site):
     def tick():
         with dg.build_sensor_context(instance=instance) as context:
-            return new_best(context, platform=site.platform)
+            return new_best(context, deployment=site.platform, publishers=site.platform.publishers)
 
     def materialise():
-        resources = {"platform": dg.ResourceDefinition.hardcoded_resource(site.platform)}
+        resources = resources_of(site.platform)
         result = dg.materialize(
             [top_model], resources=resources, instance=instance, raise_on_error=False
         )

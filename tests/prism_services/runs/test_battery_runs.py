@@ -9,7 +9,6 @@ from prism_core.intake import DEV_PIN_ID
 from prism_examples import example_bundle
 from prism_services.evidence.verify import verify_submission
 from prism_services.foundations.packs import current_pack
-from prism_services.runs.results import run_files
 from tests import independent_verifier
 from tests.support import pipeline
 from tests.support.anchors import declared_keys
@@ -76,7 +75,7 @@ def test_a_dev_run_of_a_reference_measures_every_key(make_platform, name):
         lambda: getattr(pipeline.latest_run(platform, submission_id), "state", "") == "examining",
     )
     run = pipeline.latest_run(platform, submission_id)
-    pod = platform.home / "pods" / run.pod_id
+    pod = platform.home.root / "pods" / run.pod_id
     sent = b"".join(path.read_bytes() for path in pod.glob("*.json"))
     with platform.store.read() as tx:
         round = tx.rounds.get(run.round)
@@ -84,7 +83,7 @@ def test_a_dev_run_of_a_reference_measures_every_key(make_platform, name):
         form for seed in (round.seed, round.derive("exam")) for form in (seed, seed.hex().encode())
     ]
     words = [b'"gold"', b'"answers"', b'"word":', b'"order"', b"org.g", b"hellaswag", b"niah"]
-    key = (run_files(platform, run).exam / "key.json").read_bytes()
+    key = (platform.home.run_files(run).exam / "key.json").read_bytes()
     assert b'"requests"' in sent and all(word in key for word in words)
     assert [secret for secret in (*seeds, *words) if secret in sent] == []
 
@@ -103,10 +102,10 @@ def test_a_dev_run_of_a_reference_measures_every_key(make_platform, name):
     )
     assert curve[-1]["probe_loss"] < curve[0]["probe_loss"]
     assert not row.labels.contamination_checked and "inert" in battery["mirror_defence"]["reason"]
-    assert json.loads(run_files(platform, run).traces.read_text())["n_items"] > 400
+    assert json.loads(platform.home.run_files(run).traces.read_text())["n_items"] > 400
     assert "prompt" not in json.dumps(metrics).replace("prompt's", "")
     assert verify_submission(platform, submission_id).score == row.outcome.value
-    frozen = independent_verifier.read_files(run_files(platform, run).evidence)
+    frozen = independent_verifier.read_files(platform.home.run_files(run).evidence)
     assert independent_verifier.replay(frozen) == (metrics["replay_digest"], row.outcome.value)
 
 

@@ -59,13 +59,13 @@ def test_after_a_crash_anywhere_it_is_trained_once_and_no_pod_is_left(
 
     real = start("real")
     entry = submit(real, toy(), payer=PAYER)
-    _ = current_pack(real), known_metagraph(real), real.default_tokenizer(real.corpus)
+    _ = current_pack(real), known_metagraph(real, real.chain), real.default_tokenizer(real.corpus)
     real.store.close()
-    shutil.copytree(real.home, tmp_path / "accepted")
-    local = real.local_compute("pods")
-    local.release, real.rented_compute = lambda pod_id: None, lambda payer: local
+    shutil.copytree(real.home.root, tmp_path / "accepted")
+    local = real.compute.local("pods")
+    local.release, real.compute.rented = lambda pod_id: None, lambda payer: local
     drive(real, lambda: has_ended(real))
-    expected, files = row(real, entry), real.home / "pods" / latest_run(real, entry).pod_id
+    expected, files = row(real, entry), real.home.root / "pods" / latest_run(real, entry).pod_id
     assert expected.status is Status.TERMINATED
 
     monkeypatch.setattr(schedule, "run_concurrently", in_turn)
@@ -81,7 +81,7 @@ def test_after_a_crash_anywhere_it_is_trained_once_and_no_pod_is_left(
         pods.serve(revived)
         while not has_ended(revived):
             tick(revived)
-        reconcile(revived)
+        reconcile(revived, revived.compute, revived.audit_compute)
         ended = row(revived, entry)
         assert (ended.outcome, ended.retry_count) == (expected.outcome, 0), point
         assert (list(pods.rents.values()), pods.live) == ([1], set()), point

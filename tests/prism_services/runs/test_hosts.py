@@ -10,7 +10,7 @@ from prism_core.recipe import DEV, RECIPES
 from prism_resources.settings import Settings
 from prism_services.runs import orders
 from prism_services.runs.checkpoints import staged_checkpoint
-from prism_services.runs.driver import JobFailed, own_pod
+from prism_services.runs.driver import JobFailed, attended_pod
 from tests.fakes.container import needs_root
 from tests.fakes.lium import KEY, FakeLium
 from tests.support import pipeline
@@ -67,10 +67,16 @@ def test_a_kept_checkpoint_is_not_audited_on_the_cpu(make_platform, needing_a_gp
     platform = make_platform()
     with (
         staged_checkpoint(platform, entry) as (inputs, _),
-        own_pod(platform, inputs, lambda _: None, compute=platform.audit_compute) as pod,
+        attended_pod(
+            platform.settings,
+            platform.compute.local("evals"),
+            inputs,
+            lambda _: None,
+            compute=platform.audit_compute,
+        ) as pod,
         pytest.raises(JobFailed, match="no_gpu at stage host"),
     ):
-        pod.sit(Exam(requests=[]))
+        pod.run_exam(Exam(requests=[]))
 
 
 def test_a_disk_too_small_for_the_snapshots_is_found_first(make_platform):

@@ -35,7 +35,7 @@ def test_a_run_on_postgres_is_backed_up_and_restored_onto_sqlite(
     assert row(platform, entry).status is Status.TERMINATED
     with platform.store.read() as tx:
         assert tx.connection.exec_driver_sql("select count(*) from dagster.runs").scalar() == 3
-    assert "127.0.0.1" not in (platform.home / "dagster/dagster.yaml").read_text()
+    assert "127.0.0.1" not in (platform.home.root / "dagster/dagster.yaml").read_text()
 
     back_up(platform, tmp_path / "backup.tar")
     restored = make_platform(home=tmp_path / "restored")

@@ -9,12 +9,11 @@ from prism_core.errors import OperatorFault
 from prism_core.lifecycle import SlotState, Status
 from prism_resources.clock import now_ms
 from prism_resources.compute import NoCapacity, PodState, RentRefused
-from prism_services.runs import pods as releasing
-from prism_services.runs import pods as watch
-from prism_services.runs import schedule
+from prism_services.runs import driver, schedule
+from prism_services.runs import pods as pods_module
 from prism_services.runs.reconcile import reconcile
 from prism_services.runs.schedule import poll_pods
-from tests.support.pipeline import events, latest_run, row, slot, submit, tick
+from tests.support.pipeline import events, latest_run, row, slot, submit, tend_pods, tick
 from tests.support.pods import PAYER, RENTING, Pods
 from tests.support.toys import toy
 
@@ -40,7 +39,7 @@ def entry(platform, pods):
 @pytest.fixture
 def later(monkeypatch):
     def move(ms):
-        for module in (watch, releasing, schedule):
+        for module in (driver, pods_module, schedule):
             monkeypatch.setattr(module, "now_ms", lambda: now_ms() + ms)
 
     return move
@@ -88,14 +87,14 @@ def test_a_refused_key_fails_once_and_is_kept_for_a_retry(platform, pods, entry)
     failed = row(platform, entry)
     assert (failed.status, failed.error_detail) == (Status.FAILED, "the balance is too low")
     assert slot(platform, entry).state is SlotState.OPEN
-    reconcile(platform)
+    reconcile(platform, platform.compute, platform.audit_compute)
     assert platform.vault.get(entry) == PAYER
 
 
 def test_a_key_is_renewed_in_the_queue_and_by_each_heartbeat(platform, entry, monkeypatch):
     renewed = []
     monkeypatch.setattr(platform.vault, "renew", renewed.append)
-    reconcile(platform)
+    reconcile(platform, platform.compute, platform.audit_compute)
     assert renewed == [entry]
     ticks(platform, 3)
     assert renewed == [entry] * 3
@@ -151,11 +150,11 @@ def test_a_long_run_is_judged_by_its_heartbeat(platform, pods, entry, later, tmp
     ticks(platform, 1)
     assert row(platform, entry).status is Status.RUNNING
     later(13 * HOUR_MS)
-    poll_pods(platform)
+    tend_pods(platform)
     assert row(platform, entry).retry_count == 1
     assert "heartbeat has stopped" in events(platform, entry)[-1].detail["error"]
     assert pods.live == set()
-    [kept] = platform.home.glob("evidence/*/*/train.log")
+    [kept] = platform.home.root.glob("evidence/*/*/train.log")
     assert kept.read_text() == "its last words"
 
 
@@ -229,12 +228,12 @@ def test_a_pod_that_hangs_delays_no_other(platform, pods, entry, monkeypatch):
     pods.state = PodState("done", "")
     monkeypatch.setattr(schedule, "WATCH_WAIT_S", 0.05)
     try:
-        while len(due := poll_pods(platform)) < 3:
+        while len(due := poll_pods(platform, platform.compute)) < 3:
             pass
         assert {each.submission.id for each in due} == set(others)
     finally:
         freed.set()
-    while len(poll_pods(platform)) < 4:
+    while len(poll_pods(platform, platform.compute)) < 4:
         pass
 
 
@@ -242,7 +241,7 @@ def test_the_reconciler_deletes_our_strays_and_nobody_elses_pod(platform, pods, 
     ticks(platform)
     ours = set(pods.live)
     pods.live |= {f"prism-{entry[:12]}-99", "prism-0123456789ab-1"}
-    (platform.home / "pods" / "prism-left-behind").mkdir(parents=True)
-    reconcile(platform)
+    (platform.home.root / "pods" / "prism-left-behind").mkdir(parents=True)
+    reconcile(platform, platform.compute, platform.audit_compute)
     assert pods.live == {*ours, "prism-0123456789ab-1"}
-    assert platform.compute.pods() == []
+    assert platform.compute.own.pods() == []

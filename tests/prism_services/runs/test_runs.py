@@ -7,7 +7,6 @@ import pytest
 from prism_core.lifecycle import SlotState, Status
 from prism_core.outcome import NoScore, Reason, Score
 from prism_resources import evidence
-from prism_services.runs.results import run_files
 from tests.support import pipeline
 from tests.support.toys import toy
 
@@ -29,7 +28,7 @@ def test_an_honest_run_is_scored_and_repeating_its_steps_changes_nothing(platfor
     run = pipeline.latest_run(platform, submission_id)
     on_pod = b"".join(
         path.read_bytes()
-        for path in (platform.home / "pods" / run.pod_id).glob("*.json")
+        for path in (platform.home.root / "pods" / run.pod_id).glob("*.json")
     )  # fmt: skip
     with platform.store.read() as tx:
         seed = tx.rounds.get(run.round).seed
@@ -51,19 +50,19 @@ def test_an_honest_run_is_scored_and_repeating_its_steps_changes_nothing(platfor
         33 * metrics["tokenizer"]["vocab_size"],
     )
     assert (row.labels.reviewer, row.labels.jailed, row.labels.audited) == ("offline", True, False)
-    assert platform.compute.pods() == []
+    assert platform.compute.own.pods() == []
 
     for services in pipeline.STEPS.values():
         for service in services:
             service(platform, submission_id)
     assert pipeline.row(platform, submission_id).outcome == row.outcome
-    assert (pipeline.latest_run(platform, submission_id).id, platform.compute.pods()) == (
+    assert (pipeline.latest_run(platform, submission_id).id, platform.compute.own.pods()) == (
         run.id,
         [],
     )
     assert len(stages(platform, submission_id)) == 7
 
-    responses = run_files(platform, run).evidence / "responses.json"
+    responses = platform.home.run_files(run).evidence / "responses.json"
     responses.chmod(0o644)
     responses.write_text(json.dumps(json.loads(responses.read_text())))
     with pytest.raises(evidence.BadEvidence, match=r"responses\.json has changed"):
@@ -78,7 +77,7 @@ def test_a_crash_in_train_shows_the_log_and_leaves_the_slot_open(platform):
     assert "crashed at stage train: ZeroDivisionError" in row.error_detail
     assert "my last words" in row.error_detail
     assert pipeline.slot(platform, row.id).state is SlotState.OPEN
-    assert platform.compute.pods() == []
+    assert platform.compute.own.pods() == []
 
 
 def test_a_model_that_ends_its_own_exam_cannot_quote_it(platform):

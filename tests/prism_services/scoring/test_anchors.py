@@ -61,13 +61,13 @@ def test_a_placeholder_or_an_altered_set_goes_no_further(platform, step):
 def test_activation_needs_a_preregistration_and_the_last_one_counts(platform):
     first, second = add_set(platform), add_set(platform)
     with pytest.raises(PrismError, match="prism anchors preregister 4"):
-        activate(platform, first)
+        activate(platform.store, first)
     for version in (second, first):
-        preregister(platform, version)
-    assert [each.version for each in preregistrations(platform).preregistrations] == [5, 4]
+        preregister(platform.store, version)
+    assert [each.version for each in preregistrations(platform.store).preregistrations] == [5, 4]
     assert in_use(platform) == 3
     for version in (first, second, first):
-        activate(platform, version)
+        activate(platform.store, version)
         assert in_use(platform) == version
 
 
@@ -77,8 +77,8 @@ def test_the_api_publishes_the_text_its_hash_and_times_that_a_repeat_does_not_mo
     version = add_set(platform)
     assert client.get("/v1/preregistration").json() == {"preregistrations": []}
     for notes in ("first", "second"):
-        preregister(platform, version, notes=notes)
-        activate(platform, version)
+        preregister(platform.store, version, notes=notes)
+        activate(platform.store, version)
     add_variance(platform, 0.25)
 
     body = client.get("/v1/anchors").json()

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from typer.testing import CliRunner
 
 from prism_assets.definitions import defs
-from prism_assets.rescoring.sensors import rules
+from prism_assets.defs.rescoring import rules
+from prism_assets.resources import resources_of
 from prism_assets.runtime.instance import QUIET
 from prism_cli.main import app
 from prism_core.errors import PrismError
@@ -27,7 +28,7 @@ from prism_services.scoring.rescore_report import RescoreReport
 from tests.api.client import Client
 from tests.support.pipeline import latest_run, row, slot
 from tests.support.rescoring import add_reviewed, offline, run_metrics
-from tests.support.rows import ALICE, BOB, CAROL
+from tests.support.rows import ALICE, BOB, CAROL, store_metrics
 
 NO_SCORE = NoScore(Reason.CHALLENGE_INTERNAL)
 CHEAT = Verdict.against([Finding("not_live", "It did not run.")], reviewer="test")
@@ -37,7 +38,8 @@ CHEAT = Verdict.against([Finding("not_live", "It did not run.")], reviewer="test
 def registered(monkeypatch):
     """The submissions whose architecture was registered. These rows have no real patch."""
     ids = []
-    monkeypatch.setattr(score, "register_architecture", lambda _, __, row: ids.append(row.id))
+    monkeypatch.setattr(score, "register_architecture", lambda _, id, __: ids.append(id))
+    monkeypatch.setattr(score, "architecture_of", lambda *_: None)
     return ids
 
 
@@ -56,7 +58,7 @@ def enter(platform):
     for hotkey in (ALICE, BOB):
         platform.chain.register(hotkey)
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     return SimpleNamespace(
         alice=scored(platform, ALICE, run_metrics(0.8, 3.0)),
         bob=scored(platform, BOB, run_metrics(0.6, 1.0, checked=True)),
@@ -81,7 +83,7 @@ def rescore(platform, *arguments, **options):
 def regrade(platform, submission_id, metrics):
     run = latest_run(platform, submission_id)
     with platform.store.write() as tx:
-        tx.runs.save_metrics(run.id, metrics)
+        store_metrics(tx, run.id, metrics)
 
 
 def moves(report):
@@ -147,9 +149,9 @@ def test_only_registered_payable_rows_rank(platform, field, shadow):
 
 def test_applying_keeps_history_and_closed_epochs(platform, field, shadow):
     compose_leaves(platform, 1)
-    assert deliver_leaves(platform, 1).seal.weights == {1: 1.0}
+    assert deliver_leaves(platform, platform.gateway, 1).seal.weights == {1: 1.0}
     platform.chain.advance()
-    observe_chain(platform)
+    observe_chain(platform, platform.chain)
     leaves = table(platform, schema.leaves.select())
     rescore(shadow)
     history = [(s.score, s.scoring_mode, s.is_current, s.emitted_epoch) for s in table(platform)]
@@ -157,7 +159,7 @@ def test_applying_keeps_history_and_closed_epochs(platform, field, shadow):
     assert sorted(history[2:]) == [(250_000, "shadow", True, None), (500_000, "shadow", True, None)]
     assert table(platform, schema.leaves.select()) == leaves
     compose_leaves(platform, 2)
-    assert deliver_leaves(platform, 2).seal.weights == {2: 1.0}
+    assert deliver_leaves(platform, platform.gateway, 2).seal.weights == {2: 1.0}
     assert table(platform, schema.leaves.select().where(schema.leaves.c.epoch == 1)) == leaves
 
 
@@ -249,8 +251,11 @@ def test_the_queries_run_on_either_store(platform, shadow, registered, database_
         tx.runs.update(run.id, pack_digest="d" * 64)
         tx.corrections.add("d" * 64, [])
         assert tx.corrections.to_regrade() == [field.alice]
-        graded = {**tx.runs.metrics(run.id), "corrections_id": tx.corrections.in_force("d" * 64)}
-        tx.runs.save_metrics(run.id, graded)
+        graded = {
+            **tx.runs.metrics_json(run.id),
+            "corrections_id": tx.corrections.in_force("d" * 64),
+        }
+        store_metrics(tx, run.id, graded)
         assert tx.corrections.to_regrade() == []
     assert rescore(shadow).new_champion == field.bob
     assert table(platform, sa.select(sa.func.count()).select_from(schema.outbox)) == [(4,)]
@@ -281,13 +286,13 @@ def test_a_backfill_of_every_rule_applies_the_configured_one(field, shadow):
             run_config={**QUIET, "ops": {"rescoring": {"config": config}}},
             instance=instance,
             partition_key=rule,
-            resources={"platform": shadow},
+            resources=resources_of(shadow),
         )
         [shown] = result.asset_materializations_for_node("rescoring")
         return {name: entry.value for name, entry in shown.metadata.items()}
 
     def tick():
-        return rules(dg.build_sensor_context(instance=instance, resources={"platform": shadow}))
+        return rules(dg.build_sensor_context(instance=instance, resources=resources_of(shadow)))
 
     with dg.DagsterInstance.ephemeral() as instance:
         [request] = tick().dynamic_partitions_requests

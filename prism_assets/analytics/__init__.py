@@ -1,1 +1,0 @@
-"""The lake that analysts query."""

@@ -1,1 +1,0 @@
-"""The audit of each score that would be paid."""

@@ -1,0 +1,1 @@
+"""The Dagster definitions, with one module for each subject. Start with `submissions.py`."""

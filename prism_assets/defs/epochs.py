@@ -1,0 +1,172 @@
+"""An epoch's assets, from its participants to its delivered leaves, with one partition an epoch.
+
+Materialising a closed epoch again shows it and changes nothing.
+"""
+
+import functools
+
+import dagster as dg
+
+from prism_assets import partitions
+from prism_assets.attempts import Attempts, sensor, sensor_result
+from prism_assets.defs.audits import audit, champion_rerun
+from prism_assets.defs.rescoring import rescoring
+from prism_assets.defs.submissions import score
+from prism_assets.display import MaybeResult, check_spec, checked, is_backfill, table, with_checks
+from prism_assets.partitions import all_partitions
+from prism_assets.resources import ChainParam, DeploymentParam, GatewayParam, StoreParam
+from prism_core.eligibility import rank_key
+from prism_core.emission.credit import leaf_value
+from prism_core.hotkeys import to_ss58
+from prism_core.leaves import Leaf, verify_leaf
+from prism_core.metagraph import BURN_UID, Metagraph
+from prism_core.outcome import describe
+from prism_resources.store import Store
+from prism_services.emission.leaves import compose_leaves, deliver_leaves, due_epoch
+from prism_services.foundations.rounds import observe_chain
+
+POOL, LEAF_CHECK = "emitter", "one_valid_leaf_per_hotkey"
+WRONG_KEY = (
+    "If the signing key has been changed since, these leaves stand as they were signed. If not, "
+    "check BASE_CHALLENGE_SK_FILE against the key that the gateway has for this challenge."
+)
+
+epoch_asset = functools.partial(
+    dg.asset, group_name="epochs", partitions_def=partitions.epochs, output_required=False
+)
+
+
+def _nothing(context: dg.AssetExecutionContext, why: str) -> MaybeResult:
+    context.log.info(why)
+    if is_backfill(context) and context.selected_asset_keys:
+        yield dg.MaterializeResult(metadata={"outcome": why})
+
+
+@epoch_asset()
+def metagraph(
+    context: dg.AssetExecutionContext, deployment: DeploymentParam, chain: ChainParam
+) -> MaybeResult:
+    """The hotkeys that were registered when the epoch began. Each is owed exactly one leaf.
+
+    A new epoch is read from the chain here. That reopens the slots of hotkeys that have left, and
+    opens the next round if one is due.
+    """
+    number = int(context.partition_key)
+    if (found := _stored_metagraph(deployment.store, number)) is None:
+        observe_chain(deployment, chain)
+        found = _stored_metagraph(deployment.store, number)
+    if found is None:
+        yield from _nothing(context, f"Epoch {number} was not seen while it lasted.")
+        return
+    members = sorted((uid, to_ss58(hotkey)) for hotkey, uid in found.uids.items())
+    yield dg.MaterializeResult(
+        metadata={
+            "block": found.block,
+            "hotkeys": len(members),
+            "members": table(("uid", "hotkey"), members),
+        }
+    )
+
+
+def _stored_metagraph(store: Store, number: int) -> Metagraph | None:
+    with store.read() as tx:
+        epoch = tx.epochs.find(number)
+    return epoch.metagraph if epoch else None
+
+
+@dg.multi_asset(
+    specs=[
+        dg.AssetSpec(
+            "epoch_leaves",
+            description="The signed leaves: who is paid under PRISM_EMISSION_MODE. "
+            "A score carries until it is beaten.",
+            deps=[metagraph, champion_rerun, *map(all_partitions, (score, audit, rescoring))],
+            group_name="epochs",
+            partitions_def=partitions.epochs,
+            skippable=True,
+        )
+    ],
+    check_specs=[
+        check_spec(
+            "epoch_leaves",
+            partitions.epochs,
+            LEAF_CHECK,
+            "The leaves are those of the expected set, signed by the present key.",
+        )
+    ],
+    can_subset=True,
+    pool=POOL,
+)
+def epoch_leaves(context: dg.AssetExecutionContext, deployment: DeploymentParam) -> MaybeResult:
+    number = int(context.partition_key)
+    leaves = compose_leaves(deployment, number, warn=context.log.warning)
+    if not leaves or (expected := _stored_metagraph(deployment.store, number)) is None:
+        yield from _nothing(context, f"Epoch {number} has no leaves.")
+        return
+    signed = [leaf.hotkey for leaf in leaves if verify_leaf(deployment.signing_key.hotkey, leaf)]
+    leaves.sort(key=lambda leaf: rank_key(leaf_value(leaf.outcome), leaf.hotkey))
+    paid = ((to_ss58(leaf.hotkey), value) for leaf in leaves if (value := leaf_value(leaf.outcome)))
+    shown = {
+        "leaves": len(leaves),
+        "paid": table(("hotkey", "score"), paid),
+        "all leaves": table(("hotkey", "outcome", "signature"), map(_leaf_row, leaves)),
+    }
+    is_complete = signed == sorted(expected.uids)
+    yield from with_checks(context, shown, [checked(LEAF_CHECK, is_complete, advice=WRONG_KEY)])
+
+
+def _leaf_row(leaf: Leaf) -> tuple[str, str, str]:
+    return to_ss58(leaf.hotkey), describe(leaf.outcome), leaf.signature.hex()
+
+
+@epoch_asset(deps=[epoch_leaves], pool=POOL)
+def leaf_delivery(
+    context: dg.AssetExecutionContext, deployment: DeploymentParam, gateway: GatewayParam
+) -> MaybeResult:
+    """The whole set, posted to the gateway if there is one, and sealed into a root and weights."""
+    epoch = deliver_leaves(deployment, gateway, int(context.partition_key))
+    if epoch is None or epoch.seal is None:
+        yield from _nothing(context, f"Epoch {context.partition_key} has no leaves to deliver.")
+        return
+    yield dg.MaterializeResult(
+        metadata={
+            "revision": epoch.delivered_revision,
+            "merkle_root": epoch.seal.merkle_root,
+            "weights": table(("uid", "share"), sorted(epoch.seal.weights.items())),
+            "burned": epoch.seal.weights.get(BURN_UID, 0.0),
+            **({"standing": epoch.standing.note} if epoch.standing else {}),
+        }
+    )
+
+
+emit_job = dg.define_asset_job(
+    "emit_epoch",
+    [metagraph, epoch_leaves, leaf_delivery],
+    tags={"dagster/priority": 3},  # an epoch that ends unemitted stays so
+    description="Read an epoch's participants, then sign and deliver its leaves.",
+)
+
+
+@sensor(jobs=[emit_job], minimum_interval_seconds=1)
+def epochs(
+    context: dg.SensorEvaluationContext, store: StoreParam, chain: ChainParam
+) -> dg.SensorResult:
+    """Emits each new epoch, and emits it again when a score arrives before it ends."""
+    tip, due = chain.epoch(), due_epoch(store)
+    revisions = {}
+    if due is not None and (due.awaits_delivery or due.number >= tip):
+        revisions[due.number] = due.delivered_revision
+    if _stored_metagraph(store, tip) is None:
+        revisions[tip] = 0
+    if not revisions:
+        return dg.SensorResult(skip_reason=f"Epoch {tip} is delivered, and no new score is due.")
+    requests = (
+        Attempts.of(context.instance, f"epoch/{number}/{revision}").next_request(
+            emit_job.name, str(number)
+        )
+        for number, revision in revisions.items()
+    )
+    return sensor_result(requests, adding_to=partitions.epochs)
+
+
+defs = dg.Definitions([metagraph, epoch_leaves, leaf_delivery], jobs=[emit_job], sensors=[epochs])

@@ -1,0 +1,172 @@
+"""The sensors that move submissions on, and the jobs that rent, release, cancel and give up.
+
+A sensor asks `schedule` which step is due and requests the job for it. It polls pods and notes why
+a submission waits, but everything that rents, releases or fails happens in a run.
+"""
+
+import itertools
+import time
+from collections.abc import Sequence
+
+import dagster as dg
+
+from prism_assets import partitions
+from prism_assets.attempts import Attempts, sensor, sensor_result
+from prism_assets.defs import submissions
+from prism_assets.resources import AuditComputeParam, ComputeParam, DeploymentParam
+from prism_core.lifecycle import MAX_AUTO_RETRIES, Status
+from prism_resources.settings import Settings
+from prism_services.runs import pods, schedule
+from prism_services.runs.reconcile import reconcile
+from prism_services.runs.schedule import Due
+
+MAX_UNDER_WAY = 24
+"""How many runs one sensor keeps queued or started. Dagster reads its whole queue each second."""
+RECONCILE_PERIOD_S = 300
+"""Providers limit how often an account may call them."""
+
+POD_TAGS = {"prism/step": "pod", "dagster/priority": 2}
+
+
+@dg.op
+def rent(
+    context: dg.OpExecutionContext, deployment: DeploymentParam, compute: ComputeParam
+) -> None:
+    pods.rent_again(deployment, compute, context.partition_key)
+
+
+@dg.job(partitions_def=partitions.submissions, tags=POD_TAGS)
+def rent_pod() -> None:
+    """Ask a provider again for a machine, after it had none or gave no answer."""
+    rent()
+
+
+@dg.op
+def release(
+    context: dg.OpExecutionContext, deployment: DeploymentParam, compute: ComputeParam
+) -> None:
+    pods.release_again(deployment, compute, context.partition_key)
+
+
+@dg.job(partitions_def=partitions.submissions, tags=POD_TAGS)
+def release_pod() -> None:
+    """Ask again for the end of a pod whose run is over, and record its cost."""
+    release()
+
+
+@dg.op
+def cancel(
+    context: dg.OpExecutionContext, deployment: DeploymentParam, compute: ComputeParam
+) -> None:
+    pods.cancel_run(deployment, compute, context.partition_key)
+
+
+@dg.job(partitions_def=partitions.submissions, tags=POD_TAGS)
+def cancel_submission() -> None:
+    """End a submission whose cancellation was asked for, and release its pod."""
+    cancel()
+
+
+class FailingStep(dg.Config):
+    attempt: int
+    """The submission's attempt. If it has been queued again since, nothing happens."""
+    failing_step: str
+
+
+@dg.op
+def fail(
+    context: dg.OpExecutionContext,
+    config: FailingStep,
+    deployment: DeploymentParam,
+    compute: ComputeParam,
+) -> None:
+    schedule.give_up(deployment, compute, context.partition_key, **config.model_dump())
+
+
+@dg.job(partitions_def=partitions.submissions, tags=POD_TAGS)
+def give_up() -> None:
+    """Fail a submission whose step keeps failing on the operator's side. Its slot stays open."""
+    fail()
+
+
+JOB_NAMES = {
+    **{step: job.name for step, job in submissions.JOBS.items()},
+    "rent": rent_pod.name,
+    "release": release_pod.name,
+    "cancel": cancel_submission.name,
+}
+POD_JOBS = [rent_pod, release_pod, cancel_submission, give_up]
+
+
+@sensor(jobs=[submissions.JOBS["start"], give_up], minimum_interval_seconds=1)
+def intake(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> dg.SensorResult:
+    """Starts accepted submissions, oldest first, as pods come free."""
+    work = schedule.due_to_start(deployment)
+    return _request(context, deployment.settings, work, idle="No submission can start.")
+
+
+@sensor(
+    jobs=[submissions.JOBS["stage_exam"], submissions.JOBS["finish"], *POD_JOBS],
+    minimum_interval_seconds=1,
+)
+def running_pods(
+    context: dg.SensorEvaluationContext, deployment: DeploymentParam, compute: ComputeParam
+) -> dg.SensorResult:
+    """Polls each pod, and requests what is next: its exam, its harvest or its release."""
+    work = schedule.poll_pods(deployment, compute)
+    return _request(context, deployment.settings, work, idle="No pod has finished a phase.")
+
+
+def _request(
+    context: dg.SensorEvaluationContext, settings: Settings, work: Sequence[Due], *, idle: str
+) -> dg.SensorResult:
+    so_far = Attempts.of_each(context.instance, [_work_name(due) for due in work])
+    room = MAX_UNDER_WAY - sum(attempts.is_under_way for attempts in so_far)
+    requests = (_next_request(context, settings, *each) for each in zip(work, so_far, strict=True))
+    first = itertools.islice(filter(None, requests), max(room, 0))
+    return sensor_result(first, idle=idle, adding_to=partitions.submissions)
+
+
+def _work_name(due: Due) -> str:
+    """A provider is asked many times, and each time is a piece of work of its own."""
+    name = f"{due.submission.id}/{due.submission.attempt}/{due.step}"
+    return (
+        f"{name}/{due.run.not_before_ms}" if due.run and due.step in ("rent", "release") else name
+    )
+
+
+def _next_request(
+    context: dg.SensorEvaluationContext, settings: Settings, due: Due, attempts: Attempts
+) -> dg.RunRequest | None:
+    row = due.submission
+    # Hours of training are worth more patience than a step that has cost nothing yet.
+    patience_s = settings.pod_silence_s if row.status is Status.RUNNING else 0
+    is_hopeless = attempts.failures > MAX_AUTO_RETRIES and attempts.failing_for_s >= patience_s
+    if is_hopeless and due.step != "release":
+        failing = FailingStep(attempt=row.attempt, failing_step=due.step)
+        giving_up = Attempts.of(context.instance, f"{attempts.work}/give_up")
+        return giving_up.next_request(give_up.name, row.id, fail=failing)
+    return attempts.next_request(JOB_NAMES[due.step], row.id)
+
+
+@dg.op(pool="reconcile")
+def delete_strays(
+    deployment: DeploymentParam, compute: ComputeParam, audit_compute: AuditComputeParam
+) -> None:
+    reconcile(deployment, compute, audit_compute)
+
+
+@dg.job
+def reconcile_pods() -> None:
+    """Delete the pods that no run needs, and renew or delete payers' keys."""
+    delete_strays()
+
+
+@sensor(jobs=[reconcile_pods], minimum_interval_seconds=RECONCILE_PERIOD_S)
+def reconciler(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Requests `reconcile_pods` every five minutes."""
+    attempts = Attempts.of(context.instance, f"reconcile/{time.time() // RECONCILE_PERIOD_S:.0f}")
+    return sensor_result([attempts.next_request(reconcile_pods.name)])
+
+
+defs = dg.Definitions(jobs=[*POD_JOBS, reconcile_pods], sensors=[intake, running_pods, reconciler])

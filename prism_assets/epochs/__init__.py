@@ -1,1 +1,0 @@
-"""An epoch, from its participants to its delivered leaves."""

@@ -1,1 +1,0 @@
-"""What every run stands on: the pin, the round, the eval packs and the anchor sets."""

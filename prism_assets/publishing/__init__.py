@@ -1,1 +1,0 @@
-"""The top model, on GitHub and the Hugging Face Hub."""

@@ -1,1 +1,0 @@
-"""Every stored run, scored again under a rule."""

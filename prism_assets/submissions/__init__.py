@@ -1,1 +1,0 @@
-"""A submission, from its patch to its score."""

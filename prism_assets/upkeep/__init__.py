@@ -1,1 +1,0 @@
-"""Keeping a deployment in order, by sensor and by hand."""
