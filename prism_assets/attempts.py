@@ -4,10 +4,10 @@ Dagster fires a sensor's run key only once, ever. So each request is tagged with
 work, and its run key is that name and the number of runs so far.
 """
 
-import functools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import dagster as dg
 
@@ -78,8 +78,10 @@ class Attempts:
         )
 
 
-sensor = functools.partial(dg.sensor, default_status=dg.DefaultSensorStatus.RUNNING)
-"""Declares a sensor that starts by itself."""
+def sensor(**options: Any) -> Callable[[Callable[..., Any]], dg.SensorDefinition]:
+    """Declares a sensor that starts by itself, and that its docstring describes in the UI."""
+    running = dg.DefaultSensorStatus.RUNNING
+    return lambda tick: dg.sensor(description=tick.__doc__, default_status=running, **options)(tick)
 
 
 def sensor_result(

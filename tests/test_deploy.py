@@ -10,7 +10,7 @@ import typer
 import yaml
 
 from prism_cli.main import app
-from prism_resources.platform import lacking_for_live
+from prism_resources.deployment import lacking_for_live
 from prism_resources.settings import Settings, load_settings, variable_name
 from prism_services.operations.readiness import risks
 from tests.conftest import ROOT

@@ -127,9 +127,12 @@ def replicate(
         raise PrismError("give --example or --submission, not both")
     require_torch()
     from prism_examples import example_bundle
+    from prism_services.foundations.rounds import known_metagraph
     from prism_services.scoring.seed_variance import replicate, submitted_bundle
 
     platform = load_platform()
+    if platform.settings.tier == "private":
+        known_metagraph(platform, platform.chain)  # opens the round whose seed draws the pack
     if submission:
         bundle = submitted_bundle(platform.store, submission)
     else:

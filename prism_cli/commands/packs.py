@@ -107,9 +107,11 @@ def correct(
 
 def _round(seed: str | None) -> Round:
     if seed is None:
-        from prism_services.foundations.rounds import current_round
+        from prism_services.foundations.rounds import current_round, known_metagraph
 
-        return current_round(load_platform().store)
+        platform = load_platform()
+        known_metagraph(platform, platform.chain)  # opens the first round
+        return current_round(platform.store)
     if not re.fullmatch("([0-9a-fA-F]{2})+", digits := seed.strip().removeprefix("0x")):
         raise PrismError("--seed takes pairs of hex digits, as /v1/rounds shows a revealed seed.")
     return Round(number=0, first_epoch=0, last_epoch=0, seed=bytes.fromhex(digits))

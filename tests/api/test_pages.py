@@ -9,16 +9,19 @@ import sqlalchemy as sa
 from api.pages import diff
 from api.pages.charts import MAX_POINTS, curve_of
 from api.pages.routes import PAGE_ROWS
+from prism_core.audit import AuditReport, Flips, Gap
 from prism_core.hotkeys import to_ss58
 from prism_core.lifecycle import OPERATOR, Status
 from prism_core.outcome import Score
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.submission import Rental
+from prism_resources.store.audits import AttemptFault, AuditOutcome
 from prism_services.emission.leaves import compose_leaves
 from prism_services.reporting.intervals import mean_accuracy_interval
 from prism_services.runs.steps import fail
 from tests.api.client import Client
 from tests.api.pages_data import ITEM, add_measured, begin, fill, measured, patch_of, set_patch
+from tests.support.rescoring import CLEAN
 from tests.support.rows import ALICE, BOB, add_row, add_scored
 
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
@@ -125,10 +128,13 @@ def test_cost_and_audit_are_shown_without_the_operators_error(platform, client):
     rental = Rental(
         provider_pod_id="p", gpu="B200", gpu_count=4, usd_per_hour=20, image="i", rented_at_ms=0
     )
-    report = {"pod_gap": {"items": 900, "flips": {"gained": 2, "lost": 1}}, "findings": []}
+    flips = Flips(gained=2, lost=1)
+    gap = Gap(items=900, flips=flips, far_flips=flips, loss_gains={})
+    report = AuditReport(pod_manifest_sha256="", pod_gap=gap)
+    passed = AuditOutcome(score_before=1, score=1, review=CLEAN, report=report)
     with platform.store.write() as tx:
         run = tx.runs.update(tx.runs.latest(submission_id).id, rental=rental, cost_usd=81.5)
-        for ending in (("faulted", {"error": "host-7"}), ("passed", {"report": report})):
+        for ending in (("faulted", AttemptFault(error="host-7")), ("passed", passed)):
             tx.audits.update(tx.audits.open(submission_id, run.id, retrain=False).id, *ending)
     page = words(client, f"/submissions/{submission_id}")
     assert re.search(r"\$81.50 4 . B200 at \$20.00 an hour", page)

@@ -5,7 +5,7 @@ from prism_core.outcome import Score
 from prism_core.review import Verdict
 from prism_core.scoring.anchors import SCORED_GROUPS, builtin_anchor_sets
 from prism_resources.store.schema import anchor_sets
-from prism_services.foundations.rounds import current_round
+from prism_services.foundations.rounds import current_round, known_metagraph
 from prism_services.scoring.anchors import calibrate
 from tests.support.rows import ALICE, add_scored, store_metrics
 
@@ -30,6 +30,7 @@ def reference_metrics(changes=None):
 
 
 def add_reference(platform, metrics=None, *, verdict="clean", **row):
+    known_metagraph(platform, platform.chain)
     round = current_round(platform.store).number
     submission_id = add_scored(platform.store, ALICE, Score(1), **row)
     with platform.store.write() as tx:

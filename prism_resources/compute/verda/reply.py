@@ -27,8 +27,9 @@ def unpack_reply(pieces: Iterator[bytes], folder: Path, order: Order, phase: Pha
     used: Counter[str] = Counter()
     folder.mkdir()
     for member in stream.members():
-        if kind_of(member) != "file":
-            raise BadReply(f"{member.name!r} is not a regular file inside the run folder")
+        if (kind := kind_of(member)) != "file":
+            what = "a file that this job leaves" if kind == "escaping" else "a regular file"
+            raise BadReply(f"{member.name!r} is not {what}")
         if member.name in seen:
             raise BadReply(f"{member.name!r} comes twice")
         seen.add(member.name)

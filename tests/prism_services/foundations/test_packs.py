@@ -11,11 +11,23 @@ from prism_cli.commands.packs import app
 from prism_core.errors import OperatorFault
 from prism_services.foundations import packs
 from prism_services.foundations.packs import current_pack, pack_is_of_round
-from prism_services.foundations.rounds import current_round
+from prism_services.foundations.rounds import current_round, known_metagraph
 from tests.prism_services.foundations.test_rounds import next_round
 
 PRIVATE = {"eval_tier": "private", "eval_pack_rows": 4, "round_epochs": 1}
 NO_DEV_KNOBS = {"test_skip_preflight": None, "test_val_rows": None, "eval_groups": None}
+
+
+@pytest.fixture
+def make_platform(make_platform):
+    """Its first round is open, as it is once the chain has been read."""
+
+    def make(**changes):
+        platform = make_platform(**changes)
+        known_metagraph(platform, platform.chain)
+        return platform
+
+    return make
 
 
 def is_current(platform, pack):
@@ -35,7 +47,6 @@ def test_a_private_pack_serves_its_own_round_only(make_platform, database_url):
 
 def test_a_rounds_pack_is_built_once_however_many_ask(make_platform, monkeypatch):
     platform, builds = make_platform(**PRIVATE, eval_source_dir=DEV_ROWS), []
-    current_round(platform.store)
     monkeypatch.setattr(
         packs, "build_pack", lambda *a, **k: builds.append(1) or build_pack(*a, **k)
     )

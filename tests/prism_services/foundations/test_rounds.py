@@ -61,7 +61,7 @@ def test_a_run_holds_back_its_own_two_rounds_until_it_ends(platform, end):
 
 
 def test_a_round_that_ends_during_a_launch_is_not_used(platform, monkeypatch):
-    submission_id, submitted = pipeline.submit(platform, toy()), launch.submitted
+    submission_id, submitted = pipeline.submit(platform, toy()), launch.training_subject
     screen(platform, platform.reviewer, submission_id)
     monkeypatch.setattr(
         launch, "training_subject", lambda *args: next_round(platform) or submitted(*args)

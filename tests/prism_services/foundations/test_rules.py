@@ -29,7 +29,7 @@ def under(make_platform):
         platform = make_platform(**settings)
         platform.settings = platform.settings.model_copy(update={"profile": profile})
         with platform.store.read() as tx:
-            return function(platform, tx)
+            return function(platform.settings if function is configured_rule else platform, tx)
 
     return call
 

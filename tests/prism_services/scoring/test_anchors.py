@@ -55,7 +55,7 @@ def test_a_placeholder_or_an_altered_set_goes_no_further(platform, step):
     alter_sets(platform, content=b"{}")
     for version, cause in {3: "placeholder", 4: "no longer has its hash", 5: "no anchor"}.items():
         with pytest.raises(PrismError, match=cause):
-            step(platform, version)
+            step(platform.store, version)
 
 
 def test_activation_needs_a_preregistration_and_the_last_one_counts(platform):
