@@ -12,6 +12,7 @@ import yaml
 
 from prism_assets import partitions
 from prism_core.errors import OperatorFault, PrismError
+from prism_core.submission import Json
 from prism_resources.files import atomic_path
 from prism_resources.platform import Platform
 from prism_resources.store import Store
@@ -47,6 +48,15 @@ def export_database_url(store: Store) -> str | None:
     return url
 
 
+def _overridden(config: Json, overrides: Json) -> Json:
+    """Returns the config with each overridden value replaced. A null removes its key."""
+    merged = dict(config)
+    for key, value in overrides.items():
+        is_section = isinstance(value, dict) and isinstance(config.get(key), dict)
+        merged[key] = _overridden(config[key], value) if is_section else value
+    return {key: value for key, value in merged.items() if value is not None}
+
+
 class Instance:
     """For the one process that schedules a home. Raises OperatorFault if there is another."""
 
@@ -72,7 +82,7 @@ class Instance:
         return self
 
     def _write_config(self) -> None:
-        """Writes dagster.yaml. Each top-level section of the operator's overrides replaces ours."""
+        """Writes dagster.yaml. The operator's overrides are laid over it, key by key."""
         path, overrides = self.home / "dagster.yaml", self._platform.home.dagster_overrides
         config = yaml.safe_load(Path(__file__).with_name("dagster.yaml").read_bytes())
         if url := export_database_url(self._platform.store):
@@ -82,8 +92,8 @@ class Instance:
             config["storage"] = ON_POSTGRES
         if overrides.exists():
             try:
-                config = {**config, **(yaml.safe_load(overrides.read_bytes()) or {})}
-            except (yaml.YAMLError, TypeError):
+                config = _overridden(config, yaml.safe_load(overrides.read_bytes()) or {})
+            except (yaml.YAMLError, AttributeError):
                 raise PrismError(f"{overrides} is not a YAML mapping") from None
         header = HEADER.format(f"../{overrides.name}")
         if path.exists() and not path.read_bytes().startswith(header.encode()):

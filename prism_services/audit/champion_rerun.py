@@ -1,7 +1,8 @@
-"""Under `sig`, the champion proves itself again on each new slice.
+"""Examines the champion again on each new slice, under the `sig` emission mode.
 
-Nothing is trained: its kept checkpoint sits G1 and G2 on the operator's own compute. The paired
-test needs this, as it compares two models only on the same items.
+The paired test compares two models only on the same items, so a challenger from a later round needs
+the champion's answers to that round's questions. Nothing is trained: the champion's parked
+checkpoint takes G1 and G2 on the audit compute.
 """
 
 import math

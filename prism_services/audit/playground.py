@@ -1,4 +1,4 @@
-"""The operator's playground: a parked checkpoint continues a prompt, jailed, on audit compute."""
+"""Lets the operator have a parked checkpoint continue a prompt, in a jail on the audit compute."""
 
 import json
 import time
@@ -39,7 +39,7 @@ class Prompt(Record):
 
 
 def complete(deployment: Deployment, audit_compute: Compute, asked: Prompt) -> Json:
-    """It waits for the model. Raises Refusal."""
+    """Waits for the model's continuation, and adds it to the journal. Raises Refusal."""
     with deployment.store.read() as tx:
         row = _model(deployment.settings, tx, asked.model)
         run = tx.runs.latest(row.id)
@@ -79,7 +79,7 @@ def complete(deployment: Deployment, audit_compute: Compute, asked: Prompt) -> J
 
 
 def journal(home: Home, run: Run) -> list[Json]:
-    """The last completions of this run's submission, oldest first."""
+    """Returns the last completions of this run's submission, oldest first."""
     path = home.run_files(run).playground_journal
     if not path.exists():
         return []

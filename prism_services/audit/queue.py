@@ -1,7 +1,4 @@
-"""Which scores wait for an audit, and in what order.
-
-Taking turns on the audit compute, which audits, re-runs and the playground share.
-"""
+"""Chooses the next score to audit, and has audits, re-runs and the playground take turns."""
 
 import secrets
 import time
@@ -65,7 +62,7 @@ IN_USE, LEASE_S = "audit-compute", 900
 
 
 def audit_compute_is_free(tx: Transaction) -> bool:
-    """It does one thing at a time: sharing it would spoil an audit's timings, or its memory."""
+    """Returns whether a job may start. Sharing the machine would spoil an audit's timings."""
     return not (tx.audits.unfinished() or tx.reruns.unfinished() or tx.leases.is_held(IN_USE))
 
 
@@ -73,7 +70,7 @@ def audit_compute_is_free(tx: Transaction) -> bool:
 def leased_pod(
     deployment: Deployment, audit_compute: Compute, inputs: RunFolder
 ) -> Iterator[AttendedPod]:
-    """A pod on the audit compute. If this process dies, the lease lapses and the pod is swept."""
+    """Yields a pod on the audit compute. If this process dies, the reconciler deletes the pod."""
     pod_id = f"prism-playground-{secrets.token_hex(6)}"
     names, renewed = (IN_USE, f"pod/{pod_id}"), time.monotonic()
 

@@ -1,7 +1,4 @@
-"""Where an audit's results lie, and which evidence a run's score rests on.
-
-From the results of an audit's sittings to its report.
-"""
+"""Compares an audit's results with the pod's claims, and writes the audit's report."""
 
 import dataclasses
 from collections import defaultdict
@@ -34,7 +31,7 @@ MIN_RETRAINED_TOKENS = 0.98
 
 
 def report_on(frozen: Path, results: Path) -> AuditReport:
-    """`frozen` is the pod's evidence, and `results` holds those sittings that have ended."""
+    """Reports on the jobs that have ended, from the pod's evidence and the audit's results."""
     report = AuditReport(pod_manifest_sha256=evidence.check(frozen).sha256)
     if not (results / CHECKPOINT_RESPONSES).exists():
         return report
@@ -63,7 +60,7 @@ def report_on(frozen: Path, results: Path) -> AuditReport:
 
 
 def audited_responses(frozen: Path, results: Path) -> Responses:
-    """The checkpoint's, but for what only training can give: G6's curve and the unigram losses."""
+    """Returns the checkpoint's responses, with the pod's for what only training can give."""
     pod, ours = Harvest.read(frozen), Responses.read(results / CHECKPOINT_RESPONSES)
     answers, claims = dict(ours.answers), pod.responses.answers
     for id, answer in ours.answers.items():
@@ -78,7 +75,7 @@ def audited_responses(frozen: Path, results: Path) -> Responses:
 
 
 def tallies(exam: Exam, key: Key, responses: Responses) -> dict[str, Tally]:
-    """Each group and each of its tasks: a small gain on every task shows only in their sum."""
+    """Counts right answers by task and by group, as small gains show only in their sum."""
     marks: dict[str, list[bool]] = defaultdict(list)
     blind: dict[str, float] = defaultdict(float)
     for entry in key.entries:

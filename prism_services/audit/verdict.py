@@ -1,4 +1,4 @@
-"""The end of an audit: its evidence is frozen, and its result becomes the score."""
+"""Ends an audit: freezes its evidence, and makes its result the submission's score."""
 
 import shutil
 from pathlib import Path
@@ -28,7 +28,7 @@ EXAM_FAILED = "audit_exam_failed"
 
 
 def settle(deployment: Deployment, audit: Audit, report: AuditReport) -> Audit:
-    """Metrics, verdict, score and slot change in one transaction. The old score stays on record."""
+    """Changes the metrics, verdict, score and slot in one transaction. The old score is kept."""
     with step(deployment, audit.submission_id) as (submission, run):
         assert run is not None
         metrics = None
@@ -68,7 +68,7 @@ def _rescore(tx: Transaction, run: Run, report: AuditReport) -> AuditOutcome:
 
 
 def _freeze(home: Home, audit: Audit, run: Run, report: AuditReport) -> None:
-    """A whole evidence folder, so that whatever reads a pod's reads this one too."""
+    """Writes a whole evidence folder, so that whatever reads a pod's evidence reads an audit's."""
     destination = home.run_files(run).evidence_of(audit.id)
     if destination.exists():
         return

@@ -1,0 +1,1 @@
+"""Decides what each hotkey is told in an epoch, and signs it. Start with `leaves.py`."""

@@ -1,4 +1,4 @@
-"""The field of an epoch: each competing score, with all that an emission mode may weigh."""
+"""Gathers the scores that compete in an epoch, with all that an emission mode may weigh."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from prism_resources.store import Transaction
 
 
 def slice_id(tx: Transaction, round: int, pack_digest: str) -> str:
-    """Names one round's draw from one pack. It comes from the seed, so it is as secret."""
+    """Names a slice, which is one round's draw from one pack. It is as secret as the seed."""
     return tx.rounds.get(round).derive("slice", pack_digest).hex()
 
 

@@ -1,7 +1,7 @@
-"""One signed leaf for every expected hotkey of an epoch.
+"""Signs one leaf for every expected hotkey of an epoch, and delivers the set to the gateway.
 
-A set is stored before it is delivered and does not change until it has landed, so a crash
-replays the same set. An epoch is closed for good once a later one has leaves.
+A set is stored before it is delivered and does not change until it has landed, so a crash replays
+the same set. An epoch is closed for good once a later epoch has leaves.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def due_epoch(store: Store) -> Epoch | None:
-    """The epoch that needs the emitter: an undelivered one first, then the newest."""
+    """Returns the epoch that needs the emitter: an undelivered epoch first, then the newest."""
     with store.read() as tx:
         last, newest = tx.epochs.newest_with_leaves(), tx.epochs.newest()
         if last is not None and last.awaits_delivery:

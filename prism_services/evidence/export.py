@@ -1,4 +1,4 @@
-"""A run's evidence for a third party: writing the folder, and checking one with nothing else."""
+"""Writes a run's evidence for a third party, and checks such a folder with nothing else at hand."""
 
 import shutil
 from pathlib import Path
@@ -29,7 +29,7 @@ CLAIMS, EVIDENCE = "export.json", "evidence"
 
 
 def export(deployment: Deployment, submission_id: str, out: Path) -> Export:
-    """Raises PrismError while a round of the run is secret, since an export holds the key."""
+    """Writes the folder, with its key. Raises PrismError while a round of the run is secret."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise PrismError(f"{out} exists and is not an empty folder: choose another --out")
     ended = ended_run(deployment, submission_id)

@@ -1,4 +1,4 @@
-"""Grading frozen evidence again, and holding it against what was claimed. It needs no store."""
+"""Grades frozen evidence again, and compares the result with the claim. It needs no store."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class Replay:
 
 
 def read_harvest(folder: Path) -> Harvest:
-    """The folder may be a stranger's, so a file that cannot be graded is named, not trusted."""
+    """Reads a folder that may be a stranger's. Raises BadEvidence, naming a malformed file."""
     for name, document in DOCUMENTS.items():
         try:
             if issubclass(document, Message):
@@ -73,7 +73,7 @@ def read_harvest(folder: Path) -> Harvest:
 
 
 def replay(folder: Path, corrections: Iterable[Correction] = (), *, source: str = "") -> Replay:
-    """`source` is where the corrections come from."""
+    """Grades a folder under these corrections. `source` names where they come from, for errors."""
     harvest = read_harvest(folder)
     try:
         key = corrected(harvest.key, corrections)
@@ -121,7 +121,7 @@ def check_result(
 
 
 def earned(submission_id: str, metrics: Json, claimed: Result, source: str) -> int | None:
-    """What the metrics come to, under the verdict and the rule that a result names."""
+    """Returns the score that the metrics earn, under the verdict and rule that a result names."""
     rule = _claimed_rule(claimed, source)
     scored = score_under(rule, submission_id, metrics, claimed.verdict, require_private=False)
     return scored.outcome.value if isinstance(scored.outcome, Score) else None

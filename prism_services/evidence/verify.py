@@ -1,4 +1,4 @@
-"""Checking a submission's evidence against all that the master kept apart from it."""
+"""Checks a submission's evidence against everything that the master stored apart from it."""
 
 import hashlib
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class EndedRun:
 
 
 def ended_run(deployment: Deployment, submission_id: str) -> EndedRun:
-    """Raises PrismError unless the run has failed or been scored."""
+    """Reads a submission's latest run. Raises PrismError unless it has failed or been scored."""
     with deployment.store.read() as tx:
         submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         if run is None:
@@ -75,7 +75,7 @@ def ended_run(deployment: Deployment, submission_id: str) -> EndedRun:
 
 
 def verify_submission(deployment: Deployment, submission_id: str) -> Verification:
-    """Raises BadEvidence, naming the file at fault."""
+    """Re-hashes and re-grades the evidence. Raises BadEvidence, naming the file at fault."""
     ended = ended_run(deployment, submission_id)
     run, files = ended.run, deployment.home.run_files(ended.run)
     folder = standing_evidence(deployment.home, run, ended.metrics)

@@ -1,0 +1,1 @@
+"""What every run stands on: rounds, packs, the battery and the rules. Start with `rounds.py`."""

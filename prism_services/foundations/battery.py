@@ -1,4 +1,4 @@
-"""The battery that this deployment's settings ask for."""
+"""Turns a deployment's settings into the battery, which says what an exam asks."""
 
 from eval_packs import G2_TASKS, Battery, Pack
 from eval_packs.exam.battery import SIZES
@@ -16,7 +16,7 @@ def configured_groups(settings: Settings) -> tuple[str, ...]:
 
 
 def run_battery(settings: Settings, pack: Pack, anchors: AnchorSet) -> Battery:
-    """Every configured group but those whose rows this pack lacks, which only `dev` allows."""
+    """Returns a scored run's battery. It omits groups that the pack lacks, as only `dev` allows."""
     enough_for = "live" if settings.emission_mode == "sig" else settings.profile
     return Battery.sized(
         settings.profile,
@@ -39,7 +39,7 @@ def hand_battery(
     *,
     reference_logprobs: bool,
 ) -> Battery:
-    """For `prism eval`: all of the pack's rows, enough generated items to compare, no hurry."""
+    """Returns the battery of `prism eval`: all of the pack's rows, and no time limit by default."""
     tasks_in(groups)  # refuses an unknown group
     enough = SIZES["live"]["g3_items"]
     battery = run_battery(settings, pack, anchors)

@@ -1,4 +1,4 @@
-"""The packs that runs are examined on. Each is kept for good, under its digest."""
+"""Chooses the pack that runs are examined on, and keeps every pack for good under its digest."""
 
 import shutil
 import tempfile
@@ -24,7 +24,7 @@ def build_and_adopt(
     rows: int | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Pack:
-    """What is not given is taken from the settings. A private pack is the open round's."""
+    """Builds a pack and puts it to use. A private pack is drawn with the open round's seed."""
     settings = deployment.settings
     round = current_round(deployment.store) if tier == "private" else None
     with tempfile.TemporaryDirectory(prefix="prism-pack-") as scratch:
@@ -40,7 +40,7 @@ def build_and_adopt(
 
 
 def adopt(deployment: Deployment, pack: Pack, round: Round | None = None) -> Pack:
-    """Make this the pack of its tier for every exam staged from now on, or in that round."""
+    """Makes this the pack of its tier for every exam staged from now on, or in that round."""
     kept = deployment.home.packs / pack.digest
     with deployment.home.lock("packs"):
         if not kept.exists():
@@ -56,7 +56,7 @@ def kept_pack(home: Home, digest: str) -> Pack:
 
 
 def round_pack(deployment: Deployment, *, progress: Callable[[str], None] | None = None) -> Pack:
-    """The open round's private pack. The first to ask for it builds it, and the others wait."""
+    """Returns the open round's private pack. The first caller builds it, and the others wait."""
     with deployment.home.lock("private-pack"):
         number = current_round(deployment.store).number
         with deployment.store.read() as tx:
@@ -70,7 +70,7 @@ def round_pack(deployment: Deployment, *, progress: Callable[[str], None] | None
 
 
 def current_pack(deployment: Deployment) -> Pack:
-    """Raises OperatorFault if the configured tier has no pack. Nothing falls back to another."""
+    """Returns the configured tier's pack. Raises OperatorFault rather than use another tier."""
     pack = _configured_pack(deployment)
     if deployment.settings.profile == "live":
         check_fit_for_live(pack)
@@ -78,7 +78,7 @@ def current_pack(deployment: Deployment) -> Pack:
 
 
 def pack_is_of_round(tx: Transaction, pack: Pack, round: Round) -> bool:
-    """False only for a pack drawn for another round, whose seed may be public by now."""
+    """Returns False for a pack that was drawn for another round, whose seed may be public."""
     return pack.tier != "private" or tx.rounds.pack_serves(pack.digest, round.number)
 
 

@@ -1,4 +1,8 @@
-"""Following the chain: each epoch's expected set, and the round that the epoch belongs to."""
+"""Follows the chain's epochs, and opens and reveals rounds.
+
+A round is some epochs that share one secret seed, which draws their exams. Its hash is public from
+the start. The seed is revealed once no run or audit can profit from knowing it.
+"""
 
 import secrets
 
@@ -14,7 +18,7 @@ from prism_resources.store import Store, Transaction
 
 
 def observe_chain(deployment: Deployment, chain: Chain) -> Metagraph:
-    """Store the current epoch, reopen the slots of hotkeys that left, and turn the rounds."""
+    """Stores the current epoch, reopens the slots of hotkeys that left, and turns the rounds."""
     number = chain.epoch()
     with deployment.store.read() as tx:
         known = tx.epochs.find(number)
@@ -58,7 +62,7 @@ def awaiting_audit(settings: Settings, tx: Transaction) -> list[Submission]:
 
 
 def known_metagraph(deployment: Deployment, chain: Chain) -> Metagraph:
-    """The newest stored epoch, so that a request does not wait for the chain."""
+    """Returns the newest stored epoch's metagraph, and reads the chain only if none is stored."""
     with deployment.store.read() as tx:
         epoch = tx.epochs.newest()
     try:

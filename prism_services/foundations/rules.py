@@ -1,4 +1,4 @@
-"""The rules that a score can be made under, the one in force, and what `live` asks of it."""
+"""Finds the scoring rule and the anchor set in force, and checks that `live` may use them."""
 
 from prism_core.emission.variance import MAX_CLONE_RATE
 from prism_core.errors import OperatorFault, PrismError
@@ -21,7 +21,7 @@ REMEDIES = {
 
 
 def anchor_entries(tx: Transaction) -> list[AnchorEntry]:
-    """The placeholders and then the calibrated sets, by version."""
+    """Returns the built-in placeholder sets and then the calibrated sets, by version."""
     placeholders = [
         AnchorEntry(version=s.version, content=s.content, sha256=s.sha256, is_placeholder=True)
         for s in builtin_anchor_sets().values()
@@ -37,7 +37,7 @@ def anchor_entry(tx: Transaction, version: int) -> AnchorEntry:
 
 
 def anchor_set(tx: Transaction, version: int) -> AnchorSet:
-    """Raises OperatorFault if there is no such set, or if its bytes have changed."""
+    """Returns a parsed set. Raises OperatorFault if there is none, or if its bytes have changed."""
     entry = anchor_entry(tx, version)
     if not entry.is_intact:
         raise OperatorFault(
@@ -58,7 +58,7 @@ def anchors_in_use(settings: Settings, tx: Transaction) -> AnchorSet:
 
 
 def configured_rule(settings: Settings, tx: Transaction) -> Rule:
-    """Raises OperatorFault if this deployment may not score under it."""
+    """Returns the rule for new scores. Raises OperatorFault if this deployment may not use it."""
     mode = settings.scoring_mode
     if mode != "composite":
         return Rule(mode)
@@ -78,7 +78,7 @@ def rule_names(tx: Transaction) -> list[str]:
 
 
 def rule_named(tx: Transaction, name: str) -> Rule:
-    """Any rule can be previewed. Call `check_rule` before its scores count."""
+    """Returns any rule, for a preview. Call `check_rule` before its scores count."""
     rule = next((each for each in _rules(tx) if each.name == name), None)
     if rule is None:
         raise PrismError(f"there is no rule {name!r}; choose from {', '.join(rule_names(tx))}")
@@ -86,7 +86,7 @@ def rule_named(tx: Transaction, name: str) -> Rule:
 
 
 def check_rule(settings: Settings, tx: Transaction, rule: Rule) -> None:
-    """`live` scores only against a set that was committed to before it was put to use."""
+    """Raises OperatorFault under `live` unless the rule's anchor set was pre-registered first."""
     if settings.profile != "live" or rule.anchors is None:
         return
     version = rule.anchors.version

@@ -1,0 +1,1 @@
+"""Turns a run's frozen evidence into its metrics, with no pod. Start with `grade.py`."""

@@ -1,4 +1,4 @@
-"""Cutting heavy work into chunks, and the folder where their results wait to be applied."""
+"""Cuts heavy work into chunks, and keeps their results until they are applied together."""
 
 import contextlib
 import pickle
@@ -17,15 +17,15 @@ T = TypeVar("T")
 
 
 def chunks_of(settings: Settings, ids: Sequence[str]) -> list[list[str]]:
-    """At least one, since Dagster skips whatever follows a fan-out of none."""
+    """Returns at least one chunk, because Dagster skips whatever follows a fan-out of none."""
     size = settings.rescore_chunk_runs
     return [list(ids[at : at + size]) for at in range(0, len(ids) or 1, size)]
 
 
 class ChunkResults(Generic[T]):
-    """In the shared home. A result appears whole, so a chunk may be done twice, even at once.
+    """A folder in the shared home. A result appears whole, so a chunk may be done twice at once.
 
-    It holds only what PRISM computed, and never a miner's file.
+    Results are pickled, so it holds only what PRISM computed, and never a miner's file.
     """
 
     def __init__(self, home: Home, name: str) -> None:
@@ -46,7 +46,7 @@ class ChunkResults(Generic[T]):
         return result
 
     def clear(self) -> None:
-        """Also what failed runs left behind a day ago or more."""
+        """Deletes these results, and any that failed runs left behind a day ago or more."""
         shutil.rmtree(self._folder, ignore_errors=True)
         for other in self._folder.parent.glob("*"):
             with contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""The rules that a measured run must keep. They read its frozen evidence and nothing else."""
+"""Finds the rules that a measured run has broken, from its frozen evidence and nothing else."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ TIME_SLACK_S = 5
 
 
 def findings(harvest: Harvest) -> list[Finding]:
-    """Any one of these makes the score zero."""
+    """Returns each breach. Any one of them makes the score zero."""
     return [
         *_execution_findings(harvest),
         *_budget_findings(harvest),

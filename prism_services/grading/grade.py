@@ -1,4 +1,4 @@
-"""From frozen responses to a run's metrics. It needs no pod, so it can be done again at will."""
+"""Grades a run's frozen responses into its metrics. That needs no pod, and can be repeated."""
 
 import json
 from collections.abc import Iterable
@@ -35,10 +35,10 @@ class Grading:
 
 
 def grade_run(deployment: Deployment, submission_id: str) -> RunMetrics | None:
-    """Grade the harvested run, and store its METRICS_JSON and items. None if there is none.
+    """Grades the harvested run, if there is one, and stores its metrics and items.
 
-    The key is the frozen one, under the corrections of its pack. The score is left as it is.
-    Once a run has sat an audit, the responses are the audit's.
+    The key is the frozen key, under the corrections of its pack. Once a run has been audited, the
+    responses are the audit's. The score is left as it is.
     """
     with step(deployment, submission_id) as (submission, run):
         if run is None or run.state != "harvested":
@@ -53,7 +53,7 @@ def grade_run(deployment: Deployment, submission_id: str) -> RunMetrics | None:
 def grade_audit(
     deployment: Deployment, submission: Submission, run: Run, audit_id: int
 ) -> RunMetrics:
-    """The metrics of an audit's evidence. It writes the items and the traces."""
+    """Returns the metrics of an audit's evidence, and writes its items and traces."""
     grading = _grade(deployment, submission, run, audit_id)
     save_files(deployment, run, grading)
     return grading.metrics
@@ -97,7 +97,7 @@ def _grade(
 
 
 def save_files(deployment: Deployment, run: Run, grading: Grading) -> None:
-    """Call it before `save_metrics`: a run is graded again until its metrics are stored."""
+    """Writes the items and traces. Call it first, as a run is regraded until it has metrics."""
     save_items(deployment, run.submission_id, grading.items)
     with atomic_path(deployment.home.run_files(run).traces) as partial:
         partial.write_text(grading.traces)
@@ -120,6 +120,6 @@ def save_items(deployment: Deployment, submission_id: str, items: Iterable[Json]
 
 
 def run_corrections(tx: Transaction, run: Run, key: Key, list_id: int | None) -> list[Correction]:
-    """What one of its pack's lists changes in this run's key."""
+    """Returns what one of its pack's lists of corrections changes in this run's key."""
     assert run.round is not None
     return for_key(key, tx.corrections.get(list_id), tx.rounds.get(run.round).derive("exam"))

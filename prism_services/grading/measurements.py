@@ -1,4 +1,4 @@
-"""The part of METRICS_JSON that comes from the evidence alone. A score needs no other."""
+"""Derives a run's measurements, labels and score from its evidence. It needs no store."""
 
 from pydantic import BaseModel
 
@@ -78,6 +78,7 @@ def _shared_fields(source: BaseModel, target: type[BaseModel], *, but: str = "")
 
 
 def basis_of(harvest: Harvest, grades: Grades) -> Basis:
+    """Returns what a run's replay digest is made from."""
     return Basis(
         exam_sha256=harvest.exam_sha256,
         grader_version=GRADER_VERSION,
@@ -94,7 +95,7 @@ def basis_of(harvest: Harvest, grades: Grades) -> Basis:
 def score_under(
     rule: Rule, submission_id: str, metrics: Json, verdict: Verdict, *, require_private: bool
 ) -> Scored:
-    """Every G2 task that the run's exam was to ask is required."""
+    """Scores a METRICS_JSON under a rule. Every G2 task that the exam was to ask is required."""
     required = [task("g2", name).metric for name in metrics["battery"]["asked"]["g2_tasks"]]
     return final_score(
         submission_id,

@@ -1,7 +1,4 @@
-"""Recording a pack's mended answers, and finding those that bear on a run.
-
-Grading many runs again under their packs' corrections: in chunks, then stored all at once.
-"""
+"""Records mended answers for a pack, and grades its runs again: in chunks, then stored at once."""
 
 import re
 from collections import Counter
@@ -34,7 +31,7 @@ class Corrected:
 
 
 def correct_pack(deployment: Deployment, digest: str, mended: Pack) -> Corrected:
-    """From now on the kept pack is graded with the answers of `mended`, and no earlier mending."""
+    """Has the kept pack graded with the answers of `mended`, in place of any earlier mending."""
     if not (re.fullmatch("[0-9a-f]{64}", digest) and (deployment.home.packs / digest).is_dir()):
         raise PrismError(
             f"no kept pack has the digest {digest!r}: "
@@ -66,7 +63,7 @@ def to_regrade(store: Store) -> list[str]:
 def regrade_chunk(
     deployment: Deployment, ids: Iterable[str], results: ChunkResults[Regraded]
 ) -> list[str]:
-    """Writes only to the results, and returns the submissions that are in it."""
+    """Grades these submissions into `results` alone, and returns those that it graded."""
     done = []
     for id in ids:
         with step(deployment, id) as (submission, run):
@@ -79,7 +76,7 @@ def regrade_chunk(
 def apply_regrading(
     deployment: Deployment, ids: Collection[str], results: ChunkResults[Regraded]
 ) -> None:
-    """Raises PrismError, with no metrics stored, if a run or its key has changed since."""
+    """Stores all the new metrics, or raises PrismError if a run or its key has changed since."""
     with deployment.store.read() as tx:
         for id in ids:
             _current(tx, results.get(id))

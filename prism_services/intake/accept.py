@@ -1,4 +1,4 @@
-"""Taking a submission in. A refusal spends nothing."""
+"""Takes a submission in. A refusal spends nothing: no slot, no row and no key is stored."""
 
 import contextlib
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def accept(
     payer: Payer | None = None,
     by: Caller = "signer",
 ) -> Accepted:
-    """Raises Refusal, or OperatorFault when the pin, the store or the vault is at fault."""
+    """Queues a patch. Raises Refusal, or OperatorFault if the pin, store or vault is at fault."""
     apply_patch(deployment.pin, bundle)
     with deployment.store.read() as tx:
         known = tx.submissions.find(bundle.submission_id)
@@ -70,6 +70,7 @@ def accept(
 
 
 def apply_patch(pin: Pin, bundle: Bundle) -> Delta:
+    """Returns what the patch changes in the pin. Raises Refusal if it cannot be used."""
     try:
         delta = pin.check(bundle)
     except OperatorFault as fault:
@@ -79,7 +80,7 @@ def apply_patch(pin: Pin, bundle: Bundle) -> Delta:
 
 
 def member_of(deployment: Deployment, chain: Chain, hotkey: str) -> tuple[Participant, int]:
-    """The hotkey's place on the subnet, and the epoch as of which that is known."""
+    """Returns the hotkey's place on the subnet, and the epoch as of which that is known."""
     metagraph = known_metagraph(deployment, chain)
     member = next((each for each in metagraph.participants if each.hotkey == hotkey), None)
     member = member or chain.welcome(hotkey)
@@ -90,7 +91,7 @@ def member_of(deployment: Deployment, chain: Chain, hotkey: str) -> tuple[Partic
 
 
 def _answer_known(known: Submission, hotkey: str) -> Accepted | None:
-    """None if the submission failed, and so may be queued again."""
+    """Answers a patch that was sent before. Returns None if it failed, and so may be queued."""
     if known.miner_hotkey != hotkey:
         message = "another hotkey has already submitted this very patch"
         raise Refusal("duplicate_submission", message, status=409)

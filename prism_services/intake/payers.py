@@ -1,4 +1,4 @@
-"""What a run may cost its payer, and what the last ones did."""
+"""Decides whose key pays for a pod, and reports what a run may cost and what recent runs did."""
 
 from statistics import median
 
@@ -58,7 +58,7 @@ def cost(deployment: Deployment) -> Cost:
 
 
 def usable_payer(settings: Settings, payer: Payer | None) -> Payer | None:
-    """The key to keep, or None where the operator pays. Raises Refusal if no pod could be had."""
+    """Returns the key to keep, or None if the operator pays. Raises Refusal if nobody can pay."""
     if not settings.rents_pods:
         return None
     if payer is None:

@@ -1,4 +1,4 @@
-"""What screening would say of a patch, but for the reviewer. It spends no slot, and stores none."""
+"""Tells a miner what the copy gate and the static rules would say, without spending a slot."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -54,7 +54,7 @@ class QuotaSpent(Refusal):
 
 
 def precheck(deployment: Deployment, chain: Chain, bundle: Bundle, *, hotkey: str) -> Precheck:
-    """Raises Refusal. Only an answer spends quota."""
+    """Screens a patch and stores nothing of it. Raises Refusal, and then spends no quota."""
     delta = apply_patch(deployment.pin, bundle)
     member, _ = member_of(deployment, chain, hotkey)
     identity, day = member.coldkey or hotkey, datetime.fromtimestamp(now_ms() / 1000, UTC).date()

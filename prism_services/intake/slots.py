@@ -1,4 +1,4 @@
-"""Sending a failed submission round again, and calling one off. Also whose key pays."""
+"""Enforces the one slot of each hotkey, and retries and cancels submissions within that rule."""
 
 from typing import Literal
 
@@ -21,7 +21,7 @@ MAX_EXAMS = 3
 def retry(
     deployment: Deployment, submission_id: str, *, by: Caller, payer: Payer | None = None
 ) -> None:
-    """Raises Refusal."""
+    """Queues a failed submission again. Raises Refusal."""
     with deployment.store.write() as tx:
         failed = tx.submissions.get(submission_id)
         if failed.status is not Status.FAILED:
@@ -68,7 +68,7 @@ def queue_again(tx: Transaction, failed: Submission, *, by: Caller = "signer") -
 def cancel(
     deployment: Deployment, submission_id: str, *, by: Caller, payer: Payer | None = None
 ) -> None:
-    """Only marks the row; the scheduler ends the run. Raises Refusal."""
+    """Marks a submission as cancelled, for a Dagster run to end. Raises Refusal."""
     with deployment.store.write() as tx:
         submission = tx.submissions.get(submission_id)
         if submission.status.is_final or submission.status is Status.SCORING:

@@ -1,4 +1,4 @@
-"""Taking in a miner's own report, and showing a submission's chain of them."""
+"""Takes in Zone B reports, which are a miner's own figures for a run and are never scored."""
 
 from typing import Literal
 
@@ -53,7 +53,7 @@ def known_submission(tx: Transaction, submission_id: str) -> Submission:
 def take_report(
     store: Store, submission_id: str, body: bytes, *, signer: str | None
 ) -> ReportReceipt:
-    """`signer` is None where unsigned requests are allowed. Raises Refusal."""
+    """Appends a report to its chain. `signer` is None if it is unsigned. Raises Refusal."""
     with store.read() as tx:
         hotkey = known_submission(tx, submission_id).miner_hotkey
     if signer not in (None, hotkey):

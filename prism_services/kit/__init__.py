@@ -1,0 +1,1 @@
+"""The miner's kit, which needs no store and no server. Start with `check.py`."""

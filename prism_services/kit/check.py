@@ -1,7 +1,4 @@
-"""The server's verdict on a ZIP, reached on the miner's machine. This part needs no extra.
-
-Where code looks set to train around the meter. These are hints: only a run shows it.
-"""
+"""Reaches the server's verdict on a ZIP on the miner's machine. This part needs no extra."""
 
 import ast
 import contextlib
@@ -99,10 +96,7 @@ def reporting(report: KitReport) -> Iterator[None]:
 def screened(
     path: Path, settings: Settings, report: KitReport, *, any_pin: bool = False
 ) -> Iterator[ScreenedEntry]:
-    """The layout and the static rules. The copy gate and the reviewer are the server's alone.
-
-    With `any_pin`, a tree that the settings name need not be the recipe's.
-    """
+    """Yields a ZIP that has met the layout and static rules. With `any_pin`, any tree will do."""
     bundle = read_bundle(path)
     report.submission_id = bundle.submission_id
     terms = terms_for(settings, bundle.pin_id)
@@ -131,6 +125,7 @@ SAMPLE = 'holds only 64 sample rows. Train on ctx["train_stream"].'
 
 
 def meter_warnings(delta: Delta) -> list[str]:
+    """Points out code that looks set to train around the meter. Only a run can prove it."""
     found: set[tuple[str, int, str]] = set()
     draws = False
     for path, tree in parse_all(delta.files):

@@ -1,4 +1,4 @@
-"""A miner's git checkout of the pin: making one, and packing what has changed in it."""
+"""Makes a miner's git checkout of the pin, and packs what has changed in it."""
 
 import os
 import shutil
@@ -39,7 +39,7 @@ def find_checkout(start: Path) -> Path | None:
 
 
 def find_pin(settings: Settings, recipe: Recipe, *, near: Path, scratch: Path) -> Pin:
-    """It never uses the network."""
+    """Finds a copy of the recipe's pin on this machine. It never uses the network."""
     if recipe.automodel_pin_id == DEV_PIN_ID:
         stage_dev_pin(root := scratch / "pin")
     elif settings.automodel_pin_dir is not None:
@@ -57,7 +57,7 @@ def find_pin(settings: Settings, recipe: Recipe, *, near: Path, scratch: Path) -
 def make_checkout(
     folder: Path, settings: Settings, recipe: Recipe, reference: str, show: Callable[[str], None]
 ) -> None:
-    """The pin is its one commit, and the reference lies uncommitted on top."""
+    """Makes a repository whose one commit is the pin, with the reference uncommitted on top."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise PrismError(f"{folder} is not an empty folder; name a new one")
     if shutil.which("git") is None:
@@ -86,7 +86,7 @@ def make_checkout(
 
 
 def pack_checkout(start: Path, settings: Settings, *, out: Path | None = None) -> Bundle:
-    """Everything that differs from the pin, committed or not. Refuses what the intake would."""
+    """Packs all that differs from the pin, committed or not. Refuses what the intake would."""
     if not start.is_dir() or (folder := find_checkout(start)) is None:
         raise PrismError(f"{start} is not in a folder that `prism miner init` made")
     patterns = [f"--exclude={each}" for each in (*LEFT_OUT, f"/{BASE}", f"/{MANIFEST}")]

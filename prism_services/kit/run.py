@@ -1,4 +1,4 @@
-"""The part of the miner's kit that runs a model. It needs `[train]`, and opens no store."""
+"""Runs a model for the miner's kit: its preflight, a dev run or a rehearsal. It needs `[train]`."""
 
 import dataclasses
 import shutil

@@ -58,7 +58,7 @@ def plan_attribution(
     submission_zip: bytes | None = None,
     reference_zip: bytes | None = None,
 ) -> Plan:
-    """The plan shows the patch, so the caller decides who may have it. Raises Refusal."""
+    """Returns the two ZIPs. They show the patch, so the caller decides who may have them."""
     with deployment.store.read() as tx:
         submitted = tx.submissions.bundle(known_submission(tx, submission_id).id)
     if reference not in REFERENCES:

@@ -1,4 +1,4 @@
-"""A home and its store as one tar file, which restores onto either kind of database."""
+"""Saves a home and its store as one tar file, which restores onto either kind of database."""
 
 import contextlib
 import json
@@ -40,7 +40,7 @@ def back_up(deployment: Deployment, out: Path, *, progress: Progress = lambda _:
 
 
 def restore(deployment: Deployment, backup: Path, *, progress: Progress = lambda _: None) -> None:
-    """Into a new home and an empty database. It replaces nothing."""
+    """Restores a backup into a new home and an empty database. It replaces nothing."""
     with _alone(deployment.home), deployment.home.scratch() as scratch:
         with deployment.store.read() as tx:
             check_empty(tx)

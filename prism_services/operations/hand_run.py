@@ -88,7 +88,7 @@ def run_by_hand(
     *,
     pulls: bool = False,
 ) -> HandRun:
-    """Raises PhaseFailed. With `pulls` the checkpoint comes home even if it is not to be kept."""
+    """Trains, examines and grades. Raises JobFailed. `pulls` fetches even an unkept checkpoint."""
     home = keeping.folder if keeping.everything else pod.scratch
     if (home / "checkpoint").exists() and not (home / "checkpoint" / CHECKPOINT_INDEX).exists():
         raise PrismError(f"{home / 'checkpoint'} is in the way: move it, or keep the run elsewhere")

@@ -1,4 +1,4 @@
-"""From a shortened run to the whole job: budget, hours, exam, disk and dollars, against limits."""
+"""Projects a shortened run to the whole job, and checks its budget, hours, disk and dollars."""
 
 from dataclasses import dataclass
 from typing import Literal

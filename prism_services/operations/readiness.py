@@ -1,4 +1,4 @@
-"""All that a deployment still lacks before it is fit for `live`. It calls no outside service."""
+"""Lists all that a deployment still lacks before it is fit for `live`."""
 
 import re
 import stat
@@ -19,7 +19,7 @@ HAS_PASSWORD = re.compile(r"://[^/@]*:.+@|password\s*=")
 
 
 def blockers(settings: Settings) -> Iterator[str]:
-    """What would stop it from starting, or from starting a run."""
+    """Yields what would stop the deployment from starting, or from starting a run."""
     lacking = lacking_for_live(settings)
     yield from (f"Set {name}." for name in lacking)
     platform = Platform(settings, partial=True)
@@ -67,7 +67,7 @@ def _files_read_late(settings: Settings) -> list[str]:
 
 
 def risks(settings: Settings) -> Iterator[str]:
-    """What it would start without, but should not."""
+    """Yields what the deployment would start without, but should not."""
     has_gateway = settings.gateway_endpoint not in (None, "dry-run")
     database = settings.database_url.get_secret_value() if settings.database_url else "sqlite"
     advice = {

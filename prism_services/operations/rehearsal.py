@@ -1,6 +1,6 @@
-"""The live job, shortened: its shipment, bootstrap, jail, size and tokenizer, and no score.
+"""Runs the live job shortened, with its real shipment, bootstrap, jail, size and tokenizer.
 
-It opens no store, so the miner's kit can rehearse on the miner's own GPU with the same code.
+It gives no score and opens no store, so the miner's kit rehearses with the same code.
 """
 
 import secrets

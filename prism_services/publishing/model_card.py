@@ -1,9 +1,7 @@
-"""What `prism eval` measured of pretrained models, kept for the top model's card.
-
-The figures that are published about a model, and its card.
+"""Writes a published model's figures and card, beside those of a pretrained reference model.
 
 Each figure is picked by name from what the examiner measured, so no prompt, key, row or claim of
-the miner's comes along.
+the miner's comes along. A reference's marks are those that `prism eval` kept.
 """
 
 import hashlib
@@ -34,13 +32,13 @@ class Reference(Record):
     """For each G2 metric, the mark of each row, by its place in the pack."""
 
     def over(self, metric: str, rows: Collection[str]) -> float | None:
-        """The metric over just these rows. None unless it sat every one of them."""
+        """Returns the metric over just these rows, if the reference answered them all."""
         marks = self.rows.get(metric, {})
         return mean(marks[row] for row in rows) if rows and marks.keys() >= {*rows} else None
 
 
 def record_reference(home: Home, model: str, pack_digest: str, grades: Grades) -> None:
-    """Keeps nothing if G2 was not asked, or if a question of it went unanswered."""
+    """Keeps a pretrained model's G2 marks, unless one of its questions went unanswered."""
     items = [item for item in grades.items if item.group == "g2"]
     if items and all(item.answered for item in items):
         rows = {metric: grades.metrics[metric].clusters for metric in {i.metric for i in items}}
@@ -153,7 +151,7 @@ def figures_of(
 
 
 def escaped(text: str) -> str:
-    """Text that stays text in Markdown and HTML, and never becomes a link."""
+    """Returns text that stays text in Markdown and HTML, and never becomes a link."""
     printable = (char if char.isprintable() else " " for char in text[:200])
     return "".join(
         char if char.isalnum() or char in " -" else f"&#{ord(char)};" for char in printable

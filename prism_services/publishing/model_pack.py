@@ -1,4 +1,4 @@
-"""The files of a published model. Miner code is copied as bytes, and never imported."""
+"""Gathers the files of a published model. Miner code is copied as bytes, and never imported."""
 
 import contextlib
 import hashlib
@@ -34,7 +34,7 @@ PLAIN_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
 @contextlib.contextmanager
 def model_pack(deployment: Deployment, run: Run, figures: Figures) -> Iterator[Files]:
-    """Raises OperatorFault unless the parked checkpoint matches its receipt."""
+    """Yields the files. Raises OperatorFault unless the parked checkpoint matches its receipt."""
     verify_parked(deployment.home, run)
     parked = deployment.home.run_files(run).checkpoint
     index = CheckpointIndex.read(parked / CHECKPOINT_INDEX)

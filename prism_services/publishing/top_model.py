@@ -33,7 +33,7 @@ WITHDRAWN = "withdrawn"
 
 @dataclass(frozen=True)
 class Change:
-    """What one target lacks."""
+    """What one publishing target lacks."""
 
     publisher: Publisher
     submission_id: str
@@ -51,7 +51,7 @@ def due_changes(deployment: Deployment, publishers: Sequence[Publisher]) -> list
 
 
 def publish_top_model(deployment: Deployment, publishers: Sequence[Publisher]) -> list[Publication]:
-    """Returns what it journalled. A target that fails raises, once the others have been tried."""
+    """Updates every target, and returns what it journalled. Raises only after trying them all."""
     done, faults = [], []
     with deployment.home.lock("top-model"):
         for publisher in publishers:
@@ -97,7 +97,7 @@ def _is_publishable(settings: Settings, submission: Submission) -> bool:
 
 
 def _best(deployment: Deployment, incumbent: str | None) -> tuple[Run, Figures] | None:
-    """The best under the configured rule. An equal score does not unseat the incumbent."""
+    """Returns the best model under the configured rule. A tie leaves the incumbent in place."""
     with deployment.store.read() as tx:
         scale = scale_of(configured_rule(deployment.settings, tx))
         eligible = best_first(

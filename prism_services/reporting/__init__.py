@@ -1,0 +1,1 @@
+"""Shows results to the public and to analysts. Start with `visibility.py`."""

@@ -1,4 +1,4 @@
-"""95% intervals, from the stored value of each item. They leave out the luck of training."""
+"""Computes 95% intervals from each item's stored value. They leave out the luck of training."""
 
 import math
 import statistics
@@ -14,7 +14,7 @@ Interval = tuple[float, float]
 
 
 def metric_interval(metric: Metric) -> Interval | None:
-    """Wilson's for items that are right or wrong, else the normal one over the clusters."""
+    """Returns Wilson's interval for items that are right or wrong, and else the normal interval."""
     values, n = list(metric.clusters.values()), len(metric.clusters)
     if n < 2 or metric.censored:
         return None
@@ -51,7 +51,9 @@ def benchmarks_interval(metrics: RunMetrics) -> Interval | None:
 
 
 def composite_interval(composite: Json) -> Interval | None:
-    """Around the estimate. The score is a lower bound, so it lies near the lower end."""
+    """Returns an interval around the estimate. The score is a lower bound, so it lies near its
+    foot.
+    """
     if "se" not in composite:
         return None
     centre, reach = composite["composite"], Z_95_TWO_SIDED * composite["se"]

@@ -1,7 +1,4 @@
-"""Who leads, how surely, and who is paid.
-
-A run's eight groups, each with its measurements, whichever rule it is paid on.
-"""
+"""Gathers what the public pages show of scores: their ranks, intervals, groups and payouts."""
 
 import functools
 import json
@@ -50,13 +47,13 @@ class Payout:
 
 
 def ranked(settings: Settings, tx: Transaction, *, limit: int, offset: int) -> list[RankedScore]:
-    """The best of this deployment's competition. Only their own metrics are read."""
+    """Returns a page of the best scores of this deployment's competition."""
     best = tx.submissions.best(*settings.pay_rules.contest, limit, offset)
     return [entry for row in best if (entry := entry_of(settings, tx, row))]
 
 
 def entry_of(settings: Settings, tx: Transaction, submission: Submission) -> RankedScore | None:
-    """None if it has no score."""
+    """Returns a submission's line of the leaderboard, or None if it has no score."""
     if not isinstance(submission.outcome, Score):
         return None
     score, mode = submission.outcome.value, tx.scores.scales(submission.id)[submission.id].mode
@@ -77,13 +74,13 @@ def payout_of(epoch: Epoch, seal: Seal) -> Payout:
 
 
 def latest_payout(tx: Transaction) -> Payout | None:
-    """What validators are served. None before the first seal, when everything burns."""
+    """Returns what validators are served. It is None before the first seal, when all burns."""
     epoch = tx.epochs.newest_delivered()
     return payout_of(epoch, epoch.seal) if epoch and epoch.seal else None
 
 
 def _interval(tx: Transaction, submission_id: str, mode: ScoringMode) -> Interval | None:
-    """`shadow` has none: only the total of the held-out loss is stored."""
+    """Returns None under `shadow`, because only the total of the held-out loss is stored."""
     if mode == "composite":
         return composite_interval(tx.scores.composite(submission_id) or {})
     run = tx.runs.latest(submission_id) if mode == "benchmarks" else None
@@ -138,7 +135,7 @@ def group_scores(
 
 @functools.lru_cache(maxsize=64)
 def _ungated(battery: str, anchor_file: bytes, submission_id: str) -> Composite | None:
-    """A failed gate would stop the bootstrap. That is slow, and anyone may ask, so it is kept."""
+    """Returns the composite with no gate to stop its bootstrap. That is slow, so it is cached."""
     anchors = AnchorSet.parse(anchor_file)
     gates = anchors.gates.model_copy(update={"g8_min": 0, "min_params": 0, "max_flops": None})
     lenient = anchors.model_copy(update={"gates": gates})

@@ -1,4 +1,4 @@
-"""What anyone may see of a submission, and from when."""
+"""Decides what anyone may see of a submission, and from when."""
 
 from prism_core.lifecycle import Status
 from prism_core.submission import Json, Submission
@@ -7,12 +7,14 @@ from prism_resources.store import Transaction
 
 
 def patch_is_public(submission: Submission) -> bool:
-    """A `failed` one stays private: it can be retried, and a rival could run it first."""
+    """A `failed` patch stays private, because it can be retried and a rival could run it first."""
     return submission.status in (Status.TERMINATED, Status.REJECTED)
 
 
 def why_withheld(tx: Transaction, run: Run) -> str | None:
-    """Why the prompts and answers of a run's exam may not be shown yet. None once they may."""
+    """Returns why the prompts and answers of a run's exam may not be shown yet, if there is a
+    reason.
+    """
     if run.round is None:
         return "no exam has been drawn for this run"
     if not tx.rounds.get(run.round).is_revealed:

@@ -1,4 +1,4 @@
-"""Parked checkpoints: pulled from a pod, restored by the operator, and checked again."""
+"""Parks checkpoints from pods or from the operator's upload, and stages them for another exam."""
 
 import hashlib
 import tarfile
@@ -39,7 +39,7 @@ TAR_OVERHEAD_BYTES = 4 << 20
 
 
 def pull_checkpoint(home: Home, run: Run, compute: Compute) -> Receipt:
-    """Raises OperatorFault, and then has parked nothing."""
+    """Parks the pod's checkpoint. Raises OperatorFault, and then has parked nothing."""
     parked = _parked(home, run)
     with parked.receive(SOURCES[run.backend], max_params=run.subject.plan.max_params) as staging:
         pull_files(compute, run.pod_id, staging)
@@ -54,7 +54,7 @@ def verify_parked(home: Home, run: Run) -> Receipt:
 
 
 def parked_receipt(deployment: Deployment, submission_id: str) -> Receipt:
-    """`verify_parked` for a submission's last checkpoint. Raises Refusal."""
+    """Verifies a submission's last checkpoint, and returns its receipt. Raises Refusal."""
     run = _last_frozen(deployment.store, submission_id)
     if not deployment.home.run_files(run).checkpoint.exists():
         raise Refusal("not_found", "its checkpoint is no longer parked", status=404)
@@ -148,9 +148,9 @@ def _parked(home: Home, run: Run) -> ParkedCheckpoint:
 def staged_checkpoint(
     deployment: Deployment, submission_id: str, *, weights: bool = True, may_use_cpu: bool = False
 ) -> Iterator[tuple[RunFolder, Harvest | None]]:
-    """The inputs of a pod that examines kept weights, and their run's evidence if it has any.
+    """Yields the inputs of a pod that examines parked weights, and their run's evidence if any.
 
-    Without `weights`, the pod gets the index and the tokenizer alone.
+    Without `weights`, the pod gets only the index and the tokenizer.
     """
     with deployment.store.read() as tx:
         if tx.submissions.find(submission_id) is None:

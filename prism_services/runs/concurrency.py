@@ -1,4 +1,4 @@
-"""Calls to many pods or providers, of which a slow one must delay no other."""
+"""Calls many pods or providers at once, so that a slow one delays no other."""
 
 import logging
 import threading
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def run_concurrently(calls: Iterable[Callable[[], object]], *, wait_s: float) -> None:
-    """A call that outlasts the wait carries on, so each must store its own result."""
+    """Waits up to `wait_s`. A slower call carries on, so each must store its own result."""
     threads = [threading.Thread(target=_try, args=[call], daemon=True) for call in calls]
     for thread in threads:
         thread.start()

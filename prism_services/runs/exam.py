@@ -1,4 +1,4 @@
-"""Between training and the exam: the weights are parked, and only then is the exam drawn."""
+"""Stages a run's exam. The weights are parked first, so the exam cannot have shaped them."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from prism_services.runs.steps import step
 
 
 def stage_exam(deployment: Deployment, backends: Backends, submission_id: str) -> Run | None:
-    """Returns the run once its checkpoint is frozen and its exam is on the pod."""
+    """Parks the checkpoint, then draws and starts the exam. Returns the run once that is done."""
     with step(deployment, submission_id) as (submission, run):
         if run is None or run.state != "training" or submission.status is not Status.RUNNING:
             return run if run and run.checkpoint_sha256 else None
@@ -58,7 +58,7 @@ def _bind(deployment: Deployment, run: Run, checkpoint_sha256: str) -> Run:
 
 
 def exam_of(deployment: Deployment, run: Run) -> tuple[Exam, Key]:
-    """What the run's round and pack draw: the same whenever it is asked."""
+    """Returns the exam and key that the run's round and pack draw, the same at every call."""
     assert run.round is not None and run.pack_digest is not None and run.battery is not None
     with deployment.store.read() as tx:
         seed = tx.rounds.get(run.round).derive("exam")

@@ -1,7 +1,4 @@
-"""Whose fault a failed run is. The stage decides, never the words in a log.
-
-The miner's kit judges by this too, so it imports no store.
-"""
+"""Says whose fault a failed job is. The stage that it failed at decides, never a log's words."""
 
 from pathlib import Path
 

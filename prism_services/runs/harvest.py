@@ -1,4 +1,4 @@
-"""The end of a run: its results are frozen as evidence, and its pod is released."""
+"""Ends a run: freezes its results as evidence, and releases its pod."""
 
 import shutil
 from pathlib import Path
@@ -17,7 +17,7 @@ from prism_services.runs.steps import settle_failure, step
 
 
 def harvest(deployment: Deployment, backends: Backends, submission_id: str) -> Run | None:
-    """Returns the run once it has been measured; None if it is still going, or failed."""
+    """Returns the run once it has been measured, and None if it is still going or has failed."""
     with step(deployment, submission_id) as (submission, run):
         if run is None or submission.status is not Status.RUNNING:
             return run if run and run.state == "harvested" else None

@@ -1,4 +1,4 @@
-"""Starting a run on a pod."""
+"""Starts a screened submission's run: reserves a place, rents a pod and starts the training."""
 
 from prism_core.lifecycle import OPERATOR, PAYER, Status
 from prism_core.payer import Backend
@@ -23,7 +23,7 @@ def free_pods(settings: Settings, tx: Transaction) -> int:
 
 
 def launch(deployment: Deployment, backends: Backends, submission_id: str) -> Run | None:
-    """Take a screened submission as far towards training as it can go without waiting."""
+    """Takes a screened submission as far towards training as it can go without waiting."""
     with step(deployment, submission_id) as (submission, run):
         if submission.status not in (Status.QUEUED, Status.PROVISIONING):
             return run
@@ -95,7 +95,7 @@ def _payment(deployment: Deployment, submission_id: str) -> tuple[Backend, str] 
 def _order(
     deployment: Deployment, backends: Backends, submission: Submission, run: Run
 ) -> Run | None:
-    """The order is made only once the machine is up, so a long wait holds no round's seed."""
+    """Makes the order once the machine is up, so that a long wait holds back no round's seed."""
     machine = pod_state(deployment.settings, backends, run, "boot")
     if machine.failure is not None:
         end_run(deployment, backends, submission, run, OPERATOR, machine.failure.message)

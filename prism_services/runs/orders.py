@@ -1,4 +1,4 @@
-"""What a pod is given: its order, and the files beside it."""
+"""Makes what a pod is given: its order, which holds the job's terms, and the files beside it."""
 
 import contextlib
 import shutil
@@ -61,7 +61,7 @@ def training_subject(deployment: Deployment, bundle: Bundle) -> Submitted:
 
 
 def disk_needed(subject: Submitted) -> int:
-    """The most that training may write: float32 weights at the cap, and the corpus unpacked."""
+    """Returns the most that training may write: float32 weights at the cap, and the corpus."""
     # The preflight's snapshot and checkpoint are gone before the run writes its own.
     copies = MAX_SNAPSHOTS + 1 if subject.snapshots and not subject.stop_after else 2
     path = Path(subject.corpus.path)
@@ -113,7 +113,7 @@ def make_order(
 
 
 def within_this_machine(order: Order) -> Order:
-    """A full-size model must meet its jail's limit, and not the kernel's, on a small machine."""
+    """Lowers the memory limit, so a large model meets its jail's limit and not the kernel's."""
     memory_bytes = min(order.limits.memory_bytes, psutil.virtual_memory().available)
     limits = order.limits.model_copy(update={"memory_bytes": memory_bytes})
     return order.model_copy(update={"limits": limits})
@@ -133,7 +133,7 @@ def heldout_texts(order: Order) -> list[str]:
 def staged_inputs(
     deployment: Deployment, order: Order, bundle: Bundle | None
 ) -> Iterator[RunFolder]:
-    """A temporary run folder with the order and, for a submission, its tree and tokenizer."""
+    """Yields a temporary run folder with the order, and a submission's tree and tokenizer."""
     with deployment.home.scratch() as scratch:
         folder = RunFolder(scratch / "run")
         folder.root.mkdir()

@@ -1,4 +1,4 @@
-"""Finds what no step knows of any more: pods whose run is over, and keys that nobody needs."""
+"""Deletes pods whose run is over, and payers' keys that nobody needs any more."""
 
 import logging
 from collections.abc import Callable
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def reconcile(
     deployment: Deployment, backends: Backends, audit_compute: Compute, *, wait_s: float = 240
 ) -> None:
-    """A pod of an unfinished run is left alone: the watcher finds it by name, and adopts it."""
+    """Goes through every backend and account. The pod of an unfinished run is left alone."""
     chores: list[Callable[[], None]] = [
         lambda: _delete_strays(deployment.store, backends.own, is_shared=False),
         lambda: _delete_strays(deployment.store, audit_compute, is_shared=False),
@@ -45,7 +45,7 @@ def _miner_account(deployment: Deployment, backends: Backends, submission_id: st
 
 
 def _delete_strays(store: Store, compute: Compute, *, is_shared: bool) -> None:
-    """An account may hold another deployment's pods too. Ours are named after our submissions."""
+    """Deletes unneeded pods. In a shared account, only those named after our submissions."""
     listed = compute.pods()  # before the store is read, as a run is stored before its pod exists
     with store.read() as tx:
         in_use = {run.pod_id for run in tx.runs.unreleased()} | audit_pods_in_use(tx)

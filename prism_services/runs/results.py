@@ -1,4 +1,4 @@
-"""Where the master keeps what belongs to a run."""
+"""Names the files of a run's evidence, and reads them as one record."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,7 @@ TRAIN_LOG, EXAM_LOG = "train.log", "exam.log"
 
 @dataclass(frozen=True, kw_only=True)
 class Harvest:
-    """The order, the key and both hashes are the master's. The two reports are the pod's."""
+    """A run's evidence. The order, key and hashes are the master's, and the reports the pod's."""
 
     order: Order
     key: Key

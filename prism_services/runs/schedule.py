@@ -1,7 +1,4 @@
-"""Which step each unfinished submission is ready for. The sensors ask; the store knows.
-
-Where a submission stands in the line for a pod.
-"""
+"""Says what is next for each submission, from the store alone. The sensors request that step."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -129,7 +126,7 @@ def give_up(
 
 
 def place_of(tx: Transaction, submission: Submission) -> int | None:
-    """From 1, oldest first, as the scheduler takes them. None once it has left the line."""
+    """Returns a submission's place in the queue, from 1, or None once it has left the queue."""
     if submission.status not in IN_LINE or submission.cancel_asked_at_ms:
         return None
     return 1 + tx.submissions.count_before(submission, IN_LINE)

@@ -1,7 +1,4 @@
-"""What every step of a submission shares: it runs alone, and it can end the submission.
-
-What becomes of a submission whose run failed, and what its miner is told.
-"""
+"""Runs one step of a submission under its lock, and ends submissions that fail or break a rule."""
 
 import contextlib
 import logging
@@ -43,10 +40,10 @@ class Busy(Exception):
 def step(
     deployment: Deployment, submission_id: str, *, waits: bool = True
 ) -> Iterator[tuple[Submission, Run | None]]:
-    """Yield a submission and its latest run, with no other step at work on them.
+    """Yields a submission and its latest run, while no other step is at work on them.
 
-    A step looks at these and does nothing unless its work is still to do, so it is safe to
-    repeat. If it raises, the submission shows the cause as its reason for waiting.
+    A step looks at these and does nothing unless its work is still to do, so it is safe to repeat.
+    If it raises, the submission shows the cause as its reason for waiting.
     """
     name = sys._getframe(2).f_code.co_name  # the function with the `with`, above contextlib's
     with deployment.store.read() as tx:
@@ -91,7 +88,7 @@ def _logged(name: str, level: int) -> Iterator[None]:
 
 
 def reject(tx: Transaction, submission: Submission, detail: Json, message: str) -> None:
-    """The miner broke a rule: the score is zero and the slot is spent."""
+    """Ends a submission whose miner broke a rule. Its score is zero and its slot is spent."""
     tx.submissions.move(submission.id, Status.REJECTED, detail, error_detail=message)
     tx.slots.settle(submission.id, SlotState.REJECTED)
     _record_unmeasured(tx, submission, Score(0))
@@ -100,7 +97,7 @@ def reject(tx: Transaction, submission: Submission, detail: Json, message: str) 
 def fail(
     tx: Transaction, submission: Submission, fault: Fault, message: str, *, retry: bool = True
 ) -> None:
-    """Something broke: there is no score, and the fault decides on a retry and on the slot."""
+    """Ends an attempt with no score. The fault decides on an automatic retry and on the slot."""
     detail = {"class": fault.name, "error": message}
     tx.submissions.move(submission.id, Status.FAILED, detail, error_detail=message)
     if retry and fault.retried and submission.retry_count < MAX_AUTO_RETRIES:
@@ -129,6 +126,7 @@ REASON_CHARS, MESSAGE_CHARS = 64, 4000
 def settle_failure(
     tx: Transaction, submission: Submission, failure: Failure, evidence: Path
 ) -> None:
+    """Rejects or fails a submission whose run failed, and words what its miner is told."""
     summary = f"{failure.reason[:REASON_CHARS]} at stage {failure.stage}"
     told = f"{summary}: {failure.message[:MESSAGE_CHARS]}".replace("\0", "")
     if failure.reason in SIZE_BREACHES:

@@ -1,4 +1,4 @@
-"""An anchor set's way into use: calibrated, pre-registered, activated. All of it is public."""
+"""Takes an anchor set into use: it is calibrated, pre-registered and then activated, in public."""
 
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -70,7 +70,7 @@ class Calibrated(NamedTuple):
 
 
 def calibrate(deployment: Deployment, submission_ids: Collection[str], *, base: int) -> Calibrated:
-    """Store the next version. Nothing is scored against it yet."""
+    """Stores the next version, made from reference runs. Nothing is scored against it yet."""
     with deployment.store.write() as tx:
         references = {id: _reference(deployment, tx, id) for id in submission_ids}
         made = calibration.calibrate(

@@ -1,6 +1,6 @@
-"""Scoring stored metrics again: first a plan of who moves, then applying it all at once.
+"""Scores stored metrics again: first it plans who moves, and then it applies the plan at once.
 
-A plan can take minutes, so it is made from a snapshot and holds no writer up. Only scores and the
+A plan can take minutes, so it is made from a snapshot and holds up no writer. Only scores and the
 outbox are written. The emitter does the rest, and it never reopens a closed epoch.
 """
 
@@ -57,7 +57,7 @@ def plan_rescoring(
     only: str | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> RescorePlan:
-    """Under the named rule or the configured one, for one submission or all. Writes nothing."""
+    """Plans under the named or the configured rule, for one submission or all. Writes nothing."""
     with deployment.store.read() as tx:
         rule = (
             configured_rule(deployment.settings, tx)
@@ -76,7 +76,7 @@ def plan_rescoring(
 
 
 def to_rescore(deployment: Deployment, rule_name: str) -> list[str]:
-    """The first of three steps that give the plan of `plan_rescoring` on several machines."""
+    """Returns the submissions to score, as the first step of a plan that is made in chunks."""
     with deployment.store.read() as tx:
         rule_named(tx, rule_name)
         return tx.measured.ids(*deployment.settings.pay_rules.contest)
@@ -90,13 +90,13 @@ def rescore_chunk(deployment: Deployment, rule_name: str, ids: Collection[str]) 
 def plan_of_chunks(
     deployment: Deployment, rule_name: str, chunks: Collection[Rescored]
 ) -> RescorePlan:
-    """Each chunk saw a snapshot of its own. Their marks show if any has been overtaken since."""
+    """Joins chunks into a plan. Each saw its own snapshot, which `apply_rescoring` checks."""
     with deployment.store.read() as tx:
         return _plan(deployment.settings, tx, rule_named(tx, rule_name), chunks)
 
 
 def apply_rescoring(deployment: Deployment, plan: RescorePlan) -> None:
-    """Raises PrismError, with nothing written, if the plan may not be applied or is out of date."""
+    """Records the plan's scores, or raises PrismError if the plan is refused or out of date."""
     with deployment.store.write() as tx:
         rule = plan.rule
         if why := _why_preview(deployment.settings, tx, rule) or _why_mixed(
@@ -209,7 +209,7 @@ def _why_preview(settings: Settings, tx: Transaction, rule: Rule) -> str | None:
 def _why_mixed(
     settings: Settings, tx: Transaction, rule: Rule, rescored: Collection[str]
 ) -> str | None:
-    """A zero is a zero on every scale. A hotkey that has left can return, so its score counts."""
+    """Refuses to leave payable scores on two scales, even a departed hotkey's: it may return."""
     scale = scale_of(rule)
     others = {id for id, its in tx.scores.scales().items() if its != scale and id not in rescored}
     left = sum(

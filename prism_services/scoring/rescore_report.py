@@ -1,4 +1,4 @@
-"""A rescoring as people see it, the same on the command line and in Dagster."""
+"""Describes a rescoring for people, in the same words on the command line and in Dagster."""
 
 from collections.abc import Iterator, Mapping
 from typing import Self

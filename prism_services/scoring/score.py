@@ -1,7 +1,4 @@
-"""The last step of a submission: its score is recorded, and enters the outbox.
-
-The architecture registry. The first clean, scored run of some model code owns it.
-"""
+"""Records a submission's score, which puts it in the outbox, and registers its architecture."""
 
 import hashlib
 

@@ -35,7 +35,7 @@ def replicate(
     seeds: int,
     progress: Progress = lambda _: None,
 ) -> SeedVariance:
-    """Takes no slot and makes no score. Nothing is stored unless every run ends well."""
+    """Trains a patch under several seeds, and stores their spread only if every run ends well."""
     if seeds < MIN_REPLICATES:
         raise PrismError(f"a variance takes at least {MIN_REPLICATES} seeds")
     progress("drawing the exam")
@@ -61,7 +61,7 @@ def replicate(
 
 
 def _orders(deployment: Deployment, bundle: Bundle, count: int) -> list[Order]:
-    """They differ in the seed, which sets the first weights and the order of the batches."""
+    """Returns orders that differ in the seed, which sets the first weights and the batch order."""
     subject = training_subject(deployment, bundle)
     plans = (subject.plan.model_copy(update={"seed": subject.plan.seed + n}) for n in range(count))
     subjects = (subject.model_copy(update={"plan": plan, "snapshots": False}) for plan in plans)
@@ -69,7 +69,7 @@ def _orders(deployment: Deployment, bundle: Bundle, count: int) -> list[Order]:
 
 
 def _exam(deployment: Deployment, order: Order) -> tuple[Exam, Key]:
-    """All of G1, which decides the crown, and G2 as a scored run is asked it."""
+    """Draws all of G1, which decides the crown, and G2 as a scored run is asked it."""
     pack = current_pack(deployment)
     with deployment.store.read() as tx:
         battery = run_battery(deployment.settings, pack, anchors_in_use(deployment.settings, tx))

@@ -1,4 +1,4 @@
-"""The earlier submissions that a patch most resembles."""
+"""Finds the earlier submissions that a patch most resembles, by fingerprints of their code."""
 
 import functools
 import hashlib
@@ -36,10 +36,10 @@ def nearest(
     before_ms: int,
     limit: int = 6,
 ) -> list[Match]:
-    """Best first, and the oldest of equals. Entries with too little in common are left out.
+    """Returns the most similar earlier submissions: closest first, and the oldest of equals.
 
-    Every earlier entry counts, however it ended, because its patch is or will be public. Call
-    this outside a transaction: it indexes whatever is not indexed yet.
+    Every earlier submission counts, however it ended, because its patch is or will be public. Call
+    this outside a transaction, as it indexes whatever is not indexed yet.
     """
     version, known = index_version(deployment.pin), published_fingerprints(deployment)
     ours = fingerprint(delta, known)
@@ -63,13 +63,13 @@ def index_version(pin: Pin) -> str:
 
 @functools.cache
 def common_files() -> dict[str, bytes]:
-    """What anyone may use, beside the pin."""
+    """Returns the code that anyone may use beside the pin: the references and standard parts."""
     files = {p: text.encode() for name in REFERENCES for p, text in example_files(name).items()}
     return {**files, "standard_parts.py": STANDARD_PARTS}
 
 
 def published_fingerprints(deployment: Deployment) -> frozenset[int]:
-    """The hashes that belong to nobody. The pin is read once, and the result kept in the home."""
+    """Returns the hashes of code that belongs to nobody, which are kept in the home."""
     path = deployment.home.fingerprints / index_version(deployment.pin)
     with deployment.home.lock("fingerprints"):
         if not path.exists():
@@ -89,7 +89,7 @@ def _matches(
     hotkey: str,
     coldkey: str | None,
 ) -> Iterator[Match]:
-    """Rows come oldest first. What the miner sent before a rival did is not the rival's."""
+    """Yields rivals' matches, oldest first. Code that this miner sent first is not a rival's."""
     shared, unclaimed = index.shared(ours.hashes), set(ours.hashes)
     owned: Counter[int] = Counter()
     for row in rows:

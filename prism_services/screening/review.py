@@ -1,7 +1,4 @@
-"""After the pod: the reviewer sees the source again, now with what was measured.
-
-Gathers what a reviewer is shown.
-"""
+"""Gathers what a reviewer is shown, and asks for its second verdict once a run is measured."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -21,7 +18,7 @@ from prism_services.screening.copy_gate import common_files, nearest
 
 
 def review(deployment: Deployment, reviewer: Reviewer, submission_id: str) -> Verdict | None:
-    """None until there are metrics, and if the reviewer failed. A retry then trains nothing."""
+    """Returns the verdict on a measured run, or None before that or if the reviewer failed."""
     with step(deployment, submission_id) as (submission, run):
         if run is None:
             return None
@@ -48,7 +45,7 @@ def review(deployment: Deployment, reviewer: Reviewer, submission_id: str) -> Ve
 def _measured_case(
     deployment: Deployment, submission: Submission, run: Run, metrics: RunMetrics
 ) -> Case:
-    """Copying was judged before the miner paid for a pod, and is not judged again."""
+    """Leaves out similar submissions, as copying was judged before the miner paid for a pod."""
     executions = Harvest.read(deployment.home.run_files(run).evidence).executions
     return dataclasses.replace(
         case_of(deployment, submission, matches=()),
@@ -84,7 +81,7 @@ def case_of(
     matches: Sequence[Match],
     delta: Delta | None = None,
 ) -> Case:
-    """`delta` spares applying the patch again, where the caller has done so."""
+    """Returns what a reviewer is shown. Passing `delta` spares applying the patch again."""
     with deployment.store.read() as tx:
         bundle = tx.submissions.bundle(submission.id)
         rivals = [(match, tx.submissions.bundle(match.submission_id)) for match in matches]

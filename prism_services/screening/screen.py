@@ -1,4 +1,4 @@
-"""Before any pod: the copy gate, the static rules, and then the reviewer. The first hit ends it."""
+"""Screens a patch before any pod: by the copy gate, the static rules and then the reviewer."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -24,7 +24,7 @@ Judgement = tuple[Verdict, Json]
 
 
 def screen(deployment: Deployment, reviewer: Reviewer, submission_id: str) -> Verdict | None:
-    """The verdict on the source. It is stored, so a retry or a wait never asks again."""
+    """Returns the verdict on the source, which is stored so that a retry never asks again."""
     with step(deployment, submission_id) as (submission, _):
         with deployment.store.write() as tx:
             verdict = tx.runs.verdict(submission_id, None)
@@ -85,7 +85,7 @@ def _reviewed(
     matches: Sequence[Match],
     delta: Delta,
 ) -> Judgement | None:
-    """None if the reviewer failed. That is our fault, and never a reason to rent."""
+    """Asks the reviewer. If that fails, the submission fails by our fault and None is returned."""
     if submission.status is not Status.LLM_REVIEW:
         with deployment.store.write() as tx:
             tx.submissions.move(submission.id, Status.LLM_REVIEW)

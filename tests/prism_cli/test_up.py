@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+import dataclasses
+import itertools
 import json
 import signal
 import socket
@@ -12,16 +14,32 @@ import httpx
 import pytest
 
 from prism_core.hotkeys import to_ss58
+from prism_core.intake import new_files_patch
 from prism_core.leaves import Leaf, verify_leaf
 from prism_core.outcome import Score
 from prism_core.sr25519 import Keypair
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from tests.conftest import QUICK
-from tests.support.toys import toy
+from tests.support.toys import ENTRY, toy
 from tests.support.up import DEADLINE_S, Up, free_ports, is_alive, prism, sql, up_arguments
 
 pytestmark = pytest.mark.slow
+
+CRASH = """
+def build_model(ctx):
+    raise RuntimeError("no model today")
+
+
+def train(model, ctx):
+    ctx["telemetry"].report(loss=0, step=0)
+"""
+LAUNCH = """mutation($params: LaunchBackfillParams!) {
+    launchPartitionBackfill(backfillParams: $params) { ... on LaunchBackfillSuccess { backfillId } }
+}"""
+BACKFILL = """query($id: String!) {
+    partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status } }
+}"""
 
 
 @pytest.fixture
@@ -96,6 +114,8 @@ def test_a_post_reaches_its_leaf_untouched_and_ctrl_c_stops_everything(up):
     for url in ("/v1/recipe", "/v1/status", "/v1/submissions", f"{detail}/events"):
         up.get(url)
 
+    assert_a_backfill_covers_every_outcome(up, submission_id)
+
     with dg.DagsterInstance.from_config(str(up.home / "dagster")) as dagster:
         runs = dagster.get_runs()
     assert [run.job_name for run in runs if run.is_failure] == [], up.output()
@@ -120,6 +140,52 @@ def test_a_post_reaches_its_leaf_untouched_and_ctrl_c_stops_everything(up):
     for port in up.ports:
         socket.create_server(("127.0.0.1", port)).close()
     assert_the_seed_is_secret(up)
+
+
+def graphql(up, query, **variables):
+    answer = up.client.post(f"{up.ui_url}/graphql", json={"query": query, "variables": variables})
+    return next(iter(answer.raise_for_status().json()["data"].values()))
+
+
+def assert_a_backfill_covers_every_outcome(up, scored):
+    """Launched as the UI launches it, and carried out by the daemon."""
+    crashing = dataclasses.replace(toy(), patch=new_files_patch({ENTRY: CRASH}))
+    others = {
+        up.post(Keypair.generate(), toy("print('METRICS_JSON={}')")): "rejected",
+        up.post(Keypair.generate(), crashing): "failed",
+    }
+    outcomes = {scored: "scored", **others}
+    for id in others:
+        up.wait_for(
+            "its end",
+            lambda id=id: up.get(f"/v1/submissions/{id}")["submission"]["status"] == outcomes[id],
+        )
+    selection = [{"path": ["run_metrics"]}, {"path": ["score"]}]
+    launched = graphql(
+        up, LAUNCH, params={"assetSelection": selection, "partitionNames": [*outcomes]}
+    )
+
+    def ended():
+        status = graphql(up, BACKFILL, id=launched["backfillId"])["status"]
+        return None if status == "REQUESTED" else status
+
+    assert up.wait_for("the backfill's end", ended) == "COMPLETED_SUCCESS"
+    with dg.DagsterInstance.from_config(str(up.home / "dagster")) as dagster:
+        for asset, id in itertools.product(("run_metrics", "score"), outcomes):
+            of_partition = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[id])
+            [record] = dagster.fetch_materializations(of_partition, limit=1).records
+            shown = record.asset_materialization.metadata
+            if (asset, id) != ("run_metrics", scored):
+                assert shown["outcome"].value == outcomes[id]
+                assert shown["timeline"].records[0].data["stage"] == "queued"
+                assert "cost_usd" in shown
+            else:
+                assert shown["bits_per_byte"].value > 0
+        check = dg.AssetCheckKey(dg.AssetKey("run_metrics"), "all_answered")
+        history = dagster.event_log_storage.get_asset_check_execution_history(check, limit=20)
+    assert {(each.partition, each.evaluation.passed) for each in history if each.evaluation} == {
+        (scored, True)
+    }
 
 
 def assert_the_seed_is_secret(up):

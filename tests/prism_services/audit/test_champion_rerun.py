@@ -9,14 +9,19 @@ from harness.protocol.exam import Responses
 from harness.protocol.layout import RunFolder
 from harness.protocol.report import Failure
 from prism_core.emission.crown import audit_draw
+from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
 from prism_core.submission import Labels
+from prism_resources.clock import now_ms
 from prism_resources.compute import Compute, PodState
 from prism_services.audit import champion_rerun
+from prism_services.audit.queue import audit_compute_is_free
 from prism_services.emission.contenders import slice_id
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.foundations.packs import current_pack
 from prism_services.foundations.rounds import observe_chain
+from prism_services.runs import driver
+from prism_services.runs.checkpoints import staged_checkpoint
 from tests.support.rows import ALICE, add_row, store_metrics
 
 
@@ -113,3 +118,45 @@ def test_a_round_stays_secret_while_a_rerun_is_on_its_slice(reign):
         with platform.store.read() as tx:
             revealed.append(tx.rounds.get(2).is_revealed)
     assert revealed == [False, True]
+
+
+class SilentBox(FailingPods):
+    """It takes a job, and then answers nothing more."""
+
+    def poll(self, pod_id, phase):
+        raise OperatorFault("no route to host")
+
+    def release(self, pod_id):
+        raise OperatorFault("no route to host")
+
+
+def later(monkeypatch, seconds):
+    monkeypatch.setattr(driver, "now_ms", lambda: now_ms() + 1000 * seconds)
+
+
+def test_a_lost_checkpoint_frees_the_audit_compute_and_is_tried_again_later(reign, monkeypatch):
+    platform, champion, _ = reign
+    monkeypatch.setattr(champion_rerun, "staged_checkpoint", staged_checkpoint)
+    for _ in range(8):
+        turn(platform)
+    while champion_rerun.due_rerun(platform, platform.audit_compute):
+        champion_rerun.advance_rerun(platform, platform.audit_compute)
+    with platform.store.read() as tx:
+        assert audit_compute_is_free(tx)
+        attempts = tx.reruns.of(champion)
+    assert [(each.state, each.verdict) for each in attempts] == [("failed", None)] * 4
+    assert "has no checkpoint" in attempts[-1].fault.error
+    later(monkeypatch, 31)
+    assert champion_rerun.due_rerun(platform, platform.audit_compute)
+
+
+def test_a_rerun_on_a_box_that_stops_answering_ends(reign, monkeypatch):
+    platform, box = reign[0], SilentBox(None)
+    for _ in range(8):
+        turn(platform)
+    assert champion_rerun.advance_rerun(platform, box).state == "examining"
+    assert champion_rerun.due_rerun(platform, box) is None
+    later(monkeypatch, platform.settings.pod_silence_s + 1)
+    assert champion_rerun.due_rerun(platform, box)
+    ended = champion_rerun.advance_rerun(platform, box)
+    assert (ended.state, ended.fault.is_own) == ("failed", False)

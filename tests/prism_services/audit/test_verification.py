@@ -29,6 +29,7 @@ from prism_resources.compute import PodState
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.audit import playground
+from prism_services.audit.queue import audit_compute_is_free
 from prism_services.audit.verification import advance_audit, audit_now, due_audit
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.evidence.export import export, verify_folder
@@ -42,7 +43,7 @@ from prism_services.scoring.rescore import plan_rescoring
 from tests import independent_verifier
 from tests.api.client import refusal
 from tests.conftest import QUICK
-from tests.prism_services.audit.test_champion_rerun import FailingPods
+from tests.prism_services.audit.test_champion_rerun import FailingPods, SilentBox, later
 from tests.support import pipeline
 from tests.support.rows import ALICE, BOB, add_scored
 from tests.support.toys import toy
@@ -256,6 +257,19 @@ def test_our_faults_cost_the_miner_nothing(harvested):
     assert pipeline.slot(platform, id).state is SlotState.REGISTERED
     assert (paid(platform), platform.audit_compute.live) == ({}, set())
     assert not read(platform, lambda tx: tx.rounds.get(1).is_revealed)
+
+
+def test_an_audit_box_that_stops_answering_does_not_hold_the_queue_for_good(harvested, monkeypatch):
+    platform, id = harvested()
+    claimed, box = pipeline.row(platform, id).outcome, SilentBox(None)
+    assert advance_audit(platform, box, id).state == "examining"
+    assert due_audit(platform, box) is None
+    later(monkeypatch, platform.settings.pod_silence_s + 1)
+    assert due_audit(platform, box)[0] == id
+    assert "no route to host" in advance_audit(platform, box, id).fault.error
+    assert read(platform, audit_compute_is_free)
+    assert pipeline.row(platform, id).outcome == claimed
+    assert due_audit(platform, platform.audit_compute)[0] == id
 
 
 def test_a_damaged_checkpoint_is_our_fault(harvested):
