@@ -1,1 +1,1 @@
-"""The HTTP API and the public pages."""
+"""The HTTP API and the public pages. Read `app.py` first: it assembles the rest."""

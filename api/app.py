@@ -1,14 +1,14 @@
-"""The application. It commits and answers; the sensors see what it stored."""
+"""Assembles the application. Routes only store work, which Dagster's sensors then pick up."""
 
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from prometheus_client import CollectorRegistry
 
-from api import pages
 from api.middleware.access_log import AccessLog
 from api.middleware.errors import ERRORS, add_error_handlers
 from api.middleware.limits import Limits
+from api.pages import routes as pages
 from api.routes import (
     admin,
     attribution,
@@ -31,7 +31,7 @@ ROUTES = {
 
 
 def create_app(platform: Platform) -> FastAPI:
-    # The interactive pages are left out because they load their scripts from a CDN.
+    # FastAPI's documentation pages are left out because they load their scripts from a CDN.
     app = FastAPI(
         title="PRISM",
         version=version("prism-competition"),
@@ -44,8 +44,7 @@ def create_app(platform: Platform) -> FastAPI:
     registry.register(monitoring.StoreGauges(platform))
     add_error_handlers(app)
     app.add_middleware(Limits, settings=platform.settings)
-    app.add_middleware(monitoring.Timing, histogram=monitoring.request_times(registry))
-    app.add_middleware(AccessLog)
+    app.add_middleware(AccessLog, histogram=monitoring.request_times(registry))
     for tag, modules in ROUTES.items():
         for module in modules:
             app.include_router(module.router, tags=[tag])

@@ -1,7 +1,4 @@
-"""Who sent a request.
-
-Who the operator is. Routes under /v1/admin are `ADMIN_ONLY`.
-"""
+"""Identifies who sent a request: a miner by signature, or the operator by admin token."""
 
 import hashlib
 import hmac
@@ -17,9 +14,11 @@ from prism_core.request_auth import is_signed, verify_request
 from prism_core.submission import Submission
 from prism_resources.platform import Platform
 
+log = logging.getLogger(__name__)
+
 
 def signer_of(request: Request, body: bytes, platform: Platform) -> str | None:
-    """The hotkey that signed. None only for an unsigned request where those are allowed."""
+    """Returns the hotkey that signed, or None for an unsigned request where those are allowed."""
     if platform.settings.intake_auth == "unsigned" and not is_signed(request.headers):
         return None
     path, query = request.scope["raw_path"], request.scope["query_string"]
@@ -43,7 +42,10 @@ def signer_of(request: Request, body: bytes, platform: Platform) -> str | None:
 def check_may_read_patch(
     request: Request, platform: Platform, submission: Submission, *, body: bytes = b""
 ) -> None:
-    """For a patch that is not public. Unsigned intake does not open it: a hotkey is no secret."""
+    """Refuses to show a patch that is not yet public to anyone but its miner and the operator.
+
+    The miner must sign even where intake is unsigned, because a hotkey is no secret.
+    """
     if "authorization" in request.headers:
         require_admin(request, platform)
     elif not is_signed(request.headers):
@@ -62,15 +64,12 @@ def check_owner(submission: Submission, signer: str | None) -> None:
         raise Refusal("hotkey_mismatch", message, status=403)
 
 
-log = logging.getLogger(__name__)
-
-
 def require_admin(request: Request, platform: PlatformParam) -> None:
-    if not (tokens := _tokens(platform)):
+    if not (tokens := _admin_tokens(platform)):
         message = "the operator has set no admin token in PRISM_ADMIN_TOKENS_FILE"
         raise Refusal("auth_unconfigured", message, status=503)
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    # Digests, so that the time taken tells neither a token's length nor which one matched.
+    # Digests are compared, so that timing reveals neither a token's length nor which matched.
     given = hashlib.sha256(token.strip().encode("latin-1")).digest()
     matches = sum(hmac.compare_digest(given, hashlib.sha256(each).digest()) for each in tokens)
     if scheme.lower() != "bearer" or not matches:
@@ -78,12 +77,8 @@ def require_admin(request: Request, platform: PlatformParam) -> None:
         raise Refusal("unauthorized", message, status=401)
 
 
-ADMIN_ONLY = [Depends(HTTPBearer(auto_error=False)), Depends(require_admin)]
-"""The first only names the scheme in OpenAPI."""
-
-
-def _tokens(platform: Platform) -> list[bytes]:
-    """Read each time, so that a token is revoked without a restart."""
+def _admin_tokens(platform: Platform) -> list[bytes]:
+    """Reads the tokens afresh, so that a token can be revoked without a restart."""
     if (path := platform.settings.admin_tokens_file) is None:
         return []
     try:
@@ -93,3 +88,7 @@ def _tokens(platform: Platform) -> list[bytes]:
         return []
     lines = (line.strip() for line in text.splitlines())
     return [line.encode() for line in lines if line and not line.startswith("#")]
+
+
+ADMIN_ONLY = [Depends(HTTPBearer(auto_error=False)), Depends(require_admin)]
+"""Guards the routes under /v1/admin. `HTTPBearer` only names the scheme in OpenAPI."""

@@ -1,12 +1,10 @@
-"""What a route is handed: the platform, a body read within its limit, a submission's id.
+"""The parameters that routes share: the platform, the body, a submission's id and a page.
 
-JSON that a route reads by hand, as it must know who calls before it looks at a body.
-
-Every list is paged alike: `limit` and `offset` in, `next_offset` out.
+Every list is paged in the same way: it takes `limit` and `offset`, and returns `next_offset`.
 """
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
@@ -17,6 +15,10 @@ from starlette.requests import ClientDisconnect
 from prism_core.errors import Refusal
 from prism_resources.platform import Platform
 
+MAX_ROWS = 500
+Model = TypeVar("Model", bound=BaseModel)
+T = TypeVar("T")
+
 
 def _platform(request: Request) -> Platform:
     platform: Platform = request.app.state.platform
@@ -24,7 +26,7 @@ def _platform(request: Request) -> Platform:
 
 
 async def _body(request: Request) -> bytes:
-    """`api.middleware.limits` stops the reading once there is too much."""
+    """Reads the body. `api.middleware.limits` stops the reading if the body is too large."""
     try:
         return await request.body()
     except ClientDisconnect:
@@ -36,11 +38,11 @@ BodyParam = Annotated[bytes, Depends(_body)]
 SubmissionId = Annotated[str, Path(description="64 hex digits.", examples=["5e" * 32])]
 
 
-Model = TypeVar("Model", bound=BaseModel)
-
-
 def read_model(kind: type[Model], body: bytes, *, code: str, if_blank: bytes = b"") -> Model:
-    """Raises a Refusal with `code` that names each field at fault."""
+    """Parses a JSON body, or raises a Refusal with `code` that names each field at fault.
+
+    A route parses its own body when it must know who is calling before it looks at the content.
+    """
     text = body.removeprefix(codecs.BOM_UTF8)
     try:
         return kind.model_validate_json(text if text.strip() else if_blank)
@@ -49,9 +51,6 @@ def read_model(kind: type[Model], body: bytes, *, code: str, if_blank: bytes = b
         raise Refusal(code, "; ".join(problems)) from None
 
 
-MAX_ROWS = 500
-
-T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, description=f"Over {MAX_ROWS} counts as {MAX_ROWS}.")]
 Offset = Annotated[int, Query(ge=0, lt=1 << 31)]
 
@@ -65,19 +64,23 @@ class Page:
     limit: int
     offset: int
 
-    @classmethod
-    def of(cls, limit: int, offset: int, *, most: int = MAX_ROWS) -> "Page":
-        return cls(min(limit, most), offset)
-
-    @property
-    def to_fetch(self) -> int:
-        """One row more than is shown tells whether a page follows, with no count."""
-        return self.limit + 1
-
-    def cut(self, fetched: Sequence[T]) -> tuple[list[T], int | None]:
-        """The rows to show and the next offset, of rows that start at this page's offset."""
-        next_offset = self.offset + self.limit if len(fetched) > self.limit else None
-        return list(fetched[: self.limit]), next_offset
+    def fetch(self, query: Callable[..., Sequence[T]]) -> tuple[list[T], int | None]:
+        """Calls `query` with `limit` and `offset`, and returns the rows and the next offset."""
+        rows = query(limit=self.limit + 1, offset=self.offset)  # one more shows if a page follows
+        return list(rows[: self.limit]), self.offset + self.limit if rows[self.limit :] else None
 
     def within(self, everything: Sequence[T]) -> tuple[list[T], int | None]:
-        return self.cut(everything[self.offset :])
+        """Returns this page of a list that is already in memory, and the next offset."""
+        return self.fetch(lambda limit, offset: everything[offset : offset + limit])
+
+
+def paging(default_rows: int) -> object:
+    """Returns the dependency that reads a `Page` from the query's `limit` and `offset`."""
+
+    async def read_page(limit: Limit = default_rows, offset: Offset = 0) -> Page:
+        return Page(min(limit, MAX_ROWS), offset)
+
+    return Depends(read_page)
+
+
+PageParam = Annotated[Page, paging(default_rows=50)]

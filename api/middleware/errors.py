@@ -1,4 +1,4 @@
-"""Every error leaves as `{"error": message, "code": code}`."""
+"""Turns every error into the body `{"error": message, "code": code}`."""
 
 import logging
 from http import HTTPStatus

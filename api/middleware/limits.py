@@ -1,4 +1,4 @@
-"""How often a client may ask, and how much it may send. Both are checked before any route runs."""
+"""Limits how often a client may call and how much it may send, before any route runs."""
 
 import math
 import re
@@ -18,26 +18,26 @@ from prism_resources.settings import Settings
 MAX_CLIENTS = 20_000
 READS = ("GET", "HEAD", "OPTIONS")
 CHECKPOINT_UPLOAD = re.compile("/v1/admin/artifacts/[^/]+/receive")
-"""Read only for an admin, within a budget that follows from the model's size."""
+"""This route has no body limit here: it reads only an admin's body, up to the model's size."""
 TOO_LARGE = f"a request may hold {MAX_BODY_BYTES:,} bytes at most"
 
 
 class Allowance:
-    """A bucket for each client that holds a minute's requests and refills evenly."""
+    """Keeps a token bucket for each client, which holds a minute's requests and refills evenly."""
 
     def __init__(self, per_minute: int) -> None:
         self.per_minute = per_minute
         self.buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
 
     def spend(self, client: str, now_s: float) -> int:
-        """0 if the request may pass; otherwise the seconds until one will."""
+        """Counts a request, and returns the seconds to wait, or 0 if the request may pass."""
         if not self.per_minute:
             return 0
         left, then_s = self.buckets.pop(client, (self.per_minute, now_s))
         left = min(self.per_minute, left + (now_s - then_s) * self.per_minute / 60)
         self.buckets[client] = (left - 1 if left >= 1 else left, now_s)
         if len(self.buckets) > MAX_CLIENTS:
-            self.buckets.popitem(last=False)  # the one silent for longest
+            self.buckets.popitem(last=False)  # the client that has been idle longest
         return 0 if left >= 1 else math.ceil((1 - left) * 60 / self.per_minute)
 
 
@@ -66,11 +66,11 @@ class Limits:
         declared = Headers(scope=scope).get("content-length", "")
         if declared.isdecimal() and float(declared) > MAX_BODY_BYTES:
             return await envelope(413, "payload_too_large", TOO_LARGE)(scope, receive, send)
-        return await self.app(scope, _counted(receive), send)
+        return await self.app(scope, _limit_body(receive), send)
 
 
 def client_of(scope: Scope, proxies: Sequence[IPv4Network | IPv6Network]) -> str:
-    """The nearest address that is no trusted proxy. Those beyond it are the client's own words."""
+    """Returns the nearest address that is not a trusted proxy. Those beyond it can be forged."""
     address = _address(scope["client"][0]) if scope.get("client") else None
     hops = ",".join(Headers(scope=scope).getlist("x-forwarded-for")).split(",")
     while address and hops and any(address in network for network in proxies):
@@ -90,10 +90,10 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
 
 
-def _counted(receive: Receive) -> Receive:
+def _limit_body(receive: Receive) -> Receive:
     size = 0
 
-    async def counted() -> Message:
+    async def receive_limited() -> Message:
         nonlocal size
         message = await receive()
         size += len(message.get("body", b""))
@@ -101,4 +101,4 @@ def _counted(receive: Receive) -> Receive:
             raise HTTPException(413, TOO_LARGE)  # FastAPI turns any other error here into a 400
         return message
 
-    return counted
+    return receive_limited

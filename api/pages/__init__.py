@@ -1,5 +1,1 @@
-"""The public pages: plain HTML, with no script and nothing from another origin."""
-
-from api.pages.routes import router
-
-__all__ = ["router"]
+"""The public pages, in HTML with no script or outside resource. Read `routes.py` first."""

@@ -1,4 +1,4 @@
-"""Where things go in a chart, in percent of its width and height, so that text never shrinks."""
+"""Lays out charts in percent of their width and height, so that their text never shrinks."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 MAX_POINTS = 400
 STEPS = (1, 2, 5, 10)
 LARGEST = 1e15
-"""A miner may report any number. Beyond this, a point is left out like one that is not finite."""
+"""A miner may report any number. Points beyond this size are left out, as are infinite ones."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Axis:
 
     @classmethod
     def around(cls, values: Iterable[float]) -> "Axis":
-        """The round numbers that take them all in, in about four steps."""
+        """Returns an axis that covers the values in about four steps between round numbers."""
         known = sorted(values) or [0.0]
         low, high = known[0], known[-1]
         rough = max(high - low, abs(high) * 1e-3, 1e-9) / 4
@@ -45,7 +45,7 @@ class Curve:
 
 
 def curve_of(reported: Sequence[tuple[float, float | None]]) -> Curve | None:
-    """None for fewer than two points. A long one is thinned, and keeps its peaks."""
+    """Returns a curve, thinned so that its peaks remain, or None for fewer than two points."""
     points = [(x, y) for x, y in reported if y is not None and max(abs(x), abs(y)) < LARGEST]
     left_out = len(reported) - len(points)
     if len(points) < 2:

@@ -1,4 +1,4 @@
-"""A patch, as numbered lines under each file's name."""
+"""Lays out a patch as numbered lines under each file's name."""
 
 import itertools
 import re
@@ -11,7 +11,7 @@ from prism_core.intake.patch import parse_patch
 MAX_LINES, MAX_LINE_CHARS = 3000, 500
 HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d{1,9})")
 UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff]")
-"""These would hide code from a reader, or show it in another order than Python reads it."""
+"""Characters that would hide code from a reader, or show it in another order than Python's."""
 Kind = Literal["added", "deleted", "hunk", "same"]
 KINDS: dict[str, Kind] = {"+": "added", "-": "deleted", "\\": "hunk"}
 
@@ -19,7 +19,7 @@ KINDS: dict[str, Kind] = {"+": "added", "-": "deleted", "\\": "hunk"}
 class Line(NamedTuple):
     kind: Kind
     number: int | None
-    """In the patched file."""
+    """The line's number in the patched file."""
     text: str
 
 
@@ -37,7 +37,7 @@ class Diff:
     is_cut: bool
 
     def anchor(self, path: str, number: int) -> str | None:
-        """The id of a line, if it is shown."""
+        """Returns the HTML id of a line, or None if the line is not shown."""
         for index, file in enumerate(self.files, 1):
             if file.path == path and any(line.number == number for line in file.lines):
                 return f"f{index}-{number}"
@@ -45,7 +45,7 @@ class Diff:
 
 
 def diff_of(patch: bytes) -> Diff:
-    """Every file is named, but only the first `MAX_LINES` lines are kept."""
+    """Returns every file of a patch, but only the first `MAX_LINES` lines in all."""
     files, room = [], MAX_LINES
     for section in parse_patch(patch):
         lines = list(itertools.islice(_lines(section.text), max(room + 1, 0)))
@@ -60,18 +60,18 @@ def _lines(text: str) -> Iterator[Line]:
         line = raw.removesuffix("\r")
         if hunk := HUNK.match(line):
             number = int(hunk[1])
-            yield Line("hunk", None, _legible(line))
+            yield Line("hunk", None, _escape_line(line))
         elif number is None:
             if line.startswith(("rename from", "copy from", "deleted file")):
-                yield Line("hunk", None, _legible(line))
+                yield Line("hunk", None, _escape_line(line))
         elif (kind := KINDS.get(line[:1], "same")) in ("added", "same"):
-            yield Line(kind, number, _legible(line))
+            yield Line(kind, number, _escape_line(line))
             number += 1
         else:
-            yield Line(kind, None, _legible(line))
+            yield Line(kind, None, _escape_line(line))
 
 
-def _legible(line: str) -> str:
+def _escape_line(line: str) -> str:
     shown = UNSEEN.sub(lambda found: f"<U+{ord(found[0]):04X}>", line[:MAX_LINE_CHARS])
     more = len(line) - MAX_LINE_CHARS
     return f"{shown} … {more:,} more characters" if more > 0 else shown

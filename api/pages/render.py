@@ -1,4 +1,4 @@
-"""Templates, the way they write numbers, and the headers of every page."""
+"""Renders a template, with the number formats and the headers that all pages share."""
 
 import hashlib
 from datetime import UTC, datetime
@@ -65,6 +65,6 @@ def render(request: Request, name: str, /, status: int = 200, **values: object) 
 
 
 def _way_to_root(request: Request) -> str:
-    """Links are relative, so they hold under whatever prefix a gateway strips."""
+    """Returns a relative link to the root, which works under any prefix that a gateway strips."""
     path: bytes = request.scope["raw_path"].removeprefix(request.scope["root_path"].encode())
     return "../" * (path.count(b"/") - 1) or "./"

@@ -1,4 +1,4 @@
-"""One function for each page. Each reads one snapshot of the store."""
+"""Serves the public pages. Each page has one function, and reads one snapshot of the store."""
 
 import re
 from collections.abc import Sequence
@@ -98,7 +98,7 @@ def epoch(request: Request, platform: PlatformParam, number: str) -> Response:
         leaves = tx.epochs.leaves(found.number) if found else []
     if found is None:
         return not_found(request, "No such epoch has been seen.")
-    # Sealed again here, since the stored seal is an older set's while this one awaits delivery.
+    # Sealed afresh, because the stored seal covers older leaves while these await delivery.
     sealed = seal(leaves, found.metagraph.uids) if found.revision else None
     return render(
         request,
@@ -113,7 +113,7 @@ def epoch(request: Request, platform: PlatformParam, number: str) -> Response:
 
 @router.get("/pages.css")
 def stylesheet() -> Response:
-    """Its links carry its hash, so it can be kept."""
+    """Serves the stylesheet. Links to it carry its hash, so browsers may cache it."""
     return Response(CSS, media_type="text/css", headers={"Cache-Control": "max-age=86400"})
 
 
@@ -122,7 +122,7 @@ def not_found(request: Request, why: str = "There is no page at this address.") 
 
 
 class _BrowsersOnly(APIRoute):
-    """Any other request for an unknown path keeps the API's own 404 or 405."""
+    """Matches only a browser's GET, so that programs keep the API's own 404 or 405."""
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
@@ -146,7 +146,7 @@ def _offset(page: str) -> int | None:
 def _listing(
     request: Request, name: str, found: Sequence[object], page: int, **more: Any
 ) -> Response:
-    """`found` has one row more than the page if another page follows."""
+    """Renders one page of a list. `found` holds an extra row if another page follows."""
     if page > 1 and not found:
         return not_found(request)
     has_more = len(found) > PAGE_ROWS

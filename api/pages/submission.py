@@ -1,4 +1,4 @@
-"""What a submission's page shows. Of its metrics it takes figures only, never an item."""
+"""Gathers what a submission's page shows. It shows summary figures, never an exam item."""
 
 from api.pages.charts import curve_of
 from api.pages.diff import diff_of
@@ -40,5 +40,5 @@ def _patch(tx: Transaction, row: Submission) -> Json:
         return {"diff": None, "no_diff": "The patch becomes public once it is scored or rejected."}
     try:
         return {"diff": diff_of(tx.submissions.bundle(row.id).patch)}
-    except Refusal as refusal:  # it was let in under an earlier release's rules
+    except Refusal as refusal:  # the patch was accepted under an earlier release's rules
         return {"diff": None, "no_diff": f"The patch cannot be shown: {refusal}"}

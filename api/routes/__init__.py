@@ -1,0 +1,1 @@
+"""The JSON routes, with one module for each subject. Read `intake.py` first."""

@@ -1,7 +1,4 @@
-"""The operator's routes: slots and parked checkpoints.
-
-The operator's playground.
-"""
+"""The operator's routes, for slots, parked checkpoints and the playground."""
 
 import re
 from collections.abc import Iterator
@@ -22,6 +19,8 @@ from prism_services.audit import playground
 from prism_services.runs.checkpoints import parked_receipt, receive_upload
 
 SHA256 = re.compile("[0-9a-f]{64}")
+PROMPT = {"schema": playground.Prompt.model_json_schema(), "example": {"prompt": "The sea is"}}
+BODY = {"required": True, "content": {"application/json": PROMPT}}
 
 router = APIRouter(prefix="/v1/admin", dependencies=ADMIN_ONLY)
 
@@ -42,14 +41,14 @@ def reset_gating(hotkey: str, platform: PlatformParam) -> Reset:
 
 @router.get("/artifacts/{submission_id}")
 def get_receipt(submission_id: str, platform: PlatformParam) -> Receipt:
-    """The parked checkpoint's receipt, once every file has been hashed again."""
-    return parked_receipt(platform, _checked(submission_id))
+    """Hash every file of a parked checkpoint again, and get its receipt."""
+    return parked_receipt(platform, _check_id(submission_id))
 
 
 @router.post("/artifacts/{submission_id}/receive", openapi_extra=CHECKPOINT)
 def receive(submission_id: str, request: Request, platform: PlatformParam) -> Receipt:
     """Restore a checkpoint from an uncompressed tar of its folder, hashed in `X-Prism-Sha256`."""
-    _checked(submission_id)
+    _check_id(submission_id)
     sha256 = request.headers.get("x-prism-sha256", "").lower()
     if not SHA256.fullmatch(sha256):
         raise Refusal("missing_sha256", "X-Prism-Sha256 must be the body's hash, as 64 hex digits")
@@ -57,17 +56,19 @@ def receive(submission_id: str, request: Request, platform: PlatformParam) -> Re
     if count is not None and not re.fullmatch("[1-9][0-9]{0,17}", count):
         raise Refusal("invalid_n_params", "X-Prism-N-Params must be a whole number above 0")
     n_params = None if count is None else int(count)
-    return receive_upload(platform, submission_id, _body(request), sha256=sha256, n_params=n_params)
+    return receive_upload(
+        platform, submission_id, _stream_body(request), sha256=sha256, n_params=n_params
+    )
 
 
-def _checked(submission_id: str) -> str:
+def _check_id(submission_id: str) -> str:
     if not SHA256.fullmatch(submission_id):
         raise Refusal("invalid_submission_id", "a submission's id is 64 lower-case hex digits")
     return submission_id
 
 
-def _body(request: Request) -> Iterator[bytes]:
-    """For a route that runs in a thread. Each chunk is read only when it is asked for."""
+def _stream_body(request: Request) -> Iterator[bytes]:
+    """Yields the body to a route that runs in a thread, reading each chunk only on demand."""
     stream = request.stream()
 
     async def read() -> bytes | None:
@@ -78,10 +79,6 @@ def _body(request: Request) -> Iterator[bytes]:
             yield chunk
     except ClientDisconnect:
         raise Refusal("integrity", "the upload was cut off") from None
-
-
-PROMPT = {"schema": playground.Prompt.model_json_schema(), "example": {"prompt": "The sea is"}}
-BODY = {"required": True, "content": {"application/json": PROMPT}}
 
 
 class Answerer(BaseModel):

@@ -1,4 +1,4 @@
-"""Plans that tell a submission's architecture from its kernels."""
+"""The route that plans runs to separate a submission's architecture from its kernels."""
 
 import base64
 
@@ -40,7 +40,7 @@ router = APIRouter()
 def attribution(
     submission_id: str, request: Request, body: BodyParam, platform: PlatformParam
 ) -> Plan:
-    """Two ZIPs, each one side's architecture with the other's kernels. Nothing is queued."""
+    """Get two ZIPs that swap kernels between a submission and a reference. Nothing is queued."""
     with platform.store.read() as tx:
         submission = known_submission(tx, submission_id)
     if not patch_is_public(submission):

@@ -1,20 +1,11 @@
-"""The competition as a whole: its terms and its state.
-
-What a miner asks before submitting: is my slot open, and what will it cost?
-
-The architecture registry.
-
-Rounds: the hash of each seed from the start, and the seed once it can help nobody.
-
-Anchor sets, the commitments to them, and the measured seed variance.
-"""
+"""Routes about the competition as a whole: terms, status, slots, cost, rounds and anchor sets."""
 
 from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Path
 from pydantic import BaseModel, Field
 
-from api.dependencies import Limit, Offset, Page, Paged, PlatformParam
+from api.dependencies import Paged, PageParam, PlatformParam
 from harness.protocol.order import SAMPLE_ROWS, DependencyFile
 from prism_core.hotkeys import parse_hotkey
 from prism_core.leaves import CHALLENGE_ID
@@ -42,6 +33,12 @@ class Health(Record):
     challenge_id: str
 
 
+@router.get("/health")
+def health() -> Health:
+    """Check that the API is up."""
+    return Health(status="ok", challenge_id=CHALLENGE_ID)
+
+
 class Terms(Recipe):
     pin_hex: str
     """The digest of the recipe."""
@@ -52,52 +49,15 @@ class Terms(Recipe):
     flops_probe_cv_max: None
     """No limit is set on the spread of the FLOPs probes."""
     max_source_bytes: int
-    """All the Python that a patch touches."""
+    """The limit on all the Python files that a patch touches, together."""
     sample_rows: int
     miner_install_supported: bool
     miner_deps_members: tuple[str, ...]
 
 
-class Baseline(Record):
-    architecture_py: str
-    """To read: it imports its neighbours. Submit the last three fields."""
-    training_py: str
-    automodel_base: str
-    automodel_patch: str
-    prism_toml: str | None
-
-
-class Queues(Record):
-    queued: int
-    active: int
-    """Provisioning or running."""
-
-
-class State(Record):
-    challenge_id: str
-    profile: Profile
-    backend: str = Field(examples=["lium/openrouter/openrouter/postgresql"])
-    compute: tuple[Backend, ...]
-    lium_capacity_note: str
-    verda_capacity_note: str
-    netuid: int
-    epoch: int | None
-    queues: Queues
-    recent_terminal: int
-    recipe_pin: str
-    intake_auth: Literal["signed", "unsigned"]
-    public_key: str
-    """It signs leaves, and is the receiver of signed requests."""
-
-
-@router.get("/health")
-def health() -> Health:
-    return Health(status="ok", challenge_id=CHALLENGE_ID)
-
-
 @router.get("/v1/recipe")
 def recipe(platform: PlatformParam) -> Terms:
-    """The pin, the corpus and the caps that every entry trains under."""
+    """Get the pin, the corpus and the caps that every submission trains under."""
     terms, settings = platform.recipe, platform.settings
     return Terms(
         **terms.model_dump(),
@@ -114,9 +74,18 @@ def recipe(platform: PlatformParam) -> Terms:
     )
 
 
+class Baseline(Record):
+    architecture_py: str
+    """For reading only, as it imports other files. To submit, send the last three fields."""
+    training_py: str
+    automodel_base: str
+    automodel_patch: str
+    prism_toml: str | None
+
+
 @router.get("/v1/recipe/baseline")
 def baseline(platform: PlatformParam) -> Baseline:
-    """The dense example, which anyone may build on."""
+    """Get the dense example, which anyone may build on."""
     files = example_files(BASELINE)
     bundle = example_bundle(BASELINE, platform.recipe.automodel_pin_id)
     return Baseline(
@@ -128,8 +97,32 @@ def baseline(platform: PlatformParam) -> Baseline:
     )
 
 
+class Queues(Record):
+    queued: int
+    active: int
+    """How many submissions are provisioning or running."""
+
+
+class State(Record):
+    challenge_id: str
+    profile: Profile
+    backend: str = Field(examples=["lium/openrouter/openrouter/postgresql"])
+    compute: tuple[Backend, ...]
+    lium_capacity_note: str
+    verda_capacity_note: str
+    netuid: int
+    epoch: int | None
+    queues: Queues
+    recent_terminal: int
+    recipe_pin: str
+    intake_auth: Literal["signed", "unsigned"]
+    public_key: str
+    """The key that signs leaves, and that signed requests name as their receiver."""
+
+
 @router.get("/v1/status")
 def status(platform: PlatformParam) -> State:
+    """Get the deployment's profile, compute, epoch, queue sizes and public key."""
     with platform.store.read() as tx:
         counts, epoch = tx.submissions.counts(), tx.epochs.newest()
     reviewer, settings = platform.reviewer.name, platform.settings
@@ -156,15 +149,12 @@ def status(platform: PlatformParam) -> State:
 def _capacity_note(settings: Settings, provider: Backend) -> str:
     if provider not in settings.compute:
         return f"No pods are rented on {provider.title()} here."
+    # Where no name is set, the card that Lium is asked for follows from the count.
+    gpu = ",".join(Wanted.of(settings).names) if provider == "lium" else settings.pod_gpu_name
     return (
-        f"While {provider.title()} has no {settings.pod_gpu_count} x {_gpu(settings, provider)} to "
+        f"While {provider.title()} has no {settings.pod_gpu_count} x {gpu} to "
         "rent, a submission stays queued and spends no retry. Its `waiting_for` says why."
     )
-
-
-def _gpu(settings: Settings, provider: Backend) -> str:
-    """Where no name is set, the card that Lium is asked for follows from the count."""
-    return ",".join(Wanted.of(settings).names) if provider == "lium" else settings.pod_gpu_name
 
 
 class SlotBody(Record):
@@ -183,7 +173,7 @@ def get_slot(
     hotkey: Annotated[str, Path(description="Hex or SS58.", examples=["a1" * 32])],
     platform: PlatformParam,
 ) -> SlotBody:
-    """A hotkey that has never submitted has an open slot."""
+    """Get the state of a hotkey's slot. A hotkey that has never submitted has an open slot."""
     hotkey = parse_hotkey(hotkey)
     with platform.store.read() as tx:
         slot = tx.slots.get(hotkey)
@@ -200,7 +190,7 @@ def get_slot(
 
 @router.get("/v1/cost")
 def get_cost(platform: PlatformParam) -> Cost:
-    """The most that one pod can cost, and what the last scored runs did."""
+    """Get the most that one pod can cost, and the typical cost of recent scored runs."""
     return cost(platform)
 
 
@@ -209,13 +199,10 @@ class Architectures(Paged):
 
 
 @router.get("/v1/architectures")
-def list_architectures(
-    platform: PlatformParam, limit: Limit = 50, offset: Offset = 0
-) -> Architectures:
-    """Newest first. The first clean, scored run of some model code owns it."""
-    page = Page.of(limit, offset)
+def list_architectures(platform: PlatformParam, page: PageParam) -> Architectures:
+    """List architectures, newest first. Each belongs to its first clean, scored submission."""
     with platform.store.read() as tx:
-        found, next_offset = page.cut(tx.architectures.newest(page.to_fetch, offset=offset))
+        found, next_offset = page.fetch(tx.architectures.newest)
     return Architectures(architectures=found, next_offset=next_offset)
 
 
@@ -232,11 +219,13 @@ class Rounds(Paged):
 
 
 @router.get("/v1/rounds")
-def list_rounds(platform: PlatformParam, limit: Limit = 50, offset: Offset = 0) -> Rounds:
-    """Newest first. `commitment` is the SHA-256 of the seed, which is null until revealed."""
-    page = Page.of(limit, offset)
+def list_rounds(platform: PlatformParam, page: PageParam) -> Rounds:
+    """List rounds, newest first.
+
+    `commitment` is the SHA-256 of `seed`, which is null until knowing it can help nobody.
+    """
     with platform.store.read() as tx:
-        found, next_offset = page.cut(tx.rounds.newest(page.to_fetch, offset=offset))
+        found, next_offset = page.fetch(tx.rounds.newest)
     rows = [RoundRow.model_validate(round.published()) for round in found]
     return Rounds(rounds=rows, next_offset=next_offset)
 
@@ -251,19 +240,15 @@ class PreregistrationPage(Preregistrations):
 
 
 @router.get("/v1/anchors")
-def list_anchors(platform: PlatformParam, limit: Limit = 50, offset: Offset = 0) -> AnchorPage:
-    """By version. `prereg_hash` is the SHA-256 of `json`, the set's exact text."""
+def list_anchors(platform: PlatformParam, page: PageParam) -> AnchorPage:
+    """List anchor sets by version. `prereg_hash` is the SHA-256 of `json`, a set's exact text."""
     known = catalogue(platform)
-    shown, next_offset = Page.of(limit, offset).within(known.anchors)
+    shown, next_offset = page.within(known.anchors)
     return AnchorPage(anchors=shown, seed_variance=known.seed_variance, next_offset=next_offset)
 
 
 @router.get("/v1/preregistration")
-def list_preregistrations(
-    platform: PlatformParam, limit: Limit = 50, offset: Offset = 0
-) -> PreregistrationPage:
-    """Oldest first. A set is here before anything in `live` is scored against it."""
-    shown, next_offset = Page.of(limit, offset).within(
-        preregistrations(platform.store).preregistrations
-    )
+def list_preregistrations(platform: PlatformParam, page: PageParam) -> PreregistrationPage:
+    """List commitments to anchor sets, oldest first. In `live`, a set is listed before its use."""
+    shown, next_offset = page.within(preregistrations(platform.store).preregistrations)
     return PreregistrationPage(preregistrations=shown, next_offset=next_offset)

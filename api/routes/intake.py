@@ -1,4 +1,4 @@
-"""Where a patch comes in."""
+"""Routes that take a patch, as a submission or for a precheck."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -29,12 +29,12 @@ router = APIRouter()
 def submit(
     request: Request, response: Response, body: BodyParam, platform: PlatformParam
 ) -> Receipt:
-    """Submit a ZIP (`Content-Type: application/zip`) or JSON. The same patch gets the same id."""
+    """Submit a patch as JSON or as an `application/zip`. The same patch always gets the same id."""
     signer = signer_of(request, body, platform)
     try:
-        upload = _upload(request, body, signer)
+        upload = _read_upload(request, body, signer)
     except Refusal as refusal:
-        # Bad payer headers are named before any fault in the body but this one.
+        # Bad payer headers are reported ahead of any fault in the body, except an image override.
         if refusal.code != "miner_image_override":
             read_payer(request.headers)
         raise
@@ -54,13 +54,16 @@ def submit(
 
 @router.post("/v1/submissions/precheck", openapi_extra=PRECHECK)
 def precheck_submission(request: Request, body: BodyParam, platform: PlatformParam) -> Precheck:
-    """Layout, copy gate and static rules on the same body, three times a day for each coldkey."""
+    """Run the layout checks, the copy gate and the static rules on a patch, without submitting it.
+
+    The body is the same as a submission's. Each coldkey has three prechecks a day.
+    """
     signer = signer_of(request, body, platform)
-    upload = _upload(request, body, signer)
+    upload = _read_upload(request, body, signer)
     return precheck(platform, platform.chain, upload.bundle, hotkey=_hotkey(upload, signer))
 
 
-def _upload(request: Request, body: bytes, signer: str | None) -> JsonSubmission:
+def _read_upload(request: Request, body: bytes, signer: str | None) -> JsonSubmission:
     if not any(kind in request.headers.get("content-type", "").lower() for kind in ZIP_TYPES):
         return read_json(body)
     if (named := request.headers.get("x-miner-hotkey", signer)) is None:

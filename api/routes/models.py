@@ -1,4 +1,4 @@
-"""The bodies that the API answers with."""
+"""The response bodies that describe submissions and their runs."""
 
 from typing import Literal, Self
 
@@ -85,7 +85,7 @@ class Detail(Row):
     competition_id: str
     retry_count: int
     queue_position: int | None
-    """From 1, while it waits for a pod. `waiting_for` says why it waits."""
+    """Its place in the queue for a pod, counted from 1. `waiting_for` says why it waits."""
     cancel_asked_at_ms: int | None
     pod_provider: str | None
     runs: list[RunBody]
@@ -93,15 +93,15 @@ class Detail(Row):
     architecture_sha256: str | None
     """The registry's digest of its model code. Null until it has an `arch_id`."""
     training_sha256: str
-    """Of the whole patch."""
+    """The SHA-256 of the whole patch."""
     metrics: Json | None
     metrics_withheld: str | None
-    """Why each `clusters` in `metrics` is empty for now, if so."""
+    """Why every `clusters` in `metrics` is empty for now. Null if nothing is withheld."""
     screening: Verdict | None
     similarity: Json | None
     review: Quality | None
     agentic: Verdict | None
-    """The verdict after the pod."""
+    """The reviewer's verdict after the run."""
     eval: Json | None
     """The composite behind the score, if it was made under `composite`."""
 

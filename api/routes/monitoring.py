@@ -1,15 +1,12 @@
-"""Prometheus. Gauges are read from the store at each scrape, so all API processes agree."""
+"""Serves Prometheus. Gauges are read from the store at each scrape, so all API processes agree."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from http import HTTPMethod
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from prism_resources.clock import now_ms
 from prism_resources.platform import Platform
@@ -26,7 +23,7 @@ router = APIRouter()
     responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
 )
 def prometheus(request: Request) -> Response:
-    """In Prometheus' text format."""
+    """Get the queue, pod, epoch and request metrics, in Prometheus' text format."""
     return Response(generate_latest(request.app.state.registry), media_type=CONTENT_TYPE_LATEST)
 
 
@@ -63,29 +60,3 @@ def request_times(registry: CollectorRegistry) -> Histogram:
         buckets=BUCKETS_S,
         registry=registry,
     )
-
-
-@dataclass
-class Timing:
-    """Labels hold a route's template and a known method, so no client can add a series at will."""
-
-    app: ASGIApp
-    histogram: Histogram
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self.app(scope, receive, send)
-            return
-        began, status = time.monotonic(), 500
-
-        async def noting(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self.app(scope, receive, noting)
-        finally:
-            method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
-            route = getattr(scope.get("route"), "path", "none")
-            self.histogram.labels(method, route, status).observe(time.monotonic() - began)

@@ -1,4 +1,4 @@
-"""OpenAPI for the requests that routes read by hand, because a signature covers their bytes."""
+"""Describes in OpenAPI the headers and bodies that routes read by hand, as raw bytes."""
 
 from prism_core.intake import DEV_PIN_ID, new_files_patch
 from prism_core.intake.limits import MAX_LABEL_CHARS
@@ -9,32 +9,32 @@ BINARY = {"schema": {"type": "string", "format": "binary"}}
 ENTRY = "def build_model(ctx): ...\n\n\ndef train(model, ctx): ...\n"
 
 
-def headers(meanings: dict[str, str]) -> list[Json]:
+def _headers(meanings: dict[str, str]) -> list[Json]:
     return [
         {"name": name, "in": "header", "description": meaning, "schema": TEXT}
         for name, meaning in meanings.items()
     ]
 
 
-SIGNATURE = headers(
+SIGNATURE = _headers(
     {
         "X-Bittensor-Version": "`1`, for a request signed in the btauth/1 format.",
         "X-Bittensor-Hotkey": "The signer, as an SS58 address.",
-        "X-Bittensor-Nonce": "Unix time in nanoseconds. Each works once.",
+        "X-Bittensor-Nonce": "Unix time in nanoseconds. Each nonce works once.",
         "X-Bittensor-Receiver": "`public_key` of /v1/status, as an SS58 address.",
-        "X-Bittensor-Signature": "sr25519, in hex.",
+        "X-Bittensor-Signature": "The sr25519 signature, in hex.",
     }
 )
-PAYER = headers(
+PAYER = _headers(
     {
         "X-Lium-Api-Key": "Pays for a pod on Lium.",
         "X-Verda-Client-Id": "With the next two, pays for a pod on Verda.",
-        "X-Verda-Client-Secret": "Of that client.",
-        "X-Verda-Inference-Key": "Or X-Verda-Api-Key.",
+        "X-Verda-Client-Secret": "The secret of that Verda client.",
+        "X-Verda-Inference-Key": "The Verda inference key. X-Verda-Api-Key also works.",
         "X-Compute-Provider": "`lium` or `verda`, if keys for both are sent.",
     }
 )
-NAMED = headers({"X-Miner-Hotkey": "For a ZIP that is not signed."})
+NAMED = _headers({"X-Miner-Hotkey": "The miner's hotkey, for a ZIP that is not signed."})
 UPLOAD = {
     "required": True,
     "content": {
@@ -72,7 +72,7 @@ PRECHECK = {"parameters": [*SIGNATURE, *NAMED], "requestBody": UPLOAD}
 SIGNED = {"parameters": SIGNATURE}
 SIGNED_WITH_PAYER = {"parameters": [*SIGNATURE, *PAYER]}
 CHECKPOINT = {
-    "parameters": headers(
+    "parameters": _headers(
         {
             "X-Prism-Sha256": "The body's hash, in hex.",
             "X-Prism-N-Params": "Read only if the run was never graded.",

@@ -1,12 +1,12 @@
-"""Following a run, retrying it and calling it off."""
+"""Routes that retry a submission, cancel it and follow its run."""
 
 import json
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Request
 
 from api.auth import check_owner, require_admin, signer_of
-from api.dependencies import BodyParam, Limit, Offset, Page, PlatformParam, SubmissionId
+from api.dependencies import BodyParam, Offset, Page, PlatformParam, SubmissionId, paging
 from api.routes.models import Asked, Job, Jobs, Logs
 from api.routes.request_docs import SIGNED_WITH_PAYER
 from prism_core.payer import read_payer
@@ -19,7 +19,7 @@ from prism_services.intake.zone_b import known_submission
 RECENT_JOBS = 200
 POLL_HINT_MS = 2000
 POD_SEQ = 1_000_000
-"""A pod's lines are numbered from here, so whoever has followed the events misses none."""
+"""A pod's lines are numbered from here, so a client that has followed the events misses no line."""
 
 router = APIRouter(prefix="/v1")
 
@@ -28,7 +28,7 @@ router = APIRouter(prefix="/v1")
 def retry_submission(
     submission_id: SubmissionId, request: Request, body: BodyParam, platform: PlatformParam
 ) -> Asked:
-    """Queue a failed submission again. For its hotkey, or the operator."""
+    """Queue a failed submission again. Sign with its hotkey, or send an admin token."""
     by = _caller(submission_id, request, body, platform)
     retry(platform, submission_id, by=by, payer=read_payer(request.headers))
     return Asked(submission_id=submission_id, status="queued")
@@ -40,19 +40,15 @@ def retry_submission(
 def cancel_submission(
     submission_id: SubmissionId, request: Request, body: BodyParam, platform: PlatformParam
 ) -> Asked:
-    """Ask for the run to be ended and its pod released. For its hotkey, or the operator."""
+    """Ask to end a run and release its pod. Sign with its hotkey, or send an admin token."""
     by = _caller(submission_id, request, body, platform)
     cancel(platform, submission_id, by=by, payer=read_payer(request.headers))
     return Asked(submission_id=submission_id, status="cancelling")
 
 
 @router.get("/submissions/{submission_id}/logs")
-def get_logs(
-    submission_id: SubmissionId,
-    platform: PlatformParam,
-    since: Annotated[int, Query(ge=0, lt=1 << 31)] = 0,
-) -> Logs:
-    """The last lines and heartbeats of its pods or, until there are any, its events."""
+def get_logs(submission_id: SubmissionId, platform: PlatformParam, since: Offset = 0) -> Logs:
+    """Get the last log lines and heartbeats of a submission's pods, or its events until then."""
     with platform.store.read() as tx:
         live = not tx.submissions.get(submission_id).status.is_final
         stored = tx.logs.since(submission_id, max(since - POD_SEQ, 0))
@@ -70,11 +66,10 @@ def get_logs(
 
 
 @router.get("/jobs")
-def list_jobs(platform: PlatformParam, limit: Limit = RECENT_JOBS, offset: Offset = 0) -> Jobs:
-    """Of a page of the newest submissions, those that are unfinished or have had a pod."""
-    page = Page.of(limit, offset)
+def list_jobs(platform: PlatformParam, page: Annotated[Page, paging(RECENT_JOBS)]) -> Jobs:
+    """List the submissions that are unfinished or have had a pod, from a page of the newest."""
     with platform.store.read() as tx:
-        recent, next_offset = page.cut(tx.submissions.newest(limit=page.to_fetch, offset=offset))
+        recent, next_offset = page.fetch(tx.submissions.newest)
     shown = (each for each in recent if each.pod_id or not each.status.is_final)
     jobs = [Job.model_validate({**vars(row), "submission_id": row.id}) for row in shown]
     return Jobs(jobs=jobs, next_offset=next_offset)

@@ -1,17 +1,25 @@
-"""Reading submissions.
-
-What a submission changed, and what was measured of it.
-"""
+"""Routes that read a submission: its state, its patch, its metrics and its answers."""
 
 import hashlib
 import json
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field
 
 from api.auth import check_may_read_patch
-from api.dependencies import MAX_ROWS, Limit, Offset, Page, Paged, PlatformParam, SubmissionId
+from api.dependencies import (
+    MAX_ROWS,
+    Limit,
+    Offset,
+    Page,
+    Paged,
+    PageParam,
+    PlatformParam,
+    SubmissionId,
+    paging,
+)
 from api.routes.models import Detail, DetailWithEvents, Events, Row, Rows, RunBody, RunReceipt
 from api.routes.request_docs import SIGNED
 from eval_packs.grading.run_metrics import RunMetrics
@@ -28,6 +36,11 @@ from prism_services.intake.zone_b import ReportChain, chain_of
 from prism_services.reporting.visibility import patch_is_public, public_metrics, why_withheld
 from prism_services.runs.schedule import place_of
 
+MAX_TRACES = 200
+Clusters = dict[str, float]
+Source = Literal["battery", "playground", "all"]
+Withheld = Annotated[str | None, Field(description="Why a part is left out for now, or null.")]
+
 router = APIRouter(prefix="/v1/submissions")
 
 
@@ -39,22 +52,17 @@ def list_submissions(
     limit: Limit = 50,
     offset: Offset = 0,
 ) -> Rows:
-    """Newest first."""
-    page = Page.of(limit, offset)
+    """List submissions, newest first, optionally of one status or one miner."""
+    statuses, hotkey = [status] if status else None, parse_hotkey(miner) if miner else None
     with platform.store.read() as tx:
-        found = tx.submissions.newest(
-            statuses=None if status is None else [status],
-            miner_hotkey=parse_hotkey(miner) if miner else None,
-            limit=page.to_fetch,
-            offset=offset,
-        )
-    shown, next_offset = page.cut(found)
+        query = partial(tx.submissions.newest, statuses=statuses, miner_hotkey=hotkey)
+        shown, next_offset = Page(min(limit, MAX_ROWS), offset).fetch(query)
     return Rows(submissions=[Row.of(each) for each in shown], next_offset=next_offset)
 
 
 @router.get("/{submission_id}")
 def get_submission(submission_id: SubmissionId, platform: PlatformParam) -> DetailWithEvents:
-    """The row, with its metrics, verdicts and timeline."""
+    """Get a submission with its runs, metrics, verdicts and events."""
     with platform.store.read() as tx:
         submission, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
         metrics = tx.runs.metrics_json(run.id) if run else None
@@ -79,21 +87,6 @@ def get_submission(submission_id: SubmissionId, platform: PlatformParam) -> Deta
         return DetailWithEvents(submission=detail, events=tx.submissions.events(submission_id))
 
 
-@router.get("/{submission_id}/events")
-def get_events(
-    submission_id: SubmissionId,
-    platform: PlatformParam,
-    limit: Limit = MAX_ROWS,
-    offset: Offset = 0,
-) -> Events:
-    """Oldest first. An unknown id has none."""
-    with platform.store.read() as tx:
-        known = tx.submissions.find(submission_id)
-        events = tx.submissions.events(submission_id) if known else []
-    shown, next_offset = Page.of(limit, offset).within(events)
-    return Events(events=shown, next_offset=next_offset)
-
-
 def _receipt(run: Run, metrics: Json) -> RunReceipt:
     canonical = json.dumps(metrics, sort_keys=True, separators=(",", ":"))
     return RunReceipt(
@@ -114,11 +107,16 @@ def _eval_block(tx: Transaction, submission_id: str, run: Run | None) -> Json | 
     return {**composite, "scoring_mode": mode, "eval_tier": tx.runs.eval_tier(run.id)}
 
 
-MAX_TRACES = 200
-
-Clusters = dict[str, float]
-Source = Literal["battery", "playground", "all"]
-Withheld = Annotated[str | None, Field(description="Why a part is left out for now, if one is.")]
+@router.get("/{submission_id}/events")
+def get_events(
+    submission_id: SubmissionId, platform: PlatformParam, page: Annotated[Page, paging(MAX_ROWS)]
+) -> Events:
+    """List a submission's events, oldest first. The list is empty for an unknown id."""
+    with platform.store.read() as tx:
+        known = tx.submissions.find(submission_id)
+        events = tx.submissions.events(submission_id) if known else []
+    shown, next_offset = page.within(events)
+    return Events(events=shown, next_offset=next_offset)
 
 
 class Diff(BaseModel):
@@ -126,6 +124,26 @@ class Diff(BaseModel):
     pin_id: str
     patch: str
     diffstat: DiffStat
+
+
+@router.get("/{submission_id}/diff", openapi_extra=SIGNED)
+def get_diff(
+    submission_id: SubmissionId, request: Request, response: Response, platform: PlatformParam
+) -> Diff:
+    """Get a submission's patch. Until it is `terminated` or `rejected`, its hotkey must sign."""
+    with platform.store.read() as tx:
+        submission = tx.submissions.get(submission_id)
+    if not patch_is_public(submission):
+        check_may_read_patch(request, platform, submission)
+        response.headers["Cache-Control"] = "no-store"
+    with platform.store.read() as tx:
+        bundle = tx.submissions.bundle(submission_id)
+    return Diff(
+        submission_id=submission_id,
+        pin_id=bundle.pin_id,
+        patch=bundle.patch.decode(),
+        diffstat=diffstat(bundle.patch),
+    )
 
 
 class Measure(BaseModel):
@@ -156,62 +174,21 @@ class ZoneB(ReportChain, Paged):
     pass
 
 
-class Traces(Paged):
-    truncated: bool
-    caps: dict[str, int]
-    n_items: int
-    bytes_approx: int
-    offset: int
-    limit: int
-    total: int = Field(description="After the `group` filter.")
-    items: list[Json]
-
-
-class Inference(BaseModel):
-    submission_id: str
-    provenance: Literal["organizer-measured"] = "organizer-measured"
-    source: Source
-    battery: Traces | None
-    playground: list[Json]
-    withheld: Withheld
-
-
-@router.get("/{submission_id}/diff", openapi_extra=SIGNED)
-def get_diff(
-    submission_id: SubmissionId, request: Request, response: Response, platform: PlatformParam
-) -> Diff:
-    """Public once it is `terminated` or `rejected`. Until then, its hotkey must sign."""
-    with platform.store.read() as tx:
-        submission = tx.submissions.get(submission_id)
-    if not patch_is_public(submission):
-        check_may_read_patch(request, platform, submission)
-        response.headers["Cache-Control"] = "no-store"
-    with platform.store.read() as tx:
-        bundle = tx.submissions.bundle(submission_id)
-    return Diff(
-        submission_id=submission_id,
-        pin_id=bundle.pin_id,
-        patch=bundle.patch.decode(),
-        diffstat=diffstat(bundle.patch),
-    )
-
-
 @router.get("/{submission_id}/metrics")
 def get_metrics(
     submission_id: SubmissionId,
     platform: PlatformParam,
+    page: PageParam,
     zone: Annotated[str, Query(json_schema_extra={"enum": ["a", "b"]})] = "a",
-    limit: Limit = 50,
-    offset: Offset = 0,
 ) -> ZoneA | ZoneB:
-    """Zone A is what the examiner measured. Zone B, which is paged, is what the miner reported."""
+    """Get what the examiner measured (zone A), or a page of what the miner reported (zone B)."""
     if (zone := zone.lower()) not in ("a", "b"):
         raise Refusal("invalid_zone", "zone must be a or b")
     with platform.store.read() as tx:
         tx.submissions.get(submission_id)
         if zone == "b":
             chain = chain_of(tx, submission_id)
-            reports, next_offset = Page.of(limit, offset).within(chain.reports)
+            reports, next_offset = page.within(chain.reports)
             return ZoneB(**{**dict(chain), "reports": reports}, next_offset=next_offset)
         run = tx.runs.latest(submission_id)
         metrics, withheld = public_metrics(tx, run) if run else (None, None)
@@ -227,6 +204,37 @@ def get_metrics(
     )
 
 
+def _mirror(pair: MirrorPair) -> Mirror:
+    return Mirror(
+        group=pair.group,
+        metric=pair.metric,
+        public_value=pair.public.value,
+        mirror_value=pair.private.value,
+        public_clusters=pair.public.clusters,
+        mirror_clusters=pair.private.clusters,
+    )
+
+
+class Traces(Paged):
+    truncated: bool
+    caps: dict[str, int]
+    n_items: int
+    bytes_approx: int
+    offset: int
+    limit: int
+    total: int = Field(description="How many items pass the `group` filter.")
+    items: list[Json]
+
+
+class Inference(BaseModel):
+    submission_id: str
+    provenance: Literal["organizer-measured"] = "organizer-measured"
+    source: Source
+    battery: Traces | None
+    playground: list[Json]
+    withheld: Withheld
+
+
 @router.get("/{submission_id}/inference")
 def get_inference(
     submission_id: SubmissionId,
@@ -236,7 +244,7 @@ def get_inference(
     limit: Annotated[int, Query(description=f"Brought within 1 to {MAX_TRACES}.")] = 50,
     offset: Offset = 0,
 ) -> Inference:
-    """What the model was asked and what it answered, once the exam is no longer in use."""
+    """Get what the model was asked and what it answered, once the exam is no longer in use."""
     with platform.store.read() as tx:
         tx.submissions.get(submission_id)
         run = tx.runs.latest(submission_id)
@@ -244,7 +252,7 @@ def get_inference(
     battery, completions = None, []
     if run and not withheld:
         if source != "playground" and (path := platform.home.run_files(run).traces).exists():
-            page = Page.of(max(limit, 1), offset, most=MAX_TRACES)
+            page = Page(min(max(limit, 1), MAX_TRACES), offset)
             battery = _traces(json.loads(path.read_bytes()), group, page)
         if source != "battery":
             completions = journal(platform.home, run)
@@ -254,17 +262,6 @@ def get_inference(
         battery=battery,
         playground=completions,
         withheld=withheld,
-    )
-
-
-def _mirror(pair: MirrorPair) -> Mirror:
-    return Mirror(
-        group=pair.group,
-        metric=pair.metric,
-        public_value=pair.public.value,
-        mirror_value=pair.private.value,
-        public_clusters=pair.public.clusters,
-        mirror_clusters=pair.private.clusters,
     )
 
 

@@ -1,4 +1,4 @@
-"""The weights of the newest sealed epoch, in the shape that validators read from the gateway."""
+"""Serves the newest sealed epoch's weights, in the shape that validators read from the gateway."""
 
 import hashlib
 import json
@@ -13,10 +13,9 @@ from pydantic import BaseModel
 from api.dependencies import PlatformParam
 from prism_core.hotkeys import to_ss58
 from prism_core.leaves import CHALLENGE_ID
-from prism_core.metagraph import BURN_UID, Metagraph
+from prism_core.metagraph import BURN_UID
 from prism_core.submission import Json
-from prism_core.weights import UNSEALED, Seal
-from prism_resources.store.epochs import Epoch
+from prism_core.weights import UNSEALED
 
 FRESH_FOR = timedelta(seconds=720)
 VERSIONS = {
@@ -77,83 +76,62 @@ class Weights(BaseModel):
     leaves: list[LeafBody]
 
 
-@router.get("/v1/weights/latest", response_model=Weights)
-def latest_weights(platform: PlatformParam) -> Json:
-    """The newest sealed epoch, with its signed leaves. Until someone wins, everything burns."""
+@router.get("/v1/weights/latest")
+def latest_weights(platform: PlatformParam) -> Weights:
+    """Get the newest sealed epoch's weights and signed leaves. Until someone wins, all burns."""
     with platform.store.read() as tx:
         epoch = tx.epochs.newest_delivered()
         leaves = tx.epochs.leaves(epoch.number) if epoch and not epoch.awaits_delivery else []
-    settings = platform.settings
+    settings, netuid = platform.settings, platform.settings.netuid
     seal = epoch.seal if epoch and epoch.seal else UNSEALED
-    metagraph = epoch.metagraph if epoch else None
-    return {
-        **VERSIONS,
-        "profile": settings.profile,
-        "netuid": settings.netuid,
-        "chain_endpoint": _without_secrets(settings.chain_endpoint or ""),
-        "sealed": epoch is not None,
-        "epoch": epoch and epoch.number,
-        "revision": epoch.delivered_revision if epoch else 0,
-        **_vector(seal, metagraph, settings.netuid),
-        **_identity(seal, epoch, settings.netuid),
-        **_metagraph(metagraph),
-        **_sources(seal, epoch),
-        **_times(),
-        "leaves": [leaf.gateway_body() for leaf in leaves],
-    }
-
-
-def _vector(seal: Seal, metagraph: Metagraph | None, netuid: int) -> Json:
-    hotkeys = {each.uid: each.hotkey for each in metagraph.participants} if metagraph else {}
-    vector = {"uids": list(seal.weights), "weights": list(seal.weights.values())}
-    return {
-        **vector,
-        "chain_domain_bytes": _canonical({"netuid": netuid, **vector}),
-        "final_vector": seal.final_vector,
-        "hotkey_weights": {
-            to_ss58(hotkeys[uid]): weight for uid, weight in seal.weights.items() if uid != BURN_UID
-        },
-        "merkle_root": seal.merkle_root,
-        "burn_outcome": BURN_UID in seal.weights,
-    }
-
-
-def _identity(seal: Seal, epoch: Epoch | None, netuid: int) -> Json:
-    if epoch is None:
-        return {"vector_id": None, "vector_digest": None}
-    digest = _digest([netuid, epoch.number, seal.merkle_root, seal.final_vector])
-    return {"vector_id": str(uuid.UUID(digest[:32])), "vector_digest": digest}
-
-
-def _metagraph(metagraph: Metagraph | None) -> Json:
-    rows = sorted((each.uid, each.hotkey) for each in metagraph.participants) if metagraph else []
-    digest, block = (_digest(rows), metagraph.block) if metagraph else (None, None)
-    identity = {"hash": digest, "block": block, "uid_count": len(rows), "burn_uid": BURN_UID}
-    return {"metagraph_hash": digest, "metagraph_block": block, "metagraph_identity": identity}
-
-
-def _sources(seal: Seal, epoch: Epoch | None) -> Json:
-    """A seal made here knows one challenge, which has the whole emission."""
+    uids, weights = list(seal.weights), list(seal.weights.values())
+    hotkeys = {each.uid: each.hotkey for each in epoch.metagraph.participants} if epoch else {}
+    digest = metagraph_hash = block = None
+    if epoch:
+        digest = _digest([netuid, epoch.number, seal.merkle_root, seal.final_vector])
+        metagraph_hash, block = _digest(sorted(hotkeys.items())), epoch.metagraph.block
+    # As at the gateway, the times follow the request. Only `epoch` shows that weights are stale.
+    now = datetime.now(UTC).replace(microsecond=0)
 
     def each_challenge(**fields: object) -> list[Json]:
+        """Lists the only challenge that a seal made here knows, which has the whole emission."""
         return [{"challenge_id": CHALLENGE_ID, **fields}] if epoch else []
 
-    return {
-        "emission_shares": {CHALLENGE_ID: 1.0} if epoch else {},
-        "source_challenges": each_challenge(emission_share=1.0),
-        "source_snapshots": each_challenge(merkle_root=seal.merkle_root),
-        "source_outcomes": each_challenge(outcome="accepted"),
-    }
-
-
-def _times() -> Json:
-    """As at the gateway, these follow the request. Only the epoch shows that weights are stale."""
-    now = datetime.now(UTC).replace(microsecond=0)
-    return {"computed_at": now, "metagraph_updated_at": now, "expires_at": now + FRESH_FOR}
+    return Weights(
+        **VERSIONS,
+        profile=settings.profile,
+        netuid=netuid,
+        chain_endpoint=_without_secrets(settings.chain_endpoint or ""),
+        sealed=epoch is not None,
+        epoch=epoch.number if epoch else None,
+        revision=epoch.delivered_revision if epoch else 0,
+        uids=uids,
+        weights=weights,
+        chain_domain_bytes=_canonical({"netuid": netuid, "uids": uids, "weights": weights}),
+        final_vector=seal.final_vector,
+        hotkey_weights={to_ss58(hotkeys[u]): seal.weights[u] for u in uids if u != BURN_UID},
+        merkle_root=seal.merkle_root,
+        burn_outcome=BURN_UID in uids,
+        vector_id=digest and str(uuid.UUID(digest[:32])),
+        vector_digest=digest,
+        metagraph_hash=metagraph_hash,
+        metagraph_block=block,
+        metagraph_identity=MetagraphIdentity(
+            hash=metagraph_hash, block=block, uid_count=len(hotkeys), burn_uid=BURN_UID
+        ),
+        emission_shares={CHALLENGE_ID: 1.0} if epoch else {},
+        source_challenges=each_challenge(emission_share=1.0),
+        source_snapshots=each_challenge(merkle_root=seal.merkle_root),
+        source_outcomes=each_challenge(outcome="accepted"),
+        computed_at=now,
+        metagraph_updated_at=now,
+        expires_at=now + FRESH_FOR,
+        leaves=[LeafBody.model_validate(leaf.gateway_body()) for leaf in leaves],
+    )
 
 
 def _without_secrets(endpoint: str) -> str:
-    """A provider's key may be in any part of a URL but its scheme, host and port."""
+    """Keeps only a URL's scheme, host and port, as a provider's key may be in any other part."""
     url = urlsplit(endpoint)
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}" if url.netloc else endpoint
 

@@ -1,4 +1,4 @@
-"""Where a miner reports on their own run."""
+"""The route by which miners report their own metrics, which are known as zone B."""
 
 from fastapi import APIRouter, Request
 
@@ -28,7 +28,7 @@ router = APIRouter()
 def report(
     submission_id: str, request: Request, body: BodyParam, platform: PlatformParam
 ) -> ReportReceipt:
-    """Add your own metrics to your submission: 32 reports of 1 MiB at most. None is scored."""
+    """Add your own metrics to your submission, in up to 32 reports of 1 MiB. None is scored."""
     return take_report(
         platform.store, submission_id, body, signer=signer_of(request, body, platform)
     )
