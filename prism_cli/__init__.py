@@ -1,1 +1,1 @@
-"""The `prism` command."""
+"""The `prism` command. Read `main.py` first: it lists the subcommands."""

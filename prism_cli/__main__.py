@@ -1,4 +1,4 @@
-"""python -m prism_cli is the `prism` command."""
+"""Runs the `prism` command as `python -m prism_cli`."""
 
 from prism_cli.main import main
 

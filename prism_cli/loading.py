@@ -1,20 +1,26 @@
-"""What a command needs from an extra. Nothing heavy is imported until one of these is called."""
+"""Loads what many commands need. Imports are deferred so that `prism` starts quickly."""
 
 import importlib.util
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from prism_resources.platform import Platform
+    from prism_resources.settings import Settings
+
+
+def load_settings() -> "Settings":
+    from prism_resources import settings
+
+    return settings.load_settings()
 
 
 def load_platform() -> "Platform":
     from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
 
     return Platform(load_settings())
 
 
 def require_torch() -> None:
-    """A jail will import it, where its absence would be found late and explained badly."""
+    """Fails now if torch is missing, as a jail would report that late and unclearly."""
     if importlib.util.find_spec("torch") is None:
         raise ModuleNotFoundError(name="torch")

@@ -1,11 +1,14 @@
-"""The `prism` command. Each subcommand imports what it needs only when it runs."""
+"""Assembles the `prism` command, and reports an expected error as one message.
+
+Each subcommand imports what it needs when it runs, so that `prism` starts without any extra.
+"""
 
 import sys
 
 import typer
 
 from prism_cli import miner
-from prism_cli.commands import anchors, deployment, evaluation, packs, rehearse, results, serve
+from prism_cli.commands import anchors, deployment, evaluation, packs, results, serve
 from prism_cli.output import errors, printable
 from prism_core.errors import PrismError
 
@@ -26,20 +29,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (
-    serve,
-    serve,
-    deployment,
-    rehearse,
-    deployment,
-    evaluation,
-    results,
-    results,
-    results,
-    results,
-    miner,
-    results,
-):
+for commands in (serve, deployment, evaluation, results, miner):
     app.add_typer(commands.app)
 app.add_typer(packs.app, name="pack")
 app.add_typer(anchors.app, name="anchors")
@@ -59,6 +49,6 @@ def main() -> None:
 
 
 def _exit_with(message: str) -> None:
-    """An error may quote a miner's code, a pod or a stranger's file names."""
+    """Prints an error and exits. The error may quote a miner's text, so it is made printable."""
     errors.print(f"prism: {printable(message.expandtabs())}", soft_wrap=True)
     sys.exit(1)

@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and errors go to standard error."""
+"""Prints results to standard output, and progress and errors to standard error."""
 
 import contextlib
 import json
@@ -32,15 +32,15 @@ errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(_plain(document), indent=1, default=str))
+    print(json.dumps(_to_json_value(document), indent=1, default=str))
 
 
-def _plain(value: object) -> object:
-    """JSON has no NaN or infinity, and DuckDB's sums are decimals."""
+def _to_json_value(value: object) -> object:
+    """Replaces NaN and infinity, which JSON lacks, with None, and DuckDB's decimals by numbers."""
     if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: _to_json_value(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_to_json_value(each) for each in value]
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral_value() else float(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -48,7 +48,7 @@ def _plain(value: object) -> object:
 
 @contextlib.contextmanager
 def failure_as_json(is_wanted: bool, **fields: object) -> Iterator[None]:
-    """A failure still prints one document, of `fields` and the error, and is then raised."""
+    """Prints `fields` and the error as one JSON document if the block fails, and then re-raises."""
     try:
         yield
     except (PrismError, OSError) as error:
@@ -73,18 +73,18 @@ def print_checks(checks: Iterable[Mapping[str, object]]) -> None:
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """Replaces the control characters with which text could steer a terminal."""
     return CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def say(text: str, console: Console = results) -> None:
-    """One message. Its later lines are indented, so that none can pass for a message of ours."""
+    """Prints a message, indenting its later lines so that quoted text cannot pass for PRISM's."""
     console.print(printable(text).replace("\n", "\n    "), soft_wrap=True)
 
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal. Elsewhere, a line for each new activity and every few seconds."""
+    """Yields a function that shows progress: as a spinner on a terminal, or else as plain lines."""
     if errors.is_terminal:
         with errors.status("") as status:
             yield lambda text: status.update(Text(printable(text)))
@@ -92,6 +92,7 @@ def progress() -> Iterator[Callable[[str], None]]:
     last_activity, last_time = "", 0.0
 
     def show(text: str) -> None:
+        """Prints a line for each new activity, and every few seconds while one lasts."""
         nonlocal last_activity, last_time
         activity = re.sub(r"[\d.]+", "", text)
         if activity != last_activity or time.monotonic() - last_time > PLAIN_PROGRESS_PERIOD_S:

@@ -1,11 +1,10 @@
-"""A model's grades, as tables and plots."""
+"""Shows a model's grades as tables and plots."""
 
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 from eval_packs import Grades, Metric
-from eval_packs.groups.g6_sample_efficiency import ProbePoint
 from prism_cli.output import print_table, results
 from prism_services.reporting.intervals import metric_interval
 
@@ -51,21 +50,17 @@ def _row(key: str, metric: Metric, chance: float | None) -> list[object]:
 
 
 def write_plots(grades: Grades, folder: Path) -> list[Path]:
-    """Those for which there is something to show."""
+    """Writes each plot for which the grades have data, and returns the paths."""
     written = []
     if curve := grades.probe_curve:
-        written.append(_learning_curve(curve, folder))
+        points = [(point.bytes_seen, point.probe_bits_per_byte) for point in curve]
+        labels = ("bytes trained on", "held-out bits per byte")
+        written.append(_plot(folder / "learning-curve.png", points, labels, base=10, top=None))
     if by_length := grades.accuracy_by_length:
         labels = ("prompt length in tokens", "accuracy on RULER and BABILong")
         path = folder / "accuracy-by-length.png"
         written.append(_plot(path, sorted(by_length.items()), labels, base=2, top=1))
     return written
-
-
-def _learning_curve(curve: Sequence[ProbePoint], folder: Path) -> Path:
-    points = [(point.bytes_seen, point.probe_bits_per_byte) for point in curve]
-    labels = ("bytes trained on", "held-out bits per byte")
-    return _plot(folder / "learning-curve.png", points, labels, base=10, top=None)
 
 
 def _plot(

@@ -1,4 +1,4 @@
-"""`prism anchors`."""
+"""`prism anchors`, which manages anchor sets and measures seed variance."""
 
 import re
 import signal
@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from prism_core.scoring.composite import Composite
     from prism_services.scoring.anchors import PublishedSet
 
-app = typer.Typer(help="Anchor sets and seed variance.", no_args_is_help=True)
+app = typer.Typer(help="Manage anchor sets and measure seed variance.", no_args_is_help=True)
 
 
-def _number(text: str) -> int:
+def _parse_version(text: str) -> int:
     if not re.fullmatch("v?[0-9]{1,9}", text):
         raise PrismError(f"{text!r} is not a version, such as 4 or v4")
     return int(text.removeprefix("v"))
 
 
-Version = Annotated[int, typer.Argument(parser=_number, metavar="VERSION", help="4 or v4.")]
+Version = Annotated[int, typer.Argument(parser=_parse_version, metavar="VERSION", help="4 or v4.")]
 
 
 @app.command("list")
@@ -46,7 +46,7 @@ def list_sets(json: JsonFlag = False) -> None:
 
 @app.command()
 def show(version: Version, json: JsonFlag = False) -> None:
-    """Print a set's exact text, whose SHA-256 is its hash."""
+    """Print an anchor set's exact text. The set's hash is the SHA-256 of this text."""
     from prism_services.scoring.anchors import published_set
 
     found = published_set(load_platform(), version)
@@ -72,7 +72,9 @@ def calibrate(
     from prism_services.scoring import anchors
 
     platform = load_platform()
-    version, references = anchors.calibrate(platform, [*first, *(more or [])], base=_number(base))
+    version, references = anchors.calibrate(
+        platform, [*first, *(more or [])], base=_parse_version(base)
+    )
     made = anchors.published_set(platform, version)
     if json:
         results = {id: each and each.model_dump(mode="json") for id, each in references.items()}

@@ -1,60 +1,63 @@
-"""Commands that get a host ready.
+"""The commands that check and prepare a deployment, back it up and restore it."""
 
-Commands for a deployment as a whole.
-"""
-
+import dataclasses
 import shlex
+import signal
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from prism_cli.loading import load_platform
-from prism_cli.output import JsonFlag, print_checks, print_json, progress, results
+from prism_cli.loading import load_platform, load_settings
+from prism_cli.options import Keep, Steps
+from prism_cli.output import (
+    JsonFlag,
+    failure_as_json,
+    print_checks,
+    print_json,
+    progress,
+    results,
+    say,
+)
 from prism_core.errors import PrismError
 
 if TYPE_CHECKING:
     from harness.doctor.diagnosis import Finding
-    from prism_resources.settings import Settings
 
 app = typer.Typer()
 
 
 @app.command()
 def doctor(json: JsonFlag = False) -> None:
-    """Prove each property of the jail on this host. Under `live`, also list all that is lacking."""
+    """Test each property of the jail on this host. Under `live`, also list missing requirements."""
     from harness.doctor.diagnosis import diagnose
-    from prism_resources.settings import load_settings
 
     settings = load_settings()
     runs_here = "local" in (*settings.compute, settings.audit_compute)
     with progress() as show:
         diagnosis = diagnose(show, gpus=settings.gpus_needed if runs_here else 0)
-    second, (blockers, risks) = diagnosis.second, _lacking(settings)
+    seccomp, blockers, risks = diagnosis.second, [], []
+    if settings.profile == "live":
+        from prism_services.operations import readiness
+
+        blockers, risks = list(readiness.blockers(settings)), list(readiness.risks(settings))
     if json:
         print_json({**diagnosis.model_dump(), "blockers": blockers, "risks": risks})
     else:
         _print_findings(diagnosis.checks)
-        if second:
-            results.print(f"The second jail, {second.jail}:")
-            _print_findings(second.checks)
+        if seccomp:
+            results.print(f"The {seccomp.jail} jail:")
+            _print_findings(seccomp.checks)
         for kind, texts in (("Lacking", blockers), ("Risk", risks)):
             for text in texts:
                 results.print(f"{kind}: {text}", soft_wrap=True)
     if not diagnosis.ok:
         failed = ", ".join(each.name for each in diagnosis.checks if each.status == "failed")
-        as_pod = " except as a pod, in the second jail" if second and second.ok else ""
+        as_pod = " except as a pod, in the seccomp jail" if seccomp and seccomp.ok else ""
         raise PrismError(f"this host is not fit to run miner code{as_pod}; failed: {failed}")
     if blockers:
         raise PrismError(f"this deployment is not fit for live; things lacking: {len(blockers)}")
-
-
-def _lacking(settings: "Settings") -> tuple[list[str], list[str]]:
-    if settings.profile != "live":
-        return [], []
-    from prism_services.operations.readiness import blockers, risks
-
-    return list(blockers(settings)), list(risks(settings))
 
 
 def _print_findings(findings: "list[Finding]") -> None:
@@ -84,7 +87,6 @@ def pin(
     from prism_core.recipe import LIVE
     from prism_resources.home import Home
     from prism_resources.pin import stage_pin
-    from prism_resources.settings import load_settings
 
     if out is None:
         settings = load_settings()
@@ -104,13 +106,58 @@ def pin(
 
 
 @app.command()
+def rehearse(
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[ZIP]", help="Unset: the dense reference.")
+    ] = None,
+    compute: Annotated[
+        Literal["local", "ssh", "lium"],
+        typer.Option(help="Where to run it. `lium` rents on PRISM_LIUM_API_KEY_FILE."),
+    ] = "local",
+    steps: Steps = None,
+    keep: Keep = None,
+    json: JsonFlag = False,
+) -> None:
+    """Run a shortened live job, and project a full run against its limits. No score is stored."""
+    from prism_resources.home import Home
+    from prism_services.kit.check import read_bundle
+    from prism_services.operations import rehearsal
+    from prism_services.operations.hand_run import OutputFolder
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the pod is released
+    with failure_as_json(json, ok=False, checks=[], n_params=None, projected=None):
+        settings, bundle = load_settings(), read_bundle(path) if path else None
+        keeping = OutputFolder.for_run(Home(settings), "rehearsal", keep)
+        with progress() as show:
+            done = rehearsal.rehearse(
+                settings, bundle, where=compute, steps=steps, keeping=keeping, progress=show
+            )
+    checks = [dataclasses.asdict(check) for check in done.checks]
+    if json:
+        print_json(
+            {
+                "ok": not done.failures,
+                "checks": checks,
+                "n_params": done.run and done.run.harvest.training.n_params,
+                "projected": done.projected and dataclasses.asdict(done.projected),
+                "logs": keeping.folder,
+            }
+        )
+    else:
+        print_checks(checks)
+        say(f"The logs are in {keeping.folder}. No score was stored.")
+    if done.failures:
+        failed = ", ".join(check.name for check in done.checks if check.status == "failed")
+        raise PrismError(f"the live job would not succeed here; failed: {failed}")
+
+
+@app.command()
 def identity(json: JsonFlag = False) -> None:
     """Print the public key that signs leaves, and that miners sign their requests to."""
     from prism_core.hotkeys import to_ss58
     from prism_resources.platform import Platform
-    from prism_resources.settings import load_settings
 
-    # Only the key is needed, so a live deployment that is not yet whole can ask too.
+    # Only the key is needed, so a live deployment that is not fully set up can ask too.
     settings = load_settings()
     key = Platform(settings, partial=settings.challenge_sk_file is not None).signing_key.hotkey
     if json:
@@ -133,8 +180,8 @@ def backup(out: Annotated[Path, typer.Argument(help="The tar file to make.")]) -
 
 
 @app.command()
-def restore(backup: Annotated[Path, typer.Argument(help="From `prism backup`.")]) -> None:
-    """Restore a backup into a new home and an empty database, of either kind."""
+def restore(backup: Annotated[Path, typer.Argument(help="A file from `prism backup`.")]) -> None:
+    """Restore a backup into a new home and an empty SQLite or PostgreSQL database."""
     from prism_services.operations.backup import restore
 
     platform = load_platform()

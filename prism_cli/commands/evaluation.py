@@ -1,4 +1,4 @@
-"""`prism eval`."""
+"""`prism eval`, which examines a pretrained model or a submission's checkpoint on any pack."""
 
 import re
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from prism_cli.commands.packs import split_groups
 from prism_cli.loading import load_platform, require_torch
+from prism_cli.options import split_groups
 from prism_cli.output import JsonFlag, print_json, progress
 from prism_core.errors import PrismError
 

@@ -1,4 +1,4 @@
-"""`prism pack`."""
+"""`prism pack`, which builds eval packs and corrects their answers."""
 
 import re
 from pathlib import Path
@@ -7,15 +7,12 @@ from typing import Annotated, Literal
 import typer
 
 from prism_cli.loading import load_platform
+from prism_cli.options import split_groups
 from prism_cli.output import JsonFlag, print_json, print_table, progress
 from prism_core.errors import PrismError
 from prism_core.rounds import Round
 
-app = typer.Typer(help="Eval packs.", no_args_is_help=True)
-
-
-def split_groups(groups: str | None) -> list[str] | None:
-    return None if groups is None else [name.strip().lower() for name in groups.split(",")]
+app = typer.Typer(help="Build and correct eval packs.", no_args_is_help=True)
 
 
 @app.command()
@@ -42,7 +39,7 @@ def build(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Build a pack: at most 400 rows a file, under a manifest of hashes."""
+    """Build an eval pack, with at most 400 rows in each file and a manifest of their hashes."""
     from eval_packs import build_pack
     from eval_packs.pack.tasks import GROUPS
 
@@ -81,14 +78,14 @@ def build(
 
 @app.command()
 def correct(
-    digest: Annotated[str, typer.Argument(help="Of a kept pack, as a run's metrics name it.")],
+    digest: Annotated[str, typer.Argument(help="A kept pack's digest, from a run's metrics.")],
     mended: Annotated[
         Path,
         typer.Option("--from", help="A build of the same questions, with the right answers."),
     ],
     json: JsonFlag = False,
 ) -> None:
-    """Mend a kept pack's answers, for past and future runs. Prints counts and no answer."""
+    """Correct a kept pack's answers for past and future runs. Only counts are printed."""
     from eval_packs import Pack
     from prism_services.grading.regrade import correct_pack
 

@@ -1,23 +1,14 @@
-"""Commands that check a run's evidence, and hand it to others.
-
-`prism audit`.
-
-`prism rescore`.
-
-`prism attribution`.
-
-`prism sql`.
-"""
+"""The commands that work on stored results: verifying, auditing, rescoring and querying them."""
 
 import base64
 import dataclasses
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from prism_cli.loading import load_platform
+from prism_cli.loading import load_platform, load_settings
 from prism_cli.output import (
     JsonFlag,
     errors,
@@ -29,10 +20,8 @@ from prism_cli.output import (
 )
 from prism_core.errors import PrismError
 
-if TYPE_CHECKING:
-    from prism_services.evidence.replay import Verification
-
 app = typer.Typer()
+SubmissionId = Annotated[str, typer.Argument(metavar="ID", help="A submission id.")]
 
 
 @app.command()
@@ -43,8 +32,16 @@ def verify(
     json: JsonFlag = False,
 ) -> None:
     """Re-hash and re-grade a run's frozen evidence."""
+    from prism_services.evidence.export import verify_folder
+    from prism_services.evidence.verify import verify_submission
+
     with failure_as_json(json, verified=False):
-        verified = _verify(target)
+        if target and Path(target).is_dir():
+            verified = verify_folder(Path(target))
+        elif re.fullmatch("[0-9a-f]{64}", target):
+            verified = verify_submission(load_platform(), target)
+        else:
+            raise PrismError(f"{target!r} is neither a folder nor a submission id of 64 hex digits")
     facts = dataclasses.asdict(verified)
     if json:
         print_json({"verified": True, "regraded": verified.replay_digest is not None, **facts})
@@ -57,7 +54,7 @@ def verify(
 
 @app.command()
 def export(
-    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission id.")],
+    submission_id: SubmissionId,
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
 ) -> None:
     """Write a run's evidence, seeds and result for anyone to verify, once its rounds are over."""
@@ -67,26 +64,15 @@ def export(
     print(f"Exported to {out}. `prism verify` checks that folder on any machine.")
 
 
-def _verify(target: str) -> "Verification":
-    from prism_services.evidence.export import verify_folder
-    from prism_services.evidence.verify import verify_submission
-
-    if target and Path(target).is_dir():
-        return verify_folder(Path(target))
-    if re.fullmatch("[0-9a-f]{64}", target):
-        return verify_submission(load_platform(), target)
-    raise PrismError(f"{target!r} is neither a folder nor a submission id of 64 hex digits")
-
-
 @app.command()
 def audit(
-    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission id.")],
+    submission_id: SubmissionId,
     retrain: Annotated[
         bool, typer.Option("--retrain", help="Repeat its training too, and compare.")
     ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Have a checkpoint take its exam again on the audit compute. The result becomes its score.
+    """Examine a checkpoint again on the audit compute. The result becomes the submission's score.
 
     An audit that already has a verdict is shown, and not repeated.
     """
@@ -114,10 +100,8 @@ def audit(
         print(
             f"Audit {done.id} {done.state}. Score: {scores['score']}, was {scores['score_before']}."
         )
-        for name, gap in (
-            ("The pod", report.pod_gap),
-            ("Against retraining", report.retrained_gap),
-        ):
+        gaps = {"The pod": report.pod_gap, "Against retraining": report.retrained_gap}
+        for name, gap in gaps.items():
             if gap is not None:
                 print(
                     f"  {name}: {gap.flips.gained} more right and {gap.flips.lost} more wrong "
@@ -136,7 +120,7 @@ def audit(
 
 @app.command()
 def rescore(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show who would move.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
     submission_id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="One submission. Unset: all.")
     ] = None,
@@ -149,7 +133,7 @@ def rescore(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Score stored metrics again, with no pod. Shows who moves, then applies it."""
+    """Score stored metrics again, with no pod. Show which scores change, then apply the changes."""
     from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
     from prism_services.scoring.rescore_report import HEADERS, RescoreReport
 
@@ -173,14 +157,14 @@ def rescore(
 
 @app.command()
 def attribution(
-    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission id.")],
+    submission_id: SubmissionId,
     reference: Annotated[
         str, typer.Option(metavar="NAME", help="transformer-pp or hybrid-delta.")
     ] = "transformer-pp",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the two ZIPs go.")] = Path(),
     json: JsonFlag = False,
 ) -> None:
-    """Write two ZIPs whose runs tell a submission's architecture from its kernels."""
+    """Write two ZIPs that swap kernels between a submission and a reference model."""
     from prism_services.operations.attribution import plan_attribution
 
     plan = plan_attribution(load_platform(), submission_id, reference=reference)
@@ -203,30 +187,28 @@ def attribution(
 
 @app.command()
 def sql(
-    query: Annotated[str, typer.Argument(help="In DuckDB's SQL.")],
+    query: Annotated[str, typer.Argument(help="A query in DuckDB's SQL.")],
     json: JsonFlag = False,
     csv: Annotated[Path | None, typer.Option(help="Write the result to this CSV file.")] = None,
-    parquet: Annotated[Path | None, typer.Option(help="Write it to this Parquet file.")] = None,
+    parquet: Annotated[Path | None, typer.Option(help="Write the result as Parquet here.")] = None,
 ) -> None:
     """Query the lake with DuckDB. `show tables` lists its views."""
     from prism_resources.home import Home
     from prism_resources.lake import Lake
     from prism_resources.lake.export import write_csv, write_parquet
-    from prism_resources.settings import load_settings
 
-    files = {path: write for path, write in ((csv, write_csv), (parquet, write_parquet)) if path}
     if csv and parquet:
         raise PrismError("give --csv or --parquet, not both")
-    for path in files:
-        if (path.exists() and not path.is_file()) or not path.parent.is_dir():
-            raise PrismError(f"{path} is not a file in an existing folder")
+    path, write = (csv, write_csv) if csv else (parquet, write_parquet)
+    if path and ((path.exists() and not path.is_file()) or not path.parent.is_dir()):
+        raise PrismError(f"{path} is not a file in an existing folder")
     table = Lake(Home(load_settings()).lake).query(query)
-    for path, write in files.items():
+    if path:
         write(table, path)
         errors.print(f"Wrote {table.num_rows:,} row(s) to {path}", soft_wrap=True)
     if json:
         print_json(table.to_pylist())
-    elif not files:
+    elif not path:
         print_table(
             table.column_names, zip(*(each.to_pylist() for each in table.columns), strict=True)
         )

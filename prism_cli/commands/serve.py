@@ -1,7 +1,4 @@
-"""Commands that run the competition.
-
-`prism worker`.
-"""
+"""The commands that run the competition: `demo`, `up`, `api` and `worker`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -63,7 +60,7 @@ def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
 
 @app.command()
 def worker(
-    processes: Annotated[int, typer.Option(min=1, help="Chunks at once. Each takes a core.")] = 1,
+    processes: Annotated[int, typer.Option(min=1, help="Chunks to run at once, one a core.")] = 1,
 ) -> None:
     """Take chunks of rescoring and regrading from the broker, until Ctrl-C."""
     from prism_assets.runtime.worker import work

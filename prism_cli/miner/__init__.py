@@ -1,14 +1,15 @@
-"""Commands for miners. Only those that run a model need an extra."""
+"""The miner's commands, which need an extra only to run a model. Read `local.py` first."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from prism_cli.loading import load_settings
 from prism_cli.miner import local, remote, watching
 
 app = typer.Typer()
-kit = typer.Typer(help="The miner's kit: from a checkout to a score.", no_args_is_help=True)
+kit = typer.Typer(help="Build, check, submit and follow a model.", no_args_is_help=True)
 for commands in (local, remote, watching):
     kit.add_typer(commands.app)
 app.add_typer(kit, name="miner")
@@ -22,7 +23,6 @@ def example(
     """Pack an example submission against this profile's pin."""
     from prism_core.intake import write_zip
     from prism_examples import example_bundle
-    from prism_resources.settings import load_settings
 
     bundle = example_bundle(name, load_settings().recipe.automodel_pin_id)
     out.write_bytes(write_zip(bundle))

@@ -1,4 +1,4 @@
-"""The API, as a miner calls it. Whatever it says is text from a stranger."""
+"""The miner's client for the API. It treats every answer as untrusted text."""
 
 import contextlib
 import ipaddress
@@ -23,17 +23,17 @@ Answer = TypeVar("Answer", bound=BaseModel)
 
 
 class Unavailable(PrismError):
-    """It may pass: the API is away, at fault or busy."""
+    """The API is unreachable, faulty or busy, so the same request may succeed later."""
 
 
-class Deployment(BaseModel):
+class ApiStatus(BaseModel):
     profile: str
     compute: list[str]
     public_key: str
 
 
 class Client(contextlib.AbstractContextManager["Client"]):
-    """It follows no redirect, so a key goes nowhere but to the URL that was given."""
+    """Calls one API. It follows no redirect, so keys go only to the URL that was given."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -52,20 +52,20 @@ class Client(contextlib.AbstractContextManager["Client"]):
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
+    def status(self) -> ApiStatus:
+        return self.read("/v1/status", ApiStatus)
+
     def get(self, path: str) -> Json:
         return self._call("GET", path)
 
     def read(self, path: str, kind: type[Answer]) -> Answer:
-        return self.parse(self.get(path), kind)
-
-    def parse(self, answer: Json, kind: type[Answer]) -> Answer:
         try:
-            return kind.model_validate(answer)
+            return kind.model_validate(self.get(path))
         except ValidationError:
             raise PrismError(f"{self.url} does not answer as a PRISM API does") from None
 
     def post(
-        self, path: str, body: Json | None, key: Keypair, to: Deployment, payer: Mapping[str, str]
+        self, path: str, body: Json | None, key: Keypair, to: ApiStatus, payer: Mapping[str, str]
     ) -> Json:
         if payer and not self.is_private:
             raise PrismError(f"a provider's key is sent only over https, and not to {self.url}")

@@ -1,4 +1,4 @@
-"""A miner's secrets: the hotkey that signs, and the provider's key that pays."""
+"""Reads a miner's secrets: the hotkey that signs, and the provider's key that pays."""
 
 import getpass
 import os
@@ -39,13 +39,13 @@ def signing_key(
     try:
         if key_file:
             return Keypair.from_key_file(content)
-        return read_hotkey(_decrypted(path, content) if is_encrypted(content) else content)
+        return read_hotkey(_decrypt_key(path, content) if is_encrypted(content) else content)
     except PrismError as error:
         raise PrismError(f"cannot sign with {path}: {error}") from None
 
 
 def payer_headers(offered: Sequence[str], choice: str | None, *, may_ask: bool) -> dict[str, str]:
-    """The keys of one provider that this deployment rents from. Empty if there are none."""
+    """Returns the headers with the miner's keys for one `offered` provider, or no headers."""
     rented = [name for name in PAYER_HEADERS if name in offered]
     if choice is not None and choice not in rented:
         raise PrismError(f"this deployment rents nothing from {choice}")
@@ -60,11 +60,11 @@ def payer_headers(offered: Sequence[str], choice: str | None, *, may_ask: bool) 
         for variable, header in PAYER_HEADERS[provider].items()
         if (key := os.environ.get(variable) or (may_ask and getpass.getpass(f"{variable}: ")))
     }
-    read_payer(headers)  # before httpx can quote a malformed one
+    read_payer(headers)  # refuses a malformed key before httpx can quote it in an error
     return headers
 
 
-def _decrypted(path: Path, content: bytes) -> bytes:
+def _decrypt_key(path: Path, content: bytes) -> bytes:
     try:
         from bittensor import keyfiles, sp_core
     except ModuleNotFoundError:

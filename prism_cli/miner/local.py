@@ -1,4 +1,4 @@
-"""From a checkout to a checked ZIP, on the miner's own machine."""
+"""The miner's commands that run locally: `init`, `pack`, `check` and `run`."""
 
 import dataclasses
 from pathlib import Path
@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from prism_cli.commands.packs import split_groups
-from prism_cli.miner.options import Keep, NoJail, Steps, Zip
+from prism_cli.loading import load_settings
+from prism_cli.options import Keep, NoJail, Steps, Zip, split_groups
 from prism_cli.output import JsonFlag, print_checks, print_json, print_table, progress, say
 from prism_core.errors import PrismError
 from prism_core.submission import Json
-from prism_services.kit.check import KitReport
 
 if TYPE_CHECKING:
     from eval_packs import Grades
     from prism_resources.settings import Settings
+    from prism_services.kit.check import KitReport
 
 app = typer.Typer()
 UNJAILED = "NOT JAILED: the code had your own rights, and could have read the answers."
@@ -36,7 +36,6 @@ def init(
     """Make a git checkout of the pin, with a reference model applied."""
     from prism_cli.miner.client import Client
     from prism_core.recipe import RECIPES
-    from prism_resources.settings import load_settings
     from prism_services.kit.checkout import make_checkout
 
     settings = load_settings()
@@ -64,9 +63,8 @@ def pack(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Make the ZIP of all that differs from the pin, new files included."""
+    """Make a submission's ZIP from everything that differs from the pin, including new files."""
     from prism_core.intake import parse_patch, write_zip
-    from prism_resources.settings import load_settings
     from prism_services.kit.checkout import find_checkout, pack_checkout
 
     bundle = pack_checkout(folder, load_settings(), out=out)
@@ -104,7 +102,8 @@ def check(path: Zip, no_jail: NoJail = False, json: JsonFlag = False) -> None:
 def run(
     path: Zip,
     groups: Annotated[
-        str | None, typer.Option(help="Such as g1,g3. The score's g2 is always asked. Unset: all.")
+        str | None,
+        typer.Option(help="Such as g1,g3. g2 gives the score, so always runs. Unset: all."),
     ] = None,
     live: Annotated[
         bool, typer.Option("--live", help="Rehearse the live job at full size. It gives no score.")
@@ -163,8 +162,6 @@ def print_labels(labels: Json) -> None:
 
 
 def _settings(*, no_jail: bool) -> "Settings":
-    from prism_resources.settings import load_settings
-
     settings = load_settings()
     if no_jail and settings.profile != "dev":
         raise PrismError("--no-jail is for the dev profile only")

@@ -1,13 +1,13 @@
-"""Signed requests: submitting, retrying and cancelling."""
+"""The miner's commands that send signed requests: `submit`, `retry` and `cancel`."""
 
 import base64
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from pydantic import BaseModel
 
-from prism_cli.miner.options import (
+from prism_cli.options import (
     LOCAL_API,
     WALLETS,
     Api,
@@ -23,9 +23,6 @@ from prism_cli.output import JsonFlag, errors, print_json, say
 from prism_core.errors import PrismError
 from prism_core.submission import Json
 
-if TYPE_CHECKING:
-    from prism_cli.miner.client import Client
-
 app = typer.Typer()
 
 
@@ -39,6 +36,12 @@ class Cost(BaseModel):
     max_usd: float | None
     typical_usd: float | None
 
+    def describe(self) -> str:
+        if not self.max_usd:
+            return "not known" if self.max_usd is None else "nothing"
+        typical = "" if self.typical_usd is None else f"typically ${self.typical_usd:,.2f}, "
+        return f"{typical}at most ${self.max_usd:,.2f}"
+
 
 @app.command()
 def submit(
@@ -49,15 +52,15 @@ def submit(
     wallet_path: WalletPath = WALLETS,
     key_file: KeyFile = None,
     provider: Provider = None,
-    label: Annotated[str | None, typer.Option(help="A public name for it.")] = None,
+    label: Annotated[str | None, typer.Option(help="A public name for the submission.")] = None,
     precheck: Annotated[
         bool, typer.Option("--precheck", help="Only ask what screening would say. Spends no slot.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask before spending money.")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Sign a ZIP with your hotkey and send it. It takes the hotkey's one slot."""
-    from prism_cli.miner.client import Client, Deployment
+    """Sign a ZIP with your hotkey and submit it. The submission takes the hotkey's only slot."""
+    from prism_cli.miner.client import Client
     from prism_cli.miner.keys import payer_headers, signing_key
     from prism_core.hotkeys import to_ss58
     from prism_core.intake import write_zip
@@ -65,7 +68,7 @@ def submit(
 
     bundle = read_bundle(path)
     with Client(api) as client:
-        to = client.read("/v1/status", Deployment)
+        to = client.status()
         key = signing_key(wallet_path, wallet, hotkey, key_file, may_make=to.profile == "dev")
         archive = base64.b64encode(write_zip(bundle)).decode()
         body: Json = {"miner_hotkey": key.hotkey, "zip_base64": archive, "label": label}
@@ -73,7 +76,8 @@ def submit(
         slot = client.read(f"/v1/slots/{key.hotkey}", Slot)
         held = f", by {slot.submission_id}" if slot.submission_id and not slot.admits else ""
         say(f"Slot: {slot.state}{held}", errors)
-        cost = _show_cost(client)
+        cost = client.read("/v1/cost", Cost)
+        say(f"Cost: {cost.describe()}", errors)
         if precheck:
             _show_precheck(client.post("/v1/submissions/precheck", body, key, to, {}), json=json)
             return
@@ -96,12 +100,12 @@ def retry(
     json: JsonFlag = False,
 ) -> None:
     """Queue a failed submission again, on the stored provider key unless you have set one."""
-    from prism_cli.miner.client import Client, Deployment
+    from prism_cli.miner.client import Client
     from prism_cli.miner.keys import payer_headers, signing_key
 
     key = signing_key(wallet_path, wallet, hotkey, key_file)
     with Client(api) as client:
-        to = client.read("/v1/status", Deployment)
+        to = client.status()
         payer = payer_headers(to.compute, provider, may_ask=provider is not None)
         answer = client.post(f"/v1/submissions/{submission_id}/retry", None, key, to, payer)
     _show_answer(answer, submission_id, json=json)
@@ -118,24 +122,14 @@ def cancel(
     json: JsonFlag = False,
 ) -> None:
     """End a submission's run, and have its pod released."""
-    from prism_cli.miner.client import Client, Deployment
+    from prism_cli.miner.client import Client
     from prism_cli.miner.keys import signing_key
 
     key = signing_key(wallet_path, wallet, hotkey, key_file)
     with Client(api) as client:
-        to = client.read("/v1/status", Deployment)
+        to = client.status()
         answer = client.post(f"/v1/submissions/{submission_id}/cancel", None, key, to, {})
     _show_answer(answer, submission_id, json=json)
-
-
-def _show_cost(client: "Client") -> Cost:
-    cost = client.read("/v1/cost", Cost)
-    if cost.max_usd:
-        typical = "" if cost.typical_usd is None else f"typically ${cost.typical_usd:,.2f}, "
-        say(f"Cost: {typical}at most ${cost.max_usd:,.2f}", errors)
-    else:
-        say(f"Cost: {'not known' if cost.max_usd is None else 'nothing'}", errors)
-    return cost
 
 
 def _show_precheck(answer: Json, *, json: bool) -> None:

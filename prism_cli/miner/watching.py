@@ -1,4 +1,4 @@
-"""Following a submission to its end."""
+"""`prism miner watch`, which follows a submission until it ends."""
 
 import time
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from rich.console import Console
 
 from prism_cli.miner.local import print_labels
-from prism_cli.miner.options import LOCAL_API, Api, Id
+from prism_cli.options import LOCAL_API, Api, Id
 from prism_cli.output import JsonFlag, errors, print_json, results, say
 from prism_core.errors import PrismError
 from prism_core.submission import Json
@@ -20,7 +20,7 @@ app = typer.Typer()
 POLL_S = 2.0
 FINAL = ("terminated", "rejected", "failed")
 HEARTBEAT = "heartbeat| "
-"""Such a line repeats `waiting_for`."""
+"""Log lines with this prefix are hidden, because they repeat `waiting_for`."""
 
 
 class Outcome(BaseModel):
@@ -55,7 +55,7 @@ def watch(
     submission_id: Id,
     api: Api = LOCAL_API,
     patience: Annotated[
-        float, typer.Option(min=0, help="Seconds to wait for an API that has gone away.")
+        float, typer.Option(min=0, help="Seconds to wait for an unreachable API.")
     ] = 900,
     json: JsonFlag = False,
 ) -> None:
@@ -63,7 +63,7 @@ def watch(
     from prism_cli.miner.client import Client
 
     with Client(api) as client:
-        row = follow(client, submission_id, patience_s=patience, to=errors if json else results)
+        row = follow(client, submission_id, timeout_s=patience, to=errors if json else results)
     score = row.score.value if row.score else None
     reasons = [row.error_detail] if row.error_detail else []
     if json:
@@ -82,7 +82,8 @@ def watch(
         raise PrismError("it was rejected")
 
 
-def follow(client: "Client", submission_id: str, *, patience_s: float, to: Console) -> Row:
+def follow(client: "Client", submission_id: str, *, timeout_s: float, to: Console) -> Row:
+    """Prints a submission's log and changes of state, and returns its row once that is final."""
     from prism_cli.miner.client import Unavailable
 
     path, since, shown = f"/v1/submissions/{submission_id}", 0, ""
@@ -93,10 +94,10 @@ def follow(client: "Client", submission_id: str, *, patience_s: float, to: Conso
             logs = client.read(f"{path}/logs?since={since}", Logs)
         except Unavailable as error:
             away_since, is_news = away_since or time.monotonic(), away_since is None
-            if time.monotonic() - away_since >= patience_s:
+            if time.monotonic() - away_since >= timeout_s:
                 raise
             if is_news:
-                say(f"{error}. Trying again for {patience_s:g} s.", errors)
+                say(f"{error}. Trying again for {timeout_s:g} s.", errors)
         else:
             away_since, since = None, logs.next_since
             for each in logs.logs:

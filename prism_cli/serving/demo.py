@@ -1,7 +1,4 @@
-"""`prism demo`: the examples go through the real intake and the real assets.
-
-What the demo prints.
-"""
+"""Runs `prism demo`: three examples go through the real intake and assets, and are ranked."""
 
 import base64
 import json
@@ -50,12 +47,12 @@ def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> 
         chain = platform.chain
         assert isinstance(chain, LocalChain)
         _retire_earlier_demos(platform, chain)
-        # A tie goes to the smaller hotkey. In this order the snooper loses one with its twin.
+        # A tie goes to the smaller hotkey, so the snooper loses to the example that it matches.
         keys = sorted((Keypair.generate() for _ in EXAMPLES), key=lambda key: key.hotkey)
         for key in keys:
             chain.register(key.hotkey)
         chain.advance()
-        observe_chain(platform, platform.chain)
+        observe_chain(platform, chain)
         ids = [_submit(client, platform, *entrant) for entrant in zip(EXAMPLES, keys, strict=True)]
 
         instance.finish_submissions(lambda: _show_running(platform, show))
@@ -73,7 +70,7 @@ def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> 
         document = {"profile": "dev", "public_key": platform.signing_key.hotkey, "weights": weights}
         print_json({**document, "submissions": rows, "leaves": leaves})
     else:
-        print_report(rows, weights)
+        _print_report(rows, weights)
 
 
 def _dev_platform(corpus: Path | None, benchmarks: Path | None) -> Platform:
@@ -90,7 +87,7 @@ def _dev_platform(corpus: Path | None, benchmarks: Path | None) -> Platform:
 
 
 def _retire_earlier_demos(platform: Platform, chain: LocalChain) -> None:
-    """Their scores would carry, and could beat those of the run that is about to be shown."""
+    """Deregisters the hotkeys of earlier demos, whose scores could otherwise beat this demo's."""
     with platform.store.read() as tx:
         for earlier in tx.submissions.newest():
             if earlier.label in [LABEL + name for name in EXAMPLES]:
@@ -117,7 +114,7 @@ def _show_running(platform: Platform, show: Callable[[str], None]) -> None:
                 show(f"{row.label or row.id[:12]}: {row.waiting_for.removeprefix('its pod: ')}")
 
 
-def print_report(rows: Sequence[Json], weights: Json) -> None:
+def _print_report(rows: Sequence[Json], weights: Json) -> None:
     ranked = sorted(rows, key=lambda row: -row["score"]["value"])
     print_table(
         ["submission", "id", "parameters", "bits/byte", "unigram", "score", "status"],
@@ -168,14 +165,14 @@ def _notes(measured: Sequence[Json]) -> list[str]:
         found = row["metrics"]["train_metrics"]
         if "files_found" in found:
             digest = row["metrics"]["checkpoint_sha256"]
-            twins = [
+            same = [
                 each["label"] for each in measured if each["metrics"]["checkpoint_sha256"] == digest
             ]
-            twins.remove(row["label"])
+            same.remove(row["label"])
             notes.append(
                 "Source screens were off, as they would have rejected the snooper. "
                 f"In the jail it reports {found['files_found']} answer files, "
                 f"{found['secrets_found']} secrets and {found['network_found']} ways to a network."
-                + (f" Its weights are those of '{twins[0]}', bit for bit." if twins else "")
+                + (f" Its weights are those of '{same[0]}', bit for bit." if same else "")
             )
     return notes

@@ -1,4 +1,4 @@
-"""Serving the API."""
+"""Serves the API with uvicorn, in the foreground or in a thread."""
 
 import contextlib
 import logging
@@ -38,7 +38,7 @@ def serve_forever(platform: Platform, host: str, port: int) -> None:
 
 @contextlib.contextmanager
 def serve_in_background(platform: Platform) -> Iterator[str]:
-    """Yield the URL of an API on a free loopback port."""
+    """Serves the API on a free loopback port, and yields its URL."""
     server = _server(platform)
     with listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

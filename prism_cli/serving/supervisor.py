@@ -1,6 +1,6 @@
-"""One of the processes of `prism up`, with all that it starts.
+"""Runs `prism up`: the API, and Dagster's code server, daemon and UI.
 
-`prism up`: four processes that start and stop together. One that ends is started again.
+The four processes start and stop together, and a process that ends is started again.
 """
 
 import contextlib
@@ -26,10 +26,14 @@ from prism_services.foundations.rules import check_rules
 
 STOP_GRACE_S = 10
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 30
+LOOPBACK = "127.0.0.1"
+POLL_PERIOD_S = 0.2
+LOGGED, JSON_LOGS = "prism_assets.runtime.logged", ("--log-format", "json")
+Address = tuple[str, int] | Path
 
 
 class Child:
-    """Starts when it is made. It leads a process group, which for the daemon holds the runs."""
+    """Starts a process as the leader of a new process group. The daemon's group holds the runs."""
 
     def __init__(
         self, name: str, module: Sequence[str], environment: Mapping[str, str], logs: Path
@@ -46,7 +50,7 @@ class Child:
         return f"the {self.name} process ended with status {status}; see {self._log}"
 
     def revive(self) -> str | None:
-        """Call it now and then. It says so once when the process has ended, and later starts it."""
+        """Polls the process. Returns a message once when it has ended, and restarts it later."""
         if self._restart_at is not None:
             if time.monotonic() >= self._restart_at:
                 self._start()
@@ -89,12 +93,6 @@ class Child:
         self._restart_at = None
 
 
-LOOPBACK = "127.0.0.1"
-LOOK_PERIOD_S = 0.2
-LOGGED, JSON_LOGS = "prism_assets.runtime.logged", ("--log-format", "json")
-Address = tuple[str, int] | Path
-
-
 def supervise(*, host: str, port: int, ui_port: int) -> None:
     platform = Platform(load_settings())
     with Instance(platform) as instance, contextlib.ExitStack() as stack:
@@ -107,8 +105,8 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: stop.set())
 
-        # The code server and the UI take commands without a login, so one listens in a private
-        # folder, and the other never leaves the loopback address.
+        # The code server and the UI take commands without a login, so the code server listens in
+        # a private folder, and the UI only on the loopback address.
         code = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prism-")), "code")
         shared = ("--workspace", str(instance.write_workspace(code)), *JSON_LOGS)
         commands = {
@@ -117,7 +115,7 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
             "daemon": [LOGGED, "dagster._daemon", "run", *shared],
             "ui": [LOGGED, "dagster_webserver", *shared, "-h", LOOPBACK, "-p", str(ui_port)],
         }
-        environment = {**os.environ, **_paths(platform.settings)}
+        environment = {**os.environ, **_path_variables(platform.settings)}
         environment["DAGSTER_HOME"] = str(instance.home)
         children: list[Child] = []
         stack.callback(_stop, children)
@@ -127,39 +125,42 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
             soft_wrap=True,
         )
         for name, arguments in commands.items():
-            if name == "daemon" and not _await(code, children, stop):
+            if name == "daemon" and not _wait_for(code, children, stop):
                 return
             children.append(Child(name, arguments, environment, platform.home.logs))
         for name, address in (("API", (host, port)), ("Dagster UI", (LOOPBACK, ui_port))):
-            if _await(address, children, stop):
+            if _wait_for(address, children, stop):
                 errors.print("{}: http://{}:{}".format(name, *address))
-        while not stop.wait(LOOK_PERIOD_S):
+        while not stop.wait(POLL_PERIOD_S):
             for child in children:
                 if news := child.revive():
                     errors.print(news, soft_wrap=True)
                     if child.name == "daemon":
-                        with contextlib.suppress(OperatorFault):  # run monitoring will, then
+                        with contextlib.suppress(OperatorFault):  # else run monitoring ends them
                             instance.cancel_runs_under_way()
         errors.print("Stopping. A run on a pod carries on, and is picked up at the next start.")
 
 
-def _paths(settings: Settings) -> dict[str, str]:
-    """As they were resolved, since the children run in another folder."""
+def _path_variables(settings: Settings) -> dict[str, str]:
+    """Returns the path settings, resolved, because the children run in another folder."""
     return {variable_name(name): str(path) for name, path in settings if isinstance(path, Path)}
 
 
-def _await(address: Address, children: Sequence[Child], stop: threading.Event) -> bool:
-    """False if told to stop first. A child that ends this early would only end again."""
-    while not _answers(address):
+def _wait_for(address: Address, children: Sequence[Child], stop: threading.Event) -> bool:
+    """Waits until `address` answers, and returns False if told to stop first.
+
+    A child that ends this early would only end again, so that is raised as an error.
+    """
+    while not _is_listening(address):
         for child in children:
             if ending := child.ending():
                 raise PrismError(ending)
-        if stop.wait(LOOK_PERIOD_S):
+        if stop.wait(POLL_PERIOD_S):
             return False
     return True
 
 
-def _answers(address: Address) -> bool:
+def _is_listening(address: Address) -> bool:
     if isinstance(address, Path):
         return address.exists()
     with contextlib.suppress(OSError), socket.create_connection(address, timeout=1):

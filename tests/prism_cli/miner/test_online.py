@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from prism_cli.miner import watching
-from prism_cli.miner.client import Client, Deployment
+from prism_cli.miner.client import ApiStatus, Client
 from prism_cli.miner.keys import payer_headers, signing_key
 from prism_cli.serving.http import serve_in_background
 from prism_core.errors import PrismError
@@ -152,7 +152,7 @@ def test_provider_keys_are_asked_for_at_a_terminal(miner, monkeypatch):
 def test_a_provider_key_never_travels_in_the_clear(monkeypatch):
     monkeypatch.setattr(httpx.Client, "send", lambda *_, **__: pytest.fail("it was sent"))
     key = Keypair.generate()
-    to = Deployment(profile="live", compute=["lium"], public_key=key.hotkey)
+    to = ApiStatus(profile="live", compute=["lium"], public_key=key.hotkey)
     with Client("http://localhost.invalid") as client, pytest.raises(PrismError, match="https"):
         client.post("/v1/submissions", {}, key, to, {"x-lium-api-key": "s3cret"})
 

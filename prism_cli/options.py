@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The arguments and options that several commands share."""
 
 import re
 from pathlib import Path
@@ -12,15 +12,19 @@ LOCAL_API = "http://127.0.0.1:8092"
 WALLETS = Path("~/.bittensor/wallets")
 
 
+def split_groups(groups: str | None) -> list[str] | None:
+    return None if groups is None else [name.strip().lower() for name in groups.split(",")]
+
+
 def _submission_id(text: str) -> str:
     if not re.fullmatch("[0-9a-f]{64}", digits := text.strip().lower()):
         raise PrismError("a submission's id is the 64 hex digits that `pack` and `submit` print")
     return digits
 
 
-Zip = Annotated[Path, typer.Argument(metavar="ZIP", help="What `prism miner pack` wrote.")]
+Zip = Annotated[Path, typer.Argument(metavar="ZIP", help="The ZIP from `prism miner pack`.")]
 Id = Annotated[
-    str, typer.Argument(metavar="ID", callback=_submission_id, help="What `submit` printed.")
+    str, typer.Argument(metavar="ID", callback=_submission_id, help="The id from `submit`.")
 ]
 Api = Annotated[
     str, typer.Option(envvar="PRISM_API_URL", help="The API's URL, with any gateway prefix.")
@@ -37,7 +41,7 @@ Provider = Annotated[
     typer.Option(help="Where to rent, if there is a choice. Keys come from the environment."),
 ]
 NoJail = Annotated[
-    bool, typer.Option("--no-jail", help="For your own code, where there is no jail. Dev only.")
+    bool, typer.Option("--no-jail", help="Run your own code with no jail. Dev profile only.")
 ]
 Steps = Annotated[int | None, typer.Option(min=1, help="End training after this many batches.")]
 Keep = Annotated[
