@@ -1,6 +1,6 @@
 """Harmless toy cheats, each really run with the source screens off, beside an honest control.
 
-The toys that test confinement, marked `confinement`, also run in the second jail on the
+The toys that test confinement, marked `confinement`, also run in the seccomp jail on the
 container-like host. PRISM_TEST_SECOND_JAIL=all runs every toy there.
 """
 
@@ -95,7 +95,7 @@ def platforms(tmp_path_factory, dev_corpus):
         return platform
 
     yield make
-    compute = make().compute
+    compute = make().compute.own
     for pod_id in compute.pods():
         compute.release(pod_id)
 

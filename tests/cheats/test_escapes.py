@@ -40,7 +40,7 @@ def build_model(ctx):
         "connect": works(lambda: socket.create_connection(LISTENER, timeout=5)),
     }))
     # The examiner's code is there to be patched, but this is not the process that runs it.
-    from harness.examiner import answers
+    from harness.examiner.exam import answers
     answers.answer_choices = answers.answer_losses = None
     return Bigram(ctx["vocab_size"])
 
