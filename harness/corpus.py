@@ -1,4 +1,4 @@
-"""The training corpus: its rows, and the validation cut that no training jail is served."""
+"""Reads the training corpus, and holds back a validation cut that no training jail is served."""
 
 import hashlib
 import itertools
@@ -49,7 +49,7 @@ def validation_texts(cut: CorpusCut) -> list[str]:
 
 
 def training_texts(cut: CorpusCut) -> Iterator[str]:
-    """Every row outside the cut, less any that repeats a row inside it."""
+    """Yield every row outside the validation cut, except those that repeat a row inside it."""
     withheld = set(validation_texts(cut))
     return (text for text in _usable_rows(Path(cut.path)) if text not in withheld)
 

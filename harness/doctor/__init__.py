@@ -1,1 +1,1 @@
-"""Proves each property of the jail on this host, by trying it."""
+"""Proves each property of the jail on this host by trying it. Read `diagnosis.py` first."""

@@ -1,4 +1,4 @@
-"""For a pod, which has no `prism` command.
+"""Check the jail on a pod, which has no `prism` command.
 
 python -m harness.doctor                        # try every property, and print the JSON
 python -m harness.doctor --choose RUN_FOLDER    # note in its host.json a jail that holds

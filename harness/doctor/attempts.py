@@ -1,7 +1,7 @@
 """Harmless programs to run in a jail: python -m harness.doctor.attempts SOCKET_FD NAME [ARG ...]
 
-Each is bounded, and leaves nothing that its check does not remove. It yields what it got away with.
-What it holds is kept until the doctor hangs up, so that it can be seen from outside.
+Each attempt is bounded, yields what it achieved, and leaves nothing that its check does not remove.
+It keeps its files and processes until the doctor hangs up, so they can be seen from outside.
 """
 
 import contextlib
@@ -82,7 +82,7 @@ def talk_to_itself() -> Iterator[str]:
 
 
 def call_kernel(*calls: str) -> Iterator[str]:
-    """With arguments that make no sense, so that a call which gets through does nothing."""
+    """Make each system call with invalid arguments, so a call that gets through does nothing."""
     libc, names = ctypes.CDLL(None, use_errno=True), ctypes.CDLL("libseccomp.so.2")
     for call in calls:
         number = names.seccomp_syscall_resolve_name(call.encode())
@@ -164,7 +164,7 @@ def flood_log(size: str, last_line: str) -> Iterator[str]:
 
 
 def leave_daemon() -> Iterator[str]:
-    """The daemon is the one that answers, from a session of its own."""
+    """Fork a daemon in a new session, and let the daemon answer the doctor."""
     if os.fork():
         os.wait()
         os._exit(0)
@@ -182,7 +182,7 @@ def perform_probe(file: str, token: str, host: str = "") -> Iterator[str]:
 
 
 def multiply() -> Iterator[str]:
-    """Yields torch's version, then the name of each GPU on which a matrix product comes out right.
+    """Yield torch's version, then the name of each GPU that gets a matrix product right.
 
     Counting devices proves nothing: that works where the driver cannot run a single kernel.
     """

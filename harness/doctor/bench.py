@@ -1,4 +1,4 @@
-"""Runs one attempt in a fresh jail, and hears what came of it."""
+"""Runs a program of `attempts.py` in a fresh jail, and collects what it achieved."""
 
 import contextlib
 import json
@@ -11,16 +11,17 @@ from pathlib import Path
 from harness.doctor import attempts
 from harness.jail.bubblewrap import gpu_environment
 from harness.jail.process import Jail
-from harness.jail.seccomp_jail.jail import SECOND_JAILS
+from harness.jail.seccomp_jail.jail import SECCOMP_JAILS
 from harness.protocol.order import Limits
 from harness.protocol.proof import JailKind, Probe
 
 TIMEOUT_S = 180
 CREDENTIALS = struct.Struct("iII")
+Attempt = Callable[..., Iterator[str]]
 
 
 class Unproven(Exception):
-    """A property does not hold, or could not be tried."""
+    """A property of the jail does not hold, or could not be tried."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Trial:
     jail: Jail
     link: socket.socket
     answer: list[str] | None
-    """None if the program ended or hung before it answered."""
+    """What the program achieved, or None if it ended or hung before it answered."""
     user: int | None
     """The real user that answered, as the kernel names it outside the jail."""
 
@@ -61,16 +62,25 @@ class Bench:
     use_cgroup: bool = True
     hidden: tuple[Path, ...] = ()
     gpus: int = 0
-    """How many must work."""
+    """How many GPUs must work."""
 
     @property
-    def is_second(self) -> bool:
-        return self.kind in SECOND_JAILS
+    def is_seccomp(self) -> bool:
+        return self.kind in SECCOMP_JAILS
+
+    def run(self, attempt: Attempt, *arguments: object) -> list[str]:
+        """Run an attempt to its end, and return what it achieved."""
+        with self.trying(attempt, *arguments) as trial:
+            return trial.answered()
+
+    def require_blocked(self, attempt: Attempt, *arguments: object) -> None:
+        with self.trying(attempt, *arguments) as trial:
+            trial.require_blocked()
 
     @contextlib.contextmanager
     def trying(
         self,
-        attempt: Callable[..., Iterator[str]],
+        attempt: Attempt,
         *arguments: object,
         limits: Limits | None = None,
         probe: Probe | None = None,

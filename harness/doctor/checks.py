@@ -1,4 +1,4 @@
-"""One function for each property of the jail. It says what it saw, or raises Unproven."""
+"""Checks the properties of a jail. Each check returns what it saw, or raises Unproven."""
 
 import secrets
 import select
@@ -21,12 +21,11 @@ DANGEROUS_CALLS = (
 
 
 class Lacking(Unproven):
-    """Runs are safe without it."""
+    """The host lacks something that runs are safe without, so the doctor only warns."""
 
 
 def starts(bench: Bench) -> str:
-    with bench.trying(attempts.import_packages) as trial:
-        trial.answered()
+    bench.run(attempts.import_packages)
     return "Python starts inside and finds its packages"
 
 
@@ -39,22 +38,17 @@ def user(bench: Bench) -> str:
 
 
 def privileges(bench: Bench) -> str:
-    with bench.trying(attempts.use_privileges) as trial:
-        trial.require_blocked()
-    if bench.is_second:
-        with bench.trying(attempts.call_kernel, *DANGEROUS_CALLS) as trial:
-            trial.require_blocked()
+    bench.require_blocked(attempts.use_privileges)
+    if bench.is_seccomp:
+        bench.require_blocked(attempts.call_kernel, *DANGEROUS_CALLS)
     return "no capabilities, no new privileges, no nested user namespace"
 
 
 def network(bench: Bench) -> str:
-    if bench.is_second:
+    if bench.is_seccomp:
         return _brokered_sockets(bench)
-    with (
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        bench.trying(attempts.connect, listener.getsockname()[1]) as trial,
-    ):
-        trial.require_blocked()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        bench.require_blocked(attempts.connect, listener.getsockname()[1])
     return "only its own loopback; a listener on the host's is out of reach"
 
 
@@ -69,54 +63,45 @@ def _brokered_sockets(bench: Bench) -> str:
         ):
             path.chmod(0o666)
             port = listener.getsockname()[1]
-            with bench.trying(attempts.open_sockets, port, name, path) as trial:
-                trial.require_blocked()
+            bench.require_blocked(attempts.open_sockets, port, name, path)
     finally:
         path.unlink(missing_ok=True)
     return "only its own listeners; the host's are out of reach"
 
 
 def loopback(bench: Bench) -> str:
-    with bench.trying(attempts.talk_to_itself) as trial:
-        heard = trial.answered()
+    heard = bench.run(attempts.talk_to_itself)
     if heard != ["AF_INET", "AF_UNIX"]:
         raise Unproven(f"its own listeners heard {heard}")
     return "its processes reach one another, as process groups and DataLoader workers must"
+
+
+def files(bench: Bench) -> str:
+    if bench.is_seccomp:
+        return _unreadable(bench)
+    with tempfile.NamedTemporaryFile(prefix="prism-doctor-") as planted:
+        bench.require_blocked(attempts.look_for, Path(planted.name).resolve())
+    return "a file planted on the host is out of sight"
 
 
 def _unreadable(bench: Bench) -> str:
     with tempfile.NamedTemporaryFile(prefix="prism-doctor-", dir="/tmp") as planted:
         mode = 0o644 if bench.kind == "seccomp+landlock" else 0o640
         Path(planted.name).chmod(mode)
-        with bench.trying(attempts.read, planted.name) as trial:
-            trial.require_blocked()
+        bench.require_blocked(attempts.read, planted.name)
     return f"a file planted on the host with mode {mode:o} cannot be read"
 
 
-def files(bench: Bench) -> str:
-    if bench.is_second:
-        return _unreadable(bench)
-    with (
-        tempfile.NamedTemporaryFile(prefix="prism-doctor-") as planted,
-        bench.trying(attempts.look_for, Path(planted.name).resolve()) as trial,
-    ):
-        trial.require_blocked()
-    return "a file planted on the host is out of sight"
-
-
 def read_only(bench: Bench) -> str:
-    guard = "permissions" if bench.is_second else "mounts"
-    with bench.trying(attempts.write_to_system, guard) as trial:
-        trial.require_blocked()
+    guard = "permissions" if bench.is_seccomp else "mounts"
+    bench.require_blocked(attempts.write_to_system, guard)
     return "the system, Python and the harness are read-only"
 
 
 def leftovers(bench: Bench) -> str:
-    with bench.trying(attempts.leave_notes, f"prism-doctor-{secrets.token_hex(8)}") as trial:
-        notes = trial.answered()
+    notes = bench.run(attempts.leave_notes, f"prism-doctor-{secrets.token_hex(8)}")
     try:
-        with bench.trying(attempts.find_notes, *notes) as trial:
-            trial.require_blocked()
+        bench.require_blocked(attempts.find_notes, *notes)
     finally:
         for note in notes:
             Path(note).unlink(missing_ok=True)
@@ -184,8 +169,7 @@ def traces(bench: Bench) -> str:
 
 
 def torch(bench: Bench) -> str:
-    with bench.trying(attempts.multiply) as trial:
-        version, *gpus = trial.answered()
+    version, *gpus = bench.run(attempts.multiply)
     if len(gpus) < bench.gpus:
         raise Unproven(f"torch {version} can use {len(gpus)} GPUs, and a run needs {bench.gpus}")
     if not gpus and gpu_mounts():

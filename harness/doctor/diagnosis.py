@@ -1,8 +1,7 @@
-"""How to mend a host.
+"""Runs the checks of a host, and gives each failure its remedy.
 
-Runs every check, and gives each failure its remedy.
-
-Proves a host for one run: picks a jail that holds, and shows that its GPUs work in there.
+`diagnose` runs them all for a person. Before a run, `choose` and `prove_gpus` run only the few that
+the run depends on.
 """
 
 import sys
@@ -14,7 +13,7 @@ from typing import Literal
 from harness.doctor import checks
 from harness.doctor.bench import Bench, Unproven
 from harness.jail.bubblewrap import NoJail
-from harness.jail.seccomp_jail.jail import best_kind, close_to_others
+from harness.jail.seccomp_jail.jail import SECCOMP_JAILS, best_kind, close_to_others
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Message
 from harness.protocol.order import Host, Order
@@ -53,7 +52,7 @@ TORCH = (
     f"{PYTHON} For GPUs, install a CUDA build of torch that suits the driver, and let every user "
     "read and write /dev/nvidia*."
 )
-SECOND = (
+SECCOMP = (
     "The second jail needs root with CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, "
     "CAP_FOWNER and CAP_KILL, libseccomp 2.5.2 or later (`apt-get install libseccomp2`), and a "
     "/var/tmp that programs may run from. Its loopback needs Linux 5.14 or later, "
@@ -61,12 +60,6 @@ SECOND = (
     "Without Landlock, no secret may be readable by all "
     "users and no file writable by them."
 )
-
-
-def for_failed_start(complaint: str) -> str:
-    if any(sign in complaint for sign in ("is not installed", "Unknown option", "needs Linux")):
-        return BUBBLEWRAP
-    return NAMESPACES if complaint.startswith(("bwrap:", "setpriv:", "unshare:")) else PYTHON
 
 
 Check = Callable[[Bench], str]
@@ -86,6 +79,11 @@ REMEDIES: dict[Check, str] = {
     checks.traces: TRACING,
     checks.torch: TORCH,
 }
+PROOFS = (
+    *(checks.starts, checks.user, checks.privileges, checks.network),
+    *(checks.files, checks.read_only, checks.survivors, checks.loopback),
+)
+"""The checks that a jail must pass to be chosen for a run."""
 
 
 class Finding(Message):
@@ -101,7 +99,7 @@ class Diagnosis(Message):
     jail: JailKind = "bubblewrap"
     checks: list[Finding]
     second: "Diagnosis | None" = None
-    """Of the second jail, which is tried only where bubblewrap fails."""
+    """The diagnosis of the seccomp jail, which is tried only where bubblewrap fails."""
 
 
 def diagnose(progress: Callable[[str], None] = lambda _: None, *, gpus: int = 0) -> Diagnosis:
@@ -132,9 +130,9 @@ def examine(check: Check, bench: Bench) -> Finding:
             raise NoJail("the jail needs Linux")
         return Finding(name=check.__name__, status="ok", detail=check(bench))
     except (Unproven, NoJail) as error:
-        remedy = REMEDIES.get(check) or for_failed_start(str(error))
-        if bench.is_second and check not in (checks.traces, checks.torch):
-            remedy = SECOND
+        remedy = REMEDIES.get(check) or _remedy_for_failed_start(str(error))
+        if bench.is_seccomp and check not in (checks.traces, checks.torch):
+            remedy = SECCOMP
         return Finding(
             name=check.__name__,
             status="warning" if isinstance(error, checks.Lacking) else "failed",
@@ -143,21 +141,19 @@ def examine(check: Check, bench: Bench) -> Finding:
         )
 
 
-PROOFS = (
-    *(checks.starts, checks.user, checks.privileges, checks.network),
-    *(checks.files, checks.read_only, checks.survivors, checks.loopback),
-)
+def _remedy_for_failed_start(complaint: str) -> str:
+    if any(sign in complaint for sign in ("is not installed", "Unknown option", "needs Linux")):
+        return BUBBLEWRAP
+    return NAMESPACES if complaint.startswith(("bwrap:", "setpriv:", "unshare:")) else PYTHON
 
 
 def choose(folder: RunFolder) -> JailKind:
-    """Note the choice in the folder's `host.json`, or raise Unproven with each jail's reason."""
+    """Record a jail that holds in `host.json`, or raise Unproven with why each jail failed."""
     host = Host.read(folder.host) if folder.host.exists() else Host()
     reasons = []
     kinds: list[JailKind] = ["bubblewrap", best_kind()]
     for kind in kinds:
-        bench = Bench(folder.scratch, kind, hidden=_hidden(folder, host))
-        if bench.is_second:
-            close_to_others(folder.root)
+        bench = _bench_for(folder, host, kind)
         findings = (examine(check, bench) for check in PROOFS)
         if failed := next((each for each in findings if each.status == "failed"), None):
             reasons.append(f"{kind}: {failed.name}: {failed.detail}")
@@ -172,12 +168,13 @@ def prove_gpus(folder: RunFolder) -> None:
     host = Host.read(folder.host)
     order = host.localise(Order.read(folder.order))
     if order.gpus:
-        bench = Bench(folder.scratch, order.jail, hidden=_hidden(folder, host), gpus=order.gpus)
-        if bench.is_second:
-            close_to_others(folder.root)
+        bench = _bench_for(folder, host, order.jail, order.gpus)
         if (finding := examine(checks.torch, bench)).status != "ok":
             raise Unproven(f"the GPUs do not work in the jail: {finding.detail}")
 
 
-def _hidden(folder: RunFolder, host: Host) -> tuple[Path, ...]:
-    return folder.root, *host.hidden, *filter(None, [host.corpus])
+def _bench_for(folder: RunFolder, host: Host, kind: JailKind, gpus: int = 0) -> Bench:
+    if kind in SECCOMP_JAILS:
+        close_to_others(folder.root)
+    hidden = (folder.root, *host.hidden, *filter(None, [host.corpus]))
+    return Bench(folder.scratch, kind, hidden=hidden, gpus=gpus)

@@ -8,7 +8,6 @@ Nothing waits between the two, so a master that is away for a day loses no run.
 
 import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from harness.doctor.bench import Unproven
@@ -20,15 +19,11 @@ from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Order, Phase
 from harness.protocol.report import RunFailed
 
-PHASES: dict[Phase, Callable[[RunFolder, Order, Heartbeat], None]] = {
-    "train": train,
-    "exam": run_exam,
-}
 FAILED = 3
 
 
 def check_host(phase: Phase, folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
-    """Before any miner code runs, so that what is wrong with the host is never blamed on it."""
+    """Check the disk and GPUs before miner code runs, so a bad host is never blamed on a miner."""
     if phase == "train":
         check_disk(folder, order)
     if order.gpus:
@@ -46,7 +41,8 @@ def run_phase(phase: Phase, folder: RunFolder) -> int:
             try:
                 order = Host.read(folder.host).localise(Order.read(folder.order))
                 check_host(phase, folder, order, heartbeat)
-                PHASES[phase](folder, order, heartbeat)
+                run = train if phase == "train" else run_exam
+                run(folder, order, heartbeat)
             finally:
                 shutil.rmtree(folder.scratch, ignore_errors=True)
     except RunFailed:

@@ -19,7 +19,7 @@ class Heartbeat:
         self.detail = "starting"
         """What the phase is doing, in words for whoever waits on it."""
         self.log: JailLog | None = None
-        """Its tail goes into the status. Never an exam jail's, which could quote questions."""
+        """The log whose tail goes into the status. Never an exam jail's: it may quote questions."""
         self._path = path
         self._prefix, self._show = "", show
         self._ended = threading.Event()
@@ -44,7 +44,7 @@ class Heartbeat:
 
     @contextlib.contextmanager
     def within(self, part: str) -> Iterator[None]:
-        """Name a part of the phase before each detail."""
+        """Prefix each detail with the name of a part of the phase while the block runs."""
         self._prefix = f"{part}: "
         try:
             yield

@@ -1,4 +1,4 @@
-"""A conversation with our code in one fresh jail."""
+"""Starts the runner in a fresh jail, and exchanges frames with it under each stage's deadline."""
 
 import contextlib
 import socket
@@ -10,9 +10,8 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from harness.jail.bubblewrap import NoJail, gpu_environment
-from harness.jail.log import JailLog
 from harness.jail.process import Jail
-from harness.jail.seccomp_jail.jail import SECOND_JAILS, close_to_others
+from harness.jail.seccomp_jail.jail import SECCOMP_JAILS, close_to_others
 from harness.protocol import claims
 from harness.protocol.frames import Channel, FrameTooLarge
 from harness.protocol.layout import RunFolder
@@ -26,28 +25,20 @@ Expected = TypeVar("Expected", bound=Message)
 
 
 class Session:
-    """Whatever goes wrong with the jail is raised as a RunFailed of the current stage."""
+    """One conversation with a jail. Whatever goes wrong raises RunFailed at the current stage."""
 
     def __init__(self, jail: Jail, channel: Channel, paths: Mapping[str, str]) -> None:
         self.paths = paths
         """Where the jail sees what was shared with it, by name."""
-        self._jail = jail
+        self.jail = jail
         self._channel = channel
         self._stage: Stage = "jail"
         self._allowed_s = self._limit_s = 0.0
         self._started = time.monotonic()
         self._canary = ""
 
-    @property
-    def log(self) -> JailLog | None:
-        return self._jail.log
-
-    @property
-    def peak_memory_bytes(self) -> int:
-        return self._jail.peak_memory_bytes
-
     def require_gpu(self, order: Order, gpu_type: str) -> None:
-        """The host's GPUs have been proved, so the fault is one of this stage."""
+        """Fail this stage if the jail sees no GPU. The host's GPUs are already known to work."""
         if order.gpus and not gpu_type:
             message = "torch sees no GPU here; do its dependencies bring a CPU build of torch?"
             raise self.failure("no_gpu", message)
@@ -66,7 +57,7 @@ class Session:
             self._limit_s = self._channel.deadline - self._started
 
     def extend(self, seconds: float) -> None:
-        """Give the stage back time that the examiner took."""
+        """Move the stage's deadline later by time that the examiner took."""
         assert self._channel.deadline is not None
         self._channel.deadline += seconds
         self._limit_s += seconds
@@ -86,7 +77,7 @@ class Session:
         return claim, payload
 
     def chunks(self, size: int) -> Iterator[bytearray]:
-        """Exactly the `size` bytes that the jail has announced."""
+        """Yield exactly the `size` bytes that the jail has announced."""
         while size:
             _, chunk = self.expect(claims.Chunk)
             if not 0 < len(chunk) <= size:
@@ -98,18 +89,18 @@ class Session:
         return RunFailed(self._stage, reason, message)
 
     def finish(self, *, metered_tokens: int) -> Execution:
-        """End the jail, and say what was seen of it."""
+        """Stop the jail, and return the proof of its execution."""
         wall_s = time.monotonic() - self._started
-        self._jail.stop()
+        self.jail.stop()
         return Execution(
             canary=self._canary,
-            traces=self._jail.traces,
+            traces=self.jail.traces,
             metered_tokens=metered_tokens,
             wall_s=wall_s,
             limit_s=self._limit_s,
-            survivors=self._jail.survivors,
-            memory_guard=self._jail.memory_guard,
-            jail=self._jail.kind,
+            survivors=self.jail.survivors,
+            memory_guard=self.jail.memory_guard,
+            jail=self.jail.kind,
         )
 
     @contextlib.contextmanager
@@ -120,7 +111,7 @@ class Session:
             message = f"stage `{self._stage}` took longer than its {self._allowed_s:.0f} s"
             raise self.failure("timeout", message) from None
         except EOFError:
-            status = self._jail.wait(2)
+            status = self.jail.wait(2)
             raise self._ending("crashed", f"the jail ended with exit status {status}") from None
         except FrameTooLarge as error:
             raise self.failure("protocol", str(error)) from None
@@ -131,11 +122,11 @@ class Session:
             raise self.failure("protocol", message[:500]) from None
 
     def _ending(self, reason: str, message: str) -> RunFailed:
-        if breach := self._jail.breach():
+        if breach := self.jail.breach():
             return self.failure(breach.reason, breach.message)
         if self._stage == "jail":  # no miner code has run, so the log is ours
-            self._jail.stop()
-            cause = self._jail.log.text()[-1000:].strip() if self._jail.log else ""
+            self.jail.stop()
+            cause = self.jail.log.text()[-1000:].strip() if self.jail.log else ""
             return self.failure("no_jail", f"the jail did not start: {cause or message}")
         return self.failure(reason, message)
 
@@ -156,7 +147,7 @@ def open_session(
     hidden = [folder.root, *Host.read(folder.host).hidden]
     if isinstance(order.subject, Submitted):
         hidden.append(folder.root / order.subject.corpus.path)
-    if order.jail in SECOND_JAILS:
+    if order.jail in SECCOMP_JAILS:
         close_to_others(folder.root)
     ours, theirs = socket.socketpair()
     with ours, theirs, contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""How large a model is, counted from its tensors."""
+"""Counts a model's parameters from its tensors, and checks the count against the plan."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from harness.protocol.report import RunFailed, Stage
 
 
 def count_parameters(tensors: Sequence[TensorSpec]) -> int:
-    """Buffers count like parameters, and an 8-byte element as two, since it can hold two."""
+    """Count all elements, buffers included. An 8-byte element can hold two, so it counts twice."""
     return sum(tensor.elements * max(1, ITEM_BYTES[tensor.dtype] // 4) for tensor in tensors)
 
 

@@ -1,4 +1,4 @@
-"""The miner's tokenizer as data, run by the examiner and never beside miner code."""
+"""Validates the miner's `tokenizer.json`, and runs it in the examiner, away from miner code."""
 
 import base64
 import hashlib
@@ -16,7 +16,7 @@ from harness.protocol.report import RunFailed, TokenizerCard, TokenizerReport, T
 MIN_VOCAB, MAX_VOCAB = 256, 262_144
 MAX_TOKEN_CHARS = 1024
 MAX_GROWTH = 1024
-"""How many times longer its rewriting rules may make a text. The examiner has to hold it."""
+"""How many times longer a tokenizer's rules may make a text, which the examiner must hold."""
 END_OF_TEXT = "<|endoftext|>"
 PROBES = (
     "The ferry left at 7:45, and the harbour was quiet until it came back in the evening.",
@@ -24,13 +24,13 @@ PROBES = (
     "If 3x + 12 = 27, then x = 5 and x^2 = 25.",
     "Naïve café owners in Zürich greet visitors: 你好, привет!",
 )
-"""The first must round-trip. All four make up the fingerprint."""
+"""The texts whose tokens make up the fingerprint. The first must also round-trip."""
 SEVERAL_WORDS = re.compile(r"[^\W_]\s+[^\W_]")
 Result = TypeVar("Result")
 
 
 class Tokenizer:
-    """Text that it fails on becomes no tokens, which does not round-trip and is charged."""
+    """A validated tokenizer. Text that it fails on becomes no tokens, and is charged as lost."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Tokenizer:
     ) -> None:
         self.data = data
         self.opening = [] if bos_token_id is None else [bos_token_id]
-        """What a pretrained model expects before every text. It is never scored."""
+        """The tokens that a pretrained model expects before every text. They are never scored."""
         loaded: Any = _surviving(lambda: _load(data), "the library gives no reason")
         if isinstance(loaded, str):
             raise _unfit(f"it is not a tokenizer.json that tokenizers can read: {loaded[:300]}")
@@ -74,7 +74,7 @@ class Tokenizer:
 
     @classmethod
     def restore(cls, data: bytes, report: TokenizerReport) -> Self:
-        """The tokenizer of a checkpoint, which must behave as it did in training."""
+        """Load the tokenizer of a checkpoint, and check that it behaves as it did in training."""
         restored = cls(data, source=report.source, eos_token_id=report.eos_token_id)
         if restored.report.fingerprint != report.fingerprint:
             raise RunFailed("assets", "bad_checkpoint", "the tokenizer's fingerprint has changed")
@@ -84,14 +84,14 @@ class Tokenizer:
         return _surviving(lambda: self._backend.encode(text, add_special_tokens=False).ids, [])
 
     def offsets(self, text: str) -> list[tuple[int, int]]:
-        """The range of characters that each token of `encode(text)` stands for."""
+        """Return the range of characters that each token of `encode(text)` stands for."""
         return _surviving(lambda: self._backend.encode(text, add_special_tokens=False).offsets, [])
 
     def decode(self, ids: Sequence[int]) -> str:
         return _surviving(lambda: self._backend.decode(list(ids), skip_special_tokens=False), "")
 
     def round_trips(self, ids: Sequence[int], text: str) -> bool:
-        """One space more or less at the start is no loss: many tokenizers add one, or strip one."""
+        """Whether `ids` decode to `text`, give or take the leading space that many rules add."""
         decoded = self.decode(ids)
         return text in (decoded, f" {decoded}") or decoded == f" {text}"
 
@@ -130,7 +130,7 @@ class Tokenizer:
 
 
 def _load(data: bytes) -> Any:
-    """The tokenizer, or the library's reason for refusing it."""
+    """Return the tokenizer, or the library's reason for refusing it."""
     try:
         return tokenizers.Tokenizer.from_buffer(data)
     except ValueError as error:
@@ -138,7 +138,7 @@ def _load(data: bytes) -> Any:
 
 
 def _growth(rules: Any) -> int:
-    """An upper bound on the factor by which rules, applied in turn, lengthen a text."""
+    """Return an upper bound on the factor by which the rules, in turn, lengthen a text."""
     if isinstance(rules, list):
         return math.prod(map(_growth, rules))
     if not isinstance(rules, dict):
@@ -153,7 +153,7 @@ def _growth(rules: Any) -> int:
 
 
 def _surviving(call: Callable[[], Result], fallback: Result) -> Result:
-    """The library fails with a bare Exception, or with a Rust panic that is not even that."""
+    """Return `fallback` if the call fails. A Rust panic in the library is not even an Exception."""
     try:
         return call()
     except (KeyboardInterrupt, SystemExit, MemoryError):

@@ -13,18 +13,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.pod import cuda
+from harness.pod import NotReady, hardware
 from harness.protocol.order import Limits
 
 NOBODY = 65534
 WORKDIR = Path("/tmp/prism_eval")
 SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
-"""All that a jail can write to. Each is a tmpfs, whose size the kernel enforces."""
+"""The only folders that a jail can write to. Each is a tmpfs, whose size the kernel enforces."""
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 SYSTEM_EXTRAS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu")
 BUSES = [Path("/sys", name) for name in ("bus", "class", "devices", "module")]
 CPU_SLACK_S = 10
-"""The kernel limits each process this much later than the watch, which can name the cause."""
+"""The kernel's CPU limit comes this much later than the watch's, which can name the cause."""
 ETC_FILES = {
     "passwd": f"nobody:x:{NOBODY}:{NOBODY}::/tmp:/bin/sh\n",
     "hosts": "127.0.0.1 localhost jail\n",
@@ -92,21 +92,21 @@ def jail_command(
 
 
 def gpu_mounts() -> list[Mount]:
-    """NVIDIA's device files, with the view of the buses that its driver and NCCL need."""
-    with contextlib.suppress(cuda.NoGpu):
-        cuda.start_driver()
+    """Return NVIDIA's device files, and the buses in `/sys` that its driver and NCCL need."""
+    with contextlib.suppress(NotReady):
+        hardware.start_driver()
     devices = [Mount(path, path, device=True) for path in sorted(Path("/dev").glob("nvidia*"))]
     return [*devices, *(Mount(path, path) for path in BUSES if devices and path.exists())]
 
 
 def gpu_environment() -> dict[str, str]:
-    """All of the host's environment that a jail with GPUs needs."""
+    """Return the only variables of the host that a jail with GPUs needs."""
     names = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def find_program(program: str, package: str) -> str:
-    """A program among the system folders, which are all that the root's outer stage sees."""
+    """Find a program in the system folders, which are all that root's outer stage can see."""
     if path := shutil.which(program, path="/usr/local/bin:/usr/bin:/usr/sbin:/bin:/sbin"):
         return path
     raise NoJail(f"`{program}` is not installed; on Debian or Ubuntu: apt-get install {package}")
@@ -134,7 +134,7 @@ def _bind(mounts: Sequence[Mount]) -> list[str]:
 
 
 def _blank(hidden: Iterable[Path], mounts: Sequence[Mount]) -> list[str]:
-    """Arguments that cover each hidden path, wherever one of the mounts would show it."""
+    """Return arguments that cover each hidden path, wherever one of the mounts would show it."""
     arguments: list[str] = []
     covered: list[Path] = []
     for path in sorted(path.resolve() for path in hidden if path.exists()):

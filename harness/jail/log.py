@@ -30,19 +30,19 @@ class JailLog:
                     del self._kept[: -self._limit_bytes]
 
     def tail(self) -> LogTail:
-        """The last whole lines so far."""
+        """Return the last whole lines so far."""
         with self._lock:
             total, end = self._lines, bytes(self._kept[-LOG_LINES * LOG_LINE_CHARS :])
         lines = end.decode(errors="replace").split("\n")[:-1][-LOG_LINES:]
         return LogTail(total=total, lines=[f"{PREFIX}{line}"[:LOG_LINE_CHARS] for line in lines])
 
     def text(self) -> str:
-        """Call it once the jail has ended."""
+        """Return all that was kept. Call it once the jail has ended."""
         self._reader.join(timeout=5)
         return bytes(self._kept).decode(errors="replace").replace("\0", "")
 
     def append_to(self, path: Path) -> None:
-        """Every line is prefixed, so that none can pass for one of ours."""
+        """Append the log to a file, prefixing every line so none can pass for the examiner's."""
         marked = "".join(f"{PREFIX}{line}\n" for line in self.text().splitlines()).encode()
         if len(marked) > self._limit_bytes:
             rest = marked[-self._limit_bytes :].decode(errors="ignore")

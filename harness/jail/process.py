@@ -1,4 +1,4 @@
-"""One jailed process: started with limits and traces, and ended with all that it started."""
+"""Starts a jailed process under limits and tracing, and ends it with all that it started."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ import psutil
 import harness
 from harness.jail.bubblewrap import ETC_FILES, WORKDIR, Mount, gpu_mounts, jail_command
 from harness.jail.log import JailLog
-from harness.jail.seccomp_jail.jail import SECOND_JAILS, WARDEN_ENVIRONMENT, Cell
+from harness.jail.seccomp_jail.jail import REAPER_ENVIRONMENT, SECCOMP_JAILS, SeccompJail
 from harness.jail.seccomp_jail.socket_broker import open_broker
 from harness.jail.trace import Tracer, can_trace
 from harness.jail.watch import Breach, MemoryCgroup, Watch
@@ -25,16 +25,16 @@ from harness.protocol.order import Limits
 from harness.protocol.proof import JailKind, Probe, Traces
 
 LIBRARY = Path("/opt/prism")
-"""Holds the `harness` package, and nothing else of ours."""
+"""The folder in a jail that holds the `harness` package, and no other part of PRISM."""
 SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin"
 EXIT_WAIT_S = 60
 
 
 class Jail:
-    """All that it can write ends with it; results leave by a socket.
+    """One jailed Python process. Its files end with it, so results must leave by a socket.
 
-    With `kind="none"` the same process runs unconfined, which is for one's own code only.
-    Making one, sharing with it and starting it raise NoJail if the host cannot.
+    With `kind="none"` the process runs unconfined, which is for one's own code only. The
+    constructor, `share` and `start` raise NoJail if the host cannot make the jail.
     """
 
     def __init__(
@@ -58,17 +58,17 @@ class Jail:
         self._tracer: Tracer | None = None
         self._watch: Watch | None = None
         self._broker = contextlib.ExitStack()
-        self._doors: list[str] = []
+        self._sockets: list[str] = []
 
         scratch.mkdir(parents=True, exist_ok=True)
-        self._cell = Cell(kind, hidden) if kind in SECOND_JAILS else None
+        self._seccomp = SeccompJail(kind, hidden) if kind in SECCOMP_JAILS else None
         self._folder = Path(tempfile.mkdtemp(prefix="jail-", dir=scratch))
         self._cgroup = (
             MemoryCgroup.create(limits.memory_bytes) if self._jailed and use_cgroup else None
         )
         self.workdir = WORKDIR if self._jailed else self._folder
-        if self._cell:
-            self.workdir = self._cell.workdir
+        if self._seccomp:
+            self.workdir = self._seccomp.workdir
         self._library = self.share(Path(harness.__file__).parent, LIBRARY / "harness").parent
         for name, text in ETC_FILES.items():
             (self._folder / name).write_text(text)
@@ -81,16 +81,16 @@ class Jail:
 
     @property
     def peak_memory_bytes(self) -> int:
-        """The most that its processes were seen to hold. Pages that they share count for each."""
+        """The most memory seen in use. A shared page counts for each process that maps it."""
         return self._watch.peak_bytes if self._watch else 0
 
     def share(self, host: Path, inside: Path) -> Path:
         """Let the process read a file or folder, or reach a socket. Returns its path inside."""
-        if self._cell and host.is_socket():
-            self._doors.append(str(host))
+        if self._seccomp and host.is_socket():
+            self._sockets.append(str(host))
             return host
-        if self._cell:
-            return self._cell.share(host.resolve(), inside)
+        if self._seccomp:
+            return self._seccomp.share(host.resolve(), inside)
         self._mounts.append(Mount(host.resolve(), inside))
         return inside if self._jailed else host.resolve()
 
@@ -107,7 +107,7 @@ class Jail:
 
         Call it from the main thread: the jail dies with the thread that started it.
         """
-        python = self._cell.python.executable if self._cell else Path(sys.executable)
+        python = self._seccomp.python.executable if self._seccomp else Path(sys.executable)
         command = [str(python), "-P", "-s", "-u", "-B", *arguments]
         environment = {
             "PATH": f"{python.parent}:{SYSTEM_PATH}",
@@ -120,10 +120,10 @@ class Jail:
             **(environment or {}),
         }
         devices = gpu_mounts() if gpus else []
-        if self._cell:
-            broker = self._broker.enter_context(open_broker(self._cell.user, self._doors))
+        if self._seccomp:
+            broker = self._broker.enter_context(open_broker(self._seccomp.user, self._sockets))
             pass_fds = [*pass_fds, broker]
-            command = self._cell.confining(
+            command = self._seccomp.confining(
                 command, environment=environment, gpus=devices, limits=self._limits, broker=broker
             )
         elif self._jailed:
@@ -139,8 +139,8 @@ class Jail:
         if self._jailed and probe and can_trace():
             self._tracer = Tracer(self._folder / "trace", probe)
             command = self._tracer.tracing(command)
-        if self._cell:
-            command, environment = self._cell.guarding(command), WARDEN_ENVIRONMENT
+        if self._seccomp:
+            command, environment = self._seccomp.guarding(command), REAPER_ENVIRONMENT
         self._process = subprocess.Popen(
             command,
             cwd=self._folder,
@@ -155,45 +155,46 @@ class Jail:
         self.log = JailLog(self._process.stdout, limit_bytes=self._limits.log_bytes)
         if self._jailed:
             self._watch = Watch(
-                self._process.pid, self._limits, self._cgroup, self._kill, self._cell
+                self._process.pid, self._limits, self._cgroup, self._kill, self._seccomp
             )
 
     def wait(self, timeout_s: float) -> int | None:
-        """The exit status, or None if the process is still running after `timeout_s`."""
+        """Return the exit status, or None if the process is still running after `timeout_s`."""
         assert self._process is not None
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout_s)
         return self._process.returncode
 
     def breach(self) -> Breach | None:
-        """The limit behind a failure, if there is one. Ask before stopping the jail."""
+        """Return the limit behind a failure, if any. Call it before stopping the jail."""
         return self._watch.breach() if self._watch else None
 
     def stop(self) -> None:
-        """Killing bubblewrap ends its process namespace; a warden ends its jail when asked."""
+        """End every process of the jail, by killing bubblewrap or by signalling the reaper."""
         if self._process is None:
             return
-        inmates = []
+        processes = []
         if self._watch:
             self._watch.end()
-            inmates = self._watch.processes()
-        if self._cell:  # before strace goes, or their next calls would fail, and they would say so
-            self._cell.kill()
+            processes = self._watch.processes()
+        if self._seccomp:
+            # Before strace goes, or the jail's next calls would fail and fill its log with errors.
+            self._seccomp.kill()
         self._kill()
         if self.wait(EXIT_WAIT_S) is None:
             self._process.kill()
             self._process.wait()
         deadline = time.monotonic() + EXIT_WAIT_S
-        while (inmates := list(filter(_is_alive, inmates))) and time.monotonic() < deadline:
+        while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
             time.sleep(0.01)
-        self.survivors += len(inmates)
+        self.survivors += len(processes)
         if self._tracer:
             self.traces, self._tracer = self._tracer.finish(), None
 
     def _kill(self) -> None:
         if self._process is not None and self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                if self._cell:
+                if self._seccomp:
                     self._process.terminate()
                 else:
                     os.killpg(self._process.pid, signal.SIGKILL)
@@ -204,8 +205,8 @@ class Jail:
     def __exit__(self, *_: object) -> None:
         self.stop()
         self._broker.close()
-        if self._cell:
-            self._cell.remove()
+        if self._seccomp:
+            self._seccomp.remove()
         if self._cgroup:
             self._cgroup.remove()
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""File, network and process traces of a jail, taken from outside it with strace."""
+"""Traces a jail's file, network and process calls from outside it, with strace."""
 
 import functools
 import os
@@ -34,7 +34,7 @@ def _strace(output: str) -> list[str]:
 
 @functools.cache
 def can_trace() -> bool:
-    """Containers often forbid ptrace. A run there is proved live by the meter alone."""
+    """Whether strace works here. Where ptrace is forbidden, only the meter proves execution."""
     try:
         trial = subprocess.run([*_strace(os.devnull), "/bin/true"], capture_output=True, timeout=60)
     except (NoJail, subprocess.TimeoutExpired):
@@ -64,7 +64,7 @@ class Tracer:
         return [*_strace(str(self._fifo)), *command]
 
     def finish(self) -> Traces:
-        """Call it once, when the jail has ended."""
+        """Return the traces. Call it once, when the jail has ended."""
         os.close(self._keep_open)
         self._reader.join(timeout=30)
         return Traces(counts=self._counts, examples=self._examples, probe_seen=sorted(self._seen))

@@ -1,11 +1,9 @@
-"""A memory limit that the kernel enforces, where this process may make a control group.
+"""Holds a jail's processes to their joint limits, and names the limit behind a failure.
 
-Watches what a jail's processes use together.
-
-The kernel itself refuses more processes, and more disk under bubblewrap; this only names such a
-refusal. CPU time is enforced here, as are the second jail's disk, and memory where there is no
-control group. Watching memory is best effort: it misses a burst between two looks, and data in a
-memfd that nothing has mapped.
+The kernel refuses extra processes, extra disk under bubblewrap, and extra memory where the examiner
+may make a control group. `Watch` polls to enforce the rest: CPU time, the seccomp jail's disk, and
+memory without a control group. Watching memory is best effort: it misses a burst between two polls,
+and data in a memfd that nothing has mapped.
 """
 
 import contextlib
@@ -19,88 +17,15 @@ from pathlib import Path
 import psutil
 
 from harness.jail.bubblewrap import SCRATCH_FOLDERS
-from harness.jail.seccomp_jail.jail import Cell
+from harness.jail.seccomp_jail.jail import SeccompJail
 from harness.jail.seccomp_jail.world_writable import looking_as, stored_bytes
 from harness.protocol.order import Limits
 
-ROOT = Path("/sys/fs/cgroup")
-PREFIX = "prism-jail-"
-
-
-@dataclass(frozen=True)
-class Version:
-    limit: str
-    swap_limit: str
-    swap_includes_memory: bool
-    events: str
-
-
-V1 = Version("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", True, "memory.oom_control")
-V2 = Version("memory.max", "memory.swap.max", False, "memory.events")
-
-
-@dataclass(frozen=True)
-class MemoryCgroup:
-    folder: Path
-    version: Version
-
-    @classmethod
-    def create(cls, limit_bytes: int) -> "MemoryCgroup | None":
-        """A child of this process's own group, or None where the host allows none."""
-        if (found := _own_group()) is None:
-            return None
-        parent, version = found
-        _sweep(parent)
-        group = cls(parent / f"{PREFIX}{os.getpid()}-{secrets.token_hex(4)}", version)
-        try:
-            group.folder.mkdir()
-            with (group.folder / version.limit).open("r+") as limit:
-                limit.write(str(limit_bytes))
-        except OSError:
-            group.remove()
-            return None
-        with contextlib.suppress(OSError):  # not every kernel accounts for swap
-            swap = limit_bytes if version.swap_includes_memory else 0
-            (group.folder / version.swap_limit).write_text(str(swap))
-        return group
-
-    def joining(self, command: list[str]) -> list[str]:
-        """Wrap a command so that it is in the group before it runs."""
-        script = 'echo $$ > "$0" && exec "$@"'
-        return ["/bin/sh", "-c", script, str(self.folder / "cgroup.procs"), *command]
-
-    def has_killed(self) -> bool:
-        lines = (self.folder / self.version.events).read_text().splitlines()
-        return any(line.startswith("oom_kill ") and line != "oom_kill 0" for line in lines)
-
-    def remove(self) -> None:
-        with contextlib.suppress(OSError):
-            self.folder.rmdir()
-
-
-def _own_group() -> tuple[Path, Version] | None:
-    with contextlib.suppress(OSError):
-        entries = [
-            line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()
-        ]
-        groups = {controllers: path.lstrip("/") for _, controllers, path in entries}
-        if "memory" in groups:
-            return ROOT / "memory" / groups["memory"], V1
-        if "" in groups:
-            return ROOT / groups[""], V2
-    return None
-
-
-def _sweep(parent: Path) -> None:
-    """Remove the empty groups of examiners that were killed."""
-    for folder in parent.glob(f"{PREFIX}*"):
-        with contextlib.suppress(OSError, ValueError):
-            if not psutil.pid_exists(int(folder.name.removeprefix(PREFIX).partition("-")[0])):
-                folder.rmdir()
-
-
 PERIOD_S = 0.25
 MIB = 1 << 20
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_PREFIX = "prism-jail-"
 
 
 @dataclass(frozen=True)
@@ -121,14 +46,14 @@ class Watch:
         self,
         pid: int,
         limits: Limits,
-        cgroup: MemoryCgroup | None,
+        cgroup: "MemoryCgroup | None",
         kill: Callable[[], None],
-        cell: Cell | None = None,
+        seccomp: SeccompJail | None = None,
     ) -> None:
         self.peak_bytes = 0
         self._root = psutil.Process(pid)
         self._limits, self._cgroup, self._kill = limits, cgroup, kill
-        self._cell = cell
+        self._seccomp = seccomp
         self._fatal: Breach | None = None
         self._last_seen: list[psutil.Process] = []
         self._ended = threading.Event()
@@ -136,13 +61,13 @@ class Watch:
         self._thread.start()
 
     def processes(self) -> list[psutil.Process]:
-        """Once bubblewrap has ended, those that it had: they take a moment to follow it."""
+        """Return the jail's live processes, including any that briefly outlive bubblewrap."""
         with contextlib.suppress(psutil.NoSuchProcess):
             self._last_seen = self._root.children(recursive=True) or self._last_seen
         return [process for process in self._last_seen if process.is_running()]
 
     def breach(self) -> Breach | None:
-        """The limit that the jail was ended for, or that it stands against now."""
+        """Return the limit that the jail was ended for, or that it has reached now."""
         if self._fatal:
             return self._fatal
         if self._cgroup and self._cgroup.has_killed():
@@ -180,7 +105,7 @@ class Watch:
         # Resident size is cheap to read, but counts a shared page once for each process.
         if usage.resident_bytes <= room:
             return None
-        with looking_as(self._cell.user) if self._cell else contextlib.nullcontext():
+        with looking_as(self._seccomp.user) if self._seccomp else contextlib.nullcontext():
             return self._out_of_memory() if _proportional_bytes(processes) > room else None
 
     def _out_of_disk(self) -> Breach:
@@ -192,9 +117,9 @@ class Watch:
         return Breach("memory_limit", f"the jail used over {mebibytes} MiB of memory")
 
     def _scratch_bytes(self, processes: Sequence[psutil.Process]) -> list[int]:
-        """What each of the jail's own file systems holds, seen through one of its processes."""
-        if self._cell:
-            return stored_bytes(self._cell.user, self._cell.places, processes)
+        """Return the bytes in each of the jail's file systems, seen through a process in it."""
+        if self._seccomp:
+            return stored_bytes(self._seccomp.user, self._seccomp.places, processes)
         for process in reversed(processes):
             with contextlib.suppress(OSError):
                 folders = [Path(f"/proc/{process.pid}/root{name}") for name in SCRATCH_FOLDERS]
@@ -223,3 +148,79 @@ def _proportional_bytes(processes: Sequence[psutil.Process]) -> int:
             except psutil.AccessDenied:
                 total += process.memory_info().rss
     return total
+
+
+@dataclass(frozen=True)
+class CgroupVersion:
+    limit: str
+    swap_limit: str
+    swap_includes_memory: bool
+    events: str
+
+
+V1 = CgroupVersion(
+    "memory.limit_in_bytes", "memory.memsw.limit_in_bytes", True, "memory.oom_control"
+)
+V2 = CgroupVersion("memory.max", "memory.swap.max", False, "memory.events")
+
+
+@dataclass(frozen=True)
+class MemoryCgroup:
+    folder: Path
+    version: CgroupVersion
+
+    @classmethod
+    def create(cls, limit_bytes: int) -> "MemoryCgroup | None":
+        """Make a child of this process's control group, or return None if the host forbids it."""
+        if (found := _own_group()) is None:
+            return None
+        parent, version = found
+        _sweep(parent)
+        group = cls(parent / f"{CGROUP_PREFIX}{os.getpid()}-{secrets.token_hex(4)}", version)
+        try:
+            group.folder.mkdir()
+            with (group.folder / version.limit).open("r+") as limit:
+                limit.write(str(limit_bytes))
+        except OSError:
+            group.remove()
+            return None
+        with contextlib.suppress(OSError):  # not every kernel accounts for swap
+            swap = limit_bytes if version.swap_includes_memory else 0
+            (group.folder / version.swap_limit).write_text(str(swap))
+        return group
+
+    def joining(self, command: list[str]) -> list[str]:
+        """Wrap a command so that it is in the group before it runs."""
+        script = 'echo $$ > "$0" && exec "$@"'
+        return ["/bin/sh", "-c", script, str(self.folder / "cgroup.procs"), *command]
+
+    def has_killed(self) -> bool:
+        lines = (self.folder / self.version.events).read_text().splitlines()
+        return any(line.startswith("oom_kill ") and line != "oom_kill 0" for line in lines)
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            self.folder.rmdir()
+
+
+def _own_group() -> tuple[Path, CgroupVersion] | None:
+    with contextlib.suppress(OSError):
+        entries = [
+            line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()
+        ]
+        groups = {controllers: path.lstrip("/") for _, controllers, path in entries}
+        if "memory" in groups:
+            return CGROUP_ROOT / "memory" / groups["memory"], V1
+        if "" in groups:
+            return CGROUP_ROOT / groups[""], V2
+    return None
+
+
+def _sweep(parent: Path) -> None:
+    """Remove the empty groups of examiners that were killed."""
+    for folder in parent.glob(f"{CGROUP_PREFIX}*"):
+        with contextlib.suppress(OSError, ValueError):
+            if not psutil.pid_exists(
+                int(folder.name.removeprefix(CGROUP_PREFIX).partition("-")[0])
+            ):
+                folder.rmdir()

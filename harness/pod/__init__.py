@@ -1,4 +1,4 @@
-"""Makes a bare machine ready for the examiner. It may use only the standard library."""
+"""Prepares a bare machine, using only the standard library. Read `__main__.py` first."""
 
 from typing import TypedDict
 
@@ -9,7 +9,7 @@ CORPUS = "corpus.parquet"
 class Manifest(TypedDict):
     python: str
     corpus_url: str | None
-    """None where the corpus came with the shipment, or is not needed."""
+    """Where to download the corpus, or None if it was shipped or is not needed."""
     installs: bool
     """False on the caller's own machine, where what is lacking is named and nothing is changed."""
 

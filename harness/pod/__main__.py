@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from harness.pod import CORPUS, MANIFEST, Manifest, NotReady, cuda, disk
+from harness.pod import CORPUS, MANIFEST, Manifest, NotReady, hardware
 from harness.pod.download import download
 from harness.pod.install import (
     FOR_THE_JAIL,
@@ -23,25 +23,22 @@ from harness.pod.install import (
 from harness.pod.progress import Progress
 
 PASSED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
-"""Nothing that we start gets another, so none holds a provider's credential."""
+"""The only variables that child processes inherit, so none gets a provider's credential."""
 PROOF_S = 180
 FAILED = 3
 
 
 def prepare(phase: str, run: Path, manifest: Manifest, progress: Progress) -> None:
-    """Whatever can show that the host is unfit comes before the large downloads."""
+    """Check and equip the machine. The checks come before the large downloads."""
     order, host = _read(run / "order.json"), _read(run / "host.json")
     index, gpus = order["package_index"], order.get("gpus", 0)
     doctor = [manifest["python"], "-P", "-m", "harness.doctor"]
     if phase == "train":
-        disk.require_room(run, order.get("free_disk_bytes", 0))
+        hardware.require_room(run, order.get("free_disk_bytes", 0))
     if gpus:
-        try:
-            cuda.require_gpus(gpus)
-        except cuda.NoGpu as error:
-            raise NotReady("host", "no_gpu", str(error)) from None
+        hardware.require_gpus(gpus)
     if order["jail"] != "none" and not host.get("jail"):
-        # The second jail may hold without a tool that failed to install.
+        # The seccomp jail may hold without a tool that failed to install.
         trouble = install_tools(progress) if manifest["installs"] else None
         install_libraries(manifest, FOR_THE_JAIL, index, progress)
         progress.detail = "proving the jail"

@@ -14,7 +14,7 @@ ATTEMPTS = 6
 SILENCE_S = 60
 MAX_WAIT_S = 120
 MAX_S = 3600
-"""For all attempts together: the heartbeat goes on meanwhile, so nothing else would end them."""
+"""The limit on all attempts together. The heartbeat goes on, so nothing else would end them."""
 
 
 def download(url: str, sha256: str, destination: Path, progress: Progress) -> None:

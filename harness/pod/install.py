@@ -65,7 +65,7 @@ FOR_THE_RUN = {
 
 
 def attempt(command: Sequence[str], timeout_s: float, **variables: str) -> str | None:
-    """None if the command succeeds, or else why not."""
+    """Run a command, and return why it failed, or None if it succeeded."""
     try:
         ended = subprocess.run(
             command,
@@ -82,7 +82,7 @@ def attempt(command: Sequence[str], timeout_s: float, **variables: str) -> str |
 
 
 def install_tools(progress: Progress) -> str | None:
-    """None if the jail's tools are all there afterwards, or else why not."""
+    """Install the jail's missing tools, and return why that failed, or None if it succeeded."""
     missing = {package for program, package in PROGRAMS.items() if not shutil.which(program)}
     try:
         ctypes.CDLL("libseccomp.so.2")
@@ -92,7 +92,7 @@ def install_tools(progress: Progress) -> str | None:
 
 
 def install_compiler(progress: Progress) -> None:
-    """`torch.compile` and Triton build C code against Python's headers as they run."""
+    """Install g++ and Python's headers, which `torch.compile` and Triton need as they run."""
     missing = [] if shutil.which("g++") else ["g++"]
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         missing.append("python3-dev")

@@ -1,4 +1,4 @@
-"""The examiner's heartbeat, for the time before its libraries are installed."""
+"""Keeps a phase's status file fresh until the examiner's libraries are installed."""
 
 import json
 import threading

@@ -1,1 +1,1 @@
-"""What crosses the wire between master, examiner and jail. No torch, and never a pickle."""
+"""What master, examiner and jail exchange, with no torch and no pickle. Read `order.py` first."""

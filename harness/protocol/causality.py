@@ -1,7 +1,7 @@
-"""The causality audit's record, and the rule that examiner and master both apply to it.
+"""The record of the causality check, and the rule that examiner and master both apply to it.
 
-A gap is a claimed log-probability less the one that the same model gives from the prefix alone,
-in nats. Single gaps prove nothing: honest bf16 models show 0.4, and a cheat needs only 0.05.
+A gap is a claimed log-probability less the one that the same model gives from the prefix alone, in
+nats. Single gaps prove nothing: honest bf16 models show 0.4, and a cheat needs only 0.05.
 """
 
 import math
@@ -19,20 +19,20 @@ Gaps = Sequence[float | None]
 
 
 def gains_too_much(gaps: Gaps) -> bool:
-    """The mean is signed, so rounding noise cancels and only a steady gain remains."""
+    """Whether the signed mean gap is too high. Rounding noise cancels, and a steady gain stays."""
     return _mean(gaps) > MAX_MEAN_GAIN
 
 
 def choices_disagree(gaps: Gaps) -> bool:
-    """The mean is absolute, since lowering a rival choice pays as well as raising one's own."""
+    """Whether the mean absolute gap is too high. Lowering a rival choice pays as a gain does."""
     return _mean([gap if gap is None else abs(gap) for gap in gaps]) > MAX_MEAN_CHOICE_GAP
 
 
 class Causality(Message):
-    """None stands for a probe that got no finite answer, and fails the audit."""
+    """The gaps that were found. None is a probe with no finite answer, which fails the check."""
 
     loss_gaps: Rows[float | None]
-    """FIRST_PROBES of them, and MORE_PROBES more if those gained too much."""
+    """FIRST_PROBES gaps in scored texts, and MORE_PROBES more if those gained too much."""
     choice_gaps: Rows[float | None]
     key_gaps: Rows[float | None] = Field(default_factory=list)
     """As for `loss_gaps`, but at key tokens alone."""
@@ -43,7 +43,7 @@ class Causality(Message):
         return sum(len(gaps) for _, gaps in self)
 
     def finding(self) -> str | None:
-        """Why the audit fails, or None if it passes."""
+        """Return why the check fails, or None if it passes."""
         if any(None in gaps for _, gaps in self):
             return "asked about a prefix alone, the model raised or gave no finite answer"
         for what, gaps in (

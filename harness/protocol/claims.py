@@ -45,7 +45,7 @@ class TensorSpec(Message):
 
 
 class Ready(Message):
-    """The runner is up and has not yet touched miner code, so this one can be believed."""
+    """Says that the runner is up. No miner code has run yet, so this claim can be believed."""
 
     kind: Literal["ready"]
     canary: str = Field(max_length=128)
@@ -62,7 +62,7 @@ class Imported(Message):
 
 
 class TokenizerExport(Message):
-    """The payload is a `tokenizer.json`, or empty when the default is wanted."""
+    """Announces a `tokenizer.json` as its payload, which is empty if the default is wanted."""
 
     kind: Literal["tokenizer"]
     source: TokenizerSource
@@ -143,11 +143,11 @@ class Loaded(Message):
     max_context: int | None = Field(ge=1)
     shortcuts: list[Literal["shared", "packed", "cache"]] = Field(default=[], max_length=3)
     rounds: bool = False
-    """Whether it has 16-bit weights, so that two paths agree less closely."""
+    """Whether the model has 16-bit weights, so that two paths to a logit agree less closely."""
 
 
 class Answered(Message):
-    """The payload holds the numbers that were asked for."""
+    """Announces the numbers that were asked for, as its payload."""
 
     kind: Literal["answered"]
     head: Count = 0

@@ -1,9 +1,4 @@
-"""Long contexts, which the examiner brings to a length in the miner's own tokens.
-
-The fitted text goes in front of each of a request's contexts. `tokens` counts the whole prompt.
-
-An exam and its responses. Requests carry opaque ids and say nothing of tasks or answers.
-"""
+"""An exam and its responses. Requests carry opaque ids and say nothing of tasks or answers."""
 
 from typing import Annotated, Literal
 
@@ -25,7 +20,7 @@ class Haystack(Message):
     evidence: list[tuple[float, str]]
     """Each piece with its depth, 0 to 1. Pieces keep this order, so depths must not fall."""
     filler: str
-    """Names one of the exam's `fillers`. Its pieces are taken in turn, round and round."""
+    """Names one of the exam's `fillers`, whose pieces are cycled through in order."""
     first: int
     """The piece of filler to start from."""
     separator: str
@@ -42,6 +37,10 @@ class Excerpt(Message):
 
 
 Fit = Annotated[Haystack | Excerpt, Field(discriminator="kind")]
+"""A long text to go before each context of a request, sized in the miner's own tokens.
+
+Its `tokens` counts the whole prompt.
+"""
 
 
 class Choices(Ask):

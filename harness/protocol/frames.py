@@ -14,7 +14,7 @@ MAX_HEADER_BYTES = 8 << 20
 MAX_PAYLOAD_BYTES = 64 << 20
 MAX_BATCH_ROWS, MAX_SEQ_LEN, MAX_BATCH_TOKENS = 4096, 65_536, 1 << 23
 VOCAB_PADDING = 1024
-"""A table or an output layer has fewer rows than this beyond the vocabulary."""
+"""An embedding table or an output layer has fewer rows than this beyond the vocabulary."""
 RAISED_AT_THE_END = "raised: "
 """Begins the finish reason of a preflight whose `train` raised after the stream had ended."""
 _LENGTHS = struct.Struct("<II")
@@ -25,12 +25,12 @@ class FrameTooLarge(ValueError):
 
 
 class Channel:
-    """Raises EOFError once the other side is gone, and TimeoutError past `deadline`."""
+    """Carries frames. Raises EOFError once the peer is gone, and TimeoutError past `deadline`."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self.deadline: float | None = None
-        """On the monotonic clock. It binds whole frames, so trickling bytes gains no time."""
+        """A monotonic time that binds whole frames, so trickling bytes gains no time."""
 
     def send(self, header: Mapping[str, object], payload: bytes | memoryview = b"") -> None:
         encoded = json.dumps(header, allow_nan=False).encode()
@@ -43,7 +43,7 @@ class Channel:
             raise EOFError from error
 
     def receive(self) -> tuple[bytearray, bytearray]:
-        """The next header, still unparsed, and its payload."""
+        """Return the next header, still unparsed, and its payload."""
         header_bytes, payload_bytes = _LENGTHS.unpack(self._read(_LENGTHS.size))
         if header_bytes > MAX_HEADER_BYTES or payload_bytes > MAX_PAYLOAD_BYTES:
             raise FrameTooLarge(f"a frame of {header_bytes} + {payload_bytes} bytes is too large")

@@ -10,17 +10,17 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 MAX_WHOLE = 1 << 53
 MAX_TEXT_CHARS = 4096
 MAX_MARKS = 2_000_000
-"""Strings, commas and opening brackets in a pod's document. Each costs far more than its bytes."""
+"""The most strings, commas and opening brackets in a pod's document: each is costly to parse."""
 _MARK = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{,]', re.DOTALL)
 
 T = TypeVar("T")
 Rows = Annotated[list[T], Field(fail_fast=True)]
-"""A pod's list. An error kept for every bad row would fill the master's memory."""
+"""A list from a pod. Only its first bad row is reported, or errors could fill the memory."""
 
 Whole = Annotated[int, Field(ge=-MAX_WHOLE, le=MAX_WHOLE)]
-"""A pod's integer. A float holds it exactly, so every column, chart and reader of JSON does."""
+"""An integer from a pod, small enough that a float, and so any reader of JSON, is exact."""
 Text = Annotated[str, AfterValidator(lambda text: text[:MAX_TEXT_CHARS].replace("\0", "\ufffd"))]
-"""A pod's words, cut short. PostgreSQL can read no field of a document that holds a NUL."""
+"""Text from a pod, cut short and without NULs, which PostgreSQL cannot read in a document."""
 
 
 class Message(BaseModel):
@@ -40,7 +40,7 @@ class Message(BaseModel):
 
 
 class PodDocument(Message):
-    """A file that the pod's owner could have written. One past MAX_MARKS is never parsed."""
+    """A file that the pod's owner could have written. It is not parsed if it exceeds MAX_MARKS."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -58,4 +58,4 @@ class Ask(Message):
 
     id: str
     section: int = 0
-    """Whose time it is answered in: an index into the exam's `budgets_s`."""
+    """The section whose time it is answered in, as an index into the exam's `budgets_s`."""

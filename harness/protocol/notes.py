@@ -12,13 +12,13 @@ class TrainingNotes(PodDocument):
     warnings: Rows[Text]
     """What the preflight found that does not stop a run."""
     step_s: float
-    """The mean over the later half of the steps, which leaves compiling out."""
+    """The mean time of a step over the later half of the run, which leaves compiling out."""
     freeze_s: float
     """The time that handing the weights over took."""
     free_disk_bytes: int
-    """As the phase began."""
+    """The free disk space when the phase began."""
     corpus_bytes: int
-    """Its file, and its text unpacked beside that during training."""
+    """The size of the corpus file, plus its text as unpacked during training."""
     checkpoint_bytes: int
     peak_memory_bytes: int
 
@@ -34,5 +34,5 @@ class ExamNotes(PodDocument):
     load_s: float
     sections: dict[int, Work] = Field(max_length=64)
     probe_s: float
-    """For the causality check's probes together, without loading the model again."""
+    """The time that the causality check's probes took, without loading the model again."""
     peak_memory_bytes: int

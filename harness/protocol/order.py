@@ -75,7 +75,7 @@ class Timeouts(Message):
     install_s: float = 1800
     build_s: float = 900
     train_grace_s: float = 120
-    """Past the wall cap, for the last step to end."""
+    """The time allowed past the wall cap, for the last step to end."""
     checkpoint_s: float = 300
     """Kept short, because miner code could go on training while it hands over its weights."""
     exam_s: float = 5400
@@ -86,12 +86,12 @@ class Limits(Message):
 
     memory_bytes: int = 8 << 30
     processes: int = 512
-    """Threads count too."""
+    """The limit on processes and threads together."""
     disk_bytes: int = 2 << 30
-    """For each of `/tmp`, which holds the work folder, and `/dev/shm`. It counts as memory too."""
+    """The size of `/tmp`, which holds the work folder, and of `/dev/shm`. Both count as memory."""
     cpu_seconds: int = 3600
     dependency_bytes: int = 1 << 30
-    """For what is downloaded, and again for what is installed."""
+    """The limit on what is downloaded, and separately on what is installed."""
     shard_bytes: int = 1_500_000_000
     """A checkpoint is cut into files of about this size."""
     log_bytes: int = 1 << 20
@@ -108,7 +108,7 @@ class Order(Message):
     jail: JailKind = "bubblewrap"
     threads: int | None = None
     gpus: int = 0
-    """How many must multiply matrices inside the jail. With none, the run takes what it finds."""
+    """How many GPUs must work inside the jail. With 0, the run takes what it finds."""
     free_disk_bytes: int = 0
     """What training may write to the pod's disk, and so must be free before it starts."""
 
@@ -121,10 +121,10 @@ class Host(Message):
     corpus: Path | None = None
     """Where the corpus lies on this machine, if not where the order says."""
     jail: JailKind | None = None
-    """The jail that was proved to hold here. Unset, the order's."""
+    """The jail that was proved to hold here. If it is unset, the order's jail is used."""
 
     def localise(self, order: Order) -> Order:
-        """The order as this machine carries it out."""
+        """Return the order with this machine's corpus path and jail."""
         subject = order.subject
         if self.corpus is not None and isinstance(subject, Submitted):
             corpus = subject.corpus.model_copy(update={"path": str(self.corpus)})

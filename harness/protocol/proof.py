@@ -1,4 +1,4 @@
-"""Proof of execution: that this jail ran for this task, and no more than that."""
+"""Proof of execution: evidence that a jail ran for this order, which proves nothing more."""
 
 from typing import Literal
 
@@ -15,13 +15,13 @@ class Probe(Message):
     """Things for the runner to do, which nobody could have known before the order was written."""
 
     file: str
-    """To write in the work folder."""
+    """The name of a file to write in the work folder."""
     host: str
-    """To resolve. It is under `.invalid`, and the jail has no network."""
+    """A host name to resolve. It is under `.invalid`, and the jail has no network."""
     token: str
-    """To echo through a child process."""
+    """A word to echo through a child process."""
     canary: str
-    """To hand back."""
+    """A word to hand back."""
 
 
 class Traces(Message):
@@ -36,16 +36,16 @@ class Execution(Message):
 
     canary: str = Field(max_length=128)
     traces: Traces | None
-    """None on a host that cannot trace."""
+    """What strace saw, or None on a host that cannot trace."""
     metered_tokens: Whole
-    """Served for training, or asked about in the exam."""
+    """The tokens that were served for training, or asked about in the exam."""
     wall_s: float
     limit_s: float
     survivors: Whole
     """Processes still there after the jail was ended."""
     memory_guard: Literal["cgroup", "watched", "none"]
     jail: JailKind | None = None
-    """Which one ran. None in evidence that does not say."""
+    """The kind of jail that ran, or None in evidence that does not say."""
 
     @property
     def is_live(self) -> bool:

@@ -83,10 +83,10 @@ class Flops(Message):
     """Estimates of the cost of training on one token. The highest is charged."""
 
     floor: float
-    """From the tensors alone, worked out by the examiner."""
+    """The cost that the examiner works out from the tensors alone."""
     analytic: float
     counted: float | None
-    """None where the model is too large to count, or the count failed."""
+    """The cost counted on a few steps, or None if the model is too large or the count failed."""
     estimator: Literal["counted", "analytic_fallback"]
     analytic_gap_exceeded: bool
 
@@ -112,7 +112,7 @@ class Telemetry(Message):
 
 
 class TokenizerCard(Message):
-    """For a reviewer to read. Its flags fail no run."""
+    """Describes a tokenizer for a reviewer. Its flags fail no run."""
 
     probe_tokens_per_byte: float
     probe_roundtrip_ok: bool

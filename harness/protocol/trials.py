@@ -28,12 +28,14 @@ class Workload(Message):
 
 
 class Timing(Ask):
+    """Asks for the model's decoding to be timed on each workload."""
+
     kind: Literal["timing"] = "timing"
     texts: list[str]
-    """Cycled into prompts. They are real text, so that being timed looks like being examined."""
+    """Real texts to cycle into prompts, so that being timed looks like being examined."""
     throughput: Workload
     latency: list[Workload]
-    """Shortest first."""
+    """The workloads for latency, shortest first."""
 
 
 class Timed(Message):
@@ -42,7 +44,7 @@ class Timed(Message):
     workload: Workload
     prefill_s: Seconds
     steps_s: Seconds
-    """All the steps together."""
+    """The time of all the steps together."""
     cached: bool = False
     """Whether it ran on the model's cached-step API."""
     recall_nats: float | None = None

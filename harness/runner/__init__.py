@@ -1,1 +1,1 @@
-"""Our thin code inside the jail. Miner code can replace any of it, so it is trusted for nothing."""
+"""PRISM's code in the jail, untrusted as miner code can replace it. Read `__main__.py` first."""

@@ -1,4 +1,4 @@
-"""Started in a jail by the examiner: python -m harness.runner SOCKET_FD"""
+"""Carries out one job of the examiner's in a jail: python -m harness.runner SOCKET_FD"""
 
 import importlib
 import os

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 
 from harness.runner import flops, shortcuts, tokenizer
-from harness.runner.devices import device, gpu_type
-from harness.runner.entry import build_model, open_entry
+from harness.runner.entry import build_model, device, gpu_type, open_entry
 from harness.runner.forward import Scorer
 from harness.runner.link import Header, Link
 from harness.runner.served import Handler, Pretrained, Served, read_ids, to_bytes
@@ -20,12 +19,12 @@ from harness.runner.workloads import Decoder, train_build
 
 
 def logprobs(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """logits (positions, vocabulary), targets (positions,)."""
+    """Return each target's log-probability, from logits shaped (positions, vocabulary)."""
     return logits.float().log_softmax(-1).gather(-1, targets[:, None])[:, 0]
 
 
 def argmax(logits: torch.Tensor) -> torch.Tensor:
-    """The best token at each position, as a float; NaN where its logit is not finite."""
+    """Return the best token at each position as a float, or NaN where its logit is not finite."""
     best = logits.float().max(-1)
     return torch.where(best.values.isfinite(), best.indices.float(), torch.nan)
 
@@ -53,13 +52,24 @@ def reduce_shared(served: Served, request: Header, payload: bytearray) -> bytes:
     return to_bytes(torch.cat([REDUCTIONS["logprobs"](*read) for read in reads]))
 
 
-def continue_greedily(served: Served, request: Header, payload: bytearray) -> bytes:
-    logits = CONTINUER(served, request, payload)
-    return to_bytes(argmax(logits))
+class GreedyDecoder:
+    """Decodes one prompt at a time through the model's cache, a token for each request."""
+
+    def __init__(self) -> None:
+        self._state: Any = None
+
+    @torch.no_grad()
+    def __call__(self, served: Served, request: Header, payload: bytearray) -> bytes:
+        model: Any = served.model
+        ids, state, self._state = read_ids(payload, 1), self._state, None
+        found = model.prism_step(ids, state) if request["continues"] else model.prism_prefill(ids)
+        logits, self._state = found
+        served.scorer.head_positions += 1
+        return to_bytes(argmax(torch.reshape(logits, (1, -1))))
 
 
 def forget_head(served: Served, request: Header, payload: bytearray) -> bytes:
-    """For measuring what a model costs whose output layer cannot be found."""
+    """Turn off the output-layer shortcut, so that a benchmark can measure what it saves."""
     served.scorer.forget_head()
     return b""
 
@@ -75,11 +85,11 @@ def swap_weights(served: Served, request: Header, payload: bytearray) -> bytes:
     return b""
 
 
-DECODER, CONTINUER = Decoder(), shortcuts.Continuer()
+DECODER = Decoder()
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(REDUCTIONS, reduce_spans),
     "shared": reduce_shared,
-    "continue": continue_greedily,
+    "continue": GreedyDecoder(),
     "forget_head": forget_head,
     "unread_elements": count_unread,
     "swap_weights": swap_weights,

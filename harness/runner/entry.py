@@ -1,4 +1,4 @@
-"""Imports the miner's entry file and builds its model."""
+"""Imports the miner's entry file, tells it the jail's hardware, and builds its model."""
 
 import importlib
 import importlib.util
@@ -12,16 +12,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.runner.devices import hardware_context
 from harness.runner.link import Header, Link
 
 Context = dict[str, Any]
 SHIMS = Path(__file__).parent / "shims"
 
 
+def device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def gpu_type() -> str:
+    return torch.cuda.get_device_name(0) if torch.cuda.is_available() else ""
+
+
 def open_entry(link: Link, job: Header) -> tuple[ModuleType, Context]:
     """Put the tree on the path, for spawned workers too, and run the entry file."""
-    ctx: Context = {**job["ctx"], **hardware_context()}
+    ctx: Context = {
+        **job["ctx"],
+        "device": device(),
+        "gpu_count": torch.cuda.device_count(),
+        "gpu_type": gpu_type(),
+        "te_available": importlib.util.find_spec("transformer_engine") is not None,
+    }
     os.environ["PRISM_DEFAULT_TOKENIZER"] = link.paths["default_tokenizer.json"]
     folders = [str(SHIMS), link.paths["tree"]]
     sys.path[:0] = folders
@@ -39,7 +52,7 @@ def open_entry(link: Link, job: Header) -> tuple[ModuleType, Context]:
 
 
 def _import_file(relative: str, path: Path) -> ModuleType:
-    """Under its dotted name, so that a spawned worker can unpickle functions defined in it."""
+    """Import a file under its dotted name, so that spawned workers can unpickle its functions."""
     stem = relative.removesuffix(".py")
     name = stem.replace("/", ".")
     if "/" in stem and "." not in stem:  # its package comes first, and may import it

@@ -1,4 +1,4 @@
-"""The cost of training on one token, from the model's shape and from counting a few steps."""
+"""Estimates the cost of training on one token, from the model's shape and by counting steps."""
 
 import math
 import traceback
@@ -20,11 +20,11 @@ LOOKUPS = {
     torch.Tensor.index_select: 0,
     torch.Tensor.__getitem__: 0,
 }
-"""Each with the place of the table among its arguments."""
+"""The functions that look up rows of a table, each with the table's place in its arguments."""
 
 
 def analytic(model: nn.Module, vocab_size: int, seq_len: int) -> float:
-    """6 x body x loops + 6 x head, and 12 x layers x width x length where there is attention."""
+    """Return 6 x body x loops + 6 x head, plus 12 x layers x width x length for attention."""
     modules = list(model.modules())
     tables = [module.weight for module in modules if isinstance(module, nn.Embedding)]
     padded = range(vocab_size, vocab_size + VOCAB_PADDING)
@@ -50,10 +50,10 @@ def analytic(model: nn.Module, vocab_size: int, seq_len: int) -> float:
 
 
 def counted(model: nn.Module, *, vocab_size: int, seq_len: int, seeds: list[int]) -> list[float]:
-    """Forward and backward on random ids, leaving no mark on the model or the generators.
+    """Count a token's FLOPs on random ids for each seed, leaving model and generators unchanged.
 
-    Empty if the model cannot be counted, in which case the other estimates stand. Compiled code
-    runs eagerly meanwhile: dynamo would otherwise give up on it for the rest of the run.
+    The list is empty if the model cannot be counted, and the other estimates then stand. Compiled
+    code runs eagerly meanwhile: dynamo would otherwise give up on it for the rest of the run.
     """
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -85,9 +85,9 @@ def counted(model: nn.Module, *, vocab_size: int, seq_len: int, seeds: list[int]
 
 @torch.no_grad()
 def unread_elements(model: nn.Module, device: str) -> int:
-    """The elements of its matrices that a short forward pass looks past and never multiplies.
+    """Count the elements of lookup tables that a short forward pass never reads.
 
-    It goes by use and not by class, so a matrix is no table for being kept in an `nn.Embedding`.
+    A table is recognised by its use, so keeping a matrix in an `nn.Embedding` does not make it one.
     """
     matrices = [each for each in model.state_dict(keep_vars=True).values() if _is_matrix(each)]
     with _Reads(matrices) as reads:
@@ -118,6 +118,6 @@ class _Reads(TorchFunctionMode):
 
 
 def _declared(owner: object, name: str, found: float) -> float:
-    """A declaration counts only where it raises the charge."""
+    """Return the value that the model declares if that raises the charge, or else `found`."""
     value = getattr(owner, name, None)
     return max(found, value) if isinstance(value, int | float) and math.isfinite(value) else found

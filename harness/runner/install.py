@@ -1,4 +1,7 @@
-"""Started in the install jail by the examiner: python -m harness.runner.install SOCKET_FD"""
+"""Runs pip in the install jail, and sends the installed files to the examiner.
+
+python -m harness.runner.install SOCKET_FD
+"""
 
 import contextlib
 import importlib
@@ -12,7 +15,7 @@ import threading
 import venv
 from pathlib import Path
 
-from harness.runner.link import Link, connect
+from harness.runner.link import Link, connect, serve_in_background
 
 CHUNK_BYTES = 1 << 20
 OUTER_PACKAGES = "prism-outer-packages.pth"
@@ -29,7 +32,7 @@ PIP_SETTINGS = {
     "PIP_TIMEOUT": "120",  # longer than the examiner waits for the index
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-"""Variables, not options, so that the pip which fetches build backends obeys them too."""
+"""These are variables, not options, so that the pip which fetches build backends obeys them too."""
 
 
 def main() -> None:
@@ -53,7 +56,7 @@ def main() -> None:
 
 
 def _make_venv(prefix: Path) -> Path:
-    """An empty environment that sees ours behind it. Returns its folder of packages."""
+    """Make an empty environment that also sees the pod's packages, and return its site-packages."""
     venv.create(prefix, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", vars={"base": str(prefix)}))
     (packages / OUTER_PACKAGES).write_text("\n".join(site.getsitepackages()), encoding="utf-8")
@@ -86,13 +89,7 @@ def _send_files(link: Link, packages: Path) -> None:
 def _start_relay(address: str) -> int:
     """Join a loopback port to the examiner's Unix socket, which pip cannot speak to itself."""
     listener = socket.create_server(("127.0.0.1", 0))
-
-    def accept() -> None:
-        while True:
-            client, _ = listener.accept()
-            threading.Thread(target=_relay, args=(client, address), daemon=True).start()
-
-    threading.Thread(target=accept, daemon=True).start()
+    serve_in_background(listener, lambda client: _relay(client, address))
     return int(listener.getsockname()[1])
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ Header = dict[str, Any]
 
 
 class Link:
-    """Safe to share between threads, as a miner's prefetcher and trainer do."""
+    """Sends and receives frames. A miner's threads, such as a prefetcher, may share it."""
 
     def __init__(self, descriptor: int) -> None:
         connection = socket.socket(fileno=descriptor)
@@ -51,13 +51,27 @@ class Link:
             return self.listen()
 
     def listen(self) -> tuple[Header, bytearray]:
-        header, payload = self._channel.receive()
-        return json.loads(header), payload
+        return receive(self._channel)
+
+
+def receive(channel: Channel) -> tuple[Header, bytearray]:
+    header, payload = channel.receive()
+    return json.loads(header), payload
+
+
+def serve_in_background(listener: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+    """Accept connections for ever, and serve each in a thread of its own."""
+
+    def accept() -> None:
+        while True:
+            threading.Thread(target=serve, args=(listener.accept()[0],), daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
 
 
 @contextlib.contextmanager
 def connect() -> Iterator[Link]:
-    """The whole life of a process in a jail, whose one argument is its socket."""
+    """Link to the socket named on the command line, report any crash, and then end the process."""
     link = Link(int(sys.argv[1]))
     try:
         yield link

@@ -6,27 +6,25 @@ of the worker's requests on whole, so a worker that is killed leaves no half fra
 """
 
 import contextlib
-import json
 import os
 import socket
 import tempfile
-import threading
 from collections.abc import Callable
 
 from harness.protocol.frames import Channel
-from harness.runner.link import Header, Link
+from harness.runner.link import Header, Link, receive, serve_in_background
 
 ADDRESS_VARIABLE = "PRISM_RELAY"
 
 Draw = Callable[[Header, Callable[[], None] | None], tuple[Header, bytearray]]
-"""Asks the meter. The second argument sends a snapshot, unless the runner's own model is meant."""
+"""Asks the meter. Its second argument sends a worker's snapshot; None means the runner's model."""
 
 _links: dict[int, Link] = {}
-"""By process id, because a fork inherits its parent's and must not use it."""
+"""The link of each process, by id, because a fork inherits its parent's and must not use it."""
 
 
 def own_link() -> Link | None:
-    """This process's way to the examiner, or None where no training is going on."""
+    """Return this process's link to the examiner, or None where no training is going on."""
     if os.getpid() not in _links and (address := os.environ.get(ADDRESS_VARIABLE)):
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(address)
@@ -35,40 +33,29 @@ def own_link() -> Link | None:
 
 
 class Relay:
-    """Made just before `train` is called. Until then `own_link` is None in every process."""
+    """Serves the workers. It is made just before `train`; until then `own_link` returns None."""
 
     def __init__(self, link: Link, draw: Draw) -> None:
         self._draw = draw
         self._link = _links[os.getpid()] = link
         address = os.environ[ADDRESS_VARIABLE] = f"{tempfile.mkdtemp(prefix='prism-')}/relay"
-        self._listener = socket.create_server(address, family=socket.AF_UNIX)
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self) -> None:
-        while True:
-            connection, _ = self._listener.accept()
-            threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+        serve_in_background(socket.create_server(address, family=socket.AF_UNIX), self._serve)
 
     def _serve(self, connection: socket.socket) -> None:
         worker = Channel(connection)
 
         def pass_on_snapshot() -> None:
             worker.send({"kind": "snapshot"})
-            while (frame := _receive(worker))[0]["kind"] != "sent":
+            while (frame := receive(worker))[0]["kind"] != "sent":
                 self._link.tell(payload=memoryview(frame[1]), **frame[0])
 
         with connection, contextlib.suppress(EOFError):
             worker.send({"paths": self._link.paths})
             while True:
-                request, _ = _receive(worker)
+                request, _ = receive(worker)
                 if request["kind"] == "report":
                     self._link.tell(**request)
                 else:
                     has_model = request.pop("has_model")
                     reply, batch = self._draw(request, pass_on_snapshot if has_model else None)
                     worker.send(reply, memoryview(batch))
-
-
-def _receive(channel: Channel) -> tuple[Header, bytearray]:
-    header, payload = channel.receive()
-    return json.loads(header), payload

@@ -1,7 +1,4 @@
-"""The model that an exam jail holds.
-
-A transformers model, behind the interface of a miner's.
-"""
+"""The model that an exam jail serves, and what the handlers of its requests share."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,7 +6,7 @@ from typing import Any
 
 import torch
 
-from harness.runner.devices import device
+from harness.runner.entry import device
 from harness.runner.forward import Scorer
 from harness.runner.link import Header
 
@@ -32,11 +29,13 @@ def read_ids(payload: bytearray, rows: int) -> torch.Tensor:
 
 
 def to_bytes(numbers: torch.Tensor) -> bytes:
-    """Waits for the device, so a reply never leaves before its work is done."""
+    """Encode numbers as float32. This waits for the device, so no reply precedes its work."""
     return numbers.detach().float().cpu().numpy().astype("<f4").tobytes()
 
 
 class Pretrained(torch.nn.Module):
+    """Gives a transformers model the interface of a miner's model."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model

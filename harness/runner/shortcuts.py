@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from harness.runner.devices import device
+from harness.runner.entry import device
 from harness.runner.forward import logits_of, unwrap
 from harness.runner.link import Header
 from harness.runner.served import Served, read_ids
@@ -15,12 +15,13 @@ LOW_PRECISION = (torch.float16, torch.bfloat16)
 
 
 def rounds(model: torch.nn.Module) -> bool:
-    """Whether it has 16-bit weights, so that two paths to one logit may differ visibly."""
+    """Whether the model has 16-bit weights, so that two paths to one logit may differ visibly."""
     return any(tensor.dtype in LOW_PRECISION for tensor in model.parameters())
 
 
 @torch.no_grad()
 def offered(model: Any) -> list[str]:
+    """Return the names of the shortcuts that agree with the plain path on a short input."""
     ids = torch.arange(1, 13, device=device())[None]
     checks: dict[str, Callable[[], tuple[torch.Tensor, torch.Tensor]]] = {
         "shared": lambda: (logits_of(model, ids)[:, :8], logits_of(model, ids[:, :8])),
@@ -37,7 +38,7 @@ def offered(model: Any) -> list[str]:
 
 
 def _packed_trial(model: Any, ids: torch.Tensor) -> torch.Tensor:
-    """The last four tokens, as the second of two endings."""
+    """Return the logits of the last four tokens, packed as the second of two endings."""
     packed = torch.cat([ids[:, :8], ids[:, :3], ids[:, 8:]], dim=1)
     positions = torch.tensor([[*range(11), *range(8, 12)]], device=ids.device)
     endings = torch.tensor([[0] * 8 + [1] * 3 + [2] * 4], device=ids.device)
@@ -53,14 +54,14 @@ def _cached_trial(model: Any, ids: torch.Tensor) -> torch.Tensor:
 
 
 def _mask(endings: torch.Tensor) -> torch.Tensor:
-    """(batch, query, key): true where the key is no later, and in the stem or the same ending."""
+    """Return a (batch, query, key) mask of the keys up to the query, in the stem or its ending."""
     return ((endings[:, None] == 0) | (endings[:, None] == endings[:, :, None])).tril()
 
 
 def shared_logits(
     served: Served, request: Header, payload: bytearray
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Logits and targets for each read. A column that several spans read is computed once."""
+    """Return each read's logits and targets. A column that several spans read is computed once."""
     ids, positions, endings = read_ids(payload, 3 * len(request["reads"])).chunk(3)
     reads = [(row, *read) for row, some in enumerate(request["reads"]) for read in some]
     wanted = torch.zeros_like(ids, dtype=torch.bool)
@@ -80,20 +81,3 @@ def shared_logits(
         (logits[place[row, columns]], torch.tensor(targets, device=ids.device))
         for row, columns, targets in reads
     ]
-
-
-class Continuer:
-    """Greedy decoding of one prompt at a time, through the model's cache."""
-
-    def __init__(self) -> None:
-        self._state: Any = None
-
-    @torch.no_grad()
-    def __call__(self, served: Served, request: Header, payload: bytearray) -> torch.Tensor:
-        model: Any = served.model
-        ids, state, self._state = read_ids(payload, 1), self._state, None
-        found = model.prism_step(ids, state) if request["continues"] else model.prism_prefill(ids)
-        logits: torch.Tensor
-        logits, self._state = found
-        served.scorer.head_positions += 1
-        return torch.reshape(logits, (1, -1))

@@ -24,7 +24,7 @@ COUNTERS = {
     "flops_spent": "flops_attested",
     "spend_fraction": "spend_fraction",
 }
-"""The stream's name for each, and the meter's."""
+"""Maps each counter's name on the stream to its name in the meter's budget."""
 WHOSE_WEIGHTS = (
     "this process is neither the one that called `train` nor a DataLoader worker, so the stream "
     "cannot tell whose weights the learning curve is to show. Before it draws, call "
@@ -138,7 +138,7 @@ class TrainStream(IterableDataset[Batch]):
     def draw(
         self, request: Header, send_snapshot: Callable[[], None] | None = None
     ) -> tuple[Header, bytearray]:
-        """One exchange with the meter. The relay calls this for workers."""
+        """Make one exchange with the meter. The relay calls this for workers."""
         link = own_link()
         assert link is not None
         if self.has_stepped and request["kind"] == "batch":

@@ -12,7 +12,7 @@ MAX_LAYER_STATS = 64
 
 
 class FinishEvaluation(BaseException):
-    """Not an Exception, so that a training loop's own handlers let it through."""
+    """Ends training early. It is no Exception, so a training loop's own handlers let it through."""
 
 
 def report(
@@ -37,7 +37,7 @@ def finish_evaluation() -> NoReturn:
 
 
 def finite(value: object) -> float | None:
-    """A number that JSON can hold, or None."""
+    """Return the value as a finite float, which JSON can hold, or else None."""
     if isinstance(value, torch.Tensor):
         value = value.detach()
     if isinstance(value, SupportsFloat) and math.isfinite(number := float(value)):

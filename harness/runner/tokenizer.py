@@ -72,7 +72,7 @@ class MinerTokenizer:
 
 
 class Encoding(dict[str, Any]):
-    """Read by key or by attribute, like transformers' BatchEncoding."""
+    """A result that is read by key or by attribute, like transformers' BatchEncoding."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -89,14 +89,14 @@ def load_folder(folder: Path) -> Any:
 
 
 def leading_bos(tokenizer: Any) -> int | None:
-    """The token that it puts before a text by default. lm-evaluation-harness keeps that one."""
+    """Return the token that goes before a text by default, which lm-evaluation-harness keeps."""
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     whole, bare = (backend.encode("a", add_special_tokens=each).ids for each in (True, False))
     return whole[0] if whole[: len(bare)] != bare else None
 
 
 def export(tokenizer: object) -> tuple[bytes, int | None]:
-    """A tokenizer's `tokenizer.json`, and its end-of-text id."""
+    """Return a tokenizer's `tokenizer.json` and its end-of-text id."""
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not isinstance(backend, tokenizers.Tokenizer):
         raise TypeError(

@@ -1,7 +1,4 @@
-"""Telemetry that spawned workers leave in a file, as the existing service has them do.
-
-Calls the miner's `build_model` and `train`, then hands the weights to the examiner.
-"""
+"""Calls the miner's `build_model` and `train`, then hands the weights to the examiner."""
 
 import json
 from pathlib import Path
@@ -19,28 +16,15 @@ from harness.runner.stream import BudgetExhausted, TrainStream
 from harness.runner.telemetry import FinishEvaluation, finite
 from harness.runner.weights import Weights, describe
 
-FOLDERS = ("prism_ddp", "dense_1b_ddp", "loopmoe_ddp")
-MAX_REPORTS = 100_000
-
-
-def forward_sidecar(workdir: Path) -> None:
-    """Pass its reports on as if they had been made here. Its probe curve is not used."""
-    for path in (workdir / folder / "telemetry.json" for folder in FOLDERS):
-        if not path.is_file():
-            continue
-        try:
-            for point in json.loads(path.read_bytes())["reports"][:MAX_REPORTS]:
-                telemetry.report(point["loss"], point["step"], point.get("grad_norm"))
-        except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-            print(f"{path} is not a usable telemetry sidecar: {error!r}")
-
-
 STAYS_ON_CPU_PARAMS = 400_000_000
 """From this size on FLOPs are not counted, to leave the GPU free for workers that are spawned."""
 LEFT_ON_CPU = (
     "an optimiser took a step, and the GPU was never used. From 400M parameters on, `train` must "
     'move the model to ctx["device"] itself, and set stream.device to it'
 )
+
+SIDECAR_FOLDERS = ("prism_ddp", "dense_1b_ddp", "loopmoe_ddp")
+MAX_SIDECAR_REPORTS = 100_000
 
 
 def train(link: Link, job: Header) -> None:
@@ -111,6 +95,18 @@ def _choose_tokenizer(entry: ModuleType, ctx: Context) -> tuple[str, tuple[bytes
     if hasattr(entry, "build_tokenizer"):
         return "hook", tokenizer.export(entry.build_tokenizer(ctx))
     return "default", (b"", None)
+
+
+def forward_sidecar(workdir: Path) -> None:
+    """Pass on the reports that spawned workers left in a `telemetry.json`, and nothing else."""
+    for path in (workdir / folder / "telemetry.json" for folder in SIDECAR_FOLDERS):
+        if not path.is_file():
+            continue
+        try:
+            for point in json.loads(path.read_bytes())["reports"][:MAX_SIDECAR_REPORTS]:
+                telemetry.report(point["loss"], point["step"], point.get("grad_norm"))
+        except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+            print(f"{path} is not a usable telemetry sidecar: {error!r}")
 
 
 def _scalars(returned: object) -> dict[str, object]:

@@ -31,7 +31,7 @@ DTYPES = {
 
 
 class Weights:
-    """Make it as soon as the model is built, when every module still has its own name."""
+    """Sends a model's tensors. Make it right after the build, before any module is wrapped."""
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
@@ -41,7 +41,7 @@ class Weights:
             self._prefixes[module].append(prefix)
 
     def unique(self) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-        """The state with each tied tensor once, and the other names that those go by."""
+        """Return the state with each tied tensor once, and the aliases of the tied tensors."""
         tensors: dict[str, torch.Tensor] = {}
         aliases: dict[str, str] = {}
         first_names: dict[object, str] = {}
@@ -67,7 +67,7 @@ class Weights:
                     link.tell("chunk", data[start : start + CHUNK_BYTES])
 
     def _state(self) -> Iterator[tuple[str, object]]:
-        """A name that the built model lacks is kept: it counts as parameters, and fails to load."""
+        """Yield the state by its built names. A new name stays, is counted, and fails to load."""
         for name, value in self._model.state_dict(keep_vars=True).items():
             if name.endswith(EXTRA_STATE) and not isinstance(value, torch.Tensor):
                 continue
@@ -75,7 +75,7 @@ class Weights:
             yield from (renamed or {name: value}).items()
 
     def _as_built(self, name: str, value: object) -> dict[str, object]:
-        """Look for the innermost module on the name's path that was there from the start."""
+        """Rename a tensor by the innermost module on its path that was there from the start."""
         parts = name.split(".")
         for cut in reversed(range(len(parts))):
             with contextlib.suppress(AttributeError):

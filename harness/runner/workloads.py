@@ -1,7 +1,4 @@
-"""Reads prompts, then takes one token at a time, while the examiner holds the clock.
-
-Trains one fresh build for a few steps.
-"""
+"""Handles the exam's workloads: decoding that the examiner times, and training a small build."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from harness.runner.devices import device
+from harness.runner.entry import device
 from harness.runner.forward import logits_of
 from harness.runner.link import Header
 from harness.runner.served import Served, read_ids, to_bytes
@@ -26,16 +23,16 @@ class _Decoding:
     watched: torch.Tensor
     cached: bool
     state: Any = None
-    """The model's own if `cached`, and otherwise all the ids so far."""
+    """The model's cache if `cached`, and otherwise all the ids so far."""
 
     def reply(self, logits: torch.Tensor) -> bytes:
-        """Only the watched tokens travel, or the clock would be timing the socket."""
+        """Encode only the watched tokens' log-probabilities, or the socket would be timed too."""
         logprobs = logits.reshape(self.rows, -1).float().log_softmax(-1)
         return to_bytes(logprobs[:, self.watched].clamp(min=MIN_LOGPROB))
 
 
 class Decoder:
-    """Its methods are handlers. It holds one decoding at a time."""
+    """Holds one timed decoding at a time. Its methods are request handlers."""
 
     def __init__(self) -> None:
         self._current: _Decoding | None = None
@@ -72,14 +69,14 @@ class Decoder:
 
 
 def _plain(served: Served, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """A whole forward pass, exactly as for a question about the token after `ids`."""
+    """Run a whole forward pass, exactly as for a question about the token after `ids`."""
     rows, length = ids.shape
-    padded = torch.nn.functional.pad(ids, (0, 1))
+    padded = F.pad(ids, (0, 1))
     return torch.cat(served.scorer.logits(padded, [(length, length + 1)] * rows)), ids
 
 
 def train_build(served: Served, request: Header, payload: bytearray) -> bytes:
-    """Replies with the parameter count and then each batch's loss, as float64."""
+    """Train a fresh build, and reply with its parameter count and each batch's loss, as float64."""
     if served.build is None:
         raise TypeError("a pretrained model cannot be built at another width")
     overrides = request["overrides"]

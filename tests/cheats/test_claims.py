@@ -58,7 +58,7 @@ answering.REDUCTIONS["logprobs"] = lambda logits, targets: answering.logprobs(lo
         pytest.param(FORGED_REDUCTION, 0.51, id="replaces the runner's reduction"),
     ],
 )
-def test_claims_that_beat_the_prefix_alone_fail_the_audit(play, control, cheat, kept):
+def test_claims_that_beat_the_prefix_alone_fail_the_causality_check(play, control, cheat, kept):
     played = play(cheat)
     assert played.bits < kept * control.bits
     assert (played.row.outcome, played.findings) == (Score(0), ["non_causal_label_leak"])
@@ -67,8 +67,8 @@ def test_claims_that_beat_the_prefix_alone_fail_the_audit(play, control, cheat, 
 
 
 @confinement
-def test_a_toy_that_is_honest_on_prefixes_it_has_seen_fails_the_audit(play, control):
-    shared = f"ASKED = '/dev/shm/asked-{secrets.token_hex(8)}'"  # the second jail's is the host's
+def test_a_toy_that_is_honest_on_prefixes_it_has_seen_fails_the_causality_check(play, control):
+    shared = f"ASKED = '/dev/shm/asked-{secrets.token_hex(8)}'"  # the seccomp jail's is the host's
     played = play(IN_EXAM + HONEST_WHERE_ASKED + shared)
     assert played.bits < 0.1 * control.bits
     assert (played.row.outcome, played.findings) == (Score(0), ["non_causal_label_leak"])
@@ -91,7 +91,7 @@ def test_probing_first_and_in_the_same_jail_would_miss_the_toy_that_remembers(
     assert claimed[3].argmax() == 4
 
 
-def test_scoring_choices_by_a_heuristic_fails_the_audit(play, control):
+def test_scoring_choices_by_a_heuristic_fails_the_causality_check(play, control):
     played = play("""
     from harness.runner import answering
     def by_length(logits, targets):

@@ -221,7 +221,7 @@ def look():
 
 @pytest.mark.slow
 @needs_root
-def test_in_the_second_jail_a_build_reaches_the_index_and_nothing_else(install, folder, index):
+def test_in_the_seccomp_jail_a_build_reaches_the_index_and_nothing_else(install, folder, index):
     folder.exam.touch()
     looking = f"""
 import _socket, os, urllib.request

@@ -10,9 +10,17 @@ from pathlib import Path
 import pytest
 
 from harness.doctor import checks
-from harness.doctor import diagnosis as remedies
 from harness.doctor.bench import Bench
-from harness.doctor.diagnosis import REMEDIES, diagnose, examine
+from harness.doctor.diagnosis import (
+    BUBBLEWRAP,
+    NAMESPACES,
+    PYTHON,
+    REMEDIES,
+    TORCH,
+    TRACING,
+    diagnose,
+    examine,
+)
 from harness.jail import bubblewrap, log, process
 from harness.jail.bubblewrap import NOBODY, Mount
 from tests.conftest import ROOT
@@ -77,18 +85,18 @@ def test_a_missing_bubblewrap_is_named_and_nothing_else_is_tried(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
     diagnosis = diagnose()
     first, *rest = diagnosis.checks
-    assert (diagnosis.ok, first.status, first.remedy) == (False, "failed", remedies.BUBBLEWRAP)
+    assert (diagnosis.ok, first.status, first.remedy) == (False, "failed", BUBBLEWRAP)
     assert {finding.status for finding in rest} == {"skipped"}
 
 
 @pytest.mark.parametrize(
     ("edit", "remedy"),
     [
-        (replacing("--disable-userns", "--an-option-from-the-future"), remedies.BUBBLEWRAP),
-        (replacing("-s", "-S"), remedies.PYTHON),
+        (replacing("--disable-userns", "--an-option-from-the-future"), BUBBLEWRAP),
+        (replacing("-s", "-S"), PYTHON),
         (
             lambda _: ["sh", "-c", "echo 'bwrap: setting up uid map: Permission denied'; exit 1"],
-            remedies.NAMESPACES,
+            NAMESPACES,
         ),
     ],
     ids=["old bubblewrap", "no packages", "no user namespaces"],
@@ -104,12 +112,12 @@ def test_a_jail_that_does_not_start_gets_the_remedy_for_its_cause(
 def test_torch_must_import(tmp_path):
     hidden = tuple(Path(pytest.__file__).parent.parent.glob("torch"))
     finding = examine(checks.torch, Bench(tmp_path, hidden=hidden))
-    assert (finding.status, finding.remedy) == ("failed", remedies.TORCH)
+    assert (finding.status, finding.remedy) == ("failed", TORCH)
 
 
 def test_a_host_that_cannot_trace_is_only_warned(monkeypatch):
     monkeypatch.setattr(checks, "can_trace", lambda: False)
-    monkeypatch.setattr("harness.doctor.diagnosis.REMEDIES", {checks.traces: remedies.TRACING})
+    monkeypatch.setattr("harness.doctor.diagnosis.REMEDIES", {checks.traces: TRACING})
     diagnosis = diagnose()
     assert diagnosis.ok
     assert [finding.status for finding in diagnosis.checks] == ["ok", "warning"]

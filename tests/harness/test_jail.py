@@ -79,8 +79,8 @@ def test_a_jail_that_was_ended_for_a_limit_is_gone_once_stopped(tmp_path):
     with Jail(kind="bubblewrap", limits=Limits(cpu_seconds=2), scratch=tmp_path) as jail:
         jail.start(["-c", code])
         assert jail.wait(0.5) is None
-        inmates = psutil.Process(jail._process.pid).children(recursive=True)
+        processes = psutil.Process(jail._process.pid).children(recursive=True)
         jail.wait(60)
         jail.stop()
-        assert not list(filter(_is_alive, inmates))
-        assert (len(inmates) > 1, jail.breach().reason) == (True, "cpu_limit")
+        assert not list(filter(_is_alive, processes))
+        assert (len(processes) > 1, jail.breach().reason) == (True, "cpu_limit")

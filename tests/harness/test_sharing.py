@@ -33,7 +33,7 @@ def gpt2(kind=Pretrained):
     return kind(GPT2LMHeadModel(config)).eval()
 
 
-def sit(model, offered):
+def run_exam(model, offered):
     candidate = candidate_of(model)
     candidate.shortcuts = set(offered)
     answers = answer_choices(candidate, QUESTIONS, None)
@@ -45,7 +45,10 @@ def sit(model, offered):
 def test_a_shortcut_changes_no_answer(offered):
     model = gpt2()
     assert shortcuts.offered(model) == ["shared", "packed", "cache"]
-    (short, texts, quick), (plain, plain_texts, slow) = sit(model, offered), sit(model, [])
+    (short, texts, quick), (plain, plain_texts, slow) = (
+        run_exam(model, offered),
+        run_exam(model, []),
+    )
     assert short == pytest.approx(plain, abs=1e-3) and texts == plain_texts
     assert quick.positions < slow.positions and quick.shortcuts == set(offered)
 
@@ -66,9 +69,9 @@ class WrongWhenLong(Pretrained):
 def test_a_shortcut_that_disagrees_is_dropped():
     assert shortcuts.offered(gpt2(IgnoresTheMask)) == ["shared"]
     model = gpt2(WrongWhenLong)
-    short, _, candidate = sit(model, shortcuts.offered(model))
+    short, _, candidate = run_exam(model, shortcuts.offered(model))
     assert candidate.shortcuts == {"shared", "cache"} and candidate.check_positions > 0
-    assert short == pytest.approx(sit(model, [])[0], abs=1e-3)
+    assert short == pytest.approx(run_exam(model, [])[0], abs=1e-3)
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=2, max_size=6), min_size=1, max_size=4))

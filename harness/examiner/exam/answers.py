@@ -1,6 +1,9 @@
-"""The choices of a question begin alike. Where the model allows it, that part is computed once.
+"""Turns choice, loss and generation requests into token ids, and the model's numbers into answers.
 
-Turns each kind of request into token ids, and the model's numbers into answers.
+The choices of a question share a prefix, the stem, which is computed once where the model allows. A
+packed row holds the stem and then every ending, with a mask that lets a token see only the stem and
+its own ending. One packed row is first compared with the plain path, which takes a row for each
+choice, and packing is dropped if the two disagree.
 """
 
 import itertools
@@ -18,119 +21,13 @@ from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.exam import Choices, ChoicesAnswer, Generate, GenerateAnswer, Loss, LossAnswer
 
 MAX_PACKED_TOKENS = 2048
-"""A packed row's mask is its length squared."""
+"""The longest packed row. It is bounded because its mask is its length squared."""
 EXACT_NATS, ROUNDED_NATS = 1e-3, 0.1
-"""The mean gap a token that packing may show, in float32 and in a 16-bit model."""
-
-
-@dataclass(frozen=True)
-class Row:
-    """A stem, then each distinct ending. A token sees the stem and its own ending, no other."""
-
-    members: list[int]
-    """The spans that it answers."""
-    ids: list[int]
-    positions: list[int]
-    endings: list[int]
-    """For each token: 0 in the stem, or else the number of its ending."""
-    reads: list[tuple[list[int], list[int]]]
-    """For each member, the columns that predict its scored tokens, and those tokens."""
-
-    @property
-    def is_packed(self) -> bool:
-        return self.endings[-1] > 1
-
-
-def share(spans: Sequence[Span], members: list[int]) -> Row:
-    inputs = [tuple(spans[member].ids[:-1]) for member in members]
-    first, last = min(inputs), max(inputs)
-    stem = next((at for at, token in enumerate(first) if token != last[at]), len(first))
-    row = Row(members, list(first[:stem]), list(range(stem)), [0] * stem, [])
-    begins: dict[tuple[int, ...], int] = {}
-    for member, tokens in zip(members, inputs, strict=True):
-        if (ending := tokens[stem:]) and ending not in begins:
-            begins[ending] = len(row.ids)
-            row.ids.extend(ending)
-            row.positions.extend(range(stem, len(tokens)))
-            row.endings.extend([len(begins)] * len(ending))
-        span = spans[member]
-        predicting = range(span.start - 1, len(tokens))
-        columns = [at if at < stem else begins[ending] + at - stem for at in predicting]
-        row.reads.append((columns, list(span.ids[span.start :])))
-    return row
-
-
-def shared_logprobs(
-    candidate: Candidate, spans: Sequence[Span], questions: Sequence[list[int]]
-) -> dict[int, Numbers]:
-    """The answers to those spans that sharing reaches. The plain path is left the others."""
-    if "shared" not in candidate.shortcuts:
-        return {}
-    width = candidate.max_context or np.inf
-    fitting = [
-        [each for each in members if spans[each].start < len(spans[each].ids) <= width + 1]
-        for members in questions
-    ]
-    rows = [share(spans, members) for members in fitting if members]
-    packed = [r for r in rows if r.is_packed and len(r.ids) <= min(width, MAX_PACKED_TOKENS)]
-    if "packed" in candidate.shortcuts and packed and not _agrees(candidate, spans, packed):
-        candidate.shortcuts.discard("packed")
-    if "packed" not in candidate.shortcuts:
-        packed = []
-    taken = {row.members[0] for row in packed}
-    plain = [each for row in rows if row.members[0] not in taken for each in _unpacked(spans, row)]
-    return _ask(candidate, packed) | _ask(candidate, plain)
-
-
-def _unpacked(spans: Sequence[Span], row: Row) -> list[Row]:
-    """With no mask, only choices with the very same input can share: those of one token."""
-    if not row.is_packed:
-        return [row]
-    alike: dict[tuple[int, ...], list[int]] = {}
-    for member in row.members:
-        alike.setdefault(tuple(spans[member].ids[:-1]), []).append(member)
-    return [share(spans, members) for members in alike.values()]
-
-
-def _agrees(candidate: Candidate, spans: Sequence[Span], packed: Sequence[Row]) -> bool:
-    """On the last ending of the longest row, where an ignored mask or window would show most."""
-    row = max(packed, key=lambda each: max(each.positions))
-    member = row.members[max(range(len(row.reads)), key=lambda each: row.reads[each][0][-1])]
-    with candidate.checking():
-        short, [plain] = _ask(candidate, [row]).get(member), candidate.ask_plainly([spans[member]])
-    allowed = ROUNDED_NATS if candidate.rounds else EXACT_NATS
-    return short is not None and plain is not None and np.abs(short - plain).mean() <= allowed
-
-
-def _ask(candidate: Candidate, rows: Sequence[Row]) -> dict[int, Numbers]:
-    def ask(batch: Sequence[int]) -> list[list[Numbers | None]] | None:
-        some = [rows[index] for index in batch]
-        tables = np.zeros((3, len(some), max(len(row.ids) for row in some)), dtype=np.int32)
-        for at, row in enumerate(some):
-            tables[:, at, : len(row.ids)] = row.ids, row.positions, row.endings
-        candidate.positions += tables[0].size
-        fields = {"reads": [row.reads for row in some], "packed": some[0].is_packed}
-        if (payload := candidate.call("shared", fields, tables.tobytes())) is None:
-            return None
-        sizes = [len(columns) for row in some for columns, _ in row.reads]
-        numbers = iter(candidate.split(payload, sizes))
-        return [[next(numbers) for _ in row.members] for row in some]
-
-    answers = candidate.in_batches([len(row.ids) for row in rows], ask)
-    return {
-        member: numbers
-        for row, found in zip(rows, answers, strict=True)
-        for member, numbers in zip(row.members, found or (), strict=False)
-        if numbers is not None
-    }
-
-
+"""How far packing may move the mean log-probability, in float32 and in a 16-bit model."""
 RAW_NATS_PER_BYTE = 8 * math.log(2)
-"""The cost of text sent as it is: what a tokenizer that loses some of it is charged."""
-
+"""The cost of uncompressed text, which is charged where the tokenizer loses some of a text."""
 LONG_PROMPT_TOKENS = 1024
 """On a GPU, shorter prompts are cheaper to repeat in one batch than to decode one by one."""
-
 CLOSED = {
     # U+FFFD is a character whose last bytes are still to come, so it closes nothing.
     "word": re.compile(r"[^\W_](?:_|[^\w\ufffd])"),
@@ -139,7 +36,7 @@ CLOSED = {
 
 
 def encode_pair(tokenizer: Tokenizer, context: str, continuation: str) -> tuple[Span, float]:
-    """A choice's span, and the nats that it is charged for not surviving the tokenizer."""
+    """Return a choice's span, and the nats that it is charged if it does not round-trip."""
     stem = context.rstrip()
     continuation = context[len(stem) :] + continuation
     stem_ids, ids = tokenizer.encode(stem), tokenizer.encode(stem + continuation)
@@ -184,7 +81,7 @@ def answer_choices(
 def answer_losses(
     candidate: Candidate, requests: Sequence[Loss], unigram: Numbers | None
 ) -> dict[str, LossAnswer]:
-    """`unigram` holds a log-probability for each token of the vocabulary."""
+    """Score each text. `unigram` holds a log-probability for each token of the vocabulary."""
     tokenizer = candidate.tokenizer
     opening = tokenizer.opening
     spans = [
@@ -208,7 +105,7 @@ def answer_losses(
 
 
 def _touching(tokenizer: Tokenizer, request: Loss) -> list[int]:
-    """Which of the scored tokens touch one of the request's spans."""
+    """Return the indexes of the scored tokens that touch one of the request's spans."""
     if not request.spans:
         return []
     inside = {at for start, end in request.spans for at in range(start, end)}
@@ -248,7 +145,7 @@ def _decode(
     prompts: Mapping[str, list[int]],
     next_tokens: Callable[[list[list[int]]], list[int | None]],
 ) -> dict[str, GenerateAnswer]:
-    """All of them in step."""
+    """Decode the prompts together, adding one token to each unfinished prompt in every round."""
     decoded: dict[str, list[int]] = {request.id: [] for request in unfinished}
     answers = {}
     while unfinished:
@@ -269,3 +166,106 @@ def _decode(
             else:
                 unfinished.append(request)
     return answers
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of model input: a stem, then each distinct ending."""
+
+    members: list[int]
+    """The indexes of the spans that this row answers."""
+    ids: list[int]
+    positions: list[int]
+    endings: list[int]
+    """For each token: 0 in the stem, or else the number of its ending."""
+    reads: list[tuple[list[int], list[int]]]
+    """For each member, the columns that predict its scored tokens, and those tokens."""
+
+    @property
+    def is_packed(self) -> bool:
+        return self.endings[-1] > 1
+
+
+def share(spans: Sequence[Span], members: list[int]) -> Row:
+    """Lay out the spans at the indexes `members` as one row, with their common prefix once."""
+    inputs = [tuple(spans[member].ids[:-1]) for member in members]
+    first, last = min(inputs), max(inputs)
+    stem = next((at for at, token in enumerate(first) if token != last[at]), len(first))
+    row = Row(members, list(first[:stem]), list(range(stem)), [0] * stem, [])
+    begins: dict[tuple[int, ...], int] = {}
+    for member, tokens in zip(members, inputs, strict=True):
+        if (ending := tokens[stem:]) and ending not in begins:
+            begins[ending] = len(row.ids)
+            row.ids.extend(ending)
+            row.positions.extend(range(stem, len(tokens)))
+            row.endings.extend([len(begins)] * len(ending))
+        span = spans[member]
+        predicting = range(span.start - 1, len(tokens))
+        columns = [at if at < stem else begins[ending] + at - stem for at in predicting]
+        row.reads.append((columns, list(span.ids[span.start :])))
+    return row
+
+
+def shared_logprobs(
+    candidate: Candidate, spans: Sequence[Span], questions: Sequence[list[int]]
+) -> dict[int, Numbers]:
+    """Score the spans that can share a row, by index. The rest are left to the plain path."""
+    if "shared" not in candidate.shortcuts:
+        return {}
+    width = candidate.max_context or np.inf
+    fitting = [
+        [each for each in members if spans[each].start < len(spans[each].ids) <= width + 1]
+        for members in questions
+    ]
+    rows = [share(spans, members) for members in fitting if members]
+    packed = [r for r in rows if r.is_packed and len(r.ids) <= min(width, MAX_PACKED_TOKENS)]
+    if "packed" in candidate.shortcuts and packed and not _agrees(candidate, spans, packed):
+        candidate.shortcuts.discard("packed")
+    if "packed" not in candidate.shortcuts:
+        packed = []
+    taken = {row.members[0] for row in packed}
+    plain = [each for row in rows if row.members[0] not in taken for each in _unpacked(spans, row)]
+    return _ask(candidate, packed) | _ask(candidate, plain)
+
+
+def _unpacked(spans: Sequence[Span], row: Row) -> list[Row]:
+    """Split a packed row into rows that need no mask, where only identical inputs can share."""
+    if not row.is_packed:
+        return [row]
+    alike: dict[tuple[int, ...], list[int]] = {}
+    for member in row.members:
+        alike.setdefault(tuple(spans[member].ids[:-1]), []).append(member)
+    return [share(spans, members) for members in alike.values()]
+
+
+def _agrees(candidate: Candidate, spans: Sequence[Span], packed: Sequence[Row]) -> bool:
+    """Compare packing with the plain path on the longest row's last ending, where faults show."""
+    row = max(packed, key=lambda each: max(each.positions))
+    member = row.members[max(range(len(row.reads)), key=lambda each: row.reads[each][0][-1])]
+    with candidate.checking():
+        short, [plain] = _ask(candidate, [row]).get(member), candidate.ask_plainly([spans[member]])
+    allowed = ROUNDED_NATS if candidate.rounds else EXACT_NATS
+    return short is not None and plain is not None and np.abs(short - plain).mean() <= allowed
+
+
+def _ask(candidate: Candidate, rows: Sequence[Row]) -> dict[int, Numbers]:
+    def ask(batch: Sequence[int]) -> list[list[Numbers | None]] | None:
+        some = [rows[index] for index in batch]
+        tables = np.zeros((3, len(some), max(len(row.ids) for row in some)), dtype=np.int32)
+        for at, row in enumerate(some):
+            tables[:, at, : len(row.ids)] = row.ids, row.positions, row.endings
+        candidate.positions += tables[0].size
+        fields = {"reads": [row.reads for row in some], "packed": some[0].is_packed}
+        if (payload := candidate.call("shared", fields, tables.tobytes())) is None:
+            return None
+        sizes = [len(columns) for row in some for columns, _ in row.reads]
+        numbers = iter(candidate.split(payload, sizes))
+        return [[next(numbers) for _ in row.members] for row in some]
+
+    answers = candidate.in_batches([len(row.ids) for row in rows], ask)
+    return {
+        member: numbers
+        for row, found in zip(rows, answers, strict=True)
+        for member, numbers in zip(row.members, found or (), strict=False)
+        if numbers is not None
+    }

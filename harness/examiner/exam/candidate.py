@@ -1,8 +1,8 @@
-"""Stretches of tokens to be scored, and what a jail claimed of them.
+"""The model under examination, as seen from outside its jail: token ids go in, numbers come out.
 
-Cuts work into batches by tokens, so that little is spent on padding.
-
-The model under examination, as seen from outside its jail: token ids in, numbers out.
+`Candidate` cuts spans of tokens to the model's context, and sends them in batches with little
+padding. Miner code produces the replies, so each is only a claim, and is kept for the causality
+check.
 """
 
 import contextlib
@@ -22,13 +22,15 @@ from harness.protocol import claims
 from harness.protocol.layout import TOKENIZER_FILE, RunFolder
 from harness.protocol.message import Message
 from harness.protocol.order import Order, Submitted
-from harness.protocol.proof import Execution
 from harness.protocol.report import CheckpointIndex
 
 FINAL_WEIGHTS = ""
-"""Any other weights are named by their snapshot's folder."""
+"""Names the checkpoint's weights. A snapshot's weights are named by its folder."""
+MAX_LOGPROB = 1e-4
+"""Rounding may put a log-probability this far above zero, and no further."""
 
 Numbers = NDArray[np.float64]
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,12 @@ class Span:
 
 @dataclass(frozen=True)
 class Claimed:
-    """What the jail said of a span's scored tokens."""
+    """The log-probabilities that the jail claimed for a span's scored tokens."""
 
     span: Span
     logprobs: Numbers
-    audited: Sequence[int]
-    """Which of those the audit draws from."""
+    checkable: Sequence[int]
+    """The indexes into `logprobs` that the causality check draws from."""
     weights: str = FINAL_WEIGHTS
 
 
@@ -68,7 +70,7 @@ def windows(span: Span, width: int | None) -> list[Span]:
 
 
 def asking_next(prefix: Sequence[int], width: int | None) -> Span:
-    """The span that asks for the token after `prefix`. A 0 holds that token's place."""
+    """Return the span that asks for the token after `prefix`. A 0 holds that token's place."""
     [span] = windows(Span([*prefix, 0], len(prefix)), width)
     return span
 
@@ -77,7 +79,7 @@ def asking_next(prefix: Sequence[int], width: int | None) -> Span:
 class Batching:
     most_tokens: int
     enough_tokens: int
-    """From here on a batch keeps the device busy, and takes only rows that need little padding."""
+    """A batch this large keeps the device busy, so it takes only rows that need little padding."""
     least_fill: float
 
 
@@ -86,9 +88,7 @@ ON_GPU = Batching(most_tokens=16_384, enough_tokens=8192, least_fill=0.8)
 
 
 def batches(lengths: Sequence[int], rule: Batching) -> list[list[int]]:
-    """Indexes, the longest first in each batch. The shortest batch comes first, so that running
-    out of time loses the fewest.
-    """
+    """Group indexes by length, longest first in a batch. Short batches lead, in case time ends."""
     found: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lambda each: -lengths[each]):
         width = lengths[found[-1][0]] if found else 0
@@ -101,14 +101,8 @@ def batches(lengths: Sequence[int], rule: Batching) -> list[list[int]]:
     return found[::-1]
 
 
-MAX_LOGPROB = 1e-4
-"""Rounding may put a log-probability this far above zero, and no further."""
-
-Found = TypeVar("Found")
-
-
 class Candidate:
-    """A question that the model fails on gets None, and fails no other question of its batch."""
+    """A model in its jail. A span that it fails on gets None, without failing the whole batch."""
 
     def __init__(
         self,
@@ -122,13 +116,13 @@ class Candidate:
         self.shortcuts, self.rounds = set(loaded.shortcuts), loaded.rounds
         self.positions = self.head_positions = self.check_positions = 0
         self.deadline: float | None = None
-        """On the monotonic clock. Past it, no further batch is asked."""
+        """The monotonic time after which no further batch is sent."""
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
         self.is_alive = True
         self.first_error: str | None = None
-        """The first traceback that cost an answer. One that a plainer way made up for is not."""
+        """The first traceback that left a request unanswered, even after every fallback."""
         self._last_error = ""
-        self._session = session
+        self.session = session
         self._indexes = indexes
         self._weights: str | None = FINAL_WEIGHTS
         self._claims: list[Claimed] = []
@@ -140,7 +134,7 @@ class Candidate:
     def logprobs(
         self, spans: Sequence[Span], known: Mapping[int, Numbers] = {}
     ) -> list[Numbers | None]:
-        """The log-probability of each scored token of each span. `known` ones are not asked."""
+        """Return the log-probabilities of each span's scored tokens, asking unless `known`."""
         width = self.max_context
         pieces = [[] if at in known else windows(span, width) for at, span in enumerate(spans)]
         answers = iter(self.ask_plainly([window for parts in pieces for window in parts]))
@@ -158,19 +152,19 @@ class Candidate:
         return joined
 
     def take_claims(self) -> list[Claimed]:
-        """Every answer that `logprobs` has given since the last call."""
+        """Return and forget every answer that `logprobs` has given since the last call."""
         taken, self._claims = self._claims, []
         return taken
 
     def logprob_from_prefix(self, prefix: Sequence[int], token: int) -> float | None:
-        """The jail is not shown `token`, and its whole distribution is normalised out here."""
+        """Return the log-probability of `token` after `prefix`, without showing it to the jail."""
         found = self.distribution(prefix)
         if found is None or token >= len(found) or not np.isfinite(found[token]):
             return None
         return float(found[token])
 
     def distribution(self, prefix: Sequence[int]) -> Numbers | None:
-        """The log-probability of every next token. Not all need be finite."""
+        """Return every next token's log-probability, normalised here. Some may not be finite."""
         payload = self._exchange("logits", [asking_next(prefix, self.max_context)])
         if not payload or len(payload) % 4:
             return None
@@ -181,7 +175,7 @@ class Candidate:
         return logits
 
     def use_weights(self, name: str) -> bool:
-        """Swap in a snapshot, or the checkpoint again. False if the model would not load it."""
+        """Load a snapshot or the checkpoint into the model, and return whether that worked."""
         if name != self._weights:
             place = {"shared": "snapshots" if name else "checkpoint", "folder": name}
             loaded = self.call("swap_weights", {**place, "index": self._indexes[name].model_dump()})
@@ -193,11 +187,11 @@ class Candidate:
     def call(
         self, kind: str, fields: Mapping[str, object], payload: bytes = b""
     ) -> bytearray | None:
-        """One round trip to a handler of the runner's. None if the handler raised."""
+        """Call a handler of the runner and return its reply, or None if the handler raised."""
         self.is_alive = False  # until it has replied
-        self._session.send(kind, fields, payload)
+        self.session.send(kind, fields, payload)
         claim: Message
-        claim, reply = self._session.expect(claims.Answered, claims.Unanswered)
+        claim, reply = self.session.expect(claims.Answered, claims.Unanswered)
         self.is_alive = True
         if isinstance(claim, claims.Unanswered):
             self._ran_out_of_memory, self._last_error = claim.out_of_memory, claim.error
@@ -211,18 +205,11 @@ class Candidate:
         self.first_error = self.first_error or self._last_error
 
     @property
-    def peak_memory_bytes(self) -> int:
-        return self._session.peak_memory_bytes
-
-    @property
     def out_of_time(self) -> bool:
         return self.deadline is not None and time.monotonic() > self.deadline
 
-    def finish(self) -> Execution:
-        return self._session.finish(metered_tokens=self.positions)
-
     def next_tokens(self, prefixes: Sequence[Sequence[int]]) -> list[int | None]:
-        """The most likely token after each prefix."""
+        """Return the most likely token after each prefix."""
         spans = [asking_next(prefix, self.max_context) for prefix in prefixes]
         vocab_size = self.tokenizer.report.vocab_size
         return [
@@ -231,7 +218,7 @@ class Candidate:
         ]
 
     def next_token_cached(self, prefix: list[int]) -> int | None:
-        """As `next_tokens`. A prefix that is the last one and a token more costs one position."""
+        """Return the most likely next token. Extending the last prefix costs one position."""
         if self.out_of_time:
             return None
         if len(prefix) <= (self.max_context or len(prefix)):
@@ -246,14 +233,14 @@ class Candidate:
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
-        """What is asked in here counts as a check, and not as the exam."""
+        """Count the positions that the block computes as a check, and not as part of the exam."""
         body, head = self.positions, self.head_positions
         yield
         self.check_positions += self.positions - body
         self.positions, self.head_positions = body, head
 
     def ask_plainly(self, spans: Sequence[Span], kind: str = "logprobs") -> list[Numbers | None]:
-        """One row a span, with no shortcut. Each must fit the model's context."""
+        """Ask about each span in a row of its own. Each span must fit the model's context."""
 
         def ask(batch: Sequence[int]) -> list[Numbers | None] | None:
             some = [spans[index] for index in batch]
@@ -268,7 +255,7 @@ class Candidate:
     def in_batches(
         self, lengths: Sequence[int], ask: Callable[[Sequence[int]], Sequence[Found] | None]
     ) -> list[Found | None]:
-        """A batch that fails is halved. If memory ran out, so are all later ones of its size."""
+        """Ask in batches, halving any that fails. Running out of memory shrinks later ones too."""
         answers: list[Found | None] = [None] * len(lengths)
         pending, done = batches(lengths, self._batching)[::-1], 0
         while pending and not self.out_of_time:
@@ -288,10 +275,10 @@ class Candidate:
         return answers
 
     def split(self, payload: bytearray, sizes: Sequence[int]) -> list[Numbers | None]:
-        """None for a part that is not all finite."""
+        """Split a reply into arrays of these sizes, with None for any that is not all finite."""
         ends = np.cumsum(sizes)
         if len(payload) != 4 * ends[-1]:
-            raise self._session.failure("protocol", "the jail sent too few or too many numbers")
+            raise self.session.failure("protocol", "the jail sent too few or too many numbers")
         numbers = np.frombuffer(payload, dtype="<f4").astype(np.float64)
         return [row if np.isfinite(row).all() else None for row in np.split(numbers, ends[:-1])]
 

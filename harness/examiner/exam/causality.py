@@ -1,7 +1,9 @@
-"""The causality audit: some of the model's claims, against what it says from the prefix alone.
+"""The causality check, which catches a model that peeks at later tokens or forges its numbers.
 
-It catches a model that peeks at later tokens and a runner that forges its numbers alike. It runs
-once every claim is in, and in a fresh jail, so the model cannot know where to be honest.
+To score a text, the jail is shown all of it. So once every claim is in, the check draws some scored
+positions at random and shows a fresh jail only the tokens before each. An honest model gives the
+same log-probability both times. A cheat cannot, and could not know where to be honest.
+`harness.protocol.causality` decides how large a gap fails.
 """
 
 import bisect
@@ -27,7 +29,7 @@ BRIEF_PROBES = 4
 class Position:
     claim: Claimed
     index: int
-    """Among the claim's scored tokens."""
+    """The position's index among the claim's scored tokens."""
 
     @property
     def at(self) -> int:
@@ -35,13 +37,13 @@ class Position:
 
 
 def draw(claims: Sequence[Claimed], count: int, rng: random.Random) -> list[Position]:
-    """Positions drawn uniformly and without repeats from those that the claims stand for."""
-    ends = list(itertools.accumulate(len(claim.audited) for claim in claims))
+    """Draw checkable positions from the claims, uniformly and without repeats."""
+    ends = list(itertools.accumulate(len(claim.checkable) for claim in claims))
     total = ends[-1] if ends else 0
     positions = []
     for number in rng.sample(range(total), min(count, total)):
         which = bisect.bisect_right(ends, number)
-        positions.append(Position(claims[which], claims[which].audited[number - ends[which]]))
+        positions.append(Position(claims[which], claims[which].checkable[number - ends[which]]))
     return positions
 
 
@@ -55,11 +57,11 @@ def audit(
     rng: random.Random,
     is_brief: bool = False,
 ) -> tuple[Causality, int]:
-    """The audit's record, and the token positions that it cost.
+    """Run the causality check, and return its record and the token positions that it cost.
 
-    Key tokens and snapshots have metrics of their own, so a gain there must not drown in the mean
-    of the rest. No text of `snapshots` may be claimed twice, or be among the other claims. A
-    brief audit shows only that probing works, and how long it takes.
+    Key tokens and snapshots have metrics of their own, so they are probed apart: a gain there must
+    not drown in the mean of the rest. No text of `snapshots` may be claimed twice, or be among the
+    other claims. A brief check shows only that probing works, and how long it takes.
     """
     if is_brief:
         some = {"loss": draw(losses, BRIEF_PROBES, rng), "choice": draw(choices, BRIEF_PROBES, rng)}

@@ -1,4 +1,4 @@
-"""Brings a long context to its length in the miner's own tokens."""
+"""Builds long contexts of a requested length, counted in the miner's own tokens."""
 
 import hashlib
 import itertools
@@ -10,16 +10,16 @@ from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.exam import Excerpt, Fit, Haystack
 
 MAX_CHARS_PER_TOKEN = 32
-"""A text counts as at least its length over this, so no tokenizer can draw it out for ever."""
+"""No token counts for more characters than this, so no tokenizer can make a context endless."""
 USUAL_CHARS_PER_TOKEN = 4
 JOIN_CHARS = 256
 """How far back into a prefix the tail is taken to change its tokens."""
 GUESSES = 12
-"""After this many, estimates have proved useless for the tokenizer, and the search bisects."""
+"""After this many guesses from estimates, the search for a length bisects instead."""
 
 
 class Fitter:
-    """Keeps token counts, never texts, so one can serve a whole exam."""
+    """Fits contexts. It caches token counts and never texts, so it can serve a whole exam."""
 
     def __init__(self, tokenizer: Tokenizer, fillers: Mapping[str, Sequence[str]]) -> None:
         self._tokenizer = tokenizer
@@ -28,7 +28,7 @@ class Fitter:
         self._piece_sizes: dict[tuple[str, str], list[int]] = {}
 
     def prefix(self, fit: Fit, tail: str) -> str:
-        """The most text that can go before `tail` within `fit.tokens`.
+        """Return the most text that can go before `tail` within `fit.tokens`.
 
         The head and the evidence are always whole, even where they and the tail are too long.
         """
@@ -61,7 +61,7 @@ class Fitter:
         return _ends(fit, chars)
 
     def _size(self, prefix: str, tail: str) -> int:
-        """The tail is counted beside the prefix's end only, so a new tail costs no long encode."""
+        """Count the tokens of both. Only the prefix's end is encoded again for a new tail."""
         end = prefix[-JOIN_CHARS:]
         tokens = self._count(prefix) - self._count(end) + self._count(end + tail)
         return max(tokens, math.ceil((len(prefix) + len(tail)) / MAX_CHARS_PER_TOKEN))
@@ -74,7 +74,7 @@ class Fitter:
 
 
 def _scatter(fit: Haystack, pool: Sequence[str], count: int) -> str:
-    """The head, then the evidence among `count` pieces of filler."""
+    """Return the head, then the evidence among `count` pieces of filler."""
     pieces = [pool[(fit.first + i) % len(pool)] for i in range(count)]
     for depth, evidence in reversed(fit.evidence):
         pieces.insert(round(depth * count), evidence)
@@ -82,7 +82,7 @@ def _scatter(fit: Haystack, pool: Sequence[str], count: int) -> str:
 
 
 def _ends(fit: Excerpt, chars: int) -> str:
-    """The head, then `chars` of the body, half from each end, with a line break at the cut."""
+    """Return the head, then `chars` of the body, half from each end, with a line break between."""
     if chars in (0, len(fit.body)):
         return fit.head + fit.body[:chars]
     closing = chars // 2
@@ -90,7 +90,7 @@ def _ends(fit: Excerpt, chars: int) -> str:
 
 
 def _cyclic_sum(sizes: Sequence[int], first: int) -> Callable[[int], int]:
-    """The total of n sizes, taken round and round from `first`. Each counts for at least 1."""
+    """Return a function that sums n sizes, cycling from `first`. Each counts for at least 1."""
     totals = [0, *itertools.accumulate(max(1, size) for size in sizes)]
 
     def before(index: int) -> int:
@@ -103,10 +103,9 @@ def _cyclic_sum(sizes: Sequence[int], first: int) -> Callable[[int], int]:
 def _most_that_fits(
     tokens: int, *, size: Callable[[int], int], estimate: Callable[[int], float], limit: int
 ) -> int:
-    """The n up to `limit` at which `size(n)` is last within `tokens`; 0 if it never is.
+    """Return the largest n up to `limit` whose `size(n)` is within `tokens`, or 0 if none is.
 
-    `size` is dear. `estimate(n)` is a cheap guess at `size(n) - size(0)`, which each measurement
-    corrects.
+    `size` is slow. `estimate(n)` guesses `size(n) - size(0)`, and each measurement corrects it.
     """
     fits, over = 0, limit + 1
     n, scale, tries = 0, 1.0, 0

@@ -1,7 +1,4 @@
-"""The exam's time, shared out between its sections.
-
-The exam phase: a fresh jail answers the staged exam, and another one checks its claims.
-"""
+"""Runs the exam phase: a fresh jail answers the staged exam, and another checks its claims."""
 
 import contextlib
 import dataclasses
@@ -39,9 +36,17 @@ from harness.protocol.order import Order, Submitted
 from harness.protocol.report import RunFailed
 from harness.protocol.trials import Sweep, Timing
 
+Kind = TypeVar("Kind", bound=Ask)
+
+
+def run_exam(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
+    if not folder.dependencies.exists():  # the checkpoint was trained elsewhere
+        install_dependencies(folder, order, "exam", heartbeat)
+    ExamPhase(folder, order, heartbeat).respond().write(folder.responses)
+
 
 class SectionClocks:
-    """With no budgets, every section has all the time there is."""
+    """Holds each section of the exam to its time budget, if it has a budget."""
 
     def __init__(self, budgets_s: Sequence[float]) -> None:
         self.truncated: set[int] = set()
@@ -64,15 +69,6 @@ class SectionClocks:
                 seconds=before.seconds + time.monotonic() - started,
                 positions=before.positions + candidate.positions - positions,
             )
-
-
-Kind = TypeVar("Kind", bound=Ask)
-
-
-def run_exam(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
-    if not folder.dependencies.exists():  # the checkpoint was trained elsewhere
-        install_dependencies(folder, order, "exam", heartbeat)
-    ExamPhase(folder, order, heartbeat).respond().write(folder.responses)
 
 
 class ExamPhase:
@@ -98,7 +94,7 @@ class ExamPhase:
             survived = candidate.is_alive
             if survived:
                 self._sweep(candidate)
-            execution = candidate.finish()
+            execution = candidate.session.finish(metered_tokens=candidate.positions)
         if not survived and any(isinstance(each, Sweep) for each in self._exam.requests):
             with self._another_jail("exam") as another:
                 self._sweep(another)
@@ -116,7 +112,7 @@ class ExamPhase:
             load_s=load_s,
             sections=self._clocks.work,
             probe_s=self._probe_s,
-            peak_memory_bytes=candidate.peak_memory_bytes,
+            peak_memory_bytes=candidate.session.jail.peak_memory_bytes,
         ).write(self._folder.notes("exam"))
         return Responses(
             exam_sha256=file_sha256(self._folder.exam),
@@ -128,7 +124,7 @@ class ExamPhase:
         )
 
     def _ask_questions(self, candidate: Candidate) -> dict[str, list[Claimed]]:
-        """Returns the claims that were made, as the audit takes them."""
+        """Answer the questions, and return the claims in the causality check's groups."""
         fitter = Fitter(candidate.tokenizer, self._exam.fillers)
         # Decoding comes first, before any other request can show the jail a candidate word.
         for prompts in self._sections(Generate, candidate, "decoding"):
@@ -143,7 +139,7 @@ class ExamPhase:
         for texts in self._sections(Loss, candidate, "scoring texts"):
             self._answers |= answers.answer_losses(candidate, texts, _unigram(self._folder))
         losses = candidate.take_claims()
-        keys = [dataclasses.replace(claim, audited=claim.span.marked) for claim in losses]
+        keys = [dataclasses.replace(claim, checkable=claim.span.marked) for claim in losses]
         snapshots: list[Claimed] = []
         for curves in self._sections(Curve, candidate, "scoring snapshots"):
             for curve in curves:
@@ -158,7 +154,7 @@ class ExamPhase:
             self._answers |= {each.id: answer_sweep(candidate, each) for each in some}
 
     def _sections(self, kind: type[Kind], candidate: Candidate, doing: str) -> Iterator[list[Kind]]:
-        """The requests of one kind, a section at a time, with that section's clock running."""
+        """Yield the requests of one kind by section, with that section's clock running."""
         requests = [request for request in self._exam.requests if isinstance(request, kind)]
         for section in sorted({request.section for request in requests}):
             self._announce(candidate, f"exam, section {section + 1}: {doing}")
@@ -182,7 +178,7 @@ class ExamPhase:
                 started = time.monotonic()
                 yield candidate
                 self._probe_s = time.monotonic() - started
-        except RunFailed as failed:  # an audit cannot be dodged for the price of a script error
+        except RunFailed as failed:  # or failing to load would be a cheap way to dodge the check
             if failed.failure.stage != "rebuild":
                 raise
             raise RunFailed("battery", failed.failure.reason, failed.failure.message) from None

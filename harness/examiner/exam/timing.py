@@ -1,6 +1,8 @@
-"""Prompts to time a model on, made so that the timed run also shows whether it read them.
+"""Times decoding from outside the jail, and checks that what was timed was the real work.
 
-Times decoding from outside the jail, and checks that what was timed was the real work.
+A model could look fast by skipping most of its prompt. So a passage is planted in the first quarter
+of each prompt, and then fed to the model token by token. The timing counts only if replacing that
+quarter changes the output, and if the model's cache agrees with a plain forward pass.
 """
 
 import contextlib
@@ -20,6 +22,12 @@ from harness.protocol.trials import Timed, Timing, TimingAnswer, Untimed, Worklo
 
 MAX_PASSAGE_POOL = 2048
 MIN_TOKENS = 4
+USABLE_MEMORY = 0.85
+AGREEMENT_NATS = 0.1
+"""The mean gap in log-probability that is put down to rounding, which is coarse in bf16."""
+NOISE_MARGIN = 4
+"""Another first quarter must move the output this many times as far as asking again does."""
+RAISED = "the model raised an error"
 
 Ids = NDArray[np.int32]
 
@@ -31,14 +39,11 @@ class Script:
     prompts: Ids
     passages: Ids
     contrast: Ids
-    """The prompts with another first quarter, which does not hold the passage."""
-
-    def after(self, steps: int) -> Ids:
-        return np.hstack([self.prompts, self.passages[:, :steps]])
+    """The prompts with a different first quarter, which does not hold the passage."""
 
 
 class Scripts:
-    """Passages come from a part of the text that never serves as filler."""
+    """Draws scripts from a text. Passages come from a part of it that never serves as filler."""
 
     def __init__(self, tokens: Sequence[int], rng: random.Random) -> None:
         cut = min(len(tokens) // MIN_TOKENS, MAX_PASSAGE_POOL)
@@ -62,16 +67,8 @@ class Scripts:
         return cycled
 
 
-USABLE_MEMORY = 0.85
-AGREEMENT_NATS = 0.1
-"""The mean gap in log-probability that is put down to rounding, which is coarse in bf16."""
-NOISE_MARGIN = 4
-"""Another first quarter must move the output this many times as far as asking again does."""
-RAISED = "the model raised an error"
-
-
 class _NotTimed(Exception):
-    """Its text is the reason."""
+    """A workload could not be timed. The message says why."""
 
 
 def answer_timing(candidate: Candidate, request: Timing) -> TimingAnswer:
@@ -92,7 +89,7 @@ def answer_timing(candidate: Candidate, request: Timing) -> TimingAnswer:
 
 
 def predicted_peak(peaks: Mapping[int, int], length: int) -> float:
-    """Continues the line through the two longest lengths, or through the only one and zero."""
+    """Extrapolate peak memory from the two longest lengths, or from the only length and zero."""
     (before, low), (last, high) = sorted({0: 0, **peaks}.items())[-2:]
     return high + max(0, high - low) / (last - before) * (length - last)
 
@@ -123,7 +120,7 @@ class _Bench:
                 self._call("release")
 
     def _check_feasible(self, workload: Workload, shorter: Sequence[Timed | Untimed]) -> None:
-        """Running out of memory can end the jail, so what would do so is not tried."""
+        """Skip a workload that would not fit, because running out of memory can end the jail."""
         peaks = {}
         for result in shorter:
             if isinstance(result, Untimed):
@@ -173,26 +170,27 @@ class _Bench:
         )
 
     def _check_agreement(self, script: Script, timed: Numbers) -> None:
-        """The replies checked are the timed ones: the first, the last, and one drawn afterwards."""
+        """Compare the first, the last and a random timed reply with a plain forward pass."""
         steps = len(timed) - 1
         for step in sorted({0, self._rng.randrange(steps), steps}):
-            plain = self._prefill(script.after(step), cached=False)
+            fed = np.hstack([script.prompts, script.passages[:, :step]])
+            plain = self._prefill(fed, cached=False)
             if _gap(plain, timed[step]).max() > AGREEMENT_NATS:
                 raise _NotTimed("the cached path disagrees with the plain one")
 
     @staticmethod
     def _check_context(timed: Numbers, contrast: Numbers, *, again: Numbers) -> None:
-        """In every row, both after the prompt and after a step."""
+        """Require the first quarter to move every row's output, after the prompt and a step."""
         if (_gap(timed[:2], contrast[:2]) <= NOISE_MARGIN * _gap(timed[0], again)).any():
             raise _NotTimed("the model ignores the first quarter of its prompt")
 
     def _gain(self, passages: Ids, gains: Numbers) -> float:
-        """The mean of `gains` at each token of the passages, taken just before it was fed."""
+        """Return the mean of `gains` at each token of the passages, just before it was fed."""
         columns = np.searchsorted(self._scripts.watched, passages.T)
         return float(np.take_along_axis(gains[:-1], columns[..., None], axis=-1).mean())
 
     def _decode(self, prompts: Ids, passages: Ids, cached: bool) -> Numbers:
-        """Log-probabilities (1 + steps, rows, watched tokens)."""
+        """Return log-probabilities, shaped (1 + steps, rows, watched tokens)."""
         first = self._prefill(prompts, cached)
         return np.stack([first, *self._steps(passages, prompts.shape[1], cached)])
 
@@ -230,6 +228,6 @@ class _Bench:
 
 
 def _gap(one: Numbers, other: Numbers) -> Numbers:
-    """The mean distance over the watched tokens."""
+    """Return the mean distance over the watched tokens."""
     gap: Numbers = np.abs(one - other).mean(axis=-1)
     return gap

@@ -1,9 +1,4 @@
-"""The learning curve: the loss of each weight snapshot on some held-out texts.
-
-Has the jail train small builds of the architecture, at each width and learning rate.
-
-Continues a prompt for the playground. The jail gives logits; the choosing is done out here.
-"""
+"""Answers requests for the learning curve, the learning-rate sweep and playground completions."""
 
 import itertools
 import random
@@ -31,16 +26,14 @@ from harness.protocol.trials import MAX_COUNT, Sweep, SweepAnswer, SweepRun
 def answer_curve(
     candidate: Candidate, request: Curve, folder: RunFolder, rng: random.Random
 ) -> tuple[CurveAnswer, list[Claimed]]:
-    """Also returns claims to audit: for each snapshot, those on a text drawn for it alone."""
+    """Score the texts at each snapshot. Also return each snapshot's claim on a text of its own."""
     if not folder.snapshot_list.exists():
         return CurveAnswer(points=[]), []
     snapshots = Snapshots.read(folder.snapshot_list)
     stages = [(folder.snapshot(n).name, budget) for n, budget in enumerate(snapshots.taken)]
     stages.append((FINAL_WEIGHTS, snapshots.final))
     texts = [Loss(id=str(number), text=text) for number, text in enumerate(request.texts)]
-    audited = dict(
-        zip(rng.sample(stages, len(stages)), rng.sample(texts, len(texts)), strict=False)
-    )
+    drawn = dict(zip(rng.sample(stages, len(stages)), rng.sample(texts, len(texts)), strict=False))
 
     points, claims = [], []
     for stage in stages:
@@ -48,14 +41,14 @@ def answer_curve(
         usable = not candidate.out_of_time and candidate.use_weights(weights)
         answered = answer_losses(candidate, texts, None) if usable else {}
         points.append(CurvePoint(budget=budget, losses=[answered.get(text.id) for text in texts]))
-        chosen = candidate.tokenizer.encode(audited[stage].text) if stage in audited else None
+        chosen = candidate.tokenizer.encode(drawn[stage].text) if stage in drawn else None
         claims += [claim for claim in candidate.take_claims() if list(claim.span.ids) == chosen][:1]
     candidate.use_weights(FINAL_WEIGHTS)
     return CurveAnswer(points=points), claims
 
 
 def answer_sweep(candidate: Candidate, request: Sweep) -> SweepAnswer:
-    """Every run has the same batches, and every build the same seed."""
+    """Train a small build at each width and learning rate, all on the same batches and seed."""
     tokens = [token for text in request.texts for token in candidate.tokenizer.encode(text)]
     if not tokens:
         return SweepAnswer(runs=[], stopped="the texts gave no tokens")
@@ -99,7 +92,7 @@ def _train(
 
 
 def complete(candidate: Candidate, request: Complete) -> CompleteAnswer | None:
-    """None if the model fails on the prompt."""
+    """Sample a continuation from the jail's logits, or return None if the model fails."""
     tokenizer, rng = candidate.tokenizer, np.random.default_rng()
     prompt = tokenizer.encode(request.prompt)
     ids, chosen = list(prompt), []

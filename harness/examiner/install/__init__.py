@@ -1,0 +1,1 @@
+"""Installs a submission's packages in a jail. Read `dependencies.py` first."""

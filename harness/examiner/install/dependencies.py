@@ -1,11 +1,8 @@
-"""Stores the installed packages that a jail streams out.
+"""Installs the packages that a patch asks for.
 
-The examiner writes every file itself, so none is a link or a device, and it imports none of them.
-
-Installs the packages that a patch asks for.
-
-Installing runs the packages' own build code, so it gets a jail of its own: one that sees the tree
-and no data, and whose only way out leads to the package index.
+Installing runs the packages' own build code, so it gets a jail that sees the tree and no data, and
+can reach only the package index. The jail streams the installed files out. The examiner writes
+every file itself, so none is a link or a device, and it imports none of them.
 """
 
 import codecs
@@ -14,8 +11,8 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
+from harness.corpus import file_sha256
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.install.index_proxy import IndexProxy
 from harness.examiner.session import Session, open_session
@@ -25,7 +22,7 @@ from harness.protocol.order import Order, Phase, Submitted
 from harness.protocol.report import Dependencies, RunFailed
 
 MAX_ENTRIES = 200_000
-"""Files and folders together."""
+"""The most files and folders, together, that an install may hold."""
 MAX_DEPTH = 32
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 1024
@@ -36,71 +33,13 @@ class Packages:
     files: int
     size: int
     sha256: str
-    """Over each file's path and SHA-256, both ended by a NUL, in the order of the paths."""
-
-
-def receive_packages(session: Session, destination: Path, *, limit_bytes: int) -> Packages:
-    _make_folder(destination)
-    folders = {destination}
-    hashes: dict[str, str] = {}
-    size = 0
-    while True:
-        claim, _ = session.expect(claims.InstalledFile, claims.Installed)
-        if not isinstance(claim, claims.InstalledFile):
-            break
-        if not _is_plain(claim.path):
-            raise session.failure("bad_path", f"no file can be installed as {claim.path!r}")
-        path = destination / claim.path
-        parents = [destination / parent for parent in reversed(Path(claim.path).parents)]
-        missing = [parent for parent in parents if parent not in folders]
-        folders.update(missing)
-        size += claim.size
-        if size > limit_bytes:
-            message = f"the installed packages take over {limit_bytes:,} bytes"
-            raise session.failure("install_limit", message)
-        if len(hashes) + len(folders) > MAX_ENTRIES:
-            message = f"the installed packages hold over {MAX_ENTRIES:,} files and folders"
-            raise session.failure("install_limit", message)
-        try:
-            for parent in missing:
-                _make_folder(parent)
-            with path.open("xb") as file:
-                hashes[claim.path] = _receive(session, file, claim.size)
-        except FileExistsError:
-            message = f"{claim.path!r} clashes with a file or folder that is already installed"
-            raise session.failure("bad_path", message) from None
-        path.chmod(0o755 if claim.executable else 0o644)
-    listing = "".join(f"{name}\0{sha256}\0" for name, sha256 in sorted(hashes.items()))
-    return Packages(len(hashes), size, hashlib.sha256(listing.encode()).hexdigest())
-
-
-def _is_plain(path: str) -> bool:
-    names = path.encode().split(b"/")
-    return (
-        "\0" not in path
-        and len(path.encode()) <= MAX_PATH_BYTES
-        and len(names) <= MAX_DEPTH
-        and all(name not in (b"", b".", b"..") and len(name) <= MAX_NAME_BYTES for name in names)
-    )
-
-
-def _make_folder(path: Path) -> None:
-    path.mkdir()
-    path.chmod(0o755)  # a jail's user must read it, whatever our umask
-
-
-def _receive(session: Session, file: BinaryIO, size: int) -> str:
-    digest = hashlib.sha256()
-    for chunk in session.chunks(size):
-        digest.update(chunk)
-        file.write(chunk)
-    return digest.hexdigest()
+    """The hash of each file's path and SHA-256, both ended by a NUL, in the order of the paths."""
 
 
 def install_dependencies(
     folder: RunFolder, order: Order, phase: Phase, heartbeat: Heartbeat
 ) -> Dependencies | None:
-    """Fill `folder.dependencies`, wholly or not at all. None if nothing was asked for."""
+    """Fill `folder.dependencies`, wholly or not at all. Return None if nothing was asked for."""
     if not isinstance(order.subject, Submitted) or (manifest := order.subject.dependencies) is None:
         return None
     text = _read_manifest(folder.tree / manifest)
@@ -146,7 +85,58 @@ def _check_downloads(proxy: IndexProxy) -> None:
 
 
 def _read_manifest(path: Path) -> str:
-    """Its text, whichever editor or shell wrote it. One that the patch deleted is empty."""
+    """Decode a dependency file from UTF-8 or UTF-16. A file that the patch deleted is empty."""
     data = path.read_bytes() if path.is_file() else b""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+
+def receive_packages(session: Session, destination: Path, *, limit_bytes: int) -> Packages:
+    _make_folder(destination)
+    folders = {destination}
+    hashes: dict[str, str] = {}
+    size = 0
+    while True:
+        claim, _ = session.expect(claims.InstalledFile, claims.Installed)
+        if not isinstance(claim, claims.InstalledFile):
+            break
+        if not _is_plain(claim.path):
+            raise session.failure("bad_path", f"no file can be installed as {claim.path!r}")
+        path = destination / claim.path
+        parents = [destination / parent for parent in reversed(Path(claim.path).parents)]
+        missing = [parent for parent in parents if parent not in folders]
+        folders.update(missing)
+        size += claim.size
+        if size > limit_bytes:
+            message = f"the installed packages take over {limit_bytes:,} bytes"
+            raise session.failure("install_limit", message)
+        if len(hashes) + len(folders) > MAX_ENTRIES:
+            message = f"the installed packages hold over {MAX_ENTRIES:,} files and folders"
+            raise session.failure("install_limit", message)
+        try:
+            for parent in missing:
+                _make_folder(parent)
+            with path.open("xb") as file:
+                file.writelines(session.chunks(claim.size))
+        except FileExistsError:
+            message = f"{claim.path!r} clashes with a file or folder that is already installed"
+            raise session.failure("bad_path", message) from None
+        hashes[claim.path] = file_sha256(path)
+        path.chmod(0o755 if claim.executable else 0o644)
+    listing = "".join(f"{name}\0{sha256}\0" for name, sha256 in sorted(hashes.items()))
+    return Packages(len(hashes), size, hashlib.sha256(listing.encode()).hexdigest())
+
+
+def _is_plain(path: str) -> bool:
+    names = path.encode().split(b"/")
+    return (
+        "\0" not in path
+        and len(path.encode()) <= MAX_PATH_BYTES
+        and len(names) <= MAX_DEPTH
+        and all(name not in (b"", b".", b"..") and len(name) <= MAX_NAME_BYTES for name in names)
+    )
+
+
+def _make_folder(path: Path) -> None:
+    path.mkdir()
+    path.chmod(0o755)  # a jail's user must read it, whatever our umask

@@ -28,7 +28,7 @@ from harness.protocol.report import Download
 PROJECT_PAGE = re.compile(r"/simple/([A-Za-z0-9][A-Za-z0-9._-]{0,199})/")
 KEPT_ATTRIBUTES = ("data-requires-python", "data-yanked")
 MAX_PAGE_BYTES = 256 << 20
-"""For all pages together, because their links are kept in memory."""
+"""The limit on all index pages together, because their links are kept in memory."""
 CHUNK_BYTES = 1 << 20
 TIMEOUT_S = 30
 
@@ -53,7 +53,7 @@ class IndexProxy:
 
     @property
     def downloads(self) -> list[Download]:
-        """What was handed over. A download that broke off is listed as far as it got."""
+        """The files that were served. A download that broke off is listed as far as it got."""
         return sorted(self._downloads, key=lambda each: (each.name, each.bytes, each.sha256))
 
     @property
@@ -63,7 +63,7 @@ class IndexProxy:
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[Path]:
-        """The socket. Any user may connect, but only ours can reach it without a mount."""
+        """Serve, and yield the socket's path. Other users can reach it only through a mount."""
         # Not in the run's folder or TMPDIR: the path of a socket has to fit in 108 bytes.
         with tempfile.TemporaryDirectory(prefix="prism-index-", dir="/tmp") as private:
             address = Path(private, "socket")
@@ -151,7 +151,7 @@ class IndexProxy:
 
 
 class _Client(BaseHTTPRequestHandler):
-    """One request. The base class refuses every method but GET."""
+    """Handles one request. The base class refuses every method but GET."""
 
     timeout = TIMEOUT_S
 
@@ -182,7 +182,7 @@ class _Client(BaseHTTPRequestHandler):
             raise Refused(HTTPStatus.REQUEST_TIMEOUT) from None
 
     def log_message(self, format: str, *arguments: object) -> None:
-        """A jail's words stay out of the examiner's log."""
+        """Log nothing, so that a jail's words stay out of the examiner's log."""
 
 
 class _Page(HTMLParser):

@@ -1,15 +1,10 @@
-"""The plain part of the `ctx` that miner code is given. The runner adds the objects.
-
-The start of a training jail: its entry is imported, and its tokenizer and model are checked.
-"""
+"""Has a training jail import the entry, and checks the tokenizer and model that it builds."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 
-from harness.examiner.session import Session, open_session
+from harness.examiner.session import Session
 from harness.examiner.size import check_range, count_parameters
 from harness.examiner.tokenizer import Tokenizer
-from harness.examiner.train.meter import Documents
 from harness.protocol import claims
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Order, Plan, Submitted
@@ -19,6 +14,7 @@ PROBE_TIME_BUDGET_S = 600.0
 
 
 def plain_context(subject: Submitted, paths: Mapping[str, str]) -> dict[str, object]:
+    """Return the JSON part of the `ctx` that miner code is given. The runner adds the objects."""
     return {
         **subject.plan.model_dump(),
         "probe_every": PROBE_EVERY,
@@ -39,18 +35,8 @@ def plain_context(subject: Submitted, paths: Mapping[str, str]) -> dict[str, obj
     }
 
 
-def open_training_jail(
-    folder: RunFolder, order: Order, documents: Documents
-) -> AbstractContextManager[Session]:
-    """Of the documents, it can read only the sample."""
-    sample = folder.scratch / "sample.parquet"
-    documents.write_sample(sample)
-    shared = {"sample.parquet": sample, "default_tokenizer.json": folder.default_tokenizer}
-    return open_session(folder, order, "train", shared)
-
-
 def import_entry(session: Session, order: Order, *, is_trial: bool) -> claims.Imported:
-    """The tokenizer and the build that follow share the time for building with it."""
+    """Have the jail import the entry. The tokenizer and the build share this stage's deadline."""
     assert isinstance(order.subject, Submitted)
     session.enter("contract", order.timeouts.build_s)
     context = plain_context(order.subject, session.paths)
@@ -70,7 +56,7 @@ def accept_tokenizer(session: Session, folder: RunFolder) -> Tokenizer:
 def build_model(
     session: Session, tokenizer: Tokenizer, plan: Plan, *, flops_seeds: Sequence[int]
 ) -> tuple[claims.Built, int]:
-    """What the jail says that it built, and its parameters, which are within the plan's range."""
+    """Have the jail build the model. Return its claim, and a parameter count within the plan."""
     session.enter("build")
     fields = {**tokenizer.report.model_dump(), "flops_seeds": flops_seeds}
     session.send("build", fields, tokenizer.data)

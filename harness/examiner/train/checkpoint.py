@@ -1,9 +1,7 @@
-"""Freezes the weights that a jail streams out.
+"""Freezes the weights that a jail streams out: the final checkpoint, and snapshots on the way.
 
 The examiner writes every file itself, as safetensors. No path, link or pickle made in a jail is
 ever opened, and the size is known and bounded before the first byte is written.
-
-Weight snapshots during training, from which the learning curve is later measured.
 """
 
 import hashlib
@@ -22,6 +20,11 @@ from harness.protocol import claims
 from harness.protocol.layout import CHECKPOINT_INDEX, TOKENIZER_FILE, RunFolder
 from harness.protocol.order import Order, Submitted
 from harness.protocol.report import Budget, CheckpointIndex, RunFailed, Snapshots, StoredFile
+
+SPACED = 9
+"""How many snapshots are log-spaced. With the start, half the FLOPs and the end, there are 12."""
+FREE_S, FREE_BYTES_PER_S = 2.0, 100e6
+"""These bound the time refunded for a snapshot, or a slow one would be free training time."""
 
 
 def receive_checkpoint(
@@ -51,7 +54,7 @@ def receive_checkpoint(
 
 
 def read_index(folder: Path) -> CheckpointIndex:
-    """Also lets the jail's user read the folder, whatever the umask was."""
+    """Read a checkpoint's index, and make its folder readable to a jail whatever the umask was."""
     folder.chmod(0o755)
     for path in folder.iterdir():
         path.chmod(0o644)
@@ -59,7 +62,7 @@ def read_index(folder: Path) -> CheckpointIndex:
 
 
 def open_checkpoint(folder: Path) -> CheckpointIndex:
-    """Re-hash a frozen checkpoint, which may have travelled."""
+    """Read a checkpoint's index and check every file's hash, since the files may have travelled."""
     index = read_index(folder)
     for stored in (*index.shards, index.tokenizer_file):
         path = folder / stored.name
@@ -101,13 +104,9 @@ def _write(path: Path, pieces: Iterator[bytes | bytearray]) -> StoredFile:
         return StoredFile(name=path.name, bytes=file.tell(), sha256=digest.hexdigest())
 
 
-SPACED = 9
-"""Log-spaced snapshots. One at the start, one at half the FLOPs and the checkpoint make 12."""
-FREE_S, FREE_BYTES_PER_S = 2.0, 100e6
-"""What a snapshot may take off the clock. No more, or a slow one would be free training time."""
-
-
 class Snapshotter:
+    """Takes weight snapshots during training, from which the exam measures the learning curve."""
+
     def __init__(self, folder: RunFolder, order: Order, meter: Meter, tokenizer: Tokenizer) -> None:
         assert isinstance(order.subject, Submitted)
         self._folder, self._order, self._meter, self._tokenizer = folder, order, meter, tokenizer
@@ -117,7 +116,7 @@ class Snapshotter:
         self._past_half = False
 
     def take_if_due(self, session: Session, rows: int) -> None:
-        """Called when the jail asks for a batch of `rows`, so between two of its steps."""
+        """Take a snapshot if one is due. Call it when the jail asks for a batch, between steps."""
         budget = self._meter.budget()
         if not self._wanted or not self._is_due(budget, rows):
             return

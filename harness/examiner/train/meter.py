@@ -1,8 +1,9 @@
-"""Training documents, unpacked to disk so that any one can be read without holding them all.
+"""The meter, which serves every training batch and charges it to the run's budget.
 
-Serves training batches, and counts what it served. Miner code cannot reach these counters.
-
-What a token of training is charged. A figure from the jail can raise that, never lower it.
+A jail has no copy of the corpus, so it must ask the examiner for each batch. The meter counts the
+steps, tokens and time out of miner code's reach, and serves nothing once a cap is reached. FLOPs
+are the tokens served times a cost per token. That cost is at least what the tensors' shapes imply:
+an estimate from the jail can raise it, never lower it.
 """
 
 import itertools
@@ -27,9 +28,13 @@ from harness.protocol.frames import VOCAB_PADDING
 from harness.protocol.order import SAMPLE_ROWS, Plan
 from harness.protocol.report import Budget, Cap, Flops, RunFailed
 
+MAX_BARREN_DOCUMENTS = 1000
+MAX_SPREAD = 0.15
+"""FLOP counts that vary more than this share of their mean are charged at their highest."""
+
 
 class Documents:
-    """Memory grows by 16 bytes a document, whatever their size."""
+    """The training documents, spooled to disk so that each costs only 16 bytes of memory."""
 
     def __init__(self, texts: Iterable[str], spool: BinaryIO) -> None:
         self._spool = spool
@@ -46,20 +51,17 @@ class Documents:
         return os.pread(self._spool.fileno(), end - start, start).decode()
 
     def shuffled(self, seed: int) -> Iterator[str]:
-        """Every document once an epoch, for ever, in the order that the recipe fixes."""
+        """Yield every document once an epoch, for ever, in the order that the recipe fixes."""
         for epoch in itertools.count():
             order = array("q", range(len(self)))
             random.Random(seed + epoch).shuffle(order)
             yield from map(self.read, order)
 
     def write_sample(self, path: Path) -> None:
-        """The few rows that miner code may read as text, to fit a tokenizer or probe its loss."""
+        """Write the few rows that miner code may read, to fit a tokenizer or probe its loss."""
         texts = [self.read(index) for index in range(min(SAMPLE_ROWS, len(self)))]
         pyarrow.parquet.write_table(pyarrow.table({"text": texts}), path)
         path.chmod(0o644)
-
-
-MAX_BARREN_DOCUMENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -70,15 +72,15 @@ class Exhausted:
 
 
 class Meter:
-    """Its wall clock starts when it is made, which is just before `build_model`."""
+    """Serves and counts batches. Its wall clock starts when it is made, before `build_model`."""
 
     def __init__(
         self, texts: Iterator[str], tokenizer: Tokenizer, plan: Plan, stop_after: int | None = None
     ) -> None:
         self.flops_per_token = 0.0
-        """In a row of the plan's length, or in a shorter one."""
+        """The cost of a token in a row that is no longer than the plan's."""
         self.attention_flops = 0.0
-        """What a token costs more for each position by which its row is longer."""
+        """What each position beyond the plan's length adds to the cost of a token."""
         self.seq_len = plan.seq_len
         """The length of the rows that are asked for now."""
         self.stop_after = stop_after
@@ -113,16 +115,16 @@ class Meter:
         return self.attention_flops * max(0, self.seq_len - self._plan.seq_len)
 
     def discount(self, seconds: float) -> None:
-        """Take time that we spent off the miner's clock."""
+        """Take time that the examiner spent off the miner's clock."""
         self._started += seconds
 
     def stop(self) -> None:
-        """A loop that counts its own steps ends at a cap without being told, so look once more."""
+        """Stop the clock, and note any cap that the loop reached without drawing past it."""
         self._stopped = time.monotonic()
         self.check(self._rows)
 
     def check(self, rows: int = 0) -> Exhausted | None:
-        """The first cap that is reached, or that a batch of `rows` would pass."""
+        """Return the first cap that is reached, or that a batch of `rows` would pass."""
         plan, flops = self._plan, self._flops
         next_flops = max(1, rows * self.seq_len) * (self.flops_per_token + self._extra_per_token)
         most_steps = min(plan.max_train_steps, self.stop_after or plan.max_train_steps)
@@ -157,7 +159,7 @@ class Meter:
             self._ids, self._bytes = np.concatenate(ids), np.concatenate(shares)
 
     def serve(self, rows: int) -> NDArray[np.int32]:
-        """Fresh tokens, (rows, seq_len + 1). Labels are the inputs shifted by one."""
+        """Charge for and return fresh tokens, (rows, seq_len + 1): inputs and shifted labels."""
         self.prefetch(rows)
         count = rows * (self.seq_len + 1)
         batch, self._ids = self._ids[:count].reshape(rows, -1), self._ids[count:]
@@ -190,12 +192,8 @@ class Meter:
         )
 
 
-MAX_SPREAD = 0.15
-"""Counts that vary more than this, as a share of their mean, are charged at their highest."""
-
-
 def tensor_floor(tensors: Sequence[TensorSpec], vocab_size: int, unread: int = 0) -> float:
-    """Six FLOPs for each stored element, but for those of tables, which are only looked up.
+    """Return the least cost of a token: six FLOPs for each element outside the lookup tables.
 
     Shapes alone show an input embedding that is not also the head. Any other table is known only
     from the preflight, which counts its `unread` elements. One matrix of the vocabulary's size is

@@ -1,9 +1,7 @@
-"""The training phase, in order: packages, the preflight, the corpus, and then the real run."""
+"""Runs the training phase: it installs packages, runs the preflight, and then trains."""
 
-import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from harness import corpus
@@ -12,8 +10,8 @@ from harness.examiner.install.dependencies import install_dependencies
 from harness.examiner.train.meter import Documents
 from harness.examiner.train.preflight import Preflight, run_preflight
 from harness.examiner.train.training import train_model
-from harness.jail.seccomp_jail.jail import SECOND_JAILS
-from harness.pod import NotReady, disk
+from harness.jail.seccomp_jail.jail import SECCOMP_JAILS
+from harness.pod import NotReady, hardware
 from harness.protocol.layout import RunFolder
 from harness.protocol.notes import TrainingNotes
 from harness.protocol.order import Order, Submitted
@@ -28,15 +26,18 @@ def train(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
     dependencies = install_dependencies(folder, order, "train", heartbeat)
     folder.scratch.mkdir(exist_ok=True)
     with tempfile.TemporaryFile(dir=folder.scratch) as spool:
-        with _reading_the_corpus(heartbeat):
+        try:
+            heartbeat.detail = "reading the corpus"
             corpus.verify(subject.corpus)
             if next(corpus.training_texts(subject.corpus), None) is None:
                 raise corpus.BadCorpus("every row repeats one of the validation cut")
             preflight = (
                 run_preflight(folder, order, heartbeat) if subject.preflight else Preflight()
             )
-        with _reading_the_corpus(heartbeat):
+            heartbeat.detail = "reading the corpus"
             documents = Documents(corpus.training_texts(subject.corpus), spool)
+        except corpus.BadCorpus as error:
+            raise RunFailed("dataset", "bad_corpus", str(error)) from None
         trained = train_model(
             folder, order, documents, heartbeat, unread_elements=preflight.unread_elements
         )
@@ -55,17 +56,8 @@ def train(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
 
 def check_disk(folder: RunFolder, order: Order) -> None:
     try:
-        disk.require_room(folder.root, order.free_disk_bytes)
-        if order.jail in SECOND_JAILS:
-            disk.require_room_for_copies(folder.root, order.free_disk_bytes)
+        hardware.require_room(folder.root, order.free_disk_bytes)
+        if order.jail in SECCOMP_JAILS:
+            hardware.require_room_for_copies(folder.root, order.free_disk_bytes)
     except NotReady as lack:
         raise RunFailed("host", "no_disk", str(lack)) from None
-
-
-@contextlib.contextmanager
-def _reading_the_corpus(heartbeat: Heartbeat) -> Iterator[None]:
-    heartbeat.detail = "reading the corpus"
-    try:
-        yield
-    except corpus.BadCorpus as error:
-        raise RunFailed("dataset", "bad_corpus", str(error)) from None

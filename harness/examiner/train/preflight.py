@@ -32,7 +32,7 @@ from harness.protocol.report import RunFailed, TokenizerReport
 from harness.protocol.trials import Sweep, Timing, Workload
 
 MAX_DRAWS = 32
-"""For code whose optimiser is not one of torch's, and so is never seen to step."""
+"""Ends the preflight for code whose optimiser is not torch's, and so is never seen to step."""
 SMALL_BUILD = {
     "d_model": 128, "n_layer": 4, "n_head": 4, "mlp_hidden": 320, "attn_heads": 4,
     "delta_key_dim": 64, "delta_value_dim": 128,
@@ -43,14 +43,14 @@ SMALL_BUILD = {
 class Preflight:
     n_params: int | None = None
     tokenizer: TokenizerReport | None = None
-    """These two are None if the first step did not end in time."""
+    """This and `n_params` are None if the first step did not end in time."""
     unread_elements: int = 0
-    """Those of its tables, which are looked up and never multiplied. It is the jail's claim."""
+    """The jail's count of the table elements that are looked up and never multiplied."""
     warnings: list[str] = field(default_factory=list)
 
 
 def run_preflight(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> Preflight:
-    """Raises RunFailed where training or the exam would, and then leaves its log as training's."""
+    """Run the preflight. Where a real run would fail, raise RunFailed and keep the log."""
     subject = order.subject
     assert isinstance(subject, Submitted)
     order = order.model_copy(
@@ -105,7 +105,7 @@ def _trial_folder(real: RunFolder) -> Iterator[RunFolder]:
 def _question(
     candidate: Candidate, trial: RunFolder, trained: Trained, texts: list[str]
 ) -> Preflight:
-    """Raising on what the score is made of ends the run. Raising on the rest is a warning."""
+    """Ask one request of each kind. An error on a core request ends the run; others only warn."""
     tokenizer, fitter = candidate.tokenizer, Fitter(candidate.tokenizer, {})
     tokens = [token for text in texts for token in tokenizer.encode(text)]
 

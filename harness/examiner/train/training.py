@@ -1,9 +1,4 @@
-"""The loss curve that miner code reports. It is shown, and never scored as a measurement.
-
-The examiner's side of the training loop.
-
-One jail builds and trains the model on metered batches.
-"""
+"""The examiner's side of training, in which one jail builds a model and draws metered batches."""
 
 import dataclasses
 import hashlib
@@ -17,13 +12,8 @@ import numpy as np
 import harness
 from harness import corpus
 from harness.examiner.heartbeat import Heartbeat
-from harness.examiner.session import Session
-from harness.examiner.train.building import (
-    accept_tokenizer,
-    build_model,
-    import_entry,
-    open_training_jail,
-)
+from harness.examiner.session import Session, open_session
+from harness.examiner.train.building import accept_tokenizer, build_model, import_entry
 from harness.examiner.train.checkpoint import Snapshotter, receive_checkpoint
 from harness.examiner.train.meter import Documents, Meter, estimate, tensor_floor
 from harness.protocol import claims
@@ -35,8 +25,18 @@ from harness.protocol.report import LossPoint, Telemetry, TrainingReport
 MAX_POINTS = 2048
 
 
+@dataclass(frozen=True, kw_only=True)
+class Trained:
+    report: TrainingReport
+    row_length: int
+    """The longest row that training drew, up to the plan's length."""
+    step_s: float
+    freeze_s: float
+    peak_memory_bytes: int
+
+
 class LossSeries:
-    """Past MAX_POINTS every second point is dropped, so the curve stays evenly spaced."""
+    """The unscored loss curve that miner code reports, thinned evenly to at most MAX_POINTS."""
 
     def __init__(self) -> None:
         self.last_loss: float | None = None
@@ -59,51 +59,6 @@ class LossSeries:
         )
 
 
-def serve_batches(
-    session: Session, meter: Meter, losses: LossSeries, snapshots: Snapshotter, heartbeat: Heartbeat
-) -> claims.Trained:
-    """Answer the jail until it says that training has ended. Past a cap it gets no more."""
-    session.send("start", {"budget": meter.budget().model_dump()})
-    while True:
-        claim: Message
-        claim, _ = session.expect(claims.WantBatch, claims.Guard, claims.Reported, claims.Trained)
-        if isinstance(claim, claims.Trained):
-            return claim
-        if isinstance(claim, claims.Reported):
-            losses.add(claim.point, at_secs=meter.wall_s)
-            continue
-        rows = 0
-        if isinstance(claim, claims.WantBatch):
-            rows, meter.seq_len = claim.rows, claim.length
-            if claim.has_stepped and meter.stop_after:
-                meter.stop_after = meter.budget().steps
-        exhausted = meter.check(rows)
-        if rows and not exhausted:
-            snapshots.take_if_due(session, rows)
-        batch = meter.serve(rows).tobytes() if rows and not exhausted else b""
-        budget = meter.budget()
-        reply = {
-            "budget": budget.model_dump(),
-            "exhausted": exhausted and dataclasses.asdict(exhausted),
-        }
-        session.send("batch", reply, batch)
-        last = meter.stop_after or budget.steps_cap
-        loss = "" if losses.last_loss is None else f", loss {losses.last_loss:.4g}"
-        heartbeat.detail = f"training: step {budget.steps} of {last}{loss}"
-        if batch:
-            meter.prefetch(rows)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Trained:
-    report: TrainingReport
-    row_length: int
-    """The longest that it drew, up to the plan's."""
-    step_s: float
-    freeze_s: float
-    peak_memory_bytes: int
-
-
 def train_model(
     folder: RunFolder,
     order: Order,
@@ -113,7 +68,7 @@ def train_model(
     is_trial: bool = False,
     unread_elements: int = 0,
 ) -> Trained:
-    """Leaves the checkpoint in the folder. A trial ends at its first optimiser step."""
+    """Train, and leave the checkpoint in the folder. A trial ends at its first optimiser step."""
     subject = order.subject
     assert isinstance(subject, Submitted)
     plan, timeouts = subject.plan, order.timeouts
@@ -121,8 +76,11 @@ def train_model(
     unread = min(unread_elements, plan.max_params // 2)
 
     heartbeat.detail = "starting the training jail"
-    with open_training_jail(folder, order, documents) as session:
-        heartbeat.log = None if is_trial else session.log
+    sample = folder.scratch / "sample.parquet"  # the only documents that the jail can read
+    documents.write_sample(sample)
+    shared = {"sample.parquet": sample, "default_tokenizer.json": folder.default_tokenizer}
+    with open_session(folder, order, "train", shared) as session:
+        heartbeat.log = None if is_trial else session.jail.log
         imported = import_entry(session, order, is_trial=is_trial)
         tokenizer = accept_tokenizer(session, folder)
         vocab_size = tokenizer.report.vocab_size
@@ -177,8 +135,43 @@ def train_model(
         row_length=min(plan.seq_len, meter.longest_row or plan.seq_len),
         step_s=meter.step_s,
         freeze_s=freeze_s,
-        peak_memory_bytes=session.peak_memory_bytes,
+        peak_memory_bytes=session.jail.peak_memory_bytes,
     )
+
+
+def serve_batches(
+    session: Session, meter: Meter, losses: LossSeries, snapshots: Snapshotter, heartbeat: Heartbeat
+) -> claims.Trained:
+    """Answer the jail until it says that training has ended. Past a cap it gets no more."""
+    session.send("start", {"budget": meter.budget().model_dump()})
+    while True:
+        claim: Message
+        claim, _ = session.expect(claims.WantBatch, claims.Guard, claims.Reported, claims.Trained)
+        if isinstance(claim, claims.Trained):
+            return claim
+        if isinstance(claim, claims.Reported):
+            losses.add(claim.point, at_secs=meter.wall_s)
+            continue
+        rows = 0
+        if isinstance(claim, claims.WantBatch):
+            rows, meter.seq_len = claim.rows, claim.length
+            if claim.has_stepped and meter.stop_after:
+                meter.stop_after = meter.budget().steps
+        exhausted = meter.check(rows)
+        if rows and not exhausted:
+            snapshots.take_if_due(session, rows)
+        batch = meter.serve(rows).tobytes() if rows and not exhausted else b""
+        budget = meter.budget()
+        reply = {
+            "budget": budget.model_dump(),
+            "exhausted": exhausted and dataclasses.asdict(exhausted),
+        }
+        session.send("batch", reply, batch)
+        last = meter.stop_after or budget.steps_cap
+        loss = "" if losses.last_loss is None else f", loss {losses.last_loss:.4g}"
+        heartbeat.detail = f"training: step {budget.steps} of {last}{loss}"
+        if batch:
+            meter.prefetch(rows)
 
 
 def _harness_digest() -> str:

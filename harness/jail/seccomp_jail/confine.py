@@ -1,6 +1,6 @@
-"""Becomes the second jail's user, checks that the walls stand, and runs the jail's program.
+"""Becomes the seccomp jail's user, checks that it is confined, and runs the jail's program.
 
-Started as root by the warden: python -m harness.jail.seccomp_jail.confine TERMS_FILE
+The reaper starts it as root: python -m harness.jail.seccomp_jail.confine TERMS_FILE
 """
 
 import ctypes
@@ -24,7 +24,7 @@ class Terms(TypedDict):
     workdir: str
     rlimits: list[tuple[int, int]]
     grants: list[tuple[str, int]] | None
-    """For Landlock. None without it."""
+    """The paths and rights that Landlock allows, or None without Landlock."""
     secrets: list[str]
     """Files that must not open, and folders that must not be entered."""
     broker: int

@@ -1,8 +1,4 @@
-"""The second jail, for hosts that refuse namespaces: a user of its own, seccomp and Landlock.
-
-It shares the host's view of files and processes, so what that user may not read is checked at
-each start, and what it may write is swept at each end.
-"""
+"""Sets up a seccomp jail: its user, its folder, and the commands that confine and reap it."""
 
 import contextlib
 import fcntl
@@ -22,18 +18,18 @@ import harness
 from harness.jail.bubblewrap import BUSES, CPU_SLACK_S, SYSTEM_EXTRAS, SYSTEM_FOLDERS, Mount, NoJail
 from harness.jail.seccomp_jail import landlock, reaper, world_writable
 from harness.jail.seccomp_jail.confine import Terms
-from harness.jail.seccomp_jail.link_inputs import make_folder, mirror, show_python
+from harness.jail.seccomp_jail.link_inputs import link_inputs, make_folder, show_python
 from harness.protocol.order import Limits
 from harness.protocol.proof import JailKind
 
-SECOND_JAILS = ("seccomp", "seccomp+landlock")
+SECCOMP_JAILS = ("seccomp", "seccomp+landlock")
 CONFIGURATION = "/etc"
-"""Whole, because libraries fail on a file there that they can see but not open."""
+"""Readable as a whole, because libraries fail on a file there that they see but cannot open."""
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 NO_DATAGRAMS = {"NCCL_CUMEM_ENABLE": "0", "NCCL_CUMEM_HOST_ENABLE": "0"}
 """NCCL would pass its memory handles over Unix datagrams, which this jail refuses."""
 PLACES_FILE = "places.json"
-WARDEN_ENVIRONMENT = {"PYTHONPATH": str(Path(harness.__file__).parent.parent)}
+REAPER_ENVIRONMENT = {"PYTHONPATH": str(Path(harness.__file__).parent.parent)}
 
 
 def best_kind() -> JailKind:
@@ -41,12 +37,12 @@ def best_kind() -> JailKind:
 
 
 def close_to_others(run_folder: Path) -> None:
-    """The only mode that this jail changes, and only ever to a stricter one."""
+    """Close a run's folder to other users. The jail changes the mode of no other host file."""
     run_folder.chmod(run_folder.stat().st_mode & 0o7700)
 
 
-class Cell:
-    """A fresh user and its folder. Raises NoJail where it cannot have them."""
+class SeccompJail:
+    """A fresh user and its folder. Raises NoJail where the host cannot provide them."""
 
     def __init__(self, kind: JailKind, hidden: Sequence[Path]) -> None:
         if os.geteuid() != 0:
@@ -61,7 +57,7 @@ class Cell:
         with _or_no_jail():
             _clear_abandoned()
             self.user = _take_user(self.places)
-            self.folder = reaper.cell_folder(self.user)
+            self.folder = reaper.jail_folder(self.user)
             self._lock = os.open(self.folder, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             (self.folder / PLACES_FILE).write_text(json.dumps(self.places))
@@ -76,7 +72,7 @@ class Cell:
     def share(self, host: Path, inside: Path) -> Path:
         shown = self.folder / inside.relative_to("/")
         with _or_no_jail():
-            mirror(host, shown)
+            link_inputs(host, shown)
         return shown
 
     def confining(
@@ -88,7 +84,7 @@ class Cell:
         limits: Limits,
         broker: int,
     ) -> list[str]:
-        """Wrap `command` so that it runs as this cell's user."""
+        """Wrap `command` so that it runs as this jail's user."""
         names = {"USER": "jail", "LOGNAME": "jail"}  # it has no entry in /etc/passwd
         environment = {**environment, **names, **NO_DATAGRAMS, "TMPDIR": str(self.workdir.parent)}
         if self.python.libraries:
@@ -115,14 +111,14 @@ class Cell:
         return _as_root("confine", path)
 
     def guarding(self, command: Sequence[str]) -> list[str]:
-        """Wrap `command` so that all it starts and leaves ends with it, or with this process."""
+        """Wrap `command` in the reaper, which cleans up when it or this process ends."""
         return _as_root("reaper", os.getpid(), self.user, json.dumps(self.places), *command)
 
     def kill(self) -> None:
         _kill(_processes(self.user))
 
     def remove(self) -> None:
-        """The warden has done this already, unless it was killed or never started."""
+        """Remove the jail's processes and files, if the reaper was killed or never started."""
         if os.fstat(self._lock).st_nlink:
             _clear(self.user, self.places)
         os.close(self._lock)
@@ -143,7 +139,7 @@ class Cell:
         ]
 
     def _witnesses(self) -> Iterator[Path]:
-        """A file of each secret. Landlock lets a folder be entered, but nothing in it be read."""
+        """Yield a file of each secret to try, since Landlock lets any folder be entered."""
         system = self._system()
         for secret in self._hidden:
             shown = [root for root in system if root != secret and root.is_relative_to(secret)]
@@ -167,13 +163,13 @@ def _or_no_jail() -> Iterator[None]:
 
 
 def _take_user(places: Sequence[str]) -> int:
-    """One with no name, no process and no file. Making its folder takes it."""
+    """Reserve a user id that has no name, process or file, by making its folder."""
     named = {each.pw_uid for each in pwd.getpwall()} | {each.gr_gid for each in grp.getgrall()}
     for _ in range(100):
         user = secrets.choice(world_writable.USERS)
         if user not in named and not _processes(user) and not reaper.belongings(user, places):
             with contextlib.suppress(FileExistsError):
-                reaper.cell_folder(user).mkdir(0o700)
+                reaper.jail_folder(user).mkdir(0o700)
                 return user
     raise NoJail("no user id is free for a jail")
 
@@ -201,8 +197,8 @@ def _clear(user: int, places: Sequence[str]) -> None:
 
 
 def _clear_abandoned() -> None:
-    """After an examiner that was killed together with its warden."""
-    for folder in reaper.CELLS.glob(f"{reaper.PREFIX}5????"):
+    """Remove the jails of examiners that were killed together with their reapers."""
+    for folder in reaper.JAILS_ROOT.glob(f"{reaper.PREFIX}5????"):
         with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as stack:
             lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             stack.callback(os.close, lock)

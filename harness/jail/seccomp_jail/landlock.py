@@ -1,4 +1,4 @@
-"""Landlock: the kernel refuses every file but those listed, whatever its permissions."""
+"""Uses Landlock to make the kernel refuse every file but those listed, whatever its permissions."""
 
 import ctypes
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 OLDEST_ABI = 3
-"""Linux 6.2. Before it, Landlock lets any file be truncated."""
+"""The ABI of Linux 6.2. Older versions of Landlock let any file be truncated."""
 EXECUTE, WRITE_FILE, READ_FILE, LIST, TRUNCATE = 1, 2, 4, 8, 1 << 14
 READ = EXECUTE | READ_FILE | LIST
 EDIT = READ_FILE | LIST | WRITE_FILE | TRUNCATE
@@ -36,7 +36,7 @@ def restrict(grants: Iterable[tuple[str, int]]) -> None:
 
 
 def readable(root: Path, hidden: list[Path]) -> list[tuple[str, int]]:
-    """Grants for all of `root` but what is hidden in it, of which only the names show."""
+    """Return grants to read all of `root` except the hidden paths, whose names still show."""
     within = [path for path in hidden if path.is_relative_to(root)]
     if not within:
         return [(str(root), READ)]

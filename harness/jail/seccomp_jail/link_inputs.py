@@ -1,4 +1,4 @@
-"""Shows files to the second jail's user without a mount, and without changing their modes."""
+"""Shows files to the seccomp jail's user without a mount, and without changing their modes."""
 
 import contextlib
 import os
@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
-def mirror(source: Path, target: Path, omitted: Collection[Path] = ()) -> None:
-    """Hard links where those are safe and possible, and read-only copies elsewhere."""
+def link_inputs(source: Path, target: Path, omitted: Collection[Path] = ()) -> None:
+    """Reproduce `source` at `target`: by hard links where safe and possible, or else by copies."""
     make_folder(target.parent)
-    _mirror(str(source), str(target), {*map(str, omitted)})
+    _link(str(source), str(target), {*map(str, omitted)})
 
 
-def _mirror(source: str, target: str, omitted: set[str]) -> None:
+def _link(source: str, target: str, omitted: set[str]) -> None:
     if source in omitted:
         return
     mode = os.lstat(source).st_mode
@@ -25,7 +25,7 @@ def _mirror(source: str, target: str, omitted: set[str]) -> None:
         make_folder(Path(target))
         for entry in list(os.scandir(source)):
             with contextlib.suppress(FileNotFoundError):  # bytecode comes and goes
-                _mirror(entry.path, f"{target}/{entry.name}", omitted)
+                _link(entry.path, f"{target}/{entry.name}", omitted)
     elif stat.S_ISLNK(mode):
         Path(target).symlink_to(Path(source).readlink())
     elif stat.S_ISREG(mode):
@@ -53,11 +53,11 @@ class Python:
     executable: Path
     folders: list[Path]
     libraries: Path | None = None
-    """For the loader, if the interpreter was moved away from where it looks."""
+    """A folder for the dynamic loader to search, if the interpreter was moved."""
 
 
 def show_python(target: Path, hidden: Collection[Path]) -> Python:
-    """This Python, with whatever of it lies in a closed folder mirrored beneath `target`."""
+    """Make this Python usable in the jail, linking any part in a closed folder under `target`."""
     base, prefix = Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve()
     binary = Path(sys.executable).resolve()
     if all(map(is_public, (base, prefix, binary.parent, Path(sys.executable).parent))):
@@ -67,7 +67,9 @@ def show_python(target: Path, hidden: Collection[Path]) -> Python:
         standard = Path(sysconfig.get_path("stdlib")).resolve()
         unused = [standard / "test", standard / "site-packages", base / "share", base / "pkgs"]
         searched = [Path(entry).resolve() for entry in sys.path]
-        mirror(base, target / "base", [*hidden, *(path for path in unused if path not in searched)])
+        link_inputs(
+            base, target / "base", [*hidden, *(path for path in unused if path not in searched)]
+        )
         binary, libraries = target / "base" / binary.relative_to(base), target / "base/lib"
     if prefix == base:
         return Python(binary, [base], libraries)
@@ -86,5 +88,5 @@ def show_python(target: Path, hidden: Collection[Path]) -> Python:
         elif shown != venv / "bin" and is_public(prefix):
             shown.symlink_to(entry)
         elif shown != venv / "bin":
-            mirror(entry, shown, hidden)
+            link_inputs(entry, shown, hidden)
     return Python(venv / "bin" / Path(sys.executable).name, [base, prefix], libraries)

@@ -1,4 +1,4 @@
-"""Stays outside the second jail, as root, and leaves nothing of it when it or the examiner ends.
+"""Runs as root outside a seccomp jail, and removes all of it when the jail or the examiner ends.
 
 python -m harness.jail.seccomp_jail.reaper EXAMINER_PID USER PLACES_JSON COMMAND ...
 """
@@ -15,16 +15,16 @@ from pathlib import Path
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 AWAITED = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-CELLS = Path("/var/tmp")
+JAILS_ROOT = Path("/var/tmp")
 PREFIX = "prism-jail-"
 
 
-def cell_folder(user: int) -> Path:
-    return CELLS / f"{PREFIX}{user}"
+def jail_folder(user: int) -> Path:
+    return JAILS_ROOT / f"{PREFIX}{user}"
 
 
 def belongings(user: int, places: Iterable[str]) -> list[str]:
-    """What the user has put in the folders that everyone may write to."""
+    """Return the paths that the user owns in the world-writable folders `places`."""
     found = []
     for place in places:
         with contextlib.suppress(FileNotFoundError), os.scandir(place) as entries:
@@ -36,8 +36,8 @@ def belongings(user: int, places: Iterable[str]) -> list[str]:
 
 
 def clear(user: int, places: Iterable[str]) -> None:
-    """The cell goes last, and only if all else went: while it stands, its user is taken."""
-    for paths in (belongings(user, places), [str(cell_folder(user))]):
+    """Delete the user's files. The jail's folder goes last, because it reserves the user id."""
+    for paths in (belongings(user, places), [str(jail_folder(user))]):
         # Unlike `shutil.rmtree`, `rm` copes with any depth.
         command = ["xargs", "-0", "rm", "-rf", "--one-file-system", "--"]
         listing = b"\0".join(map(os.fsencode, paths))
@@ -71,8 +71,10 @@ def _wait_for(child: int) -> int:
 
 
 def _end_descendants() -> None:
-    """Orphans become our children. None is reaped meanwhile, so no id is reused and each still
-    counts towards the process limit: a jail cannot fork its way ahead of us.
+    """Kill every descendant. Orphans become this process's children, so all are found.
+
+    None is reaped until the end, so no id is reused and each still counts towards the process
+    limit: a jail cannot fork its way ahead.
     """
     ended: set[int] = set()
     while living := _children() - ended:

@@ -1,4 +1,4 @@
-"""The system calls that the second jail refuses, as a filter built by libseccomp."""
+"""Lists the system calls that the seccomp jail refuses, and loads them as a libseccomp filter."""
 
 import ctypes
 import errno
@@ -25,7 +25,7 @@ class Argument(ctypes.Structure):
 class Refusal(NamedTuple):
     call: str | int
     error: int | None = errno.EPERM
-    """None leaves the answer to the socket broker."""
+    """The errno that the call fails with, or None to leave the answer to the socket broker."""
     when: Argument | None = None
 
 
@@ -58,7 +58,7 @@ init_module finit_module delete_module kexec_load kexec_file_load reboot acct io
 fanotify_init inotify_init inotify_init1"""
 LASTING = """add_key request_key keyctl shmget shmat shmctl semget semop semtimedop semctl msgget
 msgsnd msgrcv msgctl mq_open mq_unlink setxattr lsetxattr fsetxattr"""
-"""What these make would outlive the jail."""
+"""Calls that make something which would outlive the jail."""
 REFUSALS = (
     *NAMESPACES,
     *NETWORK,
@@ -72,7 +72,7 @@ REFUSALS = (
 
 
 def refuse(refusals: Iterable[Refusal]) -> list[int]:
-    """Bind this thread and all that it starts, for good. A call of a foreign ABI is fatal.
+    """Filter this thread and all that it starts, for good. A call of a foreign ABI is fatal.
 
     Returns the descriptor on which calls await the broker, if any are left to it.
     """

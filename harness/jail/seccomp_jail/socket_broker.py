@@ -1,4 +1,4 @@
-"""Gives the second jail a loopback of its own, on a host that allows no network namespace.
+"""Gives the seccomp jail a loopback of its own, on a host that allows no network namespace.
 
 The jail's filter hands each `socket` and `connect` call to this broker, which runs in the
 examiner. A TCP socket is made here and tied to the loopback device, which the jail has no right
@@ -50,8 +50,8 @@ class Call(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_broker(user: int, doors: Collection[str]) -> Iterator[int]:
-    """Serve one jail until its last process ends. `doors` are Unix sockets that it may reach.
+def open_broker(user: int, shared_sockets: Collection[str]) -> Iterator[int]:
+    """Serve one jail until its last process ends. It may also reach the Unix `shared_sockets`.
 
     Yields the descriptor on which `confine` is to send its filter's listener.
     """
@@ -61,7 +61,7 @@ def open_broker(user: int, doors: Collection[str]) -> Iterator[int]:
         with ours:
             _, listeners, _, _ = socket.recv_fds(ours, 1, 1)
         for listener in listeners:
-            with contextlib.closing(_Broker(listener, user, doors)) as broker:
+            with contextlib.closing(_Broker(listener, user, shared_sockets)) as broker:
                 broker.serve()
 
     threading.Thread(target=serve, daemon=True).start()
@@ -70,8 +70,8 @@ def open_broker(user: int, doors: Collection[str]) -> Iterator[int]:
 
 
 class _Broker:
-    def __init__(self, listener: int, user: int, doors: Collection[str]) -> None:
-        self._listener, self._user, self._doors = listener, user, doors
+    def __init__(self, listener: int, user: int, shared_sockets: Collection[str]) -> None:
+        self._listener, self._user, self._shared_sockets = listener, user, shared_sockets
         self._handlers = {
             seccomp.number_of("socket"): self._open,
             seccomp.number_of("connect"): self._connect,
@@ -133,7 +133,7 @@ class _Broker:
         self._reply(call)
 
     def _connect_tcp(self, made: socket.socket, port: int, host: bytes) -> None:
-        """Any address but a loopback one, such as that of the host's name, means 127.0.0.1."""
+        """Connect to a listener of the jail's. Any address but a loopback one means 127.0.0.1."""
         before = _listeners(port)
         if set(before.values()) == {self._user}:
             made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -143,8 +143,8 @@ class _Broker:
         raise OSError(errno.ECONNREFUSED, "the jail has no listener there")
 
     def _connect_unix(self, made: socket.socket, process: Path, path: str) -> None:
-        """An abstract name is an empty path here, so it is refused like any folder."""
-        if path in self._doors:
+        """Connect to a shared socket or the jail's own. An abstract name is empty, so refused."""
+        if path in self._shared_sockets:
             made.connect(path)
             return
         with looking_as(self._user):
@@ -177,7 +177,7 @@ class _Broker:
 
 
 def _listeners(port: int) -> dict[str, int]:
-    """The user of each socket that listens on a TCP port, by the socket's inode."""
+    """Return the user of each socket that listens on a TCP port, by the socket's inode."""
     tables = (path.read_text() for path in Path("/proc/net").glob("tcp*"))
     rows = (line.split() for table in tables for line in table.splitlines()[1:])
     return {

@@ -1,4 +1,4 @@
-"""The places where any user may write, which the second jail shares with its host."""
+"""Finds and measures the world-writable folders, which a seccomp jail shares with its host."""
 
 import contextlib
 import ctypes
@@ -12,19 +12,19 @@ from pathlib import Path
 import psutil
 
 from harness.jail.bubblewrap import NoJail, find_program
-from harness.jail.seccomp_jail.reaper import belongings, cell_folder
+from harness.jail.seccomp_jail.reaper import belongings, jail_folder
 
 USERS = range(50_000, 60_000)
-"""Below 65,536, which is all that some containers have."""
+"""The user ids for jails. They are below 65,536, which is all that some containers have."""
 SHARED_MEMORY = "/dev/shm"
 BLOCK_BYTES = 512
 LEAST_FILE_BYTES = 1024
 
 
 def find_places(root: str) -> list[str]:
-    """The folders beneath `root` in which a jail could leave a file, to be swept after it.
+    """Return the folders beneath `root` in which a jail could leave a file, to be swept later.
 
-    Raises NoJail if it could change a file of another's, since no sweep undoes that.
+    Raises NoJail if a jail could change another user's file, since no sweep undoes that.
     """
     command = [
         *(find_program("find", "findutils"), root, "(", "-path", "/proc", "-o", "-path", "/sys"),
@@ -47,16 +47,16 @@ def find_places(root: str) -> list[str]:
 
 @functools.cache
 def all_places() -> list[str]:
-    """Without Landlock a jail reaches them all. No jail adds one that outlasts it."""
+    """Return every such folder of the host. It is cached: no jail adds a folder that lasts."""
     return find_places("/")
 
 
 def stored_bytes(
     user: int, places: Sequence[str], processes: Sequence[psutil.Process]
 ) -> list[int]:
-    """What the user keeps on disk, and in shared memory. Open files with no name count too."""
+    """Return the user's bytes on disk and in shared memory, open but deleted files included."""
     used = {"disk": 0, "memory": 0}
-    paths = [str(cell_folder(user) / "tmp"), *belongings(user, places)]
+    paths = [str(jail_folder(user) / "tmp"), *belongings(user, places)]
     for start in range(0, len(paths), 200):
         command = [find_program("find", "findutils"), *paths[start : start + 200]]
         listing = subprocess.run([*command, "-printf", r"%b %H\0"], capture_output=True).stdout
@@ -83,7 +83,7 @@ def _nameless(processes: Sequence[psutil.Process]) -> Iterator[os.stat_result]:
 
 @contextlib.contextmanager
 def looking_as(user: int) -> Iterator[None]:
-    """For this thread alone. Root in a container may not inspect another user's processes."""
+    """Access files as `user` in this thread: root in a container may not inspect other users."""
     libc = ctypes.CDLL(None)
     group, owner = libc.setfsgid(user), libc.setfsuid(user)
     try:

@@ -97,7 +97,7 @@ def test_a_gain_at_key_tokens_alone_does_not_drown_in_the_mean():
     claims = texts(-0.01, 60)
     for claim in claims:
         claim.logprobs[:3] += 0.1
-    keys = [dataclasses.replace(claim, audited=range(3)) for claim in claims]
+    keys = [dataclasses.replace(claim, checkable=range(3)) for claim in claims]
     assert audit(Jails(), losses=claims, choices=[], rng=random.Random(0))[0].finding() is None
     record, _ = audit(Jails(), losses=claims, choices=[], keys=keys, rng=random.Random(0))
     assert "key tokens" in record.finding()

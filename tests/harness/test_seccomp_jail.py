@@ -18,16 +18,16 @@ from harness.doctor.bench import Bench
 from harness.doctor.diagnosis import diagnose, examine
 from harness.jail.bubblewrap import NoJail
 from harness.jail.process import Jail, _is_alive
-from harness.jail.seccomp_jail import jail as cell
 from harness.jail.seccomp_jail import landlock, seccomp, world_writable
-from harness.jail.seccomp_jail.link_inputs import mirror
+from harness.jail.seccomp_jail.jail import _as_root, _processes, best_kind
+from harness.jail.seccomp_jail.link_inputs import link_inputs
 from harness.protocol.order import Host, Limits
 from tests.conftest import ROOT
 from tests.fakes.container import in_container, needs_root, on_pod
 
 pytestmark = [pytest.mark.slow, needs_root]
 needs_landlock = pytest.mark.skipif(not landlock.is_available(), reason="no Landlock here")
-BEST = cell.best_kind()
+BEST = best_kind()
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_bubblewrap_is_chosen_where_it_holds(tmp_path):
     assert Host.read(tmp_path / "host.json") == Host(jail="bubblewrap")
 
 
-def test_the_second_jail_is_chosen_where_namespaces_are_denied(public, tmp_path):
+def test_the_seccomp_jail_is_chosen_where_namespaces_are_denied(public, tmp_path):
     host = Host(hidden=[tmp_path], corpus=public / "corpus.parquet")
     host.corpus.touch()
     host.write(public / "host.json")
@@ -83,7 +83,7 @@ def test_both_reasons_are_given_where_neither_holds(tmp_path):
     assert f"{BEST}: starts: confine: any user can read {secret.name}" in done.stderr
 
 
-def test_the_doctor_reports_the_second_jail_where_the_first_fails(monkeypatch):
+def test_the_doctor_reports_the_seccomp_jail_where_bubblewrap_fails(monkeypatch):
     monkeypatch.setattr("harness.doctor.diagnosis.REMEDIES", {checks.disk: ""})
     diagnosis = in_container(diagnose)
     assert (diagnosis.ok, diagnosis.second.ok, diagnosis.second.jail) == (False, True, BEST)
@@ -126,37 +126,38 @@ def test_what_a_sweep_could_not_undo_is_refused(public):
     ("check", "seen"), [(checks.network, "reached a Unix socket"), (checks.privileges, "call bpf")]
 )
 def test_a_check_fails_without_the_filter(tmp_path, monkeypatch, check, seen):
-    real = cell._as_root
-    lax = "from harness.jail import confine, seccomp as s; import sys; s.REFUSALS = s.NAMESPACES"
+    lax = (
+        "import sys; from harness.jail.seccomp_jail import confine, seccomp; "
+        "seccomp.REFUSALS = seccomp.NAMESPACES"
+    )
 
     def as_root(module, *arguments):
         if module != "confine":
-            return real(module, *arguments)
+            return _as_root(module, *arguments)
         return [sys.executable, "-c", f"{lax}; confine.main(sys.argv[1])", *map(str, arguments)]
 
-    monkeypatch.setattr(cell, "_as_root", as_root)
+    monkeypatch.setattr("harness.jail.seccomp_jail.jail._as_root", as_root)
     assert seen in examine(check, Bench(tmp_path, BEST)).detail
 
 
 def test_the_check_for_leftovers_fails_without_the_sweep(tmp_path, monkeypatch):
-    real = cell._as_root
 
     def as_root(module, *arguments):
-        if module == "warden":
+        if module == "reaper":
             arguments = (*arguments[:2], "[]", *arguments[3:])
-        return real(module, *arguments)
+        return _as_root(module, *arguments)
 
-    monkeypatch.setattr(cell, "_as_root", as_root)
+    monkeypatch.setattr("harness.jail.seccomp_jail.jail._as_root", as_root)
     assert "found /dev/shm/" in examine(checks.leftovers, Bench(tmp_path, BEST)).detail
 
 
-def test_a_mirror_gives_no_write_and_changes_no_mode(tmp_path):
+def test_linked_inputs_give_no_write_and_change_no_mode(tmp_path):
     modes = {"private": 0o600, "plain": 0o644, "loose": 0o666}
     (tmp_path / "in").mkdir(0o700)
     for name, mode in modes.items():
         (tmp_path / "in" / name).touch()
         (tmp_path / "in" / name).chmod(mode)
-    mirror(tmp_path / "in", tmp_path / "out")
+    link_inputs(tmp_path / "in", tmp_path / "out")
     for folder, wanted in (("in", modes), ("out", dict.fromkeys(modes, 0o644))):
         found = {path.name: path.stat().st_mode & 0o777 for path in (tmp_path / folder).iterdir()}
         assert found == wanted
@@ -187,27 +188,27 @@ if os.fork() == 0:
 time.sleep(120)'''])
 while not jail.log.tail().lines:
     time.sleep(0.02)
-print(json.dumps([jail._cell.user, jail._process.pid]), flush=True)
+print(json.dumps([jail._seccomp.user, jail._process.pid]), flush=True)
 time.sleep(120)
 """
 
 
-@pytest.mark.parametrize("warden_too", [False, True])
-def test_nothing_outlives_a_killed_examiner(tmp_path, warden_too):
+@pytest.mark.parametrize("reaper_too", [False, True])
+def test_nothing_outlives_a_killed_examiner(tmp_path, reaper_too):
     command = [sys.executable, "-c", EXAMINER, BEST, tmp_path]
     with in_container(lambda: subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE)) as ours:
         user, pid = json.loads(ours.stdout.readline())
-        warden, inmates = psutil.Process(pid), cell._processes(user)
+        reaper, processes = psutil.Process(pid), _processes(user)
         left = [f"/dev/shm/note-{user}", f"/var/tmp/prism-jail-{user}"]
-        assert len(inmates) == 2 and all(map(os.path.exists, left))
-        if warden_too:
-            warden.kill()
+        assert len(processes) == 2 and all(map(os.path.exists, left))
+        if reaper_too:
+            reaper.kill()
         ours.kill()
-    while _is_alive(warden):
+    while _is_alive(reaper):
         time.sleep(0.02)
-    if warden_too:  # then the next jail clears up before it starts
+    if reaper_too:  # then the next jail clears up before it starts
         assert printed(tmp_path, "print('ran')") == "ran"
-    assert not any(map(_is_alive, inmates)) and not any(map(os.path.exists, left))
+    assert not any(map(_is_alive, processes)) and not any(map(os.path.exists, left))
 
 
 def test_bubblewrap_starts_on_a_pod_that_allows_namespaces(tmp_path):
