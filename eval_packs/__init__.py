@@ -1,4 +1,9 @@
-"""What is asked and what is right: sources, packs, exams, keys and grading."""
+"""Builds packs of questions, draws exams from them, and grades a model's responses.
+
+A *pack* is a folder of benchmark rows (`pack/`, written by `build/`). A seed draws from it an
+*exam*, which goes to the pod, and a *key*, which holds the answers and stays on the master
+(`exam/`, `groups/`). `grading/` compares the responses with the key. Read `exam/drawing.py` first.
+"""
 
 from eval_packs.build.builder import build_pack
 from eval_packs.exam.battery import Battery

@@ -1,6 +1,6 @@
-"""Which of a source's rows a pack takes: the first in public, and a seeded draw in private.
+"""Builds a pack: reads each task's source, chooses its rows, and writes all the files or none.
 
-Building a pack: read each task's source, choose its rows, and write them all or none.
+A public pack takes the first rows of each source. A private pack draws from the other rows by seed.
 """
 
 import heapq
@@ -23,9 +23,11 @@ SCAN_ROWS = 20_000
 
 _LABELS = ("label", "answer", "answerKey")
 
+_DEMOS, _RAG = "g5/helmet_demos.jsonl", "g5/helmet_rag.jsonl"
+
 
 class Sampler:
-    """One pass over a source: `first`, then `draw`. Rows are numbered on through its splits."""
+    """Chooses rows in one pass over a source. Call `first`, then `draw`."""
 
     def __init__(self, task: Task, supply: Supply, *, excluded: Iterable[Item] = ()) -> None:
         self.task, self.supply = task, supply
@@ -36,14 +38,14 @@ class Sampler:
         self._seen = set(map(fingerprint, excluded))
 
     def first(self, rows: int) -> list[Item]:
-        """G2 keeps even a repeated row, so that its rows are those that other harnesses score."""
+        """Returns the first distinct rows. G2 keeps repeats too, as other harnesses score them."""
         read = (self.task.columns.read(next(self._numbers), row) for row in self._rows)
         usable = (item for item in read if item is not None)
         kept = (item for item in usable if self._is_new(item) or self.task.group == "g2")
         return list(islice(kept, rows))
 
     def draw(self, rows: int, seed: bytes) -> list[Item]:
-        """The rows of lowest HMAC, in that order, so that any prefix is a uniform draw too."""
+        """Returns the rows of lowest HMAC in that order, so any prefix is a uniform draw too."""
         further = (islice(split, SCAN_ROWS) for split in self.supply.further.values())
         pool = filter(self._is_new, self._labelled(chain(self._rows, *further)))
         salt = self.task.file.encode()
@@ -52,7 +54,7 @@ class Sampler:
         )
 
     def _labelled(self, rows: Iterable[Row]) -> Iterator[Item]:
-        """A bad row in a local file can be put right. One on the Hub would stop every round."""
+        """Yields the usable rows. It skips bad rows from the Hub, which nobody here can fix."""
         for row in rows:
             try:
                 item = self.task.columns.read(next(self._numbers), row)
@@ -72,11 +74,8 @@ class Sampler:
 
 
 def _is_unlabelled(row: Row) -> bool:
-    """As publishers mark the rows of a test split whose answers they withhold."""
+    """Returns whether the publisher withheld the row's answer, as in many test splits."""
     return any(row.values[name] in ("", -1, None) for name in _LABELS if name in row.values)
-
-
-_DEMOS, _RAG = "g5/helmet_demos.jsonl", "g5/helmet_rag.jsonl"
 
 
 def build_pack(
@@ -168,5 +167,7 @@ def _take(
     pool = source.model_copy(update={"further": list(supply.further) or None})
     unusable = sampler.passed_over
     note = f"passed over {unusable} unlabelled or bad rows" if unusable else None
-    twin = {task.mirror_file: Contents(source, public)} if task.privacy == "mirrored" else {}
-    return {task.file: Contents(pool, drawn, note), **twin}
+    files = {task.file: Contents(pool, drawn, note)}
+    if task.privacy == "drawn_and_public":
+        files[task.mirror_file] = Contents(source, public)
+    return files

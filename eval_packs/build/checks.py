@@ -1,7 +1,4 @@
-"""Finding texts in a corpus by runs of words. Memory depends on the texts, not on the corpus.
-
-Checks of a pack's files as they lie on disk. Each gives counts by file, and never a row.
-"""
+"""Checks a pack's files as they lie on disk. Each check reports counts by file, and never a row."""
 
 import re
 from collections import Counter
@@ -22,9 +19,17 @@ RUN_WORDS = 13
 _WORD = re.compile(r"\w+")
 _WEIGHTS = np.cumprod(np.full(RUN_WORDS, 0x5851F42D4C957F2D, dtype=np.int64))  # modulo 2**64
 
+Faults = Counter[str]
+"""How many rows of each file are at fault. Empty if the check passes."""
+
+_GOLD_FAULTS = ("is not between 0 and", ".gold: Input should be greater")
+
 
 def found_in(corpus: Iterable[str], texts: Iterable[str]) -> set[int]:
-    """The indices of the texts that share a run with a document, case and punctuation aside."""
+    """Returns the indices of the texts that share a run of `RUN_WORDS` words with the corpus.
+
+    Case and punctuation are ignored. Memory use depends on the texts, and not on the corpus.
+    """
     runs = [_runs(text) for text in texts]
     if not any(map(len, runs)):
         return set()
@@ -38,21 +43,15 @@ def found_in(corpus: Iterable[str], texts: Iterable[str]) -> set[int]:
 
 
 def _runs(text: str) -> NDArray[np.int64]:
-    """A 64-bit hash of each run, valid within this process."""
+    """Returns a 64-bit hash of each run of words. The hashes are valid only in this process."""
     words = np.fromiter(map(hash, _WORD.findall(text.casefold())), dtype=np.int64)
     if len(words) < RUN_WORDS:
         return words[:0]
     return sliding_window_view(words, RUN_WORDS) @ _WEIGHTS
 
 
-Faults = Counter[str]
-"""How many rows of each file are at fault. Empty if the check passes."""
-
-_GOLD_FAULTS = ("is not between 0 and", ".gold: Input should be greater")
-
-
 class Inspection:
-    """Reads on where `Pack.open` would stop, so that each fault shows under its own check."""
+    """Reads past the faults at which `Pack.open` stops, so that each check reports its own."""
 
     def __init__(self, pack: Pack) -> None:
         self.excess: Faults = Counter()
@@ -68,11 +67,11 @@ class Inspection:
         return +Counter({name: len(items) - len(_contents(items)) for name, items in files})
 
     def public_in_private(self) -> Faults:
-        """Covers the files whose public rows the pack holds too, under `mirror/`."""
+        """Counts the private rows that are also among the pack's public rows, under `mirror/`."""
         shared = {
-            task.file: len(_contents(self._items[task.file]) & _contents(twin))
+            task.file: len(_contents(self._items[task.file]) & _contents(public))
             for task in TASKS
-            if (twin := self._items.get(task.mirror_file))
+            if (public := self._items.get(task.mirror_file))
         }
         return +Counter(shared)
 

@@ -16,7 +16,7 @@ _SLOT = re.compile(r"\{(\w+)(?::(\w+))?\}")
 
 
 def write_dev_corpus(path: Path) -> None:
-    """Write Parquet with one `text` column, by rename, so no reader meets half a file."""
+    """Writes a Parquet file with one `text` column. The file appears whole or not at all."""
     import pyarrow
     from pyarrow import parquet
 
@@ -33,7 +33,7 @@ def dev_texts() -> list[str]:
 
 
 class _Writer:
-    """Expands `dev_grammar.toml`, with a generator of its own: `random` may change with Python."""
+    """Expands `dev_grammar.toml`. It avoids `random`, whose draws may change with Python."""
 
     def __init__(self) -> None:
         grammar = tomllib.loads(Path(__file__).with_name("dev_grammar.toml").read_text("utf-8"))
@@ -74,6 +74,6 @@ class _Writer:
         return options[self._below(len(options))]
 
     def _below(self, bound: int) -> int:
-        """The high bits of a 64-bit linear congruential generator, with Knuth's MMIX constants."""
+        """Draws from the high bits of a 64-bit linear congruential generator (Knuth's MMIX)."""
         self._state = (self._state * 6364136223846793005 + 1442695040888963407) % 2**64
         return (self._state * bound) >> 64

@@ -1,6 +1,6 @@
-"""HELMET's retrieval rows, taken from its archive in one pass and without storing it.
+"""Streams rows from the Hugging Face Hub, at commits that are fixed first and recorded.
 
-Rows streamed from the Hugging Face Hub, at commits fixed beforehand and recorded.
+HELMET is published as one large archive, which is read in a single pass and never stored.
 """
 
 import hashlib
@@ -23,12 +23,15 @@ CORPORA = ("nq", "triviaqa", "hotpotqa", "popqa")
 _LINES_A_FILE = 3000
 _MEMBER = re.compile(rf"(?:^|/)kilt/({'|'.join(CORPORA)})[-_].*_k(\d+)_dep\d+\.jsonl$")
 
+_TIMEOUT_SECONDS = 10
+_USE_LOCAL_FILES = "To build from local <task>.jsonl or .parquet files, pass --from DIR."
+
 
 def read_archive(archive: IO[bytes], wanted: Sequence[HelmetFiles]) -> dict[HelmetFiles, list[Row]]:
-    """One row a question, the corpora taking turns so that any prefix holds them all.
+    """Returns one row for each HELMET question. The corpora take turns, so a prefix mixes them.
 
-    Upstream repeats a question for each count of passages and each depth of the gold one.
-    The version with the lowest hash is kept, which spreads the rows over both.
+    Upstream repeats a question for each count of passages and each depth of the gold one. The
+    version with the lowest hash is kept, which spreads the rows over both.
     """
     unread = {(corpus, k): files for files in wanted for k in files.passages for corpus in CORPORA}
     kept: dict[tuple[HelmetFiles, str], dict[str, tuple[bytes, Row]]] = {}
@@ -58,10 +61,6 @@ def _members(archive: IO[bytes]) -> Iterator[tuple[str, str, int, IO[bytes]]]:
             match = _MEMBER.search(member.name) if member.isfile() else None
             if match and (lines := tar.extractfile(member)):
                 yield member.name, match[1], int(match[2]), lines
-
-
-_TIMEOUT_SECONDS = 10
-_USE_LOCAL_FILES = "To build from local <task>.jsonl or .parquet files, pass --from DIR."
 
 
 class Hub:
@@ -114,7 +113,7 @@ class Hub:
 
 
 def _permitted(hub: HubSplit) -> HubSplit:
-    """Only a refusal changes the source. An outage fails the build, so it cannot alter a pack."""
+    """Returns the fallback if access is denied. An outage raises, so it cannot alter a pack."""
     from huggingface_hub import HfApi
     from huggingface_hub.errors import GatedRepoError
 

@@ -1,4 +1,4 @@
-"""Rows from a local folder or from this package. Neither backs the other, nor the Hub."""
+"""Reads rows from a local folder or from this package. No source falls back on another."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ def embedded(task: Task) -> Supply:
 
 
 class Folder:
-    """Files in upstream columns, found by name at any depth."""
+    """Finds source files by name, at any depth. They must have the upstream columns."""
 
     def __init__(self, path: Path) -> None:
         if not path.is_dir():
@@ -39,7 +39,7 @@ class Folder:
         self._files = sorted(file for file in path.rglob("*") if file.suffix in _SUFFIXES)
 
     def lacks(self, group: str) -> bool:
-        """Whether the group is read from files, and not one of them is here."""
+        """Returns whether the group needs source files and the folder has none of them."""
         tasks = tasks_in([group])
         names = [task.local for task in tasks] + [t.stand_in.local for t in tasks if t.stand_in]
         return bool(names) and not any(map(self._splits, names))
@@ -48,7 +48,7 @@ class Folder:
         stand_in = self._stand_in(task)
         name = stand_in.local if stand_in else task.local
         splits = self._splits(name)
-        path = self._only(name, [file for file in splits if file.stem == name])
+        path = self._only(name, splits)
         source = Source(
             origin="local",
             name=path.name,
@@ -56,18 +56,12 @@ class Folder:
             stands_in_for=stand_in.replaces if stand_in else None,
         )
         recast = stand_in.recast if stand_in else iter
-        further = {
-            stem: self._only(stem, [file for file in splits if file.stem == stem])
-            for stem in sorted({file.stem for file in splits} - {name})
-        }
-        return Supply(
-            source,
-            recast(read_rows(path)),
-            {file.name: recast(read_rows(file)) for file in further.values()},
-        )
+        others = [self._only(stem, splits) for stem in sorted({f.stem for f in splits} - {name})]
+        further = {file.name: recast(read_rows(file)) for file in others}
+        return Supply(source, recast(read_rows(path)), further)
 
     def _stand_in(self, task: Task) -> StandIn | None:
-        """A source of several files is replaced whole or not at all."""
+        """Returns the task's stand-in, unless the folder has any file of the real source."""
         stand_in = task.stand_in
         if stand_in is None or not self._splits(stand_in.local):
             return None
@@ -75,11 +69,12 @@ class Folder:
         return None if any(self._splits(each.local) for each in replaced) else stand_in
 
     def _splits(self, name: str) -> list[Path]:
-        """`<name>.<suffix>` and `<name>.<anything>.<suffix>`, less an earlier build's files."""
+        """Returns the files named `<name>.*`, except those inside a pack that was built earlier."""
         named = (file for file in self._files if file.name.startswith(f"{name}."))
         return [file for file in named if not any(map(is_pack, file.parents[1:3]))]
 
-    def _only(self, name: str, found: Sequence[Path]) -> Path:
+    def _only(self, name: str, splits: Sequence[Path]) -> Path:
+        found = [file for file in splits if file.stem == name]
         if not found:
             raise PrismError(f"There is no {name}.jsonl or {name}.parquet under {self.path}.")
         if len(found) > 1:

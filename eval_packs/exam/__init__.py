@@ -1,0 +1,1 @@
+"""Draws an exam and its answer key from a pack and a seed. Read `drawing.py` first."""

@@ -1,4 +1,4 @@
-"""What an exam asks. It is recorded in the key, so the same exam can be drawn again."""
+"""Sets what an exam asks. The key records the battery, so the same exam can be drawn again."""
 
 from typing import Self
 
@@ -10,15 +10,15 @@ SHARES = {
     "g1": 0.05, "g2": 0.22, "g3": 0.08, "g4": 0.08, "g5": 0.29, "g7": 0.12, "g8": 0.09,
     "mirror": 0.07,
 }  # fmt: skip
-"""Of the battery's time. Each is one section of the exam."""
+"""Each exam section's share of the time. `mirror` is the contamination check's public side."""
 SECTIONS = (*SHARES, "g6")
 G6_BUDGET_S = 600.0
-"""Apart from the rest, as it stands for the probes that the recipe allows during training."""
+"""G6 has a separate budget, because it replaces the probes that are allowed during training."""
 DISCRIMINATING = ("lambada", "hellaswag", "piqa", "arc_easy")
 """The G2 tasks on which models of this size differ, and which so get more rows."""
 SIZES: dict[Size, dict[str, int]] = {
     "dev": {"g1_documents": 16, "g3_items": 24, "g4_items": 24, "curve_chars": 512},
-    # G4 has a mirror, which takes this many items to tell memorising from noise.
+    # G4's contamination check needs this many items to tell memorising from noise.
     "live": {"g1_documents": 400, "g3_items": 120, "g4_items": 240, "curve_chars": 2048},
 }
 
@@ -31,14 +31,14 @@ class Battery(Record):
     g2_cap: int = 200
     g2_cap_usable: int = 400
     g3_items: int
-    """For each key, as is `g4_items`."""
+    """The items for each metric, as is `g4_items`."""
     g4_items: int
     curve_chars: int
     bpb_threshold: float = 1.5
     four_way_lambada: bool = False
-    """Anchor sets v0 and v1 score it. It puts each answer among four candidates on the pod."""
+    """Also asks LAMBADA as a choice of four words, which anchor sets v0 and v1 score."""
     reference_logprobs: bool = False
-    """Also ask for each LAMBADA answer's log-probability. That shows it: never in a contest."""
+    """Also asks for each LAMBADA answer's log-probability. That leaks it, so no contest may."""
     mirrors: bool = True
     budget_s: float | None = None
 
@@ -51,7 +51,7 @@ class Battery(Record):
 
     @property
     def budgets_s(self) -> dict[str, float]:
-        """By section, in the order of SECTIONS. Empty if there is no limit."""
+        """Each section's time limit, in the order of `SECTIONS`. Empty if there is no limit."""
         if self.budget_s is None:
             return {}
         return {

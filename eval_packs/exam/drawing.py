@@ -1,7 +1,4 @@
-"""Splitting a pack into an exam, which goes to the pod, and its key, which does not.
-
-A little of each part of an exam, for a rehearsal. Its grades mean nothing as a score.
-"""
+"""Draws from a pack an exam, which goes to the pod, and its key, which stays on the master."""
 
 import hmac
 import re
@@ -15,16 +12,17 @@ from eval_packs.exam.battery import SECTIONS, Battery
 from eval_packs.exam.key import (
     AnyEntry,
     ChoiceEntry,
-    Entry,
     HeldoutEntry,
     Key,
+    KeyEntry,
     LineEntry,
     TextEntry,
     WordEntry,
 )
 from eval_packs.exam.questions import Question
 from eval_packs.exam.selection import select
-from eval_packs.groups import g7_inference_cost, g8_stability
+from eval_packs.groups.g7_inference_cost import timing_request
+from eval_packs.groups.g8_stability import sweep_request
 from eval_packs.pack.files import Pack
 from eval_packs.pack.items import ChoiceItem, LineItem, TextItem
 from eval_packs.pack.tasks import task, tasks_in
@@ -38,12 +36,13 @@ KEY_TOKEN_METRIC = "org.g1.bits_per_byte_key_token"
 CURVE_TEXTS = 12
 """One for each snapshot, so that the audit can probe each on a text of its own."""
 TRIAL_TEXTS = 64
+_QUESTION_FIELDS = KeyEntry.model_fields.keys() - {"id", "row"}
 
 
 def draw_exam(
     pack: Pack, *, seed: bytes, battery: Battery, heldout: Sequence[str] = ()
 ) -> tuple[Exam, Key]:
-    """The same inputs give the same exam and key.
+    """Returns an exam and its key. The same inputs always give the same pair.
 
     Without the seed, no id or position says anything of an answer. The text itself can still be
     recognised by whoever has the public rows, or solved by whoever can solve it.
@@ -53,29 +52,29 @@ def draw_exam(
             raise PrismError(f"The pack {pack.path} does not hold group {source.group}.")
     if not all(heldout):
         raise PrismError("A held-out text is empty, so it has no loss per byte.")
-    paper = _Paper(pack, seed, battery)
+    writer = _ExamWriter(pack, seed, battery)
     selection = select(pack, battery, seed)
     for question in selection.questions:
-        paper.ask(question)
+        writer.ask(question)
 
     kept = len(heldout) - (min(CURVE_TEXTS, len(heldout) // 2) if "g6" in battery.groups else 0)
-    paper.ask_losses(heldout[:kept])
+    writer.ask_losses(heldout[:kept])
     curve_texts = [text[: battery.curve_chars] for text in heldout[kept:]]
-    paper.ask_trials(curve_texts, list(heldout[: min(kept, TRIAL_TEXTS)]))
+    writer.ask_trials(curve_texts, list(heldout[: min(kept, TRIAL_TEXTS)]))
 
     key = Key(
         tier=pack.tier,
         pack_digest=pack.digest,
         protocol=pack.manifest.protocol,
         battery=battery,
-        entries=paper.entries,
-        heldout=paper.heldout,
-        trials=paper.trials,
+        entries=writer.entries,
+        heldout=writer.heldout,
+        trials=writer.trials,
         curve_bytes=[len(text.encode()) for text in curve_texts],
         inert_mirrors=selection.inert_mirrors,
     )
     exam = Exam(
-        requests=sorted(paper.requests, key=lambda request: request.id),  # ids are pseudorandom
+        requests=sorted(writer.requests, key=lambda request: request.id),  # ids are pseudorandom
         fillers=selection.fillers,
         budgets_s=list(battery.budgets_s.values()),
     )
@@ -83,7 +82,7 @@ def draw_exam(
 
 
 def is_drawn_with(key: Key, seed: bytes) -> bool:
-    """Whether the seed gave the items their ids. It takes the pack to check their text."""
+    """Returns whether the key's item ids come from this seed. The items' text is not checked."""
     return all(
         entry.id == _item_id(seed, key.pack_digest, entry.group, entry.task, entry.row)
         for entry in key.entries
@@ -91,8 +90,8 @@ def is_drawn_with(key: Key, seed: bytes) -> bool:
     )
 
 
-class _Paper:
-    """An exam and its key, written side by side."""
+class _ExamWriter:
+    """Adds each question's request to the exam and its answer to the key."""
 
     def __init__(self, pack: Pack, seed: bytes, battery: Battery) -> None:
         self._pack, self._digest, self._seed, self._battery = pack, pack.digest, seed, battery
@@ -104,10 +103,8 @@ class _Paper:
     def ask(self, question: Question) -> None:
         item, fit, section = question.item, question.fit, SECTIONS.index(question.group)
         id = _item_id(self._seed, self._digest, question.group, question.task, item.row)
-        named = {
-            name: getattr(question, name) for name in Entry.model_fields.keys() - {"id", "row"}
-        }
-        place = {**named, "id": id, "row": item.row}
+        place = {name: getattr(question, name) for name in _QUESTION_FIELDS}
+        place |= {"id": id, "row": item.row}
         if isinstance(item, ChoiceItem):
             order = sorted(range(len(item.pairs)), key=lambda i: self._opaque(f"choice/{id}/{i}"))
             pairs = [item.pairs[i] for i in order]
@@ -129,7 +126,7 @@ class _Paper:
             self.entries.append(WordEntry(**place, word=item.word, reference_id=reference))
 
     def ask_losses(self, heldout: Sequence[str]) -> None:
-        """Key tokens are those of the held-out texts or, for a model that has none, of prose."""
+        """Asks for each text's loss. Key tokens come from held-out text, or else from prose."""
         has_g1 = "g1" in self._battery.groups
         for row, text in enumerate(heldout):
             id = self._opaque(f"heldout/{row}/{text}")
@@ -154,19 +151,14 @@ class _Paper:
                 )
 
     def ask_trials(self, curve_texts: list[str], texts: list[str]) -> None:
-        size = self._battery.size
         for group in ("g6", "g7", "g8"):
             if group in self._battery.groups:
                 id = self.trials[group] = self._opaque(f"trial/{group}")
-                section = SECTIONS.index(group)
+                section, size = SECTIONS.index(group), self._battery.size
                 if group == "g6":
                     self.requests.append(Curve(id=id, section=section, texts=curve_texts))
                 else:
-                    make = (
-                        g7_inference_cost.timing_request
-                        if group == "g7"
-                        else g8_stability.sweep_request
-                    )
+                    make = timing_request if group == "g7" else sweep_request
                     self.requests.append(make(id, section, size, texts or _plain_texts()))
 
     def _ask_loss(self, id: str, text: str, *, key_row: int | None) -> None:
@@ -191,7 +183,7 @@ class _Paper:
 
 
 def _plain_texts() -> list[str]:
-    """Something to time a model on, when it comes with no corpus."""
+    """Returns texts to time a model on when it comes with no corpus."""
     rows = islice(embedded(task("g1", "prose")).rows, TRIAL_TEXTS)
     return [str(row.values["text"]) for row in rows]
 
@@ -206,15 +198,18 @@ def _opaque(seed: bytes, label: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Abridgement:
+    """How much of each part of an exam a rehearsal keeps."""
+
     items: int
-    """For each task. G5 keeps one question at each length instead."""
+    """The items kept of each task. G5 keeps one question at each length instead."""
     texts: int
-    """Held-out texts, and again for each point of the learning curve."""
+    """The held-out texts kept, and the texts kept for each point of the learning curve."""
     timed: Workload | None = None
     """Replaces G7's workloads."""
 
 
 def abridge(exam: Exam, key: Key, kept: Abridgement) -> tuple[Exam, Key]:
+    """Returns a little of each part of an exam, for a rehearsal. Its grades are no valid score."""
     heldout = key.heldout[: kept.texts]
     ids = {text.id for text in heldout} | {*key.trials.values()}
     asked: Counter[tuple[str, object]] = Counter()

@@ -9,8 +9,8 @@ from eval_packs.pack.files import Tier
 from prism_core.record import Record
 
 
-class Entry(Record):
-    """Which request asks an item, and where its grade is reported."""
+class KeyEntry(Record):
+    """Names the request that asks an item, and the metric that its grade counts towards."""
 
     id: str
     group: str
@@ -22,29 +22,29 @@ class Entry(Record):
     length: int | None = None
 
 
-class ChoiceEntry(Entry):
+class ChoiceEntry(KeyEntry):
     kind: Literal["choice"] = "choice"
     order: list[int]
     """The source position of each pair in the request."""
     divisors: list[int]
-    """In source order, as is `gold`."""
+    """What each choice's log-probability is divided by. These and `gold` are in source order."""
     gold: int
 
 
-class WordEntry(Entry):
+class WordEntry(KeyEntry):
     kind: Literal["word"] = "word"
     word: str
     reference_id: str | None = None
     """The request for the gold continuation's log-probability, if one was made."""
 
 
-class LineEntry(Entry):
+class LineEntry(KeyEntry):
     kind: Literal["line"] = "line"
     answers: list[str]
 
 
-class TextEntry(Entry):
-    """Bits a byte of a document: of all its tokens, or of its key tokens alone."""
+class TextEntry(KeyEntry):
+    """A document that is graded in bits per byte, over all its tokens or only its key tokens."""
 
     kind: Literal["text"] = "text"
     utf8_bytes: int

@@ -10,12 +10,12 @@ from eval_packs.pack.items import ChoiceItem, LineItem, WordItem
 from harness.protocol.exam import Fit
 
 Size = Literal["dev", "live"]
-"""How much is asked: `live` as the recipe says, `dev` what a laptop answers in seconds."""
+"""How much is asked: `live` follows the recipe, and `dev` takes a laptop seconds."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    """A metric is the mean over its strata of the mean over their clusters of its items."""
+    """An item and its metric. A metric averages items by cluster, then by stratum, then overall."""
 
     group: str
     task: str
@@ -26,15 +26,15 @@ class Question:
     stratum: str = ""
     fit: Fit | None = None
     length: int | None = None
-    """The length on the grid that it counts towards in L*."""
+    """The context length that the question counts towards in L*."""
 
 
 def choice_item(row: int, context: str, choices: Sequence[str], gold: int) -> ChoiceItem:
-    """Each choice follows the context after one space, and is scored by its own characters."""
+    """Returns an item whose choices follow the context after a space and are scored by length."""
     pairs = [(context, f" {choice}") for choice in choices]
     return ChoiceItem(row=row, pairs=pairs, divisors=[len(each) for each in choices], gold=gold)
 
 
 def rng_for(seed: bytes, *purpose: object) -> random.Random:
-    """A generator of its own for each item, so that asking for more items changes none."""
+    """Returns a separate generator for each purpose, so asking for more items changes no others."""
     return random.Random(hmac.digest(seed, "/".join(map(str, purpose)).encode(), "sha256"))

@@ -1,0 +1,1 @@
+"""Turns a model's responses and the answer key into metrics. Read `grades.py` first."""

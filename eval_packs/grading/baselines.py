@@ -1,4 +1,4 @@
-"""How well one can do on an exam without working out any answer.
+"""Measures how well an answer-blind rule, which works out no answer, does on an exam.
 
 Uniform guessing is not chance: most of BoolQ is "yes", and a model with random weights prefers
 short choices, or words that it has just seen. So a rule ranks the choices by one surface feature
@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from eval_packs.exam.key import ChoiceEntry, Key, LineEntry, WordEntry
-from eval_packs.groups.g5_long_context import line_is_right
+from eval_packs.groups.g5_long_context.measures import line_is_right
 from harness.protocol.exam import Choices, Exam, Generate
 
 WORD = re.compile(r"\w+|\S")
@@ -19,7 +19,7 @@ Features = dict[str, Sequence[float]]
 
 
 def blind_right(exam: Exam, key: Key) -> dict[tuple[str, str], float]:
-    """By group and task: how many items the best rule gets right.
+    """Returns how many items the best answer-blind rule gets right, by group and task.
 
     The rule is chosen on these very items, so on few of them it is well above chance.
     """
@@ -53,7 +53,7 @@ def _best_choosing(items: Sequence[tuple[ChoiceEntry, Choices]]) -> float:
 
 
 def _features(entry: ChoiceEntry, request: Choices) -> Features:
-    """Each holds a number for each choice, in the order shown."""
+    """Returns each surface feature's value for each choice, in the order shown."""
     texts = [choice for _, choice in request.pairs]
     words = [WORD.findall(text) or [""] for text in texts]
     context = WORD.findall(request.pairs[0][0])
@@ -72,7 +72,7 @@ def _features(entry: ChoiceEntry, request: Choices) -> Features:
 
 
 def _best_writing(items: Sequence[tuple[WordEntry | LineEntry, Generate]]) -> int:
-    """The commonest answer, or the last or the commonest word of each prompt."""
+    """Scores the best rule: the commonest answer, or each prompt's last or commonest word."""
     right: Counter[tuple[str, str]] = Counter()
     for entry, request in items:
         answers = entry.answers if isinstance(entry, LineEntry) else [entry.word]

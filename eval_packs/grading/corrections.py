@@ -1,9 +1,9 @@
-"""Mending wrong answers after the fact. A pack and a frozen key never change, so we overlay."""
+"""Corrects wrong answers after an exam, by an overlay, because packs and keys never change."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from eval_packs.exam.key import AnyEntry, ChoiceEntry, Key, LineEntry, WordEntry
-from eval_packs.groups.contamination import MIRROR_GROUP
+from eval_packs.groups.contamination import PUBLIC_GROUP
 from eval_packs.groups.g5_long_context.natural import choice_order
 from eval_packs.pack.files import Pack
 from eval_packs.pack.items import ChoiceItem, DocumentItem, Item, RagItem, WordItem
@@ -20,13 +20,13 @@ ANSWER_FIELDS = {
     WordEntry: "word",
     LineEntry: "answers",
 }
-"""RULER's rows are absent: their answers are offered as choices, so are part of the question."""
+"""The field that holds the answer. RULER's answers are offered as choices, so cannot change."""
 SOLVED_EXAMPLES = "helmet_demos"
-"""Its answers are shown in prompts."""
+"""This task's answers are shown in prompts, so they cannot change either."""
 
 
 def differing_answers(kept: Pack, mended: Pack) -> list[Correction]:
-    """Raises PrismError if the packs differ in more than answers. No message shows a row."""
+    """Returns the answers that differ. Raises PrismError, quoting no row, if anything else does."""
     if odd := kept.manifest.files.keys() ^ mended.manifest.files.keys():
         raise PrismError(
             f"Only one of the two packs has {', '.join(sorted(odd))}. "
@@ -36,7 +36,7 @@ def differing_answers(kept: Pack, mended: Pack) -> list[Correction]:
     for task in tasks_in(kept.groups):
         for group, file, read in (
             (task.group, task.file, Pack.items),
-            (MIRROR_GROUP, task.mirror_file, Pack.public_twin),
+            (PUBLIC_GROUP, task.mirror_file, Pack.public_twin),
         ):
             old, new = read(kept, task), read(mended, task)
             if _questions(task.name, old) != _questions(task.name, new):
@@ -45,12 +45,16 @@ def differing_answers(kept: Pack, mended: Pack) -> list[Correction]:
                     "responses do not answer those. Mend answers only, and build with the same "
                     "rows and, for a private pack, the same seed."
                 )
-            corrections += _mended(group, task.name, old, new)
+            for before, after in zip(old, new, strict=True):
+                field = ANSWER_FIELDS.get(type(after))
+                if field and (answer := getattr(after, field)) != getattr(before, field):
+                    change = Correction(group=group, task=task.name, row=after.row, answer=answer)
+                    corrections.append(change)
     return corrections
 
 
 def for_key(key: Key, corrections: Iterable[Correction], seed: bytes) -> list[Correction]:
-    """Those of a pack's corrections that this exam asked, with choices numbered as in its key."""
+    """Returns the corrections to this exam's items, with choices numbered as in its key."""
     entries, asked = {_place(entry): entry for entry in key.entries}, []
     for each in corrections:
         entry = entries.get(_place(each))
@@ -64,7 +68,7 @@ def for_key(key: Key, corrections: Iterable[Correction], seed: bytes) -> list[Co
 
 
 def corrected(key: Key, corrections: Iterable[Correction]) -> Key:
-    """Raises LookupError or ValueError if a correction fits no entry."""
+    """Returns the corrected key. Raises LookupError or ValueError if a correction fits no entry."""
     entries, position = list(key.entries), {_place(e): n for n, e in enumerate(key.entries)}
     for each in corrections:
         n = position[_place(each)]
@@ -74,21 +78,12 @@ def corrected(key: Key, corrections: Iterable[Correction]) -> Key:
 
 
 def _questions(task: str, items: Sequence[Item]) -> list[object]:
-    """Each row less its answer. LAMBADA's reference pair spells the answer out, so it goes too."""
+    """Returns each row without its answer, or LAMBADA's reference pair, which spells the answer."""
     if task == SOLVED_EXAMPLES:
         return list(items)
     return [
         item.model_dump(exclude={ANSWER_FIELDS.get(type(item), ""), "reference"}) for item in items
     ]
-
-
-def _mended(
-    group: str, task: str, old: Sequence[Item], new: Sequence[Item]
-) -> Iterator[Correction]:
-    for before, after in zip(old, new, strict=True):
-        field = ANSWER_FIELDS.get(type(after))
-        if field and getattr(before, field) != getattr(after, field):
-            yield Correction(group=group, task=task, row=after.row, answer=getattr(after, field))
 
 
 def _place(of: AnyEntry | Correction) -> tuple[str, str, int]:

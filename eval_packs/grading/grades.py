@@ -1,4 +1,4 @@
-"""Grading responses against a key.
+"""Grades a model's responses against the key.
 
 The key alone sets every denominator. Were a failed item dropped, a model could raise its score by
 failing whenever it was unsure.
@@ -13,8 +13,10 @@ from eval_packs.exam.battery import SECTIONS
 from eval_packs.exam.key import AnyEntry, ChoiceEntry, Key, TextEntry
 from eval_packs.grading.marking import GradedItem, mark
 from eval_packs.grading.metrics import Heldout, Metric, summarise, usable_loss
-from eval_packs.groups import g5_long_context, g6_sample_efficiency, g7_inference_cost, g8_stability
-from eval_packs.groups.contamination import MIRROR_GROUP, MirrorDefence, MirrorPair, defence
+from eval_packs.groups import g7_inference_cost, g8_stability
+from eval_packs.groups.contamination import PUBLIC_GROUP, MirrorDefence, MirrorPair, defence
+from eval_packs.groups.g5_long_context.measures import accuracy_by_length, lstar
+from eval_packs.groups.g6_sample_efficiency import ProbePoint, grade_curve, probe_curve
 from harness.protocol.exam import CurveAnswer, Responses
 from harness.protocol.report import TrainingReport
 from harness.protocol.trials import SweepAnswer, TimingAnswer
@@ -40,17 +42,17 @@ class Grades(Record):
     mirrors: list[MirrorPair]
     mirror_defence: MirrorDefence
     partial_groups: list[str]
-    """Those that ran out of time. What they left unanswered is wrong."""
-    probe_curve: list[g6_sample_efficiency.ProbePoint]
+    """The groups that ran out of time. Their unanswered items count as wrong."""
+    probe_curve: list[ProbePoint]
     accuracy_by_length: dict[int, float]
 
 
 def grade(key: Key, responses: Responses, training: TrainingReport | None = None) -> Grades:
-    """An answer that was not asked for is ignored. G6 and G8 also read the training report."""
+    """Returns the grades, ignoring answers that were not asked for. G6 and G8 read `training`."""
     answers = responses.answers
     items = [mark(entry, answers) for entry in key.entries]
     marked = [(entry, item.value) for entry, item in zip(key.entries, items, strict=True)]
-    scored = [each for each in marked if each[0].group != MIRROR_GROUP]
+    scored = [each for each in marked if each[0].group != PUBLIC_GROUP]
     metrics = _metrics(scored)
     chance = {
         name: mean(1 / len(e.order) if isinstance(e, ChoiceEntry) else 0.0 for e, _ in some)
@@ -59,14 +61,12 @@ def grade(key: Key, responses: Responses, training: TrainingReport | None = None
     }
     mirrors = [
         MirrorPair(group=name.split(".")[1], metric=name, public=public, private=metrics[name])
-        for name, public in _metrics(e for e in marked if e[0].group == MIRROR_GROUP).items()
+        for name, public in _metrics(e for e in marked if e[0].group == PUBLIC_GROUP).items()
     ]
     by_length = _accuracy_by_length(scored)
     if by_length:
-        metrics["org.g5.lstar"] = Metric(value=g5_long_context.lstar(by_length))
-    curve = g6_sample_efficiency.probe_curve(
-        _trial(key, responses, "g6", CurveAnswer), key.curve_bytes
-    )
+        metrics["org.g5.lstar"] = Metric(value=lstar(by_length))
+    curve = probe_curve(_trial(key, responses, "g6", CurveAnswer), key.curve_bytes)
     metrics |= _trial_metrics(key, responses, training, curve, metrics)
 
     losses = [usable_loss(answers.get(text.id)) for text in key.heldout]
@@ -106,23 +106,21 @@ def _metrics(marked: Iterable[Marked]) -> dict[str, Metric]:
 def _accuracy_by_length(marked: Iterable[Marked]) -> dict[int, float]:
     on_grid = (each for each in marked if each[0].length is not None)
     cells = _by(on_grid, lambda entry: (entry.metric, entry.stratum, entry.length or 0))
-    return g5_long_context.accuracy_by_length(_means(cells)) if cells else {}
+    return accuracy_by_length(_means(cells)) if cells else {}
 
 
 def _trial_metrics(
     key: Key,
     responses: Responses,
     training: TrainingReport | None,
-    curve: Sequence[g6_sample_efficiency.ProbePoint],
+    curve: Sequence[ProbePoint],
     graded: Mapping[str, Metric],
 ) -> dict[str, Metric]:
     metrics: dict[str, Metric] = {}
     if "g6" in key.trials:
         vocab_size = max(2, training.tokenizer.vocab_size) if training else LARGEST_VOCABULARY
         threshold = key.battery.bpb_threshold
-        metrics |= g6_sample_efficiency.grade_curve(
-            curve, vocab_size=vocab_size, bpb_threshold=threshold
-        )
+        metrics |= grade_curve(curve, vocab_size=vocab_size, bits_per_byte_threshold=threshold)
     if "g7" in key.trials:
         g4 = [metric.value for name, metric in graded.items() if name.startswith("org.g4.")]
         timing = _trial(key, responses, "g7", TimingAnswer)

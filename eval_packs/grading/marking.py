@@ -1,8 +1,7 @@
-"""Marking one item against its answer. One that is absent, misshapen or impossible is wrong.
+"""Marks each item against its answer, and writes the inference traces that show the marking.
 
-Inference traces: what was asked and answered, for people to read. Scoring never reads them.
-
-They hold prompts and answers, so they are as secret as the key.
+Traces are for people to read, and scoring never uses them. They hold prompts and answers, so they
+are as secret as the key.
 """
 
 import json
@@ -12,7 +11,7 @@ from typing import Any
 
 from eval_packs.exam.key import AnyEntry, ChoiceEntry, Key, LineEntry, TextEntry, WordEntry
 from eval_packs.grading.metrics import bits_per_byte, usable_loss
-from eval_packs.groups.g5_long_context import line_is_right
+from eval_packs.groups.g5_long_context.measures import line_is_right
 from eval_packs.pack.words import first_word
 from harness.protocol.exam import (
     Answer,
@@ -27,23 +26,35 @@ from harness.protocol.exam import (
 )
 from prism_core.record import Record
 
+FORMAT = 1
+CAPS = {
+    "items": 2500,
+    "items_per_group": 400,
+    "prompt_chars": 4000,
+    "choice_chars": 512,
+    "generated_chars": 1024,
+    "bytes": 4 << 20,
+}
+EXCERPT_CHARS = 200
+
 
 class GradedItem(Record):
     group: str
     task: str
     row: int
-    """0-based, in the source file."""
+    """The item's position in the source file, from 0."""
     metric: str
     cluster: str
     value: float
     correct: bool | None
     """None is for items measured on a scale, which are neither right nor wrong."""
     logprobs: list[float] | None
-    """In source choice order."""
+    """Each choice's log-probability, in source order."""
     answered: bool
 
 
 def mark(entry: AnyEntry, answers: Mapping[str, Answer]) -> GradedItem:
+    """Grades one item. An answer that is absent, malformed or impossible counts as wrong."""
     answer = answers.get(entry.id)
     text = answer.text if isinstance(answer, GenerateAnswer) else None
     logprobs, answered = None, text is not None
@@ -64,11 +75,7 @@ def mark(entry: AnyEntry, answers: Mapping[str, Answer]) -> GradedItem:
             correct = text is not None and first_word(text) == entry.word
         value = float(correct)
     return GradedItem(
-        group=entry.group,
-        task=entry.task,
-        row=entry.row,
-        metric=entry.metric,
-        cluster=entry.cluster,
+        **entry.model_dump(include={"group", "task", "row", "metric", "cluster"}),
         value=value,
         correct=correct,
         logprobs=logprobs,
@@ -77,29 +84,17 @@ def mark(entry: AnyEntry, answers: Mapping[str, Answer]) -> GradedItem:
 
 
 def pick(logprobs: Sequence[float], divisors: Sequence[int]) -> int:
-    """The first of the best, in source order, so the shuffle never decides a tie."""
+    """Returns the best choice. A tie goes to the first in source order, whatever the shuffle."""
     return max(range(len(logprobs)), key=lambda i: logprobs[i] / divisors[i])
 
 
 def _logprobs(answer: Answer | None, order: Sequence[int]) -> list[float] | None:
-    """A usable answer's log-probabilities, put back in source order."""
+    """Returns the log-probabilities in source order, or None if the answer is unusable."""
     if not isinstance(answer, ChoicesAnswer) or len(answer.logprobs) != len(order):
         return None
     if max(answer.logprobs) > 0:
         return None
     return [logprob for _, logprob in sorted(zip(order, answer.logprobs, strict=True))]
-
-
-FORMAT = 1
-CAPS = {
-    "items": 2500,
-    "items_per_group": 400,
-    "prompt_chars": 4000,
-    "choice_chars": 512,
-    "generated_chars": 1024,
-    "bytes": 4 << 20,
-}
-EXCERPT_CHARS = 200
 
 
 def inference_traces(exam: Exam, key: Key, responses: Responses) -> dict[str, Any]:
@@ -131,7 +126,7 @@ def inference_traces(exam: Exam, key: Key, responses: Responses) -> dict[str, An
 
 
 def _trace(entry: AnyEntry, request: Request, responses: Responses) -> dict[str, Any]:
-    """A long context is left out, and a prompt keeps its end, where the question is."""
+    """Returns one item's trace. It omits a long context and keeps the end of a long prompt."""
     graded, answer = mark(entry, responses.answers), responses.answers.get(entry.id)
     trace = graded.model_dump(include={"group", "task", "cluster", "value", "answered"})
     if isinstance(entry, ChoiceEntry) and isinstance(request, Choices):

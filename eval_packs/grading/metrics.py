@@ -1,6 +1,6 @@
-"""One `org.*` figure.
+"""Defines a metric, and converts a model's loss on texts into bits.
 
-From a model's loss on texts to bits. A text that it gave no usable answer for is charged.
+A text with no usable answer is charged a fixed high loss, so failing on hard texts gains nothing.
 """
 
 import math
@@ -12,24 +12,23 @@ from pydantic import Field
 from harness.protocol.exam import Answer, LossAnswer
 from prism_core.record import Record
 
+UNANSWERED_BITS_PER_BYTE = 8.0
+UNANSWERED_BITS_PER_TOKEN = 4 * UNANSWERED_BITS_PER_BYTE
+"""This assumes four bytes a token, which costs more than guessing over any vocabulary."""
+MAX_NATS = 1e12
+"""Far past any real loss, and far short of overflowing a sum."""
+
 
 class Metric(Record):
     value: float
     clusters: dict[str, float] = Field(default_factory=dict)
     """What the bootstrap resamples."""
     censored: str | None = None
-    """Why it could not be measured. The value is then the worst that the key can have."""
-
-
-UNANSWERED_BITS_PER_BYTE = 8.0
-UNANSWERED_BITS_PER_TOKEN = 4 * UNANSWERED_BITS_PER_BYTE
-"""No answer, no token count. Four bytes a token costs more than guessing over any vocabulary."""
-MAX_NATS = 1e12
-"""Far past any real loss, and far short of overflowing a sum."""
+    """Why it could not be measured. The value is then the worst that the metric can have."""
 
 
 class Heldout(Record):
-    """Means over documents, so that a long one counts no more than a short one."""
+    """The loss on held-out text, averaged by document so that long documents count no more."""
 
     bits_per_byte: float
     bits_per_token: float
@@ -51,15 +50,13 @@ def bits_per_byte(nats: float | None, utf8_bytes: int) -> float:
 
 
 def summarise(sizes: Sequence[int], losses: Sequence[LossAnswer | None]) -> Heldout:
-    """`sizes` holds each text's bytes."""
+    """Averages the losses over the texts. `sizes` holds each text's length in bytes."""
     reported = [loss.unigram_nats is not None for loss in losses if loss]
-    unigram = mean(
-        map(bits_per_byte, (loss.unigram_nats if loss else None for loss in losses), sizes)
-    )
+    nats = [loss.nats if loss else None for loss in losses]
+    unigram_nats = [loss.unigram_nats if loss else None for loss in losses]
+    unigram = mean(map(bits_per_byte, unigram_nats, sizes))
     return Heldout(
-        bits_per_byte=mean(
-            map(bits_per_byte, (loss.nats if loss else None for loss in losses), sizes)
-        ),
+        bits_per_byte=mean(map(bits_per_byte, nats, sizes)),
         bits_per_token=mean(
             loss.nats / math.log(2) / loss.tokens if loss else UNANSWERED_BITS_PER_TOKEN
             for loss in losses

@@ -1,0 +1,1 @@
+"""What each group of the battery asks and measures. Read `g2_benchmarks.py` first."""

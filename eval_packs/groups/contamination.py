@@ -1,6 +1,9 @@
-"""Mirrors: the same tasks on rows that anyone can train on, and on rows that nobody could.
+"""Checks for contamination: whether a model was trained on a benchmark's public rows.
 
-A model that does better on the public side has memorised it. The other side is the scored one.
+The same tasks are asked twice, on public rows that anyone can train on and on private rows that
+nobody could. Only the private side is scored. A model that does clearly better on the public side
+has memorised it, and the lead beyond `ALLOWANCE` is its penalty. The stored JSON calls such a pair
+of sides a mirror, and calls a group inert if its public side was not asked.
 """
 
 import math
@@ -15,12 +18,12 @@ from eval_packs.grading.metrics import Metric
 from eval_packs.pack.items import ChoiceItem
 from prism_core.record import Record
 
-MIRROR_GROUP = "mirror"
+PUBLIC_GROUP = "mirror"
 """The `group` of an item on the public side."""
 ALLOWANCE = 0.05
 """How far the public side may lead for free."""
 TOLERATED_PENALTY = 0.01
-ONE_SIDED_96 = 1.75
+Z_96_ONE_SIDED = 1.75
 """In standard errors. A little past 95%, as accuracies are not quite normal."""
 
 
@@ -37,19 +40,22 @@ class MirrorPair(Record):
 
 class MirrorDefence(Record):
     contamination_checked: bool
-    """Only G2's mirror sets it: those are the public rows that the score is paid on."""
+    """Whether G2 was checked. It is the group that the default score is paid on."""
     live_pairs: int
     inert_groups: dict[str, str]
-    """Each with its reason. No penalty there is the absence of a check, not a clean result."""
+    """The unchecked groups, each with its reason. Having no penalty does not clear them."""
     penalties: dict[str, float]
     reason: str
 
 
 def why_inert(public: Sequence[Question], scored: Sequence[Question]) -> str | None:
-    """A mirror is used only if noise penalises an honest model in under one run in twenty."""
+    """Returns why a group cannot be checked, or None if it can.
+
+    A group is checked only if noise would penalise an honest model in under one run in twenty.
+    """
     if not public:
         return "the pack has no private rows to set against public ones"
-    asked, twins = (Counter(each.metric for each in side) for side in (scored, public))
+    asked, public_counts = (Counter(each.metric for each in side) for side in (scored, public))
     chance: defaultdict[str, float] = defaultdict(float)
     for each in public:
         if isinstance(each.item, ChoiceItem):
@@ -57,15 +63,15 @@ def why_inert(public: Sequence[Question], scored: Sequence[Question]) -> str | N
     # An accuracy varies most at one half, so this holds for a model of any strength.
     variance = sum(
         (0.25 / count + 0.25 / max(1, asked[metric])) / (1 - chance[metric]) ** 2
-        for metric, count in twins.items()
+        for metric, count in public_counts.items()
     )
-    if ONE_SIDED_96 * math.sqrt(variance) / len(twins) > ALLOWANCE + TOLERATED_PENALTY:
+    if Z_96_ONE_SIDED * math.sqrt(variance) / len(public_counts) > ALLOWANCE + TOLERATED_PENALTY:
         return "its pools are too small to tell memorising from noise"
     return None
 
 
 def penalty(pairs: Sequence[MirrorPair], chance: Mapping[str, float]) -> float:
-    """The mean gap past the allowance, with accuracies rescaled so that guessing is 0."""
+    """Returns the public side's mean lead past the allowance, on a scale where guessing is 0."""
 
     def rescaled(side: Metric, metric: str) -> float:
         return max(0.0, (side.value - chance[metric]) / (1 - chance[metric]))

@@ -1,7 +1,7 @@
-"""G6, sample efficiency: figures of the learning curve that the weight snapshots trace.
+"""G6 measures sample efficiency, from the learning curve of the weight snapshots.
 
-Every key is lower-is-better, so one that cannot be measured gets a high value. Were it given the
-point at which the run stopped, training less would score best.
+Lower is better for every metric, so a metric that cannot be measured gets a high value. If it got
+the point at which the run stopped, training less would score best.
 """
 
 import itertools
@@ -54,23 +54,21 @@ def probe_curve(answer: CurveAnswer | None, sizes: Sequence[int]) -> list[ProbeP
 
 
 def grade_curve(
-    curve: Sequence[ProbePoint], *, vocab_size: int, bpb_threshold: float
+    curve: Sequence[ProbePoint], *, vocab_size: int, bits_per_byte_threshold: float
 ) -> dict[str, Metric]:
     by_tokens = [(point.tokens_seen, point.probe_loss) for point in curve]
     by_bytes = [(point.bytes_seen, point.probe_bits_per_byte) for point in curve]
     by_spend = [(point.spend_fraction, point.probe_bits_per_byte) for point in curve]
     no_curve, unreached = "there is no learning curve", "the threshold was not reached"
+    bytes_needed = _first_at(by_bytes, bits_per_byte_threshold)
+    at_half, underspent = _value_at(by_spend, 0.5), "half the FLOPs cap was not reached"
     figures = {
         # In nats a token, chance per byte would be a good loss. So this takes that of guessing.
         "auc_log_tokens": (_mean_over_log(by_tokens), math.log(vocab_size), no_curve),
         "auc_log_bytes": (_mean_over_log(by_bytes), CHANCE_BITS_PER_BYTE, no_curve),
         "tokens_to_threshold": (_first_at(by_tokens, CE_THRESHOLD), CENSORED_TOKENS, unreached),
-        "bytes_to_bpb_threshold": (_first_at(by_bytes, bpb_threshold), CENSORED_BYTES, unreached),
-        "bpb_at_half_budget": (
-            _value_at(by_spend, 0.5),
-            CHANCE_BITS_PER_BYTE,
-            "half the FLOPs cap was not reached",
-        ),
+        "bytes_to_bpb_threshold": (bytes_needed, CENSORED_BYTES, unreached),
+        "bpb_at_half_budget": (at_half, CHANCE_BITS_PER_BYTE, underspent),
     }
     return {
         f"org.g6.{name}": Metric(value=worst, censored=reason if curve else no_curve)
@@ -81,7 +79,7 @@ def grade_curve(
 
 
 def _mean_over_log(line: Line) -> float | None:
-    """The trapezoid mean over log10 of x."""
+    """Returns the mean of y over log10 of x, by the trapezoid rule."""
     steps = [
         (math.log10(x1 / x0), (y0 + y1) / 2)
         for (x0, y0), (x1, y1) in itertools.pairwise(line)
@@ -92,12 +90,12 @@ def _mean_over_log(line: Line) -> float | None:
 
 
 def _first_at(line: Line, level: float) -> float | None:
-    """The x at which the line first comes down to `level`."""
+    """Returns the x at which the line first comes down to `level`."""
     return _value_at([(-y, x) for x, y in line], -level)
 
 
 def _value_at(line: Line, target: float) -> float | None:
-    """The y at which x first reaches `target`, by linear interpolation."""
+    """Returns the y at which x first reaches `target`, by linear interpolation."""
     if line and line[0][0] >= target:
         return line[0][1]
     for (x0, y0), (x1, y1) in itertools.pairwise(line):

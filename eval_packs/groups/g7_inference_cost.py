@@ -1,4 +1,4 @@
-"""G7, the cost of inference: what is timed, and what the timings come to."""
+"""G7 measures the cost of inference. This module sets what is timed, and grades the timings."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def timing_request(id: str, section: int, size: Size, texts: Sequence[str]) -> T
 
 
 def grade_timing(answer: TimingAnswer | None, *, reasoning: float | None) -> dict[str, Metric]:
-    """`reasoning` is the mean G4 accuracy, if G4 was asked."""
+    """Returns G7's metrics. `reasoning` is the mean G4 accuracy, or None if G4 was not asked."""
     if answer is None:
         metrics = _censored("the timing was not answered", TTFT, TPOT, STATE, TOKENS_PER_S, JOULES)
     else:

@@ -1,4 +1,4 @@
-"""G8, stability: spikes in the training loss, and how the best learning rate moves with width."""
+"""G8 measures stability: spikes in the loss, and how the best learning rate moves with width."""
 
 import itertools
 import math
@@ -43,7 +43,7 @@ class _Best(NamedTuple):
 
 
 class _Failed(Exception):
-    """Its text is the reason."""
+    """The sweep cannot be graded, for the reason in the message."""
 
 
 def sweep_request(id: str, section: int, size: Size, texts: Sequence[str]) -> Sweep:
@@ -71,7 +71,7 @@ def grade_sweep(answer: SweepAnswer | None) -> dict[str, Metric]:
 
 
 def spike_score(losses: Sequence[float | None], probes: Sequence[float | None]) -> Metric:
-    """None stands for a loss that was not finite."""
+    """Scores 1 for a smooth run, and less for each spike and each non-finite (None) loss."""
     broken = max(1 - len(_finite(each)) / len(each) if each else 0 for each in (losses, probes))
     spikes_per_1000 = 1000 * _spikes(_finite(losses)) / max(1, len(losses))
     return Metric(value=(1 - broken) / (1 + spikes_per_1000))

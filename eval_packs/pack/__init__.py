@@ -1,0 +1,1 @@
+"""Defines a pack's files and rows, and reads them from upstream formats. Read `tasks.py` first."""

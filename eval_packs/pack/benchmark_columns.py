@@ -1,4 +1,4 @@
-"""The G2 benchmarks' upstream columns, and lm-evaluation-harness's zero-shot prompts for them."""
+"""Reads the G2 benchmarks' upstream columns into lm-evaluation-harness's zero-shot prompts."""
 
 import re
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ class LabelledChoices(BaseModel):
     label: list[str]
 
     def position(self, key: str) -> int:
-        """Labels are letters in most rows and digits from 1 in some, so only position counts."""
+        """Returns the position of a label. Labels are letters in most rows, and digits in some."""
         if len(self.label) != len(self.text):
             raise ValueError(f"choices has {len(self.text)} texts but {len(self.label)} labels")
         if self.label.count(key) != 1:
@@ -97,14 +97,14 @@ class BoolQ(Columns):
     answer: bool
 
     def render(self, row: int) -> ChoiceItem:
-        """Not divided by length, which would favour "yes" for its extra letter."""
+        """Leaves scores undivided, because dividing by length would favour "yes" over "no"."""
         context = f"{self.passage}\nQuestion: {self.question}?\nAnswer:"
         pairs = [(context, " no"), (context, " yes")]
         return ChoiceItem(row=row, pairs=pairs, divisors=[1, 1], gold=int(self.answer))
 
 
 def _by_length(row: int, context: str, choices: Sequence[str], gold: int) -> ChoiceItem:
-    """An `acc_norm` question. The joining space is scored but not counted as a character."""
+    """Returns an `acc_norm` item. The joining space is scored, but not counted as a character."""
     if not all(choices):
         raise ValueError("a choice is empty once its [tags] are removed")
     return choice_item(row, context, choices, gold)

@@ -1,9 +1,4 @@
-"""What the upstream layouts of every group share.
-
-The upstream columns of G1's documents.
-
-The upstream columns of G5's filler and natural questions.
-"""
+"""Turns rows in a publisher's layout into pack items, for G1 and G5. G2 has its own module."""
 
 from abc import abstractmethod
 from typing import Annotated, Literal
@@ -13,6 +8,11 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, Field
 from eval_packs.pack.items import DocumentItem, Item, Passage, QaItem, RagItem, TextItem
 from eval_packs.pack.rows import Row, explain
 from prism_core.errors import PrismError
+
+MIN_CHARS, MAX_CHARS = 64, 2048
+
+FILLER_CHARS = 50_000
+DEMO_PASSAGES = 3
 
 
 def _not_blank(text: str) -> str:
@@ -33,7 +33,7 @@ class Columns(BaseModel):
 
     @abstractmethod
     def render(self, row: int) -> Item | None:
-        """None for a sound row that the task has no use for. Raises ValueError for a bad one."""
+        """Returns the item, or None if the task has no use for it. A bad row raises ValueError."""
 
     @classmethod
     def read(cls, number: int, row: Row) -> Item | None:
@@ -44,14 +44,11 @@ class Columns(BaseModel):
 
 
 def cut_at_word(text: str, limit: int) -> str:
-    """At most `limit` characters, ending on a whole word unless that would lose half of them."""
+    """Cuts to at most `limit` characters, at the end of a word unless that would lose half."""
     if len(text) <= limit:
         return text
     end = next((end for end in range(limit, limit // 2, -1) if text[end].isspace()), limit)
     return text[:end].rstrip()
-
-
-MIN_CHARS, MAX_CHARS = 64, 2048
 
 
 class Document(Columns):
@@ -60,10 +57,6 @@ class Document(Columns):
     def render(self, row: int) -> TextItem | None:
         text = cut_at_word(self.text.strip(), MAX_CHARS)
         return TextItem(row=row, text=text) if len(text) >= MIN_CHARS else None
-
-
-FILLER_CHARS = 50_000
-DEMO_PASSAGES = 3
 
 
 class Filler(Columns):
@@ -99,7 +92,7 @@ class LongBench(Columns):
     length: Literal["short", "medium", "long"] = "short"
 
     def render(self, row: int) -> DocumentItem | None:
-        """Most of a longer document, and so perhaps its evidence, would be cut from the prompt."""
+        """Skips all but short documents, because cutting a longer one could remove its evidence."""
         if self.length != "short":
             return None
         return DocumentItem(

@@ -1,4 +1,4 @@
-"""A pack on disk: `<group>/<task>.jsonl` files under a manifest that fixes every byte of them."""
+"""Reads and writes packs: `<group>/<task>.jsonl` files, and a manifest of their hashes."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from prism_core.record import Record
 Tier = Literal["public_dev", "public", "private"]
 
 MAX_ROWS = 400
-"""In any one file, whatever the tier."""
+"""The most rows in any one file, whatever the tier."""
 
 _MANIFEST = "manifest.json"
 ITEM: TypeAdapter[Item] = TypeAdapter(Item)
@@ -62,7 +62,7 @@ class PackFile(Record):
 
 
 class Manifest(Record):
-    """Holds no time and no path, so the same rows give the same pack anywhere."""
+    """Lists a pack's files. It holds no time or path, so the same rows give the same pack."""
 
     format: Literal[1] = 1
     tier: Tier
@@ -81,7 +81,7 @@ class Pack:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Raises PrismError unless the pack is whole, unaltered and within the row cap."""
+        """Opens a pack. Raises PrismError unless it is whole, unaltered and within the row cap."""
         pack = cls(path, _read_manifest(path))
         if pack.manifest.protocol != PROTOCOL:
             raise PrismError(
@@ -91,7 +91,8 @@ class Pack:
         if not pack.groups:
             raise PrismError(f"The manifest of {path} lists no group. Build it again.")
         tasks = tasks_in(pack.groups)
-        files = [task.file for task in tasks] + [t.mirror_file for t in tasks if pack._mirrors(t)]
+        files = [task.file for task in tasks]
+        files += [task.mirror_file for task in tasks if pack._has_public_side(task)]
         if odd := set(files) ^ pack.manifest.files.keys():
             raise PrismError(
                 f"The manifest of {path} must list each task of its groups and nothing else; "
@@ -112,7 +113,7 @@ class Pack:
 
     @property
     def groups(self) -> tuple[str, ...]:
-        """Those it was built for. A group that generates its items has no files."""
+        """The groups that the pack was built for. A group that generates its items has no files."""
         return self.manifest.groups
 
     @property
@@ -126,26 +127,27 @@ class Pack:
 
     @property
     def notes(self) -> list[str]:
-        """Where a private pack kept public rows, or could not use some of a source's."""
+        """A line for each file that kept its public rows or skipped some of its source's rows."""
         return [f"{name}: {file.note}" for name, file in self.manifest.files.items() if file.note]
 
     @property
     def row_counts(self) -> dict[str, int]:
-        """By file, such as `g2/piqa.jsonl`."""
+        """The number of rows in each file, by a name such as `g2/piqa.jsonl`."""
         return {name: file.rows for name, file in self.manifest.files.items()}
 
     def items(self, task: Task) -> list[Item]:
         return self._read(task.file)
 
     def public_twin(self, task: Task) -> list[Item]:
-        """The public rows that a private file is mirrored against. Empty if it has none."""
-        return self._read(task.mirror_file) if self._mirrors(task) else []
+        """Returns the public rows that the contamination check pairs with a task, if any."""
+        return self._read(task.mirror_file) if self._has_public_side(task) else []
 
-    def _mirrors(self, task: Task) -> bool:
-        return self.tier == "private" and task.privacy == "mirrored" and task.group in self.groups
+    def _has_public_side(self, task: Task) -> bool:
+        is_private = self.tier == "private" and task.group in self.groups
+        return is_private and task.privacy == "drawn_and_public"
 
     def _read(self, name: str) -> list[Item]:
-        """Checked on every read, so that nothing asked can differ from what the digest names."""
+        """Reads a file and checks its hash each time, so an exam always matches the digest."""
         path, listed = self.path / name, self.manifest.files.get(name)
         if listed is None:
             raise PrismError(f"The pack {self.path} was built without {name}.")
@@ -167,7 +169,7 @@ class Pack:
 
 
 def is_pack(path: Path) -> bool:
-    """Whether a manifest of ours is there. The files under it may still be damaged."""
+    """Returns whether the folder has a pack's manifest. Its files may still be damaged."""
     try:
         _read_manifest(path)
     except PrismError:

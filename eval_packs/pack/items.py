@@ -1,7 +1,4 @@
-"""What a row says, whatever its number: for telling rows apart and finding them in a corpus.
-
-The rows of a pack: questions in the form they are asked, each with its answer.
-"""
+"""Defines the rows of a pack: questions in the form in which they are asked, with their answers."""
 
 import hashlib
 from typing import Annotated, Literal, Self
@@ -12,7 +9,7 @@ from prism_core.record import Record
 
 
 class ChoiceItem(Record):
-    """Right if the gold pair has the highest log-probability once each is divided."""
+    """A multiple-choice question. The best log-probability, once divided, picks the choice."""
 
     kind: Literal["choice"] = "choice"
     row: NonNegativeInt
@@ -34,7 +31,7 @@ class ChoiceItem(Record):
 
 
 class WordItem(Record):
-    """Right if free decoding from the prompt starts with the word."""
+    """A question that is answered correctly if free decoding starts with the word."""
 
     kind: Literal["word"] = "word"
     row: NonNegativeInt
@@ -45,7 +42,7 @@ class WordItem(Record):
 
 
 class LineItem(Record):
-    """Right if the first line of free decoding holds an answer, articles and punctuation aside."""
+    """A question that is answered correctly if the first decoded line contains an answer."""
 
     kind: Literal["line"] = "line"
     row: NonNegativeInt
@@ -110,7 +107,7 @@ Item = Annotated[
 
 
 def fingerprint(item: Item) -> bytes:
-    """Equal for rows that differ only in case, spacing, label or the order of their choices."""
+    """Hashes a row's content, ignoring its number, case, spacing, label and order of choices."""
     match item:
         case ChoiceItem():
             parts = [context + continuation for context, continuation in item.pairs]
@@ -129,7 +126,7 @@ def fingerprint(item: Item) -> bytes:
 
 
 def revealing_text(item: Item) -> str:
-    """The text that a model would profit from having been trained on."""
+    """Returns the text that a model would profit from having been trained on."""
     match item:
         case ChoiceItem():
             return "".join(item.pairs[item.gold])

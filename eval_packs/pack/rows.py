@@ -1,4 +1,4 @@
-"""Reading rows from local files, each with the place to name if it turns out to be bad."""
+"""Reads rows from local files. Each row carries its place, for an error message to name."""
 
 import json
 import re
@@ -20,7 +20,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    """The rows of a `.jsonl` or `.parquet` file. Raises PrismError, naming the cause."""
+    """Yields the rows of a `.jsonl` or `.parquet` file. Raises PrismError, naming the cause."""
     try:
         yield from _parquet_rows(path) if path.suffix == ".parquet" else _jsonl_rows(path)
     except OSError as error:
@@ -39,7 +39,7 @@ def parse_line(line: str, place: str) -> Row:
 
 
 def explain(error: ValueError) -> str:
-    """What is wrong with a record, on one line and without quoting it."""
+    """Returns what is wrong with a record, on one line and without quoting the record."""
     if not isinstance(error, ValidationError):
         return str(error)
     return "; ".join(
@@ -56,7 +56,7 @@ def _jsonl_rows(path: Path) -> Iterator[Row]:
 
 
 def _decode(path: Path) -> str:
-    """UTF-8 and UTF-16 can be recognised. Guessing at a legacy code page would alter prompts."""
+    """Decodes UTF-8 or UTF-16. Guessing at a legacy code page could alter the prompts."""
     data = path.read_bytes()
     encoding = json.detect_encoding(data)
     if encoding.startswith("utf-32"):

@@ -1,4 +1,4 @@
-"""SQuAD rows recast in the columns of LongBench-v2 and HELMET, for a folder that has neither."""
+"""Recasts SQuAD rows in the columns of LongBench-v2 and HELMET, for a folder that has neither."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -8,14 +8,14 @@ from eval_packs.pack.items import QaItem
 from eval_packs.pack.rows import Row
 
 PARAGRAPHS = 8
-"""In one question's context, its own included."""
+"""The paragraphs in one question's context, including the one that answers it."""
 _MAX_ROWS = 4000
 _DEMO_EVERY = 10
 """Each tenth paragraph gives a worked example, and so no scored question."""
 
 
 def as_longbench(rows: Iterable[Row]) -> Iterator[Row]:
-    """The wrong choices answer other paragraphs of the document, so each occurs in it."""
+    """Yields multiple-choice rows. Each wrong choice answers another paragraph of the document."""
     for number, (place, own, others) in enumerate(_questions(rows)):
         choices = [each.answers[0] for each in _among(own, others[:3], number)]
         document = _among(own, others, number // 4)
@@ -49,7 +49,7 @@ def _retrieved(place: str, own: QaItem, found: Sequence[QaItem]) -> Row:
 
 
 def _questions(rows: Iterable[Row]) -> Iterator[tuple[str, QaItem, list[QaItem]]]:
-    """Each paragraph's place and first question, and the next questions with other answers."""
+    """Yields each paragraph's place, its first question, and later questions with other answers."""
     first: dict[str, tuple[str, QaItem]] = {}
     for number, row in enumerate(islice(rows, _MAX_ROWS)):
         if isinstance(item := Squad.read(number, row), QaItem):

@@ -1,10 +1,19 @@
-"""The table of a pack's files: where each comes from, and the names it is reported under."""
+"""Lists a pack's tasks: where each one's rows come from, and which metric they count towards."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from eval_packs.pack import benchmark_columns, columns, stand_ins
+from eval_packs.pack import columns, stand_ins
+from eval_packs.pack.benchmark_columns import (
+    Arc,
+    BoolQ,
+    HellaSwag,
+    Lambada,
+    OpenBookQa,
+    Piqa,
+    Winogrande,
+)
 from eval_packs.pack.columns import Columns
 from eval_packs.pack.rows import Row
 from prism_core.errors import PrismError
@@ -14,9 +23,9 @@ PROTOCOL = "lm-eval-0shot/1"
 
 GROUPS = ("g1", "g2", "g3", "g4", "g5", "g6", "g7", "g8")
 
-Privacy = Literal["mirrored", "drawn", "drawn_if_spare", "public"]
-"""What a private pack holds: a draw and the public rows beside it; a draw; a draw if the source
-can fill the file a second time, and else the public rows; or always the public rows."""
+Privacy = Literal["drawn_and_public", "drawn", "drawn_if_spare", "public"]
+"""What a private pack holds of a task. `drawn_if_spare` keeps the public rows if the source has
+too few others to fill the file."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ class Task:
     """How many a pack takes unless told otherwise."""
     metric: str
     """The key that its rows count towards, or serve."""
-    cluster: str
+    cluster: str = ""
     """In G1 and G2, each item is its own bootstrap cluster, named `<cluster>#<position>`."""
 
     @property
@@ -90,29 +99,23 @@ def _g1(name: str, hub: HubSplit) -> Task:
     )
 
 
-def _g2(
-    name: str,
-    columns: type[Columns],
-    rows: int,
-    hub: HubSplit,
-    *,
-    metric: str | None = None,
-    cluster: str | None = None,
-) -> Task:
+def _g2(name: str, columns: type[Columns], rows: int, hub: HubSplit) -> Task:
+    reported = "lambada_strict" if name == "lambada" else name
     return Task(
         group="g2",
         name=name,
         columns=columns,
         hub=hub,
         local=name,
-        privacy="mirrored",
+        privacy="drawn_and_public",
         rows=rows,
-        metric=f"org.g2.{metric or name}_acc",
-        cluster=f"g2/{cluster or name}",
+        metric="org.g2.obqa_acc" if name == "openbookqa" else f"org.g2.{reported}_acc",
+        cluster=f"g2/{reported}",
     )
 
 
 _TRAIN, _TEST_AND_TRAIN = ("train",), ("test", "train")
+_ARC = "allenai/ai2_arc"
 _WIKITEXT = HubSplit("Salesforce/wikitext", "wikitext-103-raw-v1", "test", ("validation",))
 
 TASKS = (
@@ -120,42 +123,24 @@ TASKS = (
     _g1("prose", HubSplit("allenai/paloma", "c4_en", "val", ("test",), if_denied=_WIKITEXT)),
     _g1("math", HubSplit("HuggingFaceTB/finemath", "finemath-3plus", "train")),
     _g1("fresh_crawl", HubSplit("HuggingFaceFW/fineweb", "CC-MAIN-2025-26", "train")),
-    _g2(
-        "lambada",
-        benchmark_columns.Lambada,
-        400,
-        HubSplit("EleutherAI/lambada_openai", split="test"),
-        metric="lambada_strict",
-        cluster="lambada_strict",
-    ),
-    _g2("hellaswag", benchmark_columns.HellaSwag, 400, HubSplit("Rowan/hellaswag", further=_TRAIN)),
+    _g2("lambada", Lambada, 400, HubSplit("EleutherAI/lambada_openai", split="test")),
+    _g2("hellaswag", HellaSwag, 400, HubSplit("Rowan/hellaswag", further=_TRAIN)),
     # The copy that lm-evaluation-harness reads; `datasets` no longer runs loading scripts.
-    _g2("piqa", benchmark_columns.Piqa, 400, HubSplit("baber/piqa", further=_TRAIN)),
-    _g2(
-        "arc_easy",
-        benchmark_columns.Arc,
-        400,
-        HubSplit("allenai/ai2_arc", "ARC-Easy", further=_TEST_AND_TRAIN),
-    ),
-    _g2(
-        "arc_challenge",
-        benchmark_columns.Arc,
-        200,
-        HubSplit("allenai/ai2_arc", "ARC-Challenge", further=_TEST_AND_TRAIN),
-    ),
+    _g2("piqa", Piqa, 400, HubSplit("baber/piqa", further=_TRAIN)),
+    _g2("arc_easy", Arc, 400, HubSplit(_ARC, "ARC-Easy", further=_TEST_AND_TRAIN)),
+    _g2("arc_challenge", Arc, 200, HubSplit(_ARC, "ARC-Challenge", further=_TEST_AND_TRAIN)),
     _g2(
         "winogrande",
-        benchmark_columns.Winogrande,
+        Winogrande,
         200,
         HubSplit("allenai/winogrande", "winogrande_xl", further=_TRAIN),
     ),
-    _g2("boolq", benchmark_columns.BoolQ, 200, HubSplit("google/boolq", further=_TRAIN)),
+    _g2("boolq", BoolQ, 200, HubSplit("google/boolq", further=_TRAIN)),
     _g2(
         "openbookqa",
-        benchmark_columns.OpenBookQa,
+        OpenBookQa,
         200,
         HubSplit("allenai/openbookqa", "main", further=_TEST_AND_TRAIN),
-        metric="obqa",
     ),
     Task(
         group="g5",
@@ -166,7 +151,6 @@ TASKS = (
         privacy="drawn_if_spare",
         rows=32,
         metric="org.g5.babilong_acc",
-        cluster="filler",
     ),
     Task(
         group="g5",
@@ -177,7 +161,6 @@ TASKS = (
         privacy="drawn",
         rows=200,
         metric="org.g5.ruler_acc",
-        cluster="ruler_qa",
     ),
     Task(
         group="g5",
@@ -186,10 +169,9 @@ TASKS = (
         hub=HubSplit("zai-org/LongBench-v2", split="train"),
         local="longbench",
         stand_in=StandIn("squad", "LongBench-v2", stand_ins.as_longbench),
-        privacy="mirrored",
+        privacy="drawn_and_public",
         rows=64,
         metric="org.g5.natural_mcq_acc",
-        cluster="natural_mcq",
     ),
     # Before helmet_rag, which leaves out the questions that these rows answer.
     Task(
@@ -202,7 +184,6 @@ TASKS = (
         privacy="public",
         rows=32,
         metric="org.g5.helmet_rag_acc",
-        cluster="helmet_demos",
     ),
     Task(
         group="g5",
@@ -211,10 +192,9 @@ TASKS = (
         hub=HelmetFiles(passages=(50, 105)),
         local="helmet_rag",
         stand_in=StandIn("squad", "HELMET", stand_ins.as_helmet_rag),
-        privacy="mirrored",
+        privacy="drawn_and_public",
         rows=96,
         metric="org.g5.helmet_rag_acc",
-        cluster="helmet_rag",
     ),
 )
 
@@ -222,7 +202,7 @@ G2_TASKS = tuple(task.name for task in TASKS if task.group == "g2")
 
 
 def tasks_in(groups: Sequence[str]) -> list[Task]:
-    """Every task of these groups, in the table's order however the groups were listed."""
+    """Returns every task of these groups, in the order of `TASKS`."""
     for group in groups:
         if group not in GROUPS:
             raise PrismError(f"There is no group {group!r}. Choose from: {', '.join(GROUPS)}.")

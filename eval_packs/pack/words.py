@@ -1,4 +1,4 @@
-"""Where a word begins and ends, for asking for a text's last word and for grading the reply.
+"""Finds the edges of words, both to ask for a text's last word and to grade the reply.
 
 A word is a run of letters and digits, since that is where the examiner stops decoding.
 """
@@ -9,10 +9,10 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 def split_last_word(text: str) -> tuple[str, str]:
-    """A prompt, and the word that a model following the text exactly would produce next.
+    """Splits a text into a prompt and the last word, which a model should produce next.
 
-    The whitespace and any opening quote before the word are left for the model to write. Cutting
-    at the last space would not do: newlines or a hyphen can put two words after it.
+    The whitespace and any opening quote before the word are left for the model to write. Cutting at
+    the last space would not do: newlines or a hyphen can put two words after it.
     """
     words = list(_WORD.finditer(text))
     if len(words) < 2:
@@ -23,7 +23,7 @@ def split_last_word(text: str) -> tuple[str, str]:
 
 
 def first_word(generated: str) -> str | None:
-    """The word that a reply opens with, less its quotes. Punctuation on its own is no word."""
+    """Returns the word that a reply opens with, without quotes. Punctuation alone is no word."""
     chunks = generated.split(maxsplit=1)
     word = _WORD.search(chunks[0]) if chunks else None
     return word.group() if word else None

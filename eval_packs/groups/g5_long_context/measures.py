@@ -1,7 +1,4 @@
-"""Accuracy by length, and L*: the longest context that a model still makes use of.
-
-Grading a freely written answer by substring match, as HELMET does.
-"""
+"""Grades G5's written answers, and computes L*: the longest context that a model still uses."""
 
 import re
 from collections import defaultdict
@@ -13,9 +10,12 @@ RETAINED = 0.9
 """The share of its accuracy at the shortest length that a model must keep."""
 _ROUNDING = 1e-9  # 0.72 is 90% of 0.8, though not in floating point
 
+_PUNCTUATION = re.compile(r"[^\w\s]|_")
+_ARTICLES = {"a", "an", "the"}
+
 
 def accuracy_by_length(cells: Mapping[tuple[str, str, int], float]) -> dict[int, float]:
-    """From means by (metric, probe, length). The metrics asked at a length weigh the same."""
+    """Pools the means by (metric, probe, length). Each metric at a length has the same weight."""
     pooled: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for (metric, _, length), accuracy in cells.items():
         pooled[length][metric].append(accuracy)
@@ -23,21 +23,18 @@ def accuracy_by_length(cells: Mapping[tuple[str, str, int], float]) -> dict[int,
 
 
 def lstar(by_length: Mapping[int, float]) -> float:
-    """The longest length that passes, whatever those between do; 0 if the shortest fails."""
+    """Returns the longest length that passes, even past a failure, or 0 if the shortest fails."""
     if not by_length or (shortest := by_length[min(by_length)]) < FLOOR - _ROUNDING:
         return 0.0
     needed = max(FLOOR, RETAINED * shortest) - _ROUNDING
     return float(max(length for length, accuracy in by_length.items() if accuracy >= needed))
 
 
-_PUNCTUATION = re.compile(r"[^\w\s]|_")
-_ARTICLES = {"a", "an", "the"}
-
-
 def line_is_right(generated: str, answers: Sequence[str]) -> bool:
-    """Whether the first line with any text holds an answer, case, articles and punctuation aside.
+    """Returns whether the reply's first non-blank line contains an answer, as HELMET grades.
 
-    An answer made only of those, such as "The The", would be in every reply, so it matches none.
+    Case, articles and punctuation are ignored. An answer made only of those, such as "The The",
+    would be in every reply, so it matches none.
     """
     line = normalise(generated.lstrip().partition("\n")[0])
     return any(answer and answer in line for answer in map(normalise, answers))

@@ -21,7 +21,7 @@ Row = TypeVar("Row", DocumentItem, RagItem)
 def document_questions(
     seed: bytes, size: Size, rows: Sequence[DocumentItem], *, count: int | None = None
 ) -> list[Question]:
-    """The seed draws the rows and orders their choices. A short pool is asked whole."""
+    """Returns questions on rows that the seed draws, or on every row of a small pool."""
     questions = []
     for row in _draw(seed, "natural_mcq", rows, DOCUMENTS[size] if count is None else count):
         order = choice_order(seed, row.row, len(row.choices))
@@ -40,7 +40,7 @@ def document_questions(
 
 
 def choice_order(seed: bytes, row: int, count: int) -> list[int]:
-    """The source position of each choice that a document's question offers."""
+    """Returns the source position of each choice, in the order that the question offers them."""
     order = list(range(count))
     rng_for(seed, "g5", "natural_mcq", "choices", row).shuffle(order)
     return order
@@ -54,7 +54,7 @@ def rag_questions(
     *,
     count: int | None = None,
 ) -> list[Question]:
-    """Solved examples come from the row's own corpus, and never answer any of `rows`."""
+    """Returns retrieval questions, with solved examples of the same corpus that answer no row."""
     withheld = {row.question for row in rows}
     questions = []
     for row in _draw(seed, "helmet_rag", rows, RETRIEVALS[size] if count is None else count):

@@ -1,10 +1,8 @@
-"""What every generator makes: evidence to hide in filler, and what is asked about it.
+"""Defines what G5's generators make: evidence to hide in filler, and questions about it.
 
-All are built one way. The evidence supports several questions, each choice answers exactly one of
-them, and only then is one drawn. So nothing but the question tells the gold from a distractor:
-not its place, its length or how often it occurs, nor what another slot offers.
-
-Sentences of running text, to hide evidence in.
+The evidence supports several questions, each choice answers exactly one of them, and only then is a
+question drawn. So only the question tells the gold choice from a distractor. Its place, length and
+frequency do not, nor do the choices of another slot.
 """
 
 import random
@@ -14,6 +12,10 @@ from dataclasses import dataclass
 
 from eval_packs.pack.items import TextItem
 from prism_core.errors import PrismError
+
+MIN_WORDS, MAX_WORDS = 6, 60
+MAX_SENTENCES = 4096
+_SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=[.!?][\"'\u201d\u2019]) ")
 
 
 @dataclass(frozen=True)
@@ -34,22 +36,17 @@ class Puzzle:
     slots: Sequence[Slot]
 
     def solved(self) -> str:
-        """As an example to put before another puzzle: no filler, and the last slot answered."""
+        """Returns the puzzle as a worked example, with no filler and its last slot answered."""
         slot = self.slots[-1]
         return f"{self.head}{self.separator.join(self.evidence)}{slot.tail} {slot.answer}\n\n"
 
 
 def interleave(rng: random.Random, threads: Sequence[Sequence[str]]) -> list[str]:
-    """A random merge that keeps each thread's own order."""
+    """Merges the threads at random, keeping the order within each."""
     turns = [i for i, thread in enumerate(threads) for _ in thread]
     rng.shuffle(turns)
     remaining = [iter(thread) for thread in threads]
     return [next(remaining[i]) for i in turns]
-
-
-MIN_WORDS, MAX_WORDS = 6, 60
-MAX_SENTENCES = 4096
-_SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=[.!?][\"'\u201d\u2019]) ")
 
 
 def sentences(text: str) -> list[str]:
@@ -57,7 +54,7 @@ def sentences(text: str) -> list[str]:
 
 
 def filler_sentences(texts: Sequence[TextItem], *, avoiding: Iterable[str]) -> list[str]:
-    """In their own order, less any with a word that would make it part of a story."""
+    """Returns the texts' sentences in order, except those with a word that the stories use."""
     avoided = {word.lower() for word in avoiding}
     kept = [
         sentence

@@ -1,8 +1,8 @@
-"""RULER's needles: numbers bound to pairs of words, in a haystack of more such needles.
+"""Generates three kinds of long-context puzzle, after the RULER benchmark.
 
-RULER's variable tracking: follow a value through a chain of assignments.
-
-RULER's question answering: the paragraph that answers a question, among many that do not.
+`Needles` hides numbers bound to pairs of words among many more such pairs. `tracking` follows a
+value through a chain of assignments. `reading` hides the paragraph that answers a question among
+many that do not.
 """
 
 import itertools
@@ -34,10 +34,25 @@ _NOUNS = """
     table tent tower town tree wall wheel wind
 """
 
+_NOISE = ["The tide comes in and the tide goes out."]
+_NAMES = ["".join(letters) for letters in itertools.product(ascii_uppercase, repeat=3)]
+ASKED_NAMES, SHOWN_NAMES = _NAMES[::2], _NAMES[1::2]
+"""Questions and solved examples use different names, so no example assigns an asked variable."""
+
+CHOICES = 4
+MAX_PARAGRAPHS = 256
+_DOCUMENTS_HEAD = "Answer from the documents.\n\n"
+EXAMPLE = (
+    f"{_DOCUMENTS_HEAD}"
+    "Document: The mill at Orsby ground barley until its wheel was lost in a flood.\n\n"
+    "Document: The Orsby ferry is named Kittiwake, and crosses twice a day.\n\n"
+    "Question: What is the name of the Orsby ferry?\nAnswer: Kittiwake\n\n"
+)
+
 
 @dataclass(frozen=True)
 class Needles:
-    """A haystack, with keys and numbers for evidence that it does not use."""
+    """A haystack of needles, and spare keys and numbers from which to draw the evidence."""
 
     filler: Sequence[str]
     keys: Sequence[str]
@@ -50,14 +65,14 @@ class Needles:
         return self._puzzle(rng, numbers, [_slot(tail, numbers, key)])
 
     def multi_query(self, rng: random.Random) -> Puzzle:
-        """Every key is asked for at once. A slot is one of them, with no other answered first."""
+        """Asks for every key at once. Each slot answers one key, with no other answered first."""
         numbers = self._draw(rng, values=1)
         question = f"\n\nQuestion: What are the numbers for {', '.join(numbers)}?\nAnswer:"
         slots = [_slot(f"{question} The number for {key} is", numbers, key) for key in numbers]
         return self._puzzle(rng, numbers, slots)
 
     def multi_value(self, rng: random.Random, values: int) -> Puzzle:
-        """Every key has several numbers. The nth slot offers the nth number of each."""
+        """Gives every key several numbers. The nth slot offers the nth number of each key."""
         numbers = self._draw(rng, values=values)
         key = rng.choice(list(numbers))
         tail = f"\n\nQuestion: What are the numbers for {key}?\nAnswer: One number for {key} is"
@@ -77,7 +92,7 @@ class Needles:
 
 
 def draw_needles(rng: random.Random, pieces: int) -> tuple[Needles, Needles]:
-    """Needles for questions and for solved examples, which share no key and no number."""
+    """Returns needles for questions and for solved examples, which share no key or number."""
     pairs = [f"{first} {second}" for first in _ADJECTIVES.split() for second in _NOUNS.split()]
     count = pieces + 2 * _KEPT_BACK
     keys = rng.sample(pairs, count)
@@ -95,14 +110,8 @@ def _slot(tail: str, numbers: dict[str, list[str]], key: str, nth: int = 0) -> S
     return Slot(tail, [each[nth] for each in numbers.values()], numbers[key][nth])
 
 
-_NOISE = ["The tide comes in and the tide goes out."]
-_NAMES = ["".join(letters) for letters in itertools.product(ascii_uppercase, repeat=3)]
-ASKED_NAMES, SHOWN_NAMES = _NAMES[::2], _NAMES[1::2]
-"""For questions and for solved examples, so that an example assigns nothing that is asked."""
-
-
 def tracking(rng: random.Random, names: list[str], *, chains: int, hops: int) -> Puzzle:
-    """A slot offers every chain's variable at one hop, so there are as many choices as chains."""
+    """Asks which variables hold a value. Each slot offers every chain's variable at one hop."""
     drawn = rng.sample(names, chains * (hops + 1))
     values = [str(value) for value in rng.sample(range(10**4, 10**5), chains)]
     variables = {value: drawn[i::chains] for i, value in enumerate(values)}
@@ -124,24 +133,13 @@ def tracking(rng: random.Random, names: list[str], *, chains: int, hops: int) ->
     )
 
 
-CHOICES = 4
-MAX_PARAGRAPHS = 256
-_DOCUMENTS_HEAD = "Answer from the documents.\n\n"
-EXAMPLE = (
-    f"{_DOCUMENTS_HEAD}"
-    "Document: The mill at Orsby ground barley until its wheel was lost in a flood.\n\n"
-    "Document: The Orsby ferry is named Kittiwake, and crosses twice a day.\n\n"
-    "Question: What is the name of the Orsby ferry?\nAnswer: Kittiwake\n\n"
-)
-
-
 def reading(
     rng: random.Random, rows: Sequence[QaItem], prose: Sequence[str], *, brief: bool
 ) -> Puzzle:
-    """Each choice is some row's answer, and brings that row's paragraph as evidence.
+    """Asks one row's question. Each choice is a row's answer, with that row's text as evidence.
 
-    The filler is the other paragraphs that mention no choice, or failing those, `prose`.
-    `brief` cuts evidence to the sentence with the answer, and fills with `prose`, for short grids.
+    The filler is the other paragraphs that mention no choice, or failing those, `prose`. `brief`
+    cuts evidence to the sentence with the answer, and fills with `prose`, for short grids.
     """
     offered = _with_distinct_answers(rng, rows)
     choices = [row.answers[0] for row in offered]
@@ -162,7 +160,7 @@ def reading(
 
 
 def _with_distinct_answers(rng: random.Random, rows: Sequence[QaItem]) -> list[QaItem]:
-    """No row's answer is part of another's, so only one choice can be right."""
+    """Draws rows whose answers do not contain each other, so only one choice can be right."""
     drawn: list[QaItem] = []
     taken: list[str] = []
     for row in rng.sample(rows, len(rows)):
@@ -187,5 +185,5 @@ def _unrelated(texts: Sequence[str], avoided: Sequence[str]) -> list[str]:
 
 
 def _words(text: str) -> str:
-    """Spaced so that one text is in another only as whole words."""
+    """Normalises and pads the text, so that a substring test matches only whole words."""
     return f" {normalise(text)} "

@@ -42,7 +42,7 @@ def where_is_person(rng: random.Random) -> Story:
     people, rooms = rng.sample(PEOPLE, CAST), rng.sample(ROOMS, CAST)
     walks = [[_move(rng, person, room)] for person, room in zip(people, rooms, strict=True)]
     for i in range(2):
-        walks[i].insert(0, _move(rng, people[i], rng.choice(_without(rooms, rooms[i]))))
+        walks[i].insert(0, _move(rng, people[i], rng.choice(rooms[:i] + rooms[i + 1 :])))
     asked = rng.randrange(CAST)
     return Story(interleave(rng, walks), f"Where is {people[asked]}?", rooms, rooms[asked])
 
@@ -125,7 +125,3 @@ def _move(rng: random.Random, person: str, room: str) -> str:
 
 def _take(rng: random.Random, person: str, thing: str) -> str:
     return f"{person} {rng.choice(_TAKES)} the {thing}."
-
-
-def _without(words: Sequence[str], word: str) -> list[str]:
-    return [each for each in words if each != word]

@@ -1,4 +1,4 @@
-"""The generated half of G5: RULER's and BABILong's probes, on a grid of lengths."""
+"""Generates the synthetic half of G5: RULER's and BABILong's probes, on a grid of lengths."""
 
 import itertools
 import random
@@ -30,7 +30,7 @@ class Grid:
     chains: int
     hops: int
     brief: bool
-    """No solved examples, and single sentences for paragraphs."""
+    """Whether to omit solved examples and cut paragraphs to single sentences."""
 
 
 GRIDS: dict[Size, Grid] = {
@@ -71,7 +71,7 @@ class Probe:
 def synthetic_questions(
     seed: bytes, size: Size, *, filler: Sequence[TextItem], qa: Sequence[QaItem]
 ) -> tuple[list[Question], dict[str, list[str]]]:
-    """The questions, and the exam's `fillers` that their fits name.
+    """Returns the questions, and the exam's `fillers` that their fits name.
 
     Raises PrismError if `filler` has no usable sentence, or `qa` too few different answers.
     """
@@ -91,30 +91,16 @@ def synthetic_questions(
 def _ruler(seed: bytes, grid: Grid, qa: Sequence[QaItem], prose: Sequence[str]) -> list[Probe]:
     asked, shown = draw_needles(rng_for(seed, "g5", "needles"), grid.haystack_needles)
     usual, extended = grid.ruler_lengths, grid.ruler_lengths + grid.longest
+    values = partial(asked.multi_value, values=grid.values)
+    chains = partial(tracking, names=ASKED_NAMES, chains=grid.chains, hops=grid.hops)
+    shown_chains = partial(tracking, names=SHOWN_NAMES, chains=2, hops=grid.hops)
+    reading = partial(ruler.reading, rows=qa, prose=prose, brief=grid.brief)
     return [
         Probe("niah_mk", RULER, extended, asked.multi_key, _solved(shown.multi_key)),
         Probe("niah_mq", RULER, usual, asked.multi_query, _solved(shown.multi_query)),
-        Probe(
-            "niah_mv",
-            RULER,
-            usual,
-            partial(asked.multi_value, values=grid.values),
-            _solved(partial(shown.multi_value, values=2)),
-        ),
-        Probe(
-            "vt",
-            RULER,
-            extended,
-            partial(tracking, names=ASKED_NAMES, chains=grid.chains, hops=grid.hops),
-            _solved(partial(tracking, names=SHOWN_NAMES, chains=2, hops=grid.hops)),
-        ),
-        Probe(
-            "qa",
-            RULER,
-            usual,
-            partial(ruler.reading, rows=qa, prose=prose, brief=grid.brief),
-            lambda _: ruler.EXAMPLE,
-        ),
+        Probe("niah_mv", RULER, usual, values, _solved(partial(shown.multi_value, values=2))),
+        Probe("vt", RULER, extended, chains, _solved(shown_chains)),
+        Probe("qa", RULER, usual, reading, lambda _: ruler.EXAMPLE),
     ]
 
 

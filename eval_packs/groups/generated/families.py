@@ -1,8 +1,6 @@
-"""Which variants make up each key, and how many questions each one gets.
+"""Lists the puzzle variants behind each G3 and G4 metric, and generates their questions."""
 
-G3 and G4: questions made from the round's seed, so that there are no rows to memorise.
-"""
-
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
@@ -72,7 +70,7 @@ FAMILIES = {
 
 
 def generate(group: str, seed: bytes, per_key: int) -> list[Question]:
-    """`per_key` questions for each key of "g3" or "g4", taking its variants in turn.
+    """Returns `per_key` questions for each metric of "g3" or "g4", taking its variants in turn.
 
     Raises ValueError for any other group, or for a count that would leave the keys unmeasured.
     """
@@ -83,16 +81,11 @@ def generate(group: str, seed: bytes, per_key: int) -> list[Question]:
     return [each for family in FAMILIES[group] for each in _ask(group, family, seed, per_key)]
 
 
-def _ask(group: str, family: Family, seed: bytes, per_key: int) -> list[Question]:
+def _ask(group: str, family: Family, seed: bytes, per_key: int) -> Iterator[Question]:
     metric = f"org.{group}.{family.task}_acc" if family.scored else f"{group}.{family.task}.acc"
     count = per_key if family.scored else per_key // 4
-    questions = []
     for row, (name, variant) in enumerate(islice(cycle(family.variants.items()), count)):
         rng = rng_for(seed, group, family.task, row)
         item = variant(rng).as_item(row, rng)
-        questions.append(
-            Question(
-                group=group, task=family.task, metric=metric, cluster=f"{name}#{row}", item=item
-            )
-        )
-    return questions
+        cluster = f"{name}#{row}"
+        yield Question(group=group, task=family.task, metric=metric, cluster=cluster, item=item)

@@ -1,7 +1,7 @@
-"""G3: finding again what the context said.
+"""Generates G3's puzzles, which ask a model to recall something from its context.
 
-Each context holds every choice equally often, each beside a cue of its own. Only the last words
-say which cue is meant.
+Each context holds every choice equally often, each beside a cue of its own. Only the last words say
+which cue is meant.
 """
 
 from random import Random
@@ -17,7 +17,7 @@ _PASSKEY_FILLERS = 40
 
 
 def mqar(rng: Random, *, pairs: int) -> Puzzle:
-    """The value of one key in a table. Values are distinct, so only one choice is right."""
+    """Asks for the value of one key in a table. Values are distinct, so only one is right."""
     keys = rng.sample(_WORDS, pairs)
     values = [str(value) for value in rng.sample(range(10, 100), pairs)]
     table = " ".join(f"{key} {value}" for key, value in zip(keys, values, strict=True))
@@ -26,7 +26,7 @@ def mqar(rng: Random, *, pairs: int) -> Puzzle:
 
 
 def copying(rng: Random, *, gap: int) -> Puzzle:
-    """The next word of a list, of which one to three words are repeated after a gap.
+    """Asks for the next word of a list, after one to three of its words are repeated past a gap.
 
     The repeat starts anywhere: from the list's start, the earliest choice would be the right one.
     It covers no choice, which would otherwise be seen twice and so be known to be wrong.
@@ -42,7 +42,7 @@ def copying(rng: Random, *, gap: int) -> Puzzle:
 
 
 def induction(rng: Random) -> Puzzle:
-    """The word that has twice followed the last one. Each round has its own order and fillers."""
+    """Asks which word twice followed the last word. Each showing has its own order and fillers."""
     words = rng.sample(_WORDS, 2 * _CHOICES)
     pairs = list(zip(words[:_CHOICES], words[_CHOICES:], strict=True))
     shown = rng.sample(pairs, _CHOICES) + rng.sample(pairs, _CHOICES)
@@ -52,7 +52,7 @@ def induction(rng: Random) -> Puzzle:
 
 
 def passkey(rng: Random) -> Puzzle:
-    """One of four five-digit keys, each at a random depth in filler."""
+    """Asks for one of four five-digit keys, each hidden at a random depth in filler."""
     leads = [f"The {name} key is" for name in rng.sample(_WORDS, _CHOICES)]
     keys = [str(key) for key in rng.sample(range(10_000, 100_000), _CHOICES)]
     sentences = [rng.choice(_FILLER_SENTENCES) for _ in range(_PASSKEY_FILLERS)]

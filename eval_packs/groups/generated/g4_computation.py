@@ -1,11 +1,7 @@
-"""Word problems and sums modulo a prime.
+"""Generates G4's word problems, modular sums, bracket sequences and products of permutations.
 
-These are built backwards: four close numbers, then the right one, then operands that give it.
-Distractors drawn around a known answer would leave it in the middle of them.
-
-Which bracket closes next in a nested sequence.
-
-Composing permutations of five things, which takes a state carried through every step.
+The arithmetic puzzles are built backwards: four close numbers, then the right one, then operands
+that give it. Distractors drawn around a known answer would leave the answer in the middle.
 """
 
 from collections.abc import Callable
@@ -21,6 +17,10 @@ _SMALL = range(2, 26)
 _LARGE = range(61, 98)
 _MODULUS = 97
 
+_BRACKETS = ("()", "[]", "{}")
+
+_PERMUTATIONS = list(permutations(range(5)))
+
 
 @dataclass(frozen=True)
 class _Options:
@@ -30,7 +30,7 @@ class _Options:
     def operands(
         self, rng: Random, pool: range, count: int, first: Callable[..., int]
     ) -> list[int]:
-        """`count` numbers of the pool, none of them a choice. `first` solves for the first one."""
+        """Draws `count` numbers of the pool that are not choices. `first` solves for the first."""
         while True:
             rest = [rng.choice(pool) for _ in range(count - 1)]
             found = [first(self.answer, *rest), *rest]
@@ -42,7 +42,7 @@ class _Options:
 
 
 def _options(rng: Random, results: range, *, spread: int | None = None) -> _Options:
-    """Four of `results`, which all have as many digits, by default within about a quarter."""
+    """Draws four close choices from `results`, whose numbers must all have as many digits."""
     lowest = rng.choice(results[:-3])
     highest = min(lowest + (spread or lowest // 4 + 1), results[-1])
     numbers = rng.sample(range(lowest, highest + 1), 4)
@@ -61,7 +61,7 @@ def add(rng: Random) -> Puzzle:
 
 
 def add_subtract(rng: Random, *, aside: bool = False, large: bool = False) -> Puzzle:
-    """With `aside`, one more number has no bearing; with `large`, the operands are 61 to 97."""
+    """Asks for a + b - c. `aside` adds an irrelevant number, and `large` uses operands 61 to 97."""
     pool, results = (_LARGE, range(40, 100)) if large else (_SMALL, range(10, 41))
     options = _options(rng, results)
     a, b, c = options.operands(rng, pool, 3, lambda total, b, c: total - b + c)
@@ -84,11 +84,8 @@ def modular(rng: Random, *, operands: range) -> Puzzle:
     return options.after(f"({a} + {b}) mod {_MODULUS} =")
 
 
-_BRACKETS = ("()", "[]", "{}")
-
-
 def next_closer(rng: Random, *, kinds: int, pairs: int) -> Puzzle:
-    """A sequence of `pairs` opened brackets, of which one of each kind is still open.
+    """Asks which bracket closes next, after `pairs` were opened and one of each kind is unclosed.
 
     Counting cannot tell which is innermost. Closed pairs of every kind come first and last, so
     neither can the order in which kinds first or last appear. Only closers are offered, since any
@@ -106,7 +103,7 @@ def next_closer(rng: Random, *, kinds: int, pairs: int) -> Puzzle:
 
 
 def _balanced(rng: Random, pairs: list[str]) -> str:
-    """The pairs in a random order and nesting."""
+    """Returns the pairs of brackets in a random order and nesting."""
     text = ""
     for pair in rng.sample(pairs, len(pairs)):
         place = rng.randrange(len(text) + 1)
@@ -114,11 +111,11 @@ def _balanced(rng: Random, pairs: list[str]) -> str:
     return text
 
 
-_PERMUTATIONS = list(permutations(range(5)))
-
-
 def composition(rng: Random, *, steps: int) -> Puzzle:
-    """A product of uniform permutations is uniform, so it looks like any of its distractors."""
+    """Asks for a product of permutations of five things, which needs state kept at every step.
+
+    A product of uniform permutations is uniform, so the answer looks like any distractor.
+    """
     maps = [rng.choice(_PERMUTATIONS) for _ in range(steps)]
     result = _PERMUTATIONS[0]
     for step in maps:

@@ -1,9 +1,4 @@
-"""The value of an expression in `and`, `or` and `not`.
-
-Following if-then rules from a fact, in the manner of ProofWriter.
-
-Knights and knaves: who is which, from what each of them says.
-"""
+"""Generates G4's boolean expressions, ProofWriter-style rule chains, and knights and knaves."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,20 +11,37 @@ from eval_packs.groups.generated.puzzle import Puzzle, yes_or_no
 
 _VALUES = {"true": True, "false": False}
 
+_NAMES = ("Anne", "Bob", "Dave", "Erin", "Fred", "Gary", "Jane", "Lucy")
+_TRAITS = ("big", "bold", "calm", "cold", "fast", "kind", "loud", "nice", "rich", "shy", "tall")
+
+_ISLANDERS = ("Ann", "Ben", "Eva", "Joe", "Kim", "Max", "Sam", "Tom")
+_RULES = "Knights always tell the truth and knaves always lie."
+_CLAIMS: dict[str, Callable[[bool, bool], bool]] = {
+    "{a} is a knight": lambda a, b: a,
+    "{a} is a knave": lambda a, b: not a,
+    "{a} and {b} are both knights": lambda a, b: a and b,
+    "{a} and {b} are both knaves": lambda a, b: not (a or b),
+    "{a} or {b} is a knight": lambda a, b: a or b,
+    "{a} or {b} is a knave": lambda a, b: not (a and b),
+    "{a} and {b} are the same kind": lambda a, b: a == b,
+    "{a} and {b} are different kinds": lambda a, b: a != b,
+}
+"""A claim may name its speaker: two people who speak only of each other never have one solution."""
+
 
 def expression(rng: Random) -> Puzzle:
-    """One of a true and a false expression that have the same literals and the same operators.
+    """Asks the value of one of a true and a false expression with equal literals and operators.
 
     In a tree drawn freely, the commoner literal is usually the answer.
     """
-    true, false = rng.choice(_twins())
+    true, false = rng.choice(_matched_pairs())
     text, answer = rng.choice(((true, "true"), (false, "false")))
     return Puzzle(f"Question: What is {text}?\nAnswer:", tuple(_VALUES), answer)
 
 
 @cache
-def _twins() -> list[tuple[str, str]]:
-    """Every true and false pair of depth 2 that differ only in where the operators stand."""
+def _matched_pairs() -> list[tuple[str, str]]:
+    """Returns every true and false pair of depth 2 that differ only in where operators stand."""
     alike: defaultdict[tuple[str, ...], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for text, value in _trees(2).items():
         words = text.replace("(", "").replace(")", "").split()
@@ -40,7 +52,7 @@ def _twins() -> list[tuple[str, str]]:
 
 
 def _trees(depth: int) -> dict[str, bool]:
-    """Every expression of at most this depth, with its value."""
+    """Returns every expression of at most this depth, with its value."""
     trees = dict(_VALUES)
     if depth == 0:
         return trees
@@ -53,10 +65,6 @@ def _trees(depth: int) -> dict[str, bool]:
             trees[f"{left} and {right}"] = left_value and right_value
             trees[f"{left} or {right}"] = left_value or right_value
     return trees
-
-
-_NAMES = ("Anne", "Bob", "Dave", "Erin", "Fred", "Gary", "Jane", "Lucy")
-_TRAITS = ("big", "bold", "calm", "cold", "fast", "kind", "loud", "nice", "rich", "shy", "tall")
 
 
 def rule_chain(rng: Random, *, depth: int) -> Puzzle:
@@ -75,21 +83,6 @@ def rule_chain(rng: Random, *, depth: int) -> Puzzle:
     return yes_or_no(" ".join(facts + rules), question, person == asked)
 
 
-_ISLANDERS = ("Ann", "Ben", "Eva", "Joe", "Kim", "Max", "Sam", "Tom")
-_RULES = "Knights always tell the truth and knaves always lie."
-_CLAIMS: dict[str, Callable[[bool, bool], bool]] = {
-    "{a} is a knight": lambda a, b: a,
-    "{a} is a knave": lambda a, b: not a,
-    "{a} and {b} are both knights": lambda a, b: a and b,
-    "{a} and {b} are both knaves": lambda a, b: not (a or b),
-    "{a} or {b} is a knight": lambda a, b: a or b,
-    "{a} or {b} is a knave": lambda a, b: not (a and b),
-    "{a} and {b} are the same kind": lambda a, b: a == b,
-    "{a} and {b} are different kinds": lambda a, b: a != b,
-}
-"""A claim may name its speaker: two people who speak only of each other never have one solution."""
-
-
 @dataclass(frozen=True)
 class _Statement:
     speaker: int
@@ -106,7 +99,7 @@ class _Statement:
 
 
 def island(rng: Random, *, people: int) -> Puzzle:
-    """Asks after either role, so that "yes" is right half the time whatever was said."""
+    """Asks if someone is a knight, or a knave, so that "yes" is right half the time."""
     names = rng.sample(_ISLANDERS, people)
     statements, knights = _with_one_solution(rng, people)
     person, role = rng.randrange(people), rng.choice(("knight", "knave"))

@@ -1,9 +1,9 @@
-"""What a generator makes.
+"""Defines the puzzle that each G3 and G4 generator makes.
 
 Every generator settles its choices before it picks which is right, or makes the right one uniform,
 so a choice's place, size and frequency say nothing about it. Generators draw only with `choice`,
-`randrange`, `sample` and `shuffle`, and never from a set, so a seed gives the same puzzle on
-Python 3.11 to 3.13.
+`randrange`, `sample` and `shuffle`, and never from a set, so a seed gives the same puzzle on Python
+3.11 to 3.13.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ class Puzzle:
     answer: str
 
     def as_item(self, row: int, rng: Random) -> ChoiceItem:
-        """The puzzle with its choices shuffled, since the first one wins a tie."""
+        """Returns the puzzle with its choices shuffled, because the first choice wins a tie."""
         choices = rng.sample(self.choices, len(self.choices))
         item = choice_item(row, self.context, choices, choices.index(self.answer))
         if len(set(item.divisors)) == 1:

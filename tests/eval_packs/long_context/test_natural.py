@@ -1,6 +1,7 @@
 import pytest
 
-from eval_packs.groups.g5_long_context import document_questions, line_is_right, rag_questions
+from eval_packs.groups.g5_long_context.measures import line_is_right
+from eval_packs.groups.g5_long_context.natural import document_questions, rag_questions
 from eval_packs.pack.items import DocumentItem, Passage, RagItem
 
 DOCUMENTS = [

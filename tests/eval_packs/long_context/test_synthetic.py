@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from eval_packs.groups.g5_long_context import synthetic_questions
+from eval_packs.groups.g5_long_context.synthetic import synthetic_questions
 from eval_packs.pack.items import QaItem, TextItem
 from harness.examiner.exam.fitting import Fitter
 from prism_core.errors import PrismError

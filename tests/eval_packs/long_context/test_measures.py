@@ -1,6 +1,6 @@
 import pytest
 
-from eval_packs.groups.g5_long_context import accuracy_by_length, lstar
+from eval_packs.groups.g5_long_context.measures import accuracy_by_length, lstar
 
 
 def test_the_metrics_present_at_a_length_weigh_the_same():

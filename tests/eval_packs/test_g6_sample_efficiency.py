@@ -21,7 +21,7 @@ def graded(*points):
         )
         for tokens, loss in points
     ]
-    metrics = grade_curve(curve, vocab_size=1000, bpb_threshold=1.5)
+    metrics = grade_curve(curve, vocab_size=1000, bits_per_byte_threshold=1.5)
     return {key.removeprefix("org.g6."): (m.value, bool(m.censored)) for key, m in metrics.items()}
 
 
