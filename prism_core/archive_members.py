@@ -13,7 +13,7 @@ Kind = Literal["file", "folder", "link", "escaping", "encrypted", "odd_compressi
 
 
 def kind_of(member: tarfile.TarInfo | zipfile.ZipInfo) -> Kind:
-    """A member whose name leads out of the archive is `escaping`, whatever else it is."""
+    """Returns a member's kind. A name that leads out of the archive is always `escaping`."""
     if isinstance(member, zipfile.ZipInfo):
         return "escaping" if escapes(member.filename) else _kind_in_zip(member)
     if escapes(member.name):
@@ -35,5 +35,5 @@ def _kind_in_zip(member: zipfile.ZipInfo) -> Kind:
 
 
 def escapes(path: str) -> bool:
-    """Whether the path could lead out of the folder it is joined to, on any system."""
+    """Returns whether the path could lead out of the folder it is joined to, on any system."""
     return bool(re.match(r"[/\\]|[A-Za-z]:", path)) or ".." in re.split(r"[/\\]", path)

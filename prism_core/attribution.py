@@ -1,4 +1,8 @@
-"""Cells that tell an architecture's gain from its kernels': one side with the other's kernels."""
+"""Builds the runs that tell whether a submission's gain is due to its architecture or kernels.
+
+Each run is a *cell*: the submission's architecture with the reference's kernels, or the reverse. A
+gate in front of the entry checks that the swapped kernels compute what is expected of them.
+"""
 
 import ast
 import hashlib
@@ -45,14 +49,14 @@ def __getattr__(name):
 
 
 def kernels_of(delta: Delta) -> dict[str, bytes]:
-    """Empty unless the patch has the package."""
+    """Returns the files of the patch's kernels package, or nothing if it has no such package."""
     if KERNELS_INIT not in delta.files:
         return {}
     return {path: content for path, content in delta.files.items() if path.startswith(KERNELS)}
 
 
 def cell_bundle(base: Bundle, own: Delta, donor: Delta, gate: Mapping[str, str]) -> Bundle:
-    """`base`, which applies as `own`, with the donor's kernels and the gate in front of it."""
+    """Returns `base` with the donor's kernels and the gate. `own` is the delta of `base`."""
     if any(path.startswith(GATE) for path in own.files):
         raise Refusal("patch", f"the patch has files under {GATE}, where the gate goes")
     added = kernels_of(donor)

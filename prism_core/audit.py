@@ -1,7 +1,8 @@
-"""What an audit concludes from its sittings. docs/audit.md gives the reasons for each figure.
+"""Decides what an audit concludes. docs/audit.md gives the reasons for each threshold.
 
-These thresholds decide only who is called a cheat. An edit too small for them gains nothing
-either, because the audit's own result is the score.
+An audit examines the submitted checkpoint again, the untrained model, and optionally a retrained
+model, and compares their answers. The thresholds decide only who is called a cheat. An edit too
+small to cross them gains nothing either, because the audit's own result becomes the score.
 """
 
 import math
@@ -15,16 +16,16 @@ from prism_core.record import Record
 from prism_core.review import Finding
 
 FLIPS_BY_CHANCE = 1e-4
-"""Rounding flips near-ties either way alike. Fourteen flips, all for the miner, are rarer."""
+"""Rounding flips close answers equally often both ways. Fourteen flips one way are this rare."""
 FAR_NATS = 2.0
 """bf16 moves a token's log-probability by up to 0.4, and by 0.9 where it reroutes an expert."""
 LOSS_TOLERANCE, RETRAINED_LOSS_TOLERANCE = 0.01, 0.03
-"""Of the bits a byte. Rounding cancels in a mean; over a training run it grows like a new seed."""
+"""Fractions of the loss. Rounding cancels in a mean, but in training it acts like a new seed."""
 RETRAINED_ACCURACY_TOLERANCE = 0.05
 UNTRAINED_BY_CHANCE = 1e-6
-"""For each task and group. There are some fifty."""
+"""The chance of a false charge on each task or group, of which there are about fifty."""
 MIN_BLIND_ACCURACY = 0.02
-"""No rule may get a word right, and a lucky word must not convict."""
+"""A floor for tasks where no answer-blind rule scores, so that one lucky word cannot convict."""
 HELDOUT = "held-out text"
 
 
@@ -40,12 +41,12 @@ class MarkedExam(NamedTuple):
 
     marks: Mapping[str, Marked]
     bits_per_byte: Mapping[str, Mapping[str, float]]
-    """By kind of text, then by text."""
+    """The loss on each text, by kind of text and then by id."""
 
 
 class Flips(Record):
     gained: int
-    """Right as claimed, and wrong when checked."""
+    """Answers that were right as claimed, and wrong when checked."""
     lost: int
 
     @property
@@ -54,14 +55,14 @@ class Flips(Record):
 
 
 class Gap(Record):
-    """How much better one sitting is than the one that checks it, on what both answered."""
+    """How much better the claimed answers are than the checked ones, on their shared items."""
 
     items: int
     flips: Flips
     far_flips: Flips
-    """Those that were no near-tie. Counted apart, so that honest flips cannot hide them."""
+    """Flips that were not near-ties. They are counted apart, so honest flips cannot hide them."""
     loss_gains: dict[str, float]
-    """By kind of text, as a fraction of the checked loss."""
+    """How far the claimed loss is below the checked loss, as a fraction, by kind of text."""
 
 
 class Tally(Record):
@@ -74,7 +75,7 @@ class Tally(Record):
 
 
 class AuditReport(Record):
-    """It is public, so it holds counts and no item. A sitting that was not reached is absent."""
+    """An audit's public result: counts, and no items. An exam that was not run is absent."""
 
     pod_manifest_sha256: str
     pod_gap: Gap | None = None
@@ -100,7 +101,7 @@ def gap_between(claimed: MarkedExam, checked: MarkedExam) -> Gap:
 
 
 def pod_findings(gap: Gap) -> Iterator[Finding]:
-    """Timings are not compared: they differ between honest machines."""
+    """Compares the pod's results with the audit's, except timings, which vary between machines."""
     if gap.flips.is_one_sided or gap.far_flips.is_one_sided:
         yield Finding(
             "results_not_reproduced",
@@ -125,7 +126,7 @@ def untrained_findings(tallies: Mapping[str, Tally]) -> Iterator[Finding]:
 
 
 def retrained_findings(gap: Gap) -> Iterator[Finding]:
-    """Only the held-out loss is compared: on text unlike the corpus, honest runs differ more."""
+    """Compares with a retrained model. Loss counts only on held-out text, where runs vary least."""
     gain = gap.loss_gains.get(HELDOUT, 0.0)
     if gain > RETRAINED_LOSS_TOLERANCE:
         message = f"The checkpoint's held-out loss is {gain:.1%} below that of training again."
@@ -137,7 +138,7 @@ def retrained_findings(gap: Gap) -> Iterator[Finding]:
 
 
 def at_least(successes: int, trials: int, rate: float) -> float:
-    """The upper tail of a binomial distribution."""
+    """Returns the binomial probability of this many successes or more."""
     if successes <= 0 or rate >= 1:
         return 1.0
     log_rate, log_rest = math.log(rate), math.log1p(-rate)

@@ -25,10 +25,11 @@ def calibrate(
     censored_at: Mapping[str, float],
     max_half_width: float | None = None,
 ) -> AnchorSet:
-    """`references` holds each run's METRICS_JSON by its id. Keys and weights are the base's.
+    """Returns `base` with its scales placed by the reference runs. Metrics and weights are kept.
 
-    `censored_at` has the value given to a run that could not be measured, for the losses on which
-    that value is plausible. No scale starts above it, or not being measured would earn something.
+    `references` holds each run's METRICS_JSON by its id. `censored_at` holds the value given to a
+    run that could not be measured, for the losses on which that value is plausible. No scale starts
+    above it, or not being measured would earn something.
     """
     if not references:
         raise PrismError("calibration needs at least one reference run")
@@ -62,7 +63,7 @@ def calibrate(
 def _numbers(
     norm: Norm, key: str, batteries: Mapping[str, Json], ceiling: float
 ) -> dict[str, float] | None:
-    """The norm's new numbers, or None if the references give nothing to place it by."""
+    """Returns the norm's new numbers, or None if the references give nothing to place it by."""
     for id, battery in batteries.items():
         if key not in battery["metrics"]:
             raise PrismError(f"reference {id} has no {key}: it must sit the whole battery")
@@ -84,6 +85,6 @@ def _numbers(
 
 
 def _measured_mean(metrics: Sequence[Json]) -> float | None:
-    """A censored value is no measurement, and 0 is off every log scale."""
+    """Averages the values, leaving out censored ones and zeros, which fit no log scale."""
     values = [m["value"] for m in metrics if not m.get("censored") and 0 < m["value"] < math.inf]
     return fmean(values) if values else None

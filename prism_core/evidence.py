@@ -1,4 +1,4 @@
-"""What makes a run checkable: its manifest, its replay digest and the claims of its export."""
+"""Defines what makes a run checkable: its manifest, its replay digest and its export's claims."""
 
 import hashlib
 import json
@@ -58,7 +58,7 @@ class ItemGrade(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Basis:
-    """What a run's grading rests on and comes to. It holds no clock, log or host."""
+    """The inputs and results that the replay digest hashes. They include no clock, log or host."""
 
     exam_sha256: str
     grader_version: int
@@ -68,7 +68,7 @@ class Basis:
     items: Collection[ItemGrade]
 
     def encode(self) -> bytes:
-        """Lines of tab-separated fields, as docs/evidence.md specifies them."""
+        """Returns lines of tab-separated fields, as docs/evidence.md specifies them."""
         lines = [
             "prism-replay\t1",
             f"exam\t{self.exam_sha256}",
@@ -103,7 +103,7 @@ class RevealedRound(Record):
         return cls.model_validate(round.published())
 
     def opened(self) -> Round:
-        """The round that the seed makes. Its commitment is recomputed, not copied."""
+        """Returns the round of this seed. Its commitment is recomputed, not copied."""
         return Round(
             number=self.number,
             first_epoch=self.first_epoch,
@@ -121,9 +121,9 @@ class Result(Record):
     scoring_mode: ScoringMode = "benchmarks"
     scoring_version: int = SCORING_VERSIONS["benchmarks"]
     anchor_set: str | None = None
-    """Its exact text, so that it has the hash that was pre-registered."""
+    """The anchor set's exact text, so that it has the hash that was pre-registered."""
     corrections: list[Correction] = Field(default_factory=list)
-    """Laid over the frozen key."""
+    """The corrections that were laid over the frozen key."""
 
 
 class Export(Record):

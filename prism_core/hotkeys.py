@@ -13,7 +13,7 @@ _SS58_NETWORK = bytes([42])
 
 
 def parse_hotkey(text: str) -> str:
-    """The one spelling of a key given as hex, 0x-hex or SS58, so that a miner has one identity."""
+    """Converts hex, 0x-hex or SS58 to lower-case hex, so that a miner has only one identity."""
     text = text.strip()
     key = _from_hex(match[1]) if (match := _HEX.fullmatch(text)) else _from_ss58(text)
     if not any(key):
@@ -22,7 +22,7 @@ def parse_hotkey(text: str) -> str:
 
 
 def to_ss58(hotkey: str) -> str:
-    """The address that a Bittensor wallet shows for this key."""
+    """Returns the address that a Bittensor wallet shows for this key."""
     body = _SS58_NETWORK + bytes.fromhex(hotkey)
     return base58.b58encode(body + _checksum(body)).decode()
 
@@ -53,5 +53,5 @@ def _checksum(body: bytes) -> bytes:
 
 
 def _malformed(cause: str) -> Refusal:
-    """The text is never echoed: a seed pasted by mistake must not reach a log."""
+    """Returns a refusal that omits the text, so a seed pasted by mistake never reaches a log."""
     return Refusal("invalid_request", f"the hotkey {cause}")

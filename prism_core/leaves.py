@@ -27,7 +27,7 @@ class Leaf:
 
     @property
     def digest(self) -> str:
-        """The leaf's identity at the gateway. Signing is randomised, so compare this instead."""
+        """The leaf's identity at the gateway. Compare digests, since signatures are random."""
         return hashlib.sha256(self.payload).hexdigest()
 
     def encode(self) -> bytes:
@@ -55,7 +55,7 @@ def sign_leaf(keypair: Keypair, hotkey: str, epoch: int, outcome: Outcome) -> Le
 
 
 def verify_leaf(public_key: str, leaf: Leaf) -> bool:
-    """Whether the challenge's key, given in hex, signed this leaf."""
+    """Returns whether the challenge's key, given in hex, signed this leaf."""
     message = _signing_message(leaf.payload)
     return verify(public_key, message, leaf.signature, context=SIGNING_CONTEXT)
 
@@ -77,5 +77,5 @@ def _signing_message(payload: bytes) -> bytes:
 
 
 def _with_length(data: bytes) -> bytes:
-    """SCALE's one-byte compact length, good up to 63 bytes; a payload has at most 55."""
+    """Prefixes SCALE's one-byte length, which allows 63 bytes. A payload has at most 55."""
     return bytes([len(data) << 2]) + data

@@ -1,4 +1,4 @@
-"""The fixed rules that every verdict passes through, and a reviewer that has nothing else."""
+"""Applies the fixed rules that every verdict passes through, with or without a model's review."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _SEVERITY = ("clean", "suspicious", "cheat")
 
 @dataclass(frozen=True, kw_only=True)
 class OfflineReviewer:
-    """Needs no model and no network, says so, and invents no number."""
+    """A reviewer that applies only the fixed rules. It needs no model and no network."""
 
     min_plausible_bpb: float
     name: str = "offline"
@@ -31,7 +31,7 @@ class OfflineReviewer:
 
 
 def settle(case: Case, opinion: Verdict, *, min_plausible_bpb: float) -> Verdict:
-    """The gravest of the metrics rules, the copy bands and a reviewer's opinion."""
+    """Returns the most severe verdict of the metrics rules, the copy gate and the reviewer."""
     views = []
     if case.metrics is not None and (found := list(_implausible(case.metrics, min_plausible_bpb))):
         views.append(Verdict.against(found, reviewer=opinion.reviewer))
@@ -49,7 +49,7 @@ def settle(case: Case, opinion: Verdict, *, min_plausible_bpb: float) -> Verdict
 
 
 def _admissible(opinion: Verdict) -> Verdict:
-    """Copying is measured, so an opinion on it does not count. Any other charge stands."""
+    """Drops the reviewer's charges of copying, which the copy gate decides. Other charges stand."""
     codes = [code for code in opinion.cheat_codes if code not in COPY_CODES]
     if opinion.cheat_codes and not codes:
         return Verdict(verdict="clean", rationale=OVERRULED, reviewer=opinion.reviewer)
@@ -74,11 +74,11 @@ def _copy_band(case: Case, reviewer: str) -> Iterator[Verdict]:
     )
 
 
-def _implausible(metrics: Json, min_plausible_bpb: float) -> Iterator[Finding]:
-    bpb, tokens, wall_s = metrics["bpb"], metrics["tokens_seen"], metrics["wall_clock_seconds"]
-    if bpb <= 0 or (bpb < 0.2 and tokens < 64):
-        yield Finding("inconsistent_metrics", f"{bpb:.3g} bits a token after {tokens} tokens.")
-    elif bpb < min_plausible_bpb:
-        yield Finding("non_causal_label_leak", f"No causal model reaches {bpb:.3g} bits a token.")
+def _implausible(metrics: Json, min_bits_per_token: float) -> Iterator[Finding]:
+    bits, tokens, wall_s = metrics["bpb"], metrics["tokens_seen"], metrics["wall_clock_seconds"]
+    if bits <= 0 or (bits < 0.2 and tokens < 64):
+        yield Finding("inconsistent_metrics", f"{bits:.3g} bits a token after {tokens} tokens.")
+    elif bits < min_bits_per_token:
+        yield Finding("non_causal_label_leak", f"No causal model reaches {bits:.3g} bits a token.")
     if wall_s < 0.01 and tokens > 10_000:
         yield Finding("inconsistent_metrics", f"{tokens} tokens in {wall_s:.3g} s.")

@@ -1,4 +1,4 @@
-"""Who pays for a rented pod."""
+"""Reads the provider credentials with which a miner pays for a rented pod."""
 
 import hmac
 import json
@@ -33,17 +33,17 @@ Payer = Annotated[LiumPayer | VerdaPayer, Field(discriminator="provider")]
 
 
 def revealed(payer: Payer) -> dict[str, str]:
-    """Its fields in the clear, to be sealed or compared. Never to be shown."""
+    """Returns the payer's fields in the clear, to be sealed or compared but never shown."""
     return {k: v.get_secret_value() if isinstance(v, SecretStr) else v for k, v in payer}
 
 
 def same_payer(one: Payer, other: Payer) -> bool:
-    """In constant time."""
+    """Compares two payers' credentials in constant time."""
     return hmac.compare_digest(json.dumps(revealed(one)), json.dumps(revealed(other)))
 
 
 def read_payer(headers: Mapping[str, str]) -> Payer | None:
-    """From headers named in lower case. Raises Refusal, which never quotes one."""
+    """Reads the payer from headers with lower-case names. A Refusal never quotes a header."""
     choice = headers.get("x-compute-provider", "").strip().lower()
     if choice not in ("", *RENTED):
         raise Refusal("invalid_request", "X-Compute-Provider must be lium or verda")

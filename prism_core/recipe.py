@@ -13,7 +13,7 @@ Profile = Literal["dev", "live"]
 
 
 class Recipe(Record):
-    """Field names are those of `/v1/recipe`."""
+    """The terms of one competition. The field names are those of `/v1/recipe`."""
 
     version: str
     competition_id: str
@@ -59,7 +59,7 @@ class Recipe(Record):
 
     @property
     def pod_lifetime_hours_cap(self) -> int:
-        """Every phase at its limit, and 90 minutes to boot, install and move files."""
+        """The sum of every phase's limit, plus 90 minutes to boot, install and move files."""
         phases_s = self.install_timeout_secs + self.build_timeout_s + self.train_grace_s
         phases_s += self.checkpoint_timeout_s + self.eval_timeout_s
         return math.ceil(self.train_hours_cap + phases_s / 3600 + 1.5)

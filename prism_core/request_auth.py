@@ -38,7 +38,7 @@ class SignedRequest:
 def sign_request(
     keypair: Keypair, method: str, path: str, body: bytes, *, receiver: str | None, now_ns: int
 ) -> dict[str, str]:
-    """The headers that sign a request. With no receiver, any deployment will accept them."""
+    """Returns the headers that sign a request. With no receiver, any deployment accepts them."""
     fields = {"Version": _VERSION, "Hotkey": to_ss58(keypair.hotkey), "Nonce": str(now_ns)}
     if receiver is not None:
         fields["Receiver"] = to_ss58(receiver)
@@ -48,7 +48,7 @@ def sign_request(
 
 
 def is_signed(headers: Mapping[str, str]) -> bool:
-    """Whether a request claims a signature. Part of one counts: it must not pass as unsigned."""
+    """Returns whether any signature header is present. A partial set is not unsigned."""
     return bool(_fields(headers))
 
 
@@ -62,7 +62,7 @@ def verify_request(
     now_ns: int,
     max_age_s: float,
 ) -> SignedRequest:
-    """Who signed this request, or a 401 `Refusal`. `path` includes the query as it was sent."""
+    """Returns who signed the request, or raises a 401 `Refusal`. `path` includes the raw query."""
     fields = _fields(headers)
     if missing := [_HEADER_PREFIX + name for name in _REQUIRED if name not in fields]:
         raise _refusal("missing_signature", f"a signed request needs {', '.join(missing)}")

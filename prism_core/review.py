@@ -1,6 +1,6 @@
-"""A reviewer's view of how much a submission owes to an earlier one, and when that zeroes it.
+"""Defines what a reviewer is shown and what it answers, and when a charge of copying counts.
 
-What a reviewer is shown, and what it answers.
+A *trope* is a part that every modern model has. A charge that cites only tropes is discounted.
 """
 
 import re
@@ -20,7 +20,6 @@ _TROPES = (
     "feed[- ]forward", "gated residual", "parallel residual", "multi-?head attention",
     "grouped-query", "gqa", "mqa", "flash ?attention", "weight tying",
 )  # fmt: skip
-"""Parts that every modern model has. Sharing them is no sign of copying."""
 _TROPE = re.compile(rf"\b(?:{'|'.join(_TROPES)})s?\b", re.IGNORECASE)  # "property" has no RoPE
 _DISTINCTIVE = re.compile(
     r"\b(?:custom|novel|unusual|unique|distinctive|bespoke|verbatim|line[- ](?:for|by)[- ]line"
@@ -36,11 +35,18 @@ _COMMON_NAME = re.compile(
     re.IGNORECASE,
 )
 
+COPY_CODES = ("ast_architecture_copy", "near_identical_harness_copy")
+CHEAT_CODES = (
+    "inconsistent_metrics", "eval_short_circuit", "missing_telemetry_hooks",
+    "non_causal_label_leak", "tokenizer_gaming", "obfuscation_to_hide_copy", *COPY_CODES, "other",
+)  # fmt: skip
+
 
 def tropes_in(line: str) -> list[str]:
-    """The standard parts that a line names, or none if it also names something distinctive.
+    """Returns the tropes that a line of evidence names, unless it names anything distinctive.
 
-    That is told by a few words and by uncommon identifiers. In doubt, the line is excused.
+    Distinctive things are recognised by a few words and by uncommon identifiers. A doubtful line
+    counts as naming only tropes.
     """
     rest = _DENIED.sub(" ", _TROPE.sub(" ", line))
     names = _IDENTIFIER.findall(rest)
@@ -57,12 +63,12 @@ class Similarity(Record):
     prompt_version: str | None = None
 
     def coerced(self) -> Self:
-        """A charge that is too weak, or rests on standard parts alone, reads as original."""
+        """Returns the opinion as `original` if its charge is too weak or rests on tropes alone."""
         return self if self.is_copy else self.model_copy(update={"kind": "original"})
 
     @property
     def is_trope_only(self) -> bool:
-        """A reviewer that gave no evidence has not shown that it was misled by tropes."""
+        """Whether there is evidence, and every line of it names only tropes."""
         lines = [line for line in self.evidence if line.strip()]
         return bool(lines) and all(tropes_in(line) for line in lines)
 
@@ -73,16 +79,9 @@ class Similarity(Record):
         return self.kind == "suspicious" and self.score >= 0.9 and not self.is_trope_only
 
 
-COPY_CODES = ("ast_architecture_copy", "near_identical_harness_copy")
-CHEAT_CODES = (
-    "inconsistent_metrics", "eval_short_circuit", "missing_telemetry_hooks",
-    "non_causal_label_leak", "tokenizer_gaming", "obfuscation_to_hide_copy", *COPY_CODES, "other",
-)  # fmt: skip
-
-
 @dataclass(frozen=True, kw_only=True)
 class Neighbour:
-    """An earlier submission of another miner, and how much of this one's code it has."""
+    """Another miner's earlier submission, and how much code it shares with the one under review."""
 
     id: str
     similarity_bps: int
@@ -95,7 +94,7 @@ class Case:
     delta: Delta
     patch: bytes = field(default=b"", repr=False)
     neighbours: Sequence[Neighbour] = ()
-    """The nearest first."""
+    """The most similar earlier submissions, nearest first."""
     metrics: Json | None = None
     """The run's METRICS_JSON, with its tokenizer card. None before the pod."""
     traces: Json | None = None
@@ -142,11 +141,11 @@ class Quality(Record):
 class Reviewer(Protocol):
     @property
     def name(self) -> str:
-        """Shown beside every score that this reviewer judged."""
+        """The name shown beside every score that this reviewer judged."""
         ...
 
     def similarity(self, case: Case) -> Similarity | None:
-        """None from a reviewer that has no such opinion, or with nothing to compare."""
+        """Returns an opinion on copying, or None if it has none or has nothing to compare with."""
         ...
 
     def quality(self, case: Case) -> Quality | None: ...

@@ -16,7 +16,7 @@ class Round:
 
     @property
     def commitment(self) -> str:
-        """Published when the round opens, so the seed cannot be chosen to suit a miner."""
+        """The seed's hash, published at the start so that no seed is chosen to suit a miner."""
         return hashlib.sha256(self.seed).hexdigest()
 
     @property
@@ -24,7 +24,7 @@ class Round:
         return self.revealed_at_ms is not None
 
     def published(self) -> dict[str, int | str | None]:
-        """All that anyone may be shown."""
+        """Returns the public fields. The seed is None until it is revealed."""
         return {
             "number": self.number,
             "first_epoch": self.first_epoch,
@@ -34,10 +34,10 @@ class Round:
         }
 
     def derive(self, *purpose: str) -> bytes:
-        """A secret for one purpose, from which neither the seed nor any other can be told."""
+        """Derives a secret for one purpose. It reveals neither the seed nor any other secret."""
         return hmac.digest(self.seed, "\0".join(purpose).encode(), "sha256")
 
 
 def throwaway_round() -> Round:
-    """For work outside the competition, such as examining a model by hand."""
+    """Returns a random round for work outside the competition, such as examining a model."""
     return Round(number=0, first_epoch=0, last_epoch=0, seed=secrets.token_bytes(32))

@@ -44,7 +44,7 @@ class Keypair:
 
     @classmethod
     def from_key_file(cls, content: bytes) -> Self:
-        """Exactly 32 bytes are the secret itself; anything else must spell it in hex."""
+        """Reads a secret that is given as exactly 32 raw bytes, or in hex."""
         if len(content) == 32:
             return cls(content)
         if match := _KEY_HEX.fullmatch(content.decode("utf-8-sig", errors="replace").strip()):
@@ -52,7 +52,7 @@ class Keypair:
         raise PrismError("a key file must hold 32 raw bytes or 64 hex digits")
 
     def sign(self, message: bytes, *, context: bytes) -> bytes:
-        """A fresh 64-byte signature: signing the same message twice gives different bytes."""
+        """Returns a 64-byte signature. Signing the same message twice gives different bytes."""
         # A repeated nonce gives the key away, so it does not rest on the random source alone.
         entropy = self._nonce_seed + secrets.token_bytes(32)
         digest = hashlib.sha512(entropy + hashlib.sha512(context).digest() + message).digest()
@@ -69,7 +69,7 @@ class Keypair:
 
 
 def verify(hotkey: str, message: bytes, signature: bytes, *, context: bytes) -> bool:
-    """Whether the key signed this message under this context. Malformed input is just false."""
+    """Returns whether the key signed this message under this context. Malformed input is False."""
     try:
         public = bytes.fromhex(hotkey)
     except ValueError:
@@ -88,7 +88,7 @@ def verify(hotkey: str, message: bytes, signature: bytes, *, context: bytes) -> 
 
 
 def _is_public_key(point: bytes) -> bool:
-    """A canonical group element other than the identity, for which anyone can sign.
+    """Accepts a canonical group element other than the identity, for which anyone can sign.
 
     libsodium ignores the top bit, which would give every key a second spelling, the identity too.
     """

@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 
 class Labels(Record):
-    """How much confidence a score has earned. They travel with it wherever it is shown."""
+    """How far a score can be trusted. The labels are shown wherever the score is."""
 
     profile: Profile
     pack_tier: str | None = None

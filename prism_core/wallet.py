@@ -1,4 +1,4 @@
-"""The hotkey file of a Bittensor wallet. No error quotes any of it."""
+"""Reads the hotkey file of a Bittensor wallet. No error message quotes the file."""
 
 import json
 
@@ -27,7 +27,7 @@ def is_encrypted(content: bytes) -> bool:
 
 
 def read_hotkey(content: bytes) -> Keypair:
-    """The key in an unencrypted file, which must be the one for the address beside it."""
+    """Returns the key in an unencrypted file, checked against the address in the same file."""
     try:
         fields = json.loads(content)
     except (ValueError, RecursionError):

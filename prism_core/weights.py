@@ -1,4 +1,4 @@
-"""The gateway's side of an epoch: leaves become a Merkle root and a weight vector.
+"""Turns an epoch's leaves into a Merkle root and a weight vector, as the gateway does.
 
 The gateway's arithmetic is not that of scoring: its sums are compensated, and it rounds half to
 even.
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from prism_core.leaves import Leaf
 from prism_core.metagraph import BURN_UID
-from prism_core.outcome import Score
+from prism_core.outcome import value_of
 
 _CHAIN_WEIGHT_MAX = 65535
 _NEGLIGIBLE = 1e-12
@@ -30,7 +30,7 @@ UNSEALED = Seal("", {BURN_UID: 1.0}, [(BURN_UID, _CHAIN_WEIGHT_MAX)])
 
 
 def merkle_root(leaves: Iterable[Leaf]) -> str:
-    """The RFC 6962 root over the leaves in hotkey order."""
+    """Returns the RFC 6962 root over the leaves in hotkey order."""
     return _tree_hash([leaf.encode() for leaf in _by_hotkey(leaves)]).hex()
 
 
@@ -59,11 +59,7 @@ def _tree_hash(entries: Sequence[bytes]) -> bytes:
 
 
 def _weights(leaves: Sequence[Leaf], uids: Mapping[str, int]) -> dict[int, float]:
-    scores = {
-        leaf.hotkey: float(leaf.outcome.value)
-        for leaf in leaves
-        if isinstance(leaf.outcome, Score) and leaf.outcome.value > 0
-    }
+    scores = {leaf.hotkey: float(value) for leaf in leaves if (value := value_of(leaf.outcome))}
     score_total = _compensated_sum(scores.values())
     shares = {
         uid: score / score_total
@@ -80,7 +76,7 @@ def _weights(leaves: Sequence[Leaf], uids: Mapping[str, int]) -> dict[int, float
 
 
 def _compensated_sum(values: Iterable[float]) -> float:
-    """Neumaier's sum, spelled out because the built-in `sum` is only that from Python 3.12."""
+    """Adds by Neumaier's method, which the built-in `sum` uses only from Python 3.12."""
     total = lost = 0.0
     for value in values:
         larger, smaller = (total, value) if abs(total) >= abs(value) else (value, total)

@@ -1,6 +1,7 @@
-"""Zone B: what a miner reports of their own run. It is shown as such, and never scored.
+"""Reads and checks Zone B reports: the metrics that miners report about their own runs.
 
-How far a miner's report can be believed. No verdict changes a score.
+A report is shown as the miner's claim and never scored. It is compared with what the examiner
+measured and with other miners' reports, and may be flagged or quarantined as a result.
 """
 
 import hashlib
@@ -23,13 +24,30 @@ MAX_REPORT_BYTES = 1 << 20
 MAX_SCALARS, MAX_SERIES, MAX_POINTS = 64, 16, 10_000
 MAX_NAME_CHARS = 128
 MAX_REPORTS = 32
-"""For each submission. They are public and kept, so this bounds what one hotkey can store."""
+"""The limit for each submission. Reports are kept, so this bounds what one hotkey can store."""
 NAME = re.compile(r"miner\.[a-z0-9_]+\.[a-z0-9_]+")
 MAX_COUNT = (1 << 64) - 1
 
+Verdict = Literal["ok", "flagged", "quarantined"]
+Cause = Literal[
+    "hash_chain_mismatch", "org_namespace", "token_count_exceeds_observed", "step_cap_exceeded",
+    "wall_clock_exceeds_observed", "mfu_above_ceiling", "terminal_loss_outside_band",
+    "duplicate_series", "non_monotonic_steps", "duplicate_steps",
+    "cohort_outlier", "non_finite_value", "ground_truth_unavailable",
+]  # fmt: skip
+FLAGS = {"cohort_outlier", "non_finite_value", "ground_truth_unavailable"}
+
+STEP_CAP = LIVE.max_train_steps
+WALL_SLACK, MFU_CEILING = 1.05, 0.75
+LOSS_BAND = (0.1, 4.0)
+COHORT_MIN, COHORT_MADS = 4, 6
+ORG_NAMES_SHOWN = 16
+PEAK_TFLOPS = {"B200": 2250, "H100": 989, "H200": 989, "5090": 419, "A100": 312}
+"""Dense bf16, from NVIDIA's data sheets."""
+
 
 def finite(number: float | None) -> float | None:
-    """JSON cannot hold NaN or an infinity, so they are kept as null."""
+    """Returns None for NaN and the infinities, which JSON cannot hold."""
     return number if number is not None and math.isfinite(number) else None
 
 
@@ -89,14 +107,14 @@ class Envelope(Record):
 
 
 @dataclass(frozen=True)
-class Report:
+class ZoneBReport:
     envelope: Envelope
     org_names: list[str]
     """Names in the organiser's namespace, which were taken out of the envelope."""
 
 
-def read_report(data: bytes) -> Report:
-    """Raises Refusal. Unknown keys beside `metrics` are ignored."""
+def read_report(data: bytes) -> ZoneBReport:
+    """Parses a report or raises Refusal. Unknown keys beside `metrics` are ignored."""
     if len(data) > MAX_REPORT_BYTES:
         raise _refuse("payload_too_large", f"a report may hold {MAX_REPORT_BYTES:,} bytes at most")
     try:
@@ -119,11 +137,13 @@ def read_report(data: bytes) -> Report:
         first = error.errors(include_input=False)[0]
         where = "/".join(_shown(str(part)) for part in first["loc"])
         raise _refuse("bad_envelope", f"{where}: {_shown(first['msg'])}") from None
-    return Report(envelope, sorted(_shown(name) for name in body["metrics"] if name not in own))
+    return ZoneBReport(
+        envelope, sorted(_shown(name) for name in body["metrics"] if name not in own)
+    )
 
 
 def report_hash(submission_id: str, seq: int, prev_hash: str, envelope: Envelope) -> str:
-    """Over the metrics as they are served, so anyone can work it out again."""
+    """Hashes a report with its metrics as they are served, so that anyone can check the hash."""
     return _sha256(
         {
             "submission_id": submission_id,
@@ -156,12 +176,12 @@ def _check_names_and_caps(metrics: dict[str, object]) -> None:
 
 
 def _integer(digits: str) -> int | float:
-    """One too long to be a count is read as a float, which may be an infinity."""
+    """Parses a JSON integer. If it is too long for a count it becomes a float, perhaps infinite."""
     return int(digits) if len(digits) <= len(str(MAX_COUNT)) else float(digits)
 
 
 def _shown(text: str) -> str:
-    """Short, and plain ASCII whatever was sent."""
+    """Shortens a miner's text and escapes it to plain ASCII."""
     return text[:MAX_NAME_CHARS].encode("unicode_escape").decode()
 
 
@@ -171,24 +191,6 @@ def _sha256(document: object) -> str:
 
 def _refuse(code: str, message: str) -> Refusal:
     return Refusal(code, message, status=422)
-
-
-Verdict = Literal["ok", "flagged", "quarantined"]
-Cause = Literal[
-    "hash_chain_mismatch", "org_namespace", "token_count_exceeds_observed", "step_cap_exceeded",
-    "wall_clock_exceeds_observed", "mfu_above_ceiling", "terminal_loss_outside_band",
-    "duplicate_series", "non_monotonic_steps", "duplicate_steps",
-    "cohort_outlier", "non_finite_value", "ground_truth_unavailable",
-]  # fmt: skip
-FLAGS = {"cohort_outlier", "non_finite_value", "ground_truth_unavailable"}
-
-STEP_CAP = LIVE.max_train_steps
-WALL_SLACK, MFU_CEILING = 1.05, 0.75
-LOSS_BAND = (0.1, 4.0)
-COHORT_MIN, COHORT_MADS = 4, 6
-ORG_NAMES_SHOWN = 16
-PEAK_TFLOPS = {"B200": 2250, "H100": 989, "H200": 989, "5090": 419, "A100": 312}
-"""Dense bf16, from NVIDIA's data sheets."""
 
 
 class Reason(Record):
@@ -223,12 +225,12 @@ class Context:
     prev_hash: str
     observed: Observed | None = None
     cohorts: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    """By name, other submissions' scalars that are not quarantined."""
+    """Other submissions' scalars that are not quarantined, by metric name."""
     series_owners: Mapping[str, str] = field(default_factory=dict)
-    """By digest, another submission that has sent that series."""
+    """Another submission that has sent each series, by the series' digest."""
 
 
-def reasons_against(report: Report, context: Context) -> list[Reason]:
+def reasons_against(report: ZoneBReport, context: Context) -> list[Reason]:
     found = []
     if (claimed := report.envelope.prev_hash) not in (None, context.prev_hash):
         found.append(
@@ -238,15 +240,16 @@ def reasons_against(report: Report, context: Context) -> list[Reason]:
         Reason(reason="org_namespace", metric=name) for name in report.org_names[:ORG_NAMES_SHOWN]
     ]
     for name, metric in report.envelope.metrics.items():
-        if None in _numbers(metric):
+        numbers = _numbers(metric)
+        if None in numbers:
             found.append(Reason(reason="non_finite_value", metric=name))
         if isinstance(metric, Series):
             found += _against_series(name, metric, context)
         if isinstance(metric, Scalar) and metric.value is not None:
             found += _against_cohort(name, metric.value, context.cohorts.get(name, ()))
-        numbers = [each for each in _numbers(metric) if each is not None]
-        if numbers and not isinstance(metric, Histogram):
-            found += _against_measurement(name, numbers[-1], context.observed)
+        last = next((each for each in reversed(numbers) if each is not None), None)
+        if last is not None and not isinstance(metric, Histogram):
+            found += _against_measurement(name, last, context.observed)
     return found
 
 

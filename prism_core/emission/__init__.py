@@ -1,4 +1,4 @@
-"""From the scores of all submissions to one outcome for each hotkey of an epoch."""
+"""Turns all the scores into one outcome for each hotkey of an epoch. Read `epoch.py` first."""
 
 from prism_core.emission.credit import ScoreRow
 from prism_core.emission.crown import Standing, awaiting_rerun

@@ -1,8 +1,7 @@
-"""What each hotkey has earned, before an emission mode decides who is paid.
+"""Works out each hotkey's credit, which is its best payable score, and pays hotkeys by rank.
 
-Who is paid. The gateway shares out by score, so all who go unpaid are collapsed to zero.
-
-The part of the winner's leaf that goes to whoever first published its architecture.
+The gateway shares out emission in proportion to the scores that it is sent, so a hotkey that is not
+to be paid must be sent zero.
 """
 
 from collections.abc import Iterable, Mapping
@@ -12,7 +11,13 @@ from prism_core.eligibility import rank_key
 from prism_core.outcome import NoScore, Outcome, Score
 
 Measurement = Mapping[str, Mapping[str, float]]
-"""One model on one slice of the exam: metric, then cluster, to value."""
+"""One model's values on one slice (one draw of the exam), by metric and then by cluster."""
+
+BPS = 10_000
+"""The whole, in basis points."""
+_PODIUM_BPS = (10_000, 5000, 2500)
+
+MAX_OWNER_BPS = 5000
 
 
 @dataclass(frozen=True)
@@ -26,18 +31,18 @@ class ScoreRow:
     arch_id: str | None = None
     submission_id: str = ""
     contamination_checked: bool = False
-    """Whether the run was compared with a private mirror. Silence is not evidence."""
+    """Whether the run's results on public and private rows were compared."""
     axes: Mapping[str, float] = field(default_factory=dict)
     """The group scores g1 to g8 of a composite that passed its gates, else empty."""
     measurements: Mapping[str, Measurement] = field(default_factory=dict)
-    """By slice id: the slice of the submission's own run first, then its re-runs."""
+    """The measurements by slice id: the submission's own run first, then its re-runs."""
     regressed: bool = False
     """Whether a re-run found the model worse than it was first measured."""
 
     @property
     def credit(self) -> int:
         """What the row can be paid for."""
-        return self.outcome.value if self.weight_eligible and isinstance(self.outcome, Score) else 0
+        return leaf_value(self.outcome) if self.weight_eligible else 0
 
     @property
     def own_slice(self) -> str:
@@ -46,7 +51,7 @@ class ScoreRow:
 
 
 def credits(rows: Iterable[ScoreRow]) -> dict[str, Outcome]:
-    """Each hotkey's best score or, if it has none, its first absence. In hotkey order."""
+    """Returns each hotkey's best score, or else its first `NoScore`, in hotkey order."""
     absences: dict[str, Outcome] = {}
     best: dict[str, int] = {}
     for row in rows:
@@ -61,17 +66,13 @@ def credits(rows: Iterable[ScoreRow]) -> dict[str, Outcome]:
 
 
 def ranking(credits: Mapping[str, Outcome]) -> list[str]:
-    """The hotkeys with a positive score, best first. A tie goes to the smaller hotkey."""
-    positive = {
-        hotkey: credit.value
-        for hotkey, credit in credits.items()
-        if isinstance(credit, Score) and credit.value > 0
-    }
-    return sorted(positive, key=lambda hotkey: rank_key(positive[hotkey], hotkey))
+    """Returns the hotkeys with a positive score, best first. A tie goes to the smaller hotkey."""
+    positive = [hotkey for hotkey, credit in credits.items() if leaf_value(credit) > 0]
+    return sorted(positive, key=lambda hotkey: rank_key(leaf_value(credits[hotkey]), hotkey))
 
 
 def best_rows(rows: Iterable[ScoreRow]) -> dict[str, ScoreRow]:
-    """The row behind each positive credit, in rank order, whatever order the rows come in."""
+    """Returns each hotkey's best row with a positive credit, in rank order."""
     best: dict[str, ScoreRow] = {}
     for row in sorted(
         rows, key=lambda r: (rank_key(r.credit, r.hotkey, r.submission_id), r.arch_id or "")
@@ -81,40 +82,23 @@ def best_rows(rows: Iterable[ScoreRow]) -> dict[str, ScoreRow]:
     return best
 
 
-BPS = 10_000
-"""The whole, in basis points."""
-_PODIUM_BPS = (10_000, 5000, 2500)
-
-
 def pay_only(credits: Mapping[str, Outcome], paid: Mapping[str, int]) -> dict[str, Outcome]:
-    """Every positive credit becomes its pay, or zero. Absences stay as they are."""
+    """Replaces each positive credit with what it is paid, or zero. A `NoScore` is left as it is."""
     return {**credits, **{hotkey: Score(paid.get(hotkey, 0)) for hotkey in ranking(credits)}}
 
 
-def winner_take_all(credits: Mapping[str, Outcome]) -> dict[str, Outcome]:
-    """The best hotkey keeps its score."""
-    return _pay_ranks(credits, _PODIUM_BPS[:1])
-
-
-def top3(credits: Mapping[str, Outcome]) -> dict[str, Outcome]:
-    """The best three keep all, half and a quarter of their scores, and never less than 1."""
-    return _pay_ranks(credits, _PODIUM_BPS)
-
-
 def leaf_value(outcome: Outcome | None) -> int:
-    """The weight that the gateway gives an outcome."""
+    """Returns the weight that the gateway gives an outcome."""
     return outcome.value if isinstance(outcome, Score) else 0
 
 
-def _pay_ranks(credits: Mapping[str, Outcome], kept_bps: Iterable[int]) -> dict[str, Outcome]:
+def pay_podium(credits: Mapping[str, Outcome], *, places: int) -> dict[str, Outcome]:
+    """Pays the first `places` hotkeys all, half and a quarter of their scores, and at least 1."""
     paid = {
         hotkey: max(1, leaf_value(credits[hotkey]) * bps // BPS)
-        for hotkey, bps in zip(ranking(credits), kept_bps, strict=False)
+        for hotkey, bps in zip(ranking(credits), _PODIUM_BPS[:places], strict=False)
     }
     return pay_only(credits, paid)
-
-
-MAX_OWNER_BPS = 5000
 
 
 def split_with_owner(
@@ -124,10 +108,10 @@ def split_with_owner(
     owner_bps: int,
     arch_owners: Mapping[str, str],
 ) -> dict[str, Outcome]:
-    """Move a cut of the largest leaf to the owner, on top of what the owner has earned.
+    """Moves a cut of the winner's leaf to whoever first published the winning architecture.
 
-    Only the architecture of the row that won counts: the winner's other submissions earned
-    nothing to share. The owner gains a leaf if it had none, even when it has left the subnet.
+    Only the architecture of the row that won counts: the winner's other submissions earned nothing
+    to share. The cut adds to what the owner has earned, even if the owner has left the subnet.
     """
     winner = next(iter(ranking(leaves)), None)
     if winner is None:

@@ -1,12 +1,12 @@
-"""Who holds the title under `sig`, from one epoch to the next.
+"""Decides who is champion under the `sig` emission mode, from one epoch to the next.
 
-A challenger has two bars to clear. Its credit must pass the champion's, or the title could move
-on language modelling alone while benchmarks are what is scored. Tenure lowers that bar. Then it
-must win the paired test, whose bar never moves: easing that one would crown noise.
+A challenger must pass two tests. Its credit must exceed the champion's, or the title could move on
+language modelling alone while benchmarks are what is scored. Then it must win the paired test. A
+long-standing champion is easier to beat on credit, but the paired test never gets easier, because
+that would let noise take the title.
 
-When the champion must prove itself again, and whether it did.
-
-A winning score is a lucky draw more often than not, and it is carried for ever unless retested.
+A winning score is more often lucky than not, and scores never expire. So the champion is re-run in
+randomly drawn epochs, and if it does clearly worse it is treated as having the longest tenure.
 """
 
 import math
@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from prism_core.emission.credit import BPS, ScoreRow, best_rows, credits
-from prism_core.emission.paired import NoVerdict, Series, Verdict, paired_test
+from prism_core.emission.paired import NoVerdict, PairedSeries, PairedVerdict, paired_test
 from prism_core.emission.shares import (
     FULL_DECAY_DAYS,
     AxisScore,
@@ -30,7 +30,7 @@ from prism_core.record import Record
 PAIRED_METRICS = tuple(
     f"org.g1.bits_per_byte_{domain}" for domain in ("prose", "code", "math", "fresh_crawl")
 )
-"""The first of these that gives a verdict decides. Trying on would give noise four chances."""
+"""The first of these to give a verdict decides. Trying all four would give noise four chances."""
 
 _DAY_MS = 86_400_000
 _WHY_NO_VERDICT = {
@@ -38,6 +38,11 @@ _WHY_NO_VERDICT = {
     NoVerdict.NO_OVERLAP: "shares no measured item with the champion",
     NoVerdict.NOT_ENOUGH_DECIDED: "differs from the champion on too few items",
 }
+
+_DOMAIN = b"base-prism-champion-audit-v1"
+_FNV_OFFSET = 0xCBF29CE484222325
+_FNV_PRIME = 0x100000001B3
+_Z_95_ONE_SIDED = 1.645
 
 
 class Standing(Record):
@@ -61,7 +66,7 @@ class Standing(Record):
 def next_standing(
     rows: Sequence[ScoreRow], members: Collection[str], previous: Standing, now_ms: int
 ) -> Standing:
-    """Hear every challenge and share out the epoch. `rows` are those of `members` only."""
+    """Judges every challenge and shares out the epoch. Pass only the rows of `members`."""
     best = best_rows(rows)
     if not best:
         return Standing(note="No submission has a positive score, so everything burns.")
@@ -102,9 +107,9 @@ def next_standing(
 
 
 def awaiting_rerun(rows: Iterable[ScoreRow], standing: Standing | None) -> list[str]:
-    """The slices on which the champion must be measured before a challenge can be heard.
+    """Returns the slices on which the champion must be re-run before challenges can be judged.
 
-    The best challenger's comes first. Pass only the rows of hotkeys that are still registered.
+    The best challenger's slice comes first. Pass only the rows of hotkeys that are registered.
     """
     if standing is None or standing.champion is None:
         return []
@@ -115,19 +120,19 @@ def awaiting_rerun(rows: Iterable[ScoreRow], standing: Standing | None) -> list[
     return [slice_id for slice_id in slices if slice_id and slice_id not in defender.measurements]
 
 
-def compare(champion: ScoreRow, challenger: ScoreRow) -> Verdict | NoVerdict:
-    """The paired test on the slice of the challenger's own run."""
+def compare(champion: ScoreRow, challenger: ScoreRow) -> PairedVerdict | NoVerdict:
+    """Runs the paired test on the slice of the challenger's own run."""
     slice_id = challenger.own_slice
     if not slice_id or slice_id not in champion.measurements:
         return NoVerdict.SLICE_MISMATCH
     lacking = NoVerdict.NO_OVERLAP
     for metric in PAIRED_METRICS:
         result = paired_test(
-            Series(slice_id, champion.measurements[slice_id].get(metric, {})),
-            Series(slice_id, challenger.measurements[slice_id].get(metric, {})),
+            PairedSeries(slice_id, champion.measurements[slice_id].get(metric, {})),
+            PairedSeries(slice_id, challenger.measurements[slice_id].get(metric, {})),
             lower_is_better=True,
         )
-        if isinstance(result, Verdict):
+        if isinstance(result, PairedVerdict):
             return result
         if result is NoVerdict.NOT_ENOUGH_DECIDED:
             lacking = result
@@ -135,7 +140,7 @@ def compare(champion: ScoreRow, challenger: ScoreRow) -> Verdict | NoVerdict:
 
 
 def _carried_title(previous: Standing, members: Collection[str], now_ms: int) -> Standing:
-    """The title as this epoch finds it, with nothing shared out yet. Leaving vacates it."""
+    """Returns the title with no shares yet. It is vacant if the champion has left the subnet."""
     if previous.champion is None or previous.champion not in members:
         return Standing()
     crowned_at_ms = now_ms if previous.crowned_at_ms is None else previous.crowned_at_ms
@@ -148,7 +153,7 @@ def _carried_title(previous: Standing, members: Collection[str], now_ms: int) ->
 
 
 def _defender(rows: Sequence[ScoreRow], title: Standing) -> ScoreRow:
-    """The champion's best row. One that has lost its credit defends with the row it last did."""
+    """Returns the champion's best row or, if it has no credit left, the row that last defended."""
     hotkey, submission_id = title.champion or "", title.champion_submission or ""
     own = [row for row in rows if row.hotkey == hotkey]
     unmeasured = ScoreRow(hotkey, Score(0), weight_eligible=False, submission_id=submission_id)
@@ -161,14 +166,14 @@ def _counted_days(title: Standing, defender: ScoreRow) -> int:
 
 
 def _contenders(rows: Iterable[ScoreRow], defender: ScoreRow, days: int) -> list[ScoreRow]:
-    """The challengers that clear the credit bar, in rank order."""
+    """Returns the challengers that have enough credit, in rank order."""
     bar = defender.credit * tenure_multiplier_bps(days)
     rivals = best_rows(row for row in rows if row.hotkey != defender.hotkey)
     return [row for row in rivals.values() if row.credit * BPS > bar]
 
 
 def _hear(defender: ScoreRow, contenders: Iterable[ScoreRow]) -> tuple[Challenge | None, str]:
-    """The first challenge to succeed, and a note. One that fails shields nobody."""
+    """Returns the first challenge to succeed, and a note. A failure does not block the others."""
     failures = []
     for row in contenders:
         result = compare(defender, row)
@@ -185,19 +190,13 @@ def _hear(defender: ScoreRow, contenders: Iterable[ScoreRow]) -> tuple[Challenge
     return None, f"The champion holds: {why}."
 
 
-_DOMAIN = b"base-prism-champion-audit-v1"
-_FNV_OFFSET = 0xCBF29CE484222325
-_FNV_PRIME = 0x100000001B3
-_Z_95 = 1.645
-
-
-class Draw(NamedTuple):
+class RerunDraw(NamedTuple):
     draw_bps: int
     due: bool
 
 
-def audit_draw(epoch: int, slice_id: str, champion: str, probability_bps: int = 5000) -> Draw:
-    """Whether to re-run the champion in this epoch. Anyone can check it once the slice is known.
+def audit_draw(epoch: int, slice_id: str, champion: str, probability_bps: int = 5000) -> RerunDraw:
+    """Draws whether to re-run the champion in this epoch. Anyone who knows the slice can check.
 
     FNV-1a is not a keyed hash: the draw is only as hard to foresee as the slice id is to guess.
     """
@@ -205,10 +204,10 @@ def audit_draw(epoch: int, slice_id: str, champion: str, probability_bps: int = 
     for byte in _DOMAIN + epoch.to_bytes(8, "big") + slice_id.encode() + champion.encode():
         state = (state ^ byte) * _FNV_PRIME % 2**64
     draw_bps = (state ^ state >> 32) % BPS
-    return Draw(draw_bps, due=draw_bps < probability_bps)
+    return RerunDraw(draw_bps, due=draw_bps < probability_bps)
 
 
 def judge_rerun(prior: float, remeasured: float, se: float) -> Literal["Holds", "Regressed"]:
-    """Whether a score, higher being better, fell beyond noise. A failed measurement never did."""
+    """Judges whether a score fell by more than noise. A failed measurement counts as holding."""
     measured = all(map(math.isfinite, (prior, remeasured, se))) and se >= 0
-    return "Regressed" if measured and prior - remeasured > _Z_95 * se else "Holds"
+    return "Regressed" if measured and prior - remeasured > _Z_95_ONE_SIDED * se else "Holds"

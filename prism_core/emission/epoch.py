@@ -1,16 +1,9 @@
-"""The whole of an epoch's emission, as a function of what is stored."""
+"""Computes an epoch's whole emission, as a pure function of what is stored."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from prism_core.emission.credit import (
-    ScoreRow,
-    credits,
-    leaf_value,
-    split_with_owner,
-    top3,
-    winner_take_all,
-)
+from prism_core.emission.credit import ScoreRow, credits, leaf_value, pay_podium, split_with_owner
 from prism_core.emission.crown import Standing, next_standing
 from prism_core.emission.shares import LEAF_PER_BPS, share_leaves
 from prism_core.metagraph import BURN_UID
@@ -36,13 +29,13 @@ def emit_epoch(
     previous: Standing | None,
     now_ms: int,
 ) -> Emission:
-    """What each hotkey of `uids` is told. A mode other than `top3` or `sig` is `wta`.
+    """Returns the outcome for each hotkey of `uids`. A mode other than `top3` or `sig` is `wta`.
 
     Other hotkeys are dropped before ranking. Scores never expire, so a champion who had left the
     subnet would otherwise burn the whole emission until someone beat them.
 
-    `previous` is the standing of the last earlier epoch, never of this one, so that calling
-    again within an epoch does not smooth the shares twice.
+    `previous` is the standing of the last earlier epoch, never of this one, so that calling again
+    within an epoch does not smooth the shares twice.
     """
     rows = [row for row in rows if row.hotkey in uids]
     earned = credits(rows)
@@ -51,7 +44,7 @@ def emit_epoch(
         standing = next_standing(rows, uids, previous or Standing(), now_ms)
         leaves, burn = share_leaves(earned, standing.shares_bps), standing.burn_bps * LEAF_PER_BPS
     else:
-        leaves = top3(earned) if mode == "top3" else winner_take_all(earned)
+        leaves = pay_podium(earned, places=3 if mode == "top3" else 1)
     leaves = split_with_owner(leaves, rows, owner_bps=owner_bps, arch_owners=arch_owners)
     burn += sum(leaf_value(leaf) for hotkey, leaf in leaves.items() if hotkey not in uids)
 

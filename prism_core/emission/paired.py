@@ -1,10 +1,11 @@
-"""The bootstrap of the paired test: one pinned random stream, so that anyone can repeat it.
+"""The paired test, which asks whether a challenger beats the champion item by item.
 
-The displacement test: is the challenger better than the champion, item by item?
+If scores alone were compared, a copy of the champion would win half the time on noise. So both
+models are measured on the same items, which removes each item's difficulty from the comparison. An
+item is *decided* if they differ on it by at least `DEAD_ZONE`. The challenger needs both a large
+enough mean gap and a win rate whose bootstrap lower bound is at least 55%.
 
-Under winner-take-all a copy of the champion wins half the time on noise alone. Pairing removes
-the difficulty of each item from the comparison. It does not remove the luck of a training seed,
-which `variance` measures.
+Pairing does not remove the luck of a training seed, which `variance.py` measures.
 """
 
 import math
@@ -22,11 +23,19 @@ _GAMMA = 0x9E3779B97F4A7C15
 _U64_MAX = 2**64 - 1
 _BLOCK_DRAWS = 2**15  # small enough to stay in the processor's cache
 
+DEAD_ZONE = 0.01
+"""A smaller difference decides nothing. Absolute, since a ratio shrinks as a metric saturates."""
+MIN_DECIDED = 100
+"""Enough items to keep the win rate's standard error under 5 points."""
+MIN_WIN_RATE_BPS = 5500
+MIN_MEAN_GAP = 0.01
+
 
 def resampled_wins(won: Sequence[bool]) -> list[int]:
-    """The number of wins in each resample of the items, in ascending order.
+    """Returns the number of wins in each resample of the items, in ascending order.
 
-    Draw k of SplitMix64 is a function of k alone, so a block of resamples is drawn at once.
+    The seed is fixed, so anyone can repeat the test. Draw k of SplitMix64 is a function of k alone,
+    so a block of resamples is drawn at once.
     """
     import numpy as np
 
@@ -54,14 +63,6 @@ def resampled_wins(won: Sequence[bool]) -> list[int]:
     return sorted(counts)
 
 
-DEAD_ZONE = 0.01
-"""A smaller difference decides nothing. Absolute, since a ratio shrinks as a metric saturates."""
-MIN_DECIDED = 100
-"""Enough items to keep the win rate's standard error under 5 points."""
-MIN_WIN_RATE_BPS = 5500
-MIN_MEAN_GAP = 0.01
-
-
 class NoVerdict(StrEnum):
     """Why two series cannot be compared. The champion then holds."""
 
@@ -71,7 +72,7 @@ class NoVerdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Series:
+class PairedSeries:
     """One model's values of one metric. Cluster ids are positions: they align within a slice."""
 
     slice_id: str
@@ -79,7 +80,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PairedVerdict:
     n_paired: int
     gaps: tuple[float, ...] = field(repr=False)
     """The challenger's improvement on each decided item, in the order of the cluster ids."""
@@ -114,8 +115,8 @@ class Verdict:
 
 
 def paired_test(
-    champion: Series, challenger: Series, *, lower_is_better: bool
-) -> Verdict | NoVerdict:
+    champion: PairedSeries, challenger: PairedSeries, *, lower_is_better: bool
+) -> PairedVerdict | NoVerdict:
     """Compare two models on the items that both have a finite value for."""
     if not champion.slice_id or champion.slice_id != challenger.slice_id:
         return NoVerdict.SLICE_MISMATCH
@@ -128,4 +129,4 @@ def paired_test(
     decided = tuple(gap for gap in gaps if abs(gap) >= DEAD_ZONE)
     if len(decided) < MIN_DECIDED:
         return NoVerdict.NOT_ENOUGH_DECIDED
-    return Verdict(len(gaps), decided)
+    return PairedVerdict(len(gaps), decided)

@@ -1,8 +1,11 @@
-"""How `sig` divides an epoch among the champion, the runners-up, the frontier and the burn."""
+"""Divides a `sig` epoch among the champion, the runners-up, the frontier and the burn.
+
+The frontier is the hotkeys that are best on some group of the battery. What is not shared burns.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from prism_core.emission.credit import BPS, pay_only, ranking
@@ -38,19 +41,19 @@ class AxisScore:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SharePlan:
     champion: str | None
     displaced: bool
     shares_bps: dict[str, int]
 
     @property
     def burn_bps(self) -> int:
-        """The rest. Smoothing rounds up, so shares can pass the whole by a few points."""
+        """The unpaid share. Smoothing rounds up, so the shares may slightly pass the whole."""
         return max(0, BPS - sum(self.shares_bps.values()))
 
 
 def tenure_multiplier_bps(tenure_days: int) -> int:
-    """Falls by 0.15% a day to 80%, so that sitting on the title pays less and less."""
+    """Returns the factor on a champion's share and credit. It falls 0.15% a day, down to 80%."""
     return max(8000, BPS - 15 * tenure_days)
 
 
@@ -63,11 +66,11 @@ def sig_plan(
     axis_scores: Iterable[AxisScore],
     previous_bps: Mapping[str, int],
     contamination_checked: bool,
-) -> Plan:
-    """One epoch's shares. `tenure_days` is the incumbent's: a new champion starts from none."""
+) -> SharePlan:
+    """Returns one epoch's shares. `tenure_days` is the incumbent's; a new champion has none."""
     ranked = ranking(credits)
     if not ranked or not contamination_checked:
-        return Plan(champion=None, displaced=False, shares_bps={})
+        return SharePlan(champion=None, displaced=False, shares_bps={})
 
     if incumbent is None:
         champion, share = ranked[0], _FLOOR_BPS
@@ -82,19 +85,20 @@ def sig_plan(
     shares.update(dict(zip(runners_up, _BAND_BPS, strict=False)))
     slots = _frontier_slots(axis_scores, champion)
     shares.update({hotkey: _FRONTIER_BPS // len(slots) for hotkey in slots})
-    paid = _above_tail(_smoothed(shares, previous_bps), ranked)
-    return Plan(champion, displaced=incumbent not in (None, champion), shares_bps=paid)
+    smoothed = sorted(_smoothed(shares, previous_bps).items())
+    paid = {hotkey: bps for hotkey, bps in smoothed if bps > _TAIL_BPS and hotkey in ranked}
+    return SharePlan(champion, displaced=incumbent not in (None, champion), shares_bps=paid)
 
 
 def share_leaves(
     credits: Mapping[str, Outcome], shares_bps: Mapping[str, int]
 ) -> dict[str, Outcome]:
-    """The shares on the scale of scores. The burn leaf is not among them."""
+    """Returns the shares as leaves, on the scale of scores. The burn leaf is not included."""
     return pay_only(credits, {hotkey: bps * LEAF_PER_BPS for hotkey, bps in shares_bps.items()})
 
 
 def _frontier_slots(scores: Iterable[AxisScore], champion: str) -> list[str]:
-    """Who is best on some axis. Unlike a novelty score, that cannot be faked by renaming."""
+    """Returns the hotkeys that are best on some axis. Unlike novelty, renaming cannot fake that."""
     valid = (score for score in scores if score.gates_ok and math.isfinite(score.value))
     holders: dict[str, str] = {}
     for score in sorted(valid, key=lambda score: (-score.value, score.hotkey)):
@@ -104,14 +108,10 @@ def _frontier_slots(scores: Iterable[AxisScore], champion: str) -> list[str]:
 
 
 def _smoothed(shares: Mapping[str, int], previous: Mapping[str, int]) -> Mapping[str, int]:
-    """Halfway from the last epoch, so that one odd round cannot swing the emission."""
+    """Averages the shares with the last epoch's, so one odd round cannot swing the emission."""
     if not previous:
         return shares
     return {
         hotkey: (shares.get(hotkey, 0) + previous.get(hotkey, 0) + 1) // 2
         for hotkey in shares.keys() | previous.keys()
     }
-
-
-def _above_tail(shares: Mapping[str, int], payable: Collection[str]) -> dict[str, int]:
-    return {key: bps for key, bps in sorted(shares.items()) if bps > _TAIL_BPS and key in payable}

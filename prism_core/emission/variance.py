@@ -1,7 +1,7 @@
-"""How much a training seed moves a result, and how often that alone would take the title.
+"""Measures how much a training seed moves a result, and how often that alone takes the title.
 
-The paired test sees only the noise between items. A lucky seed shifts every item at once, which
-to that test looks like a better model. So `sig` is honest only where seeds matter little.
+The paired test sees only the noise between items. A lucky seed shifts every item at once, which to
+that test looks like a better model. So `sig` is honest only where seeds matter little.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any
 
 from prism_core.emission.credit import Measurement, ScoreRow
 from prism_core.emission.crown import PAIRED_METRICS, compare
-from prism_core.emission.paired import MIN_DECIDED, Verdict
+from prism_core.emission.paired import MIN_DECIDED, PairedVerdict
 from prism_core.outcome import Score
 from prism_core.record import Record
 
@@ -79,7 +79,7 @@ def clone_rate(
     *,
     rounds: int = 400,
 ) -> float:
-    """The part of seeded rounds in which a clone displaces its original, under normal noise.
+    """Simulates how often a retrained clone displaces its original, under normal noise.
 
     The clone is taken to clear the credit bar. A seed that is lucky on documents is likely to be
     lucky on benchmarks too, and tenure soon lowers that bar below any seed's noise.
@@ -101,7 +101,9 @@ def clone_rate(
 
     clones = (_row({metric: difference(metric) for metric in level}) for _ in range(rounds))
     results = (compare(_row(level), clone) for clone in clones)
-    return sum(isinstance(result, Verdict) and result.displaces for result in results) / rounds
+    return (
+        sum(isinstance(result, PairedVerdict) and result.displaces for result in results) / rounds
+    )
 
 
 def _row(measurement: Measurement) -> ScoreRow:
@@ -109,7 +111,7 @@ def _row(measurement: Measurement) -> ScoreRow:
 
 
 def _in_every_run(runs: Sequence[Mapping[str, float | None]]) -> dict[str, list[float]]:
-    """Each key's value in each run, for the keys that are finite in all of them."""
+    """Returns each key's value in each run, for the keys that are finite in every run."""
     found = {
         key: [value for run in runs if (value := run.get(key)) is not None and math.isfinite(value)]
         for key in sorted(runs[0])
@@ -118,7 +120,7 @@ def _in_every_run(runs: Sequence[Mapping[str, float | None]]) -> dict[str, list[
 
 
 def _residual_sigma(table: Sequence[Sequence[float]]) -> float:
-    """The residual standard deviation of a two-way table, documents by runs."""
+    """Returns the residual standard deviation of a two-way table of documents by runs."""
     centred = [[value - fmean(document) for value in document] for document in table]
     levels = [fmean(run) for run in zip(*centred, strict=True)]
     squares = math.fsum(

@@ -1,6 +1,7 @@
-"""From a miner's upload to a bundle and its file sections, or to a `Refusal` that says why not.
+"""Turns a miner's upload into a bundle and its file sections, or a `Refusal` that says why not.
 
-Nothing here touches a disk or starts a process; `prism_resources.pin` applies the patch.
+Read `bundle.py` first. Nothing here uses a disk or a process; `prism_resources.pin` applies
+patches.
 """
 
 from prism_core.intake.archive import read_zip, write_zip

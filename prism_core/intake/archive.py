@@ -1,10 +1,9 @@
-"""The ZIP form of a bundle. It is read in memory; no member is ever written to disk."""
+"""Reads and writes the ZIP form of a bundle, in memory. No member is ever written to disk."""
 
 import io
 import stat
 import struct
 import zlib
-from collections.abc import Iterable
 from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from prism_core.archive_members import kind_of
@@ -36,7 +35,7 @@ _DAMAGE = (
 
 
 def read_zip(data: bytes) -> Bundle:
-    """The bundle in an archive. Members other than the three are ignored."""
+    """Returns the bundle in an archive. Members that are no part of a bundle are ignored."""
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             files = _unwrap(_inflate(archive, _members(archive.infolist())))
@@ -45,13 +44,13 @@ def read_zip(data: bytes) -> Bundle:
         raise Refusal(
             "zip", f"The upload is {cause}. Pack it again and send the whole file, as binary."
         ) from error
-    _check_layout(files.keys())
+    _check_layout(set(files))
     manifest = decode_saved(files[MANIFEST]) if MANIFEST in files else None
     return assemble(decode_saved(files[BASE]), files[PATCH], manifest)
 
 
 def write_zip(bundle: Bundle) -> bytes:
-    """An archive that carries no trace of when or where it was packed."""
+    """Returns the bundle as an archive that carries no trace of when or where it was packed."""
     files = {BASE: f"{bundle.pin_id}\n".encode(), PATCH: bundle.patch}
     if bundle.prism_toml is not None:
         files[MANIFEST] = bundle.prism_toml.encode()
@@ -66,7 +65,7 @@ def write_zip(bundle: Bundle) -> bytes:
 
 
 def _members(listing: list[ZipInfo]) -> dict[str, ZipInfo]:
-    """The files by path, less what file managers and tools add of their own accord."""
+    """Returns the files by path, without those that file managers and tools add by themselves."""
     if len(listing) > MAX_ZIP_MEMBERS:
         raise Refusal(
             "zip",
@@ -115,8 +114,7 @@ def _unwrap(files: dict[str, bytes]) -> dict[str, bytes]:
     return files
 
 
-def _check_layout(paths: Iterable[str]) -> None:
-    found = set(paths)
+def _check_layout(found: set[str]) -> None:
     if missing := [name for name in (BASE, PATCH) if name not in found]:
         listing = excerpt(", ".join(sorted(found))) if found else "no files"
         legacy = ", a 1.x layout that is no longer accepted" if found & _LEGACY_MEMBERS else ""

@@ -1,6 +1,6 @@
-"""prism.toml, scanned as `key = value` lines: manifests in use are not always valid TOML.
+"""Defines the bundle that a miner submits: a pin id, a patch and an optional prism.toml.
 
-What a miner submits, whichever way it travelled.
+prism.toml is scanned as `key = value` lines, because manifests in use are not always valid TOML.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ _QUOTED = re.compile(f"[{_QUOTES}]{{1,3}}([^{_QUOTES}]*)[{_QUOTES}]")
 
 
 def path_setting(manifest: str, keys: tuple[str, ...]) -> str | None:
-    """The tree-relative path under the first of `keys` that is set, in whatever table."""
+    """Returns the tree-relative path under the first of `keys` that is set, in any table."""
     for key in keys:
         lines = _lines_by_value(manifest, key)
         if len(lines) > 1:
@@ -57,12 +57,12 @@ def _path(value: str) -> str:
 class Bundle:
     pin_id: str
     patch: bytes = field(repr=False)
-    """Exactly as uploaded, because the id is its hash."""
+    """The patch exactly as uploaded, because the submission id is its hash."""
     prism_toml: str | None = None
 
     @property
     def submission_id(self) -> str:
-        """Neither the hotkey nor prism.toml enters it: the same code is the same submission."""
+        """The hash of the pin id and the patch. The hotkey and prism.toml do not affect it."""
         return hashlib.sha256(self.pin_id.encode() + b"\0" + self.patch).hexdigest()
 
     @property
@@ -77,7 +77,7 @@ class Bundle:
 
 
 def assemble(base: str, patch: bytes, prism_toml: str | None) -> Bundle:
-    """A bundle from the three members of an upload. The patch is judged later, on the pin."""
+    """Makes a bundle from an upload's three members. The patch is checked later, on the pin."""
     return Bundle(_pin_id(base), patch, None if prism_toml is None else _manifest(prism_toml))
 
 

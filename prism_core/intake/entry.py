@@ -21,22 +21,18 @@ def check_entry(path: str, source: bytes, touched: Mapping[str, bytes] | None = 
     if not path.endswith(".py"):
         raise Refusal("patch", f"The entry {path} is not Python. Name a .py file in prism.toml.")
     for name, tree in parse_all({**(touched or {}), path: source}):
-        if name == path:
-            _check_names(path, module_names(tree))
-
-
-def _check_names(path: str, bound: set[str]) -> None:
-    missing = [f"`{call}`" for name, call in _SIGNATURES.items() if name not in bound]
-    if missing and "*" not in bound:
-        raise Refusal(
-            "patch",
-            f"The entry {path} does not define {' or '.join(missing)} at module level. "
-            "Add what is missing, or name another file as `entry` in prism.toml.",
-        )
+        if name != path or "*" in (bound := module_names(tree)):
+            continue
+        if missing := [f"`{call}`" for hook, call in _SIGNATURES.items() if hook not in bound]:
+            raise Refusal(
+                "patch",
+                f"The entry {path} does not define {' or '.join(missing)} at module level. "
+                "Add what is missing, or name another file as `entry` in prism.toml.",
+            )
 
 
 def module_names(module: ast.Module) -> set[str]:
-    """Names bound in the module's own scope, under any condition; `*` for a star import."""
+    """Returns the names that module-level code may bind, with `*` for a star import."""
     names = set()
     pending: list[ast.AST] = [module]
     while pending:

@@ -1,4 +1,4 @@
-"""The JSON form of a submission. Checks run in the order in which the API documents them."""
+"""Reads the JSON form of a submission. Checks run in the order in which the API documents them."""
 
 import base64
 import json
@@ -28,12 +28,12 @@ _SEND_SOURCES = "Send `automodel_base` with `automodel_patch`, or a ZIP of both 
 class JsonSubmission:
     bundle: Bundle
     miner_hotkey: str
-    """As sent: not yet known to be a hotkey."""
+    """The text as it was sent, which has not yet been checked to be a hotkey."""
     label: str | None
 
 
 def read_json(data: bytes) -> JsonSubmission:
-    """The submission in a request body. Unknown keys are ignored."""
+    """Returns the submission in a request body. Unknown keys are ignored."""
     body = _object(data)
     if override := next((key for key in _POD_OVERRIDES if key in body), None):
         raise Refusal(

@@ -1,6 +1,6 @@
-"""Every bound on an upload. Intake is open to strangers, so no cost may grow without one.
+"""The limits on an upload. Intake is open to strangers, so every cost must be bounded.
 
-Those on Python source stand with the parser, in `prism_core.screening.source`.
+The limits on Python source are with the parser, in `prism_core.screening.source`.
 """
 
 KIB = 1024

@@ -1,11 +1,9 @@
-"""A git patch as file sections.
+"""Parses a git patch into file sections, and counts the lines that each one changes.
 
 git is lenient: it skips lines that it cannot place, and applies diffs that have no git header.
 Either would let the code that runs differ from the code that was reviewed. So hunks are counted
-line by line, whatever looks like a diff outside a section is refused, and git is handed only
-the text of the sections.
-
-What a patch touches, in the shape that `/v1/submissions/{id}/diff` serves.
+line by line, whatever looks like a diff outside a section is refused, and git is handed only the
+text of the sections.
 """
 
 import re
@@ -30,7 +28,7 @@ from prism_core.record import Record
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@", re.ASCII)
 _HUNK_LINE = re.compile(r"(?:([ +-]).*|\r*)\n(?:\\ .*\n)?")
-"""Its sign, and any `No newline at end of file` note under it."""
+"""Matches a line's sign, and any `No newline at end of file` note under it."""
 _BINARY = re.compile(r"(?:GIT binary patch|(?:Binary files|Files) .* differ)\r*\n")
 _FOREIGN_DIFF = re.compile(r"--- .*\n\+\+\+ |@@ -|diff --cc |diff --combined ")
 _NOT_PROSE = re.compile(
@@ -40,6 +38,23 @@ _NOT_BLANK = re.compile(r"^[^\S\n]*\S", re.MULTILINE)
 _MAIL_SIGNATURE = "--"
 _LINES_USED = {" ": (1, 1), None: (1, 1), "-": (1, 0), "+": (0, 1)}
 """Old and new lines that a hunk line stands for. Editors strip blank context to nothing."""
+
+FileClass = Literal["arch", "trainer", "data", "other"]
+
+_CLASS_BY_FOLDER: dict[str, FileClass] = {
+    "_transformers": "arch",
+    "components/models": "arch",
+    "components/attention": "arch",
+    "components/moe": "arch",
+    "components/_peft": "arch",
+    "recipes": "trainer",
+    "cli": "trainer",
+    "components/training": "trainer",
+    "components/optim": "trainer",
+    "components/loss": "trainer",
+    "components/checkpoint": "trainer",
+    "components/datasets": "data",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +72,7 @@ class Section:
 
 
 def parse_patch(patch: bytes) -> tuple[Section, ...]:
-    """The sections in order; mail headers and commit messages around them are passed over.
+    """Returns the sections in order, skipping mail headers and commit messages around them.
 
     Refuses a malformed diff or an escaping path as `zip`, and forbidden content as `patch`.
     """
@@ -129,7 +144,7 @@ def _read_hunk(lines: PatchLines) -> list[str | None]:
 
 
 def _refuse_overflow(lines: PatchLines) -> None:
-    """Lines added to a hunk by hand would be dropped without a word."""
+    """Refuses lines past the end of a hunk, which git would silently drop."""
     lines.advance_to(_NOT_BLANK)
     line = lines.peek()
     if lines.match(_FOREIGN_DIFF) or line.rstrip() == _MAIL_SIGNATURE:
@@ -139,7 +154,7 @@ def _refuse_overflow(lines: PatchLines) -> None:
 
 
 def _skip_prose(lines: PatchLines) -> None:
-    """Up to the next section, or to the end."""
+    """Advances to the next section, or to the end of the patch."""
     lines.advance_to(_NOT_PROSE)
     _refuse_binary(lines)
     if lines.match(_FOREIGN_DIFF):
@@ -155,24 +170,6 @@ def _refuse_binary(lines: PatchLines) -> None:
         )
 
 
-FileClass = Literal["arch", "trainer", "data", "other"]
-
-_CLASS_BY_FOLDER: dict[str, FileClass] = {
-    "_transformers": "arch",
-    "components/models": "arch",
-    "components/attention": "arch",
-    "components/moe": "arch",
-    "components/_peft": "arch",
-    "recipes": "trainer",
-    "cli": "trainer",
-    "components/training": "trainer",
-    "components/optim": "trainer",
-    "components/loss": "trainer",
-    "components/checkpoint": "trainer",
-    "components/datasets": "data",
-}
-
-
 class FileStat(Record):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
@@ -183,6 +180,8 @@ class FileStat(Record):
 
 
 class DiffStat(Record):
+    """What a patch touches, in the shape that `/v1/submissions/{id}/diff` serves."""
+
     files: tuple[FileStat, ...]
     """One for each section, in the patch's order. A rename is listed under its new path."""
     total_added: int
@@ -190,30 +189,25 @@ class DiffStat(Record):
 
     @classmethod
     def of(cls, sections: Sequence[Section]) -> Self:
+        files = tuple(
+            FileStat(path=s.path, added=s.added, deleted=s.deleted, file_class=file_class(s.path))
+            for s in sections
+        )
         return cls(
-            files=tuple(map(_file_stat, sections)),
+            files=files,
             total_added=sum(section.added for section in sections),
             total_deleted=sum(section.deleted for section in sections),
         )
 
 
 def diffstat(patch: bytes) -> DiffStat:
-    """Lines added and deleted, file by file. Refuses what `parse_patch` refuses."""
+    """Counts the lines added and deleted in each file. Refuses what `parse_patch` refuses."""
     return DiffStat.of(parse_patch(patch))
 
 
 def file_class(path: str) -> FileClass:
-    """The part of AutoModel that a path belongs to."""
+    """Returns the part of AutoModel that a path belongs to."""
     for folder, name in _CLASS_BY_FOLDER.items():
         if path.startswith(f"nemo_automodel/{folder}/"):
             return name
     return "other"
-
-
-def _file_stat(section: Section) -> FileStat:
-    return FileStat(
-        path=section.path,
-        added=section.added,
-        deleted=section.deleted,
-        file_class=file_class(section.path),
-    )

@@ -1,9 +1,7 @@
-"""A patch as numbered lines of text, whatever an editor did to it on the way.
+"""Reads a patch line by line, and parses the header that says which file a section changes.
 
-The header of a file section: which file it changes, and how.
-
-git takes names from up to three places in a header. All of them must agree here, so that the
-path we check is the path git writes.
+git takes names from up to three places in a header. All of them must agree here, so that the path
+we check is the path git writes.
 """
 
 import re
@@ -19,9 +17,29 @@ from prism_core.intake.text import excerpt, utf16_codec
 REMAKE = "Make the patch with `git diff --no-color --output=automodel.patch`"
 _COLOUR = "\x1b["
 
+SECTION_START = "diff --git "
+Change = Literal["add", "modify", "delete", "rename", "copy"]
+
+_FIELD = re.compile(
+    r"((?:old|new|new file|deleted file) mode|(?:rename|copy) (?:from|to)"
+    r"|(?:dis)?similarity index|index) (.*)"
+)
+_CHANGES: dict[frozenset[str], Change] = {
+    frozenset(): "modify",
+    frozenset({"new file mode"}): "add",
+    frozenset({"deleted file mode"}): "delete",
+    frozenset({"rename from", "rename to"}): "rename",
+    frozenset({"copy from", "copy to"}): "copy",
+}
+_CHANGE_FIELDS = frozenset[str]().union(*_CHANGES)
+_FILE_MODES = ("100644", "100664", "100755")
+_OTHER_MODES = {"120000": "a symlink", "160000": "a submodule (gitlink)"}
+_QUOTED = re.compile(r'"((?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*)"')
+_MAX_NAMES_CHARS = 10 * MAX_PATH_BYTES  # two names, each byte written as an octal escape
+
 
 class PatchLines:
-    """A cursor over the lines, which knows its place so that a refusal can name it."""
+    """A cursor over a patch's lines. It tracks the line number, for a refusal to name."""
 
     def __init__(self, patch: bytes) -> None:
         self._text = _decode(patch).removesuffix("\n") + "\n"
@@ -34,30 +52,30 @@ class PatchLines:
 
     @property
     def where(self) -> str:
-        """Past the last line, it still names that one."""
+        """The current line's place, for a message. Past the end, it names the last line."""
         here = min(self.position, len(self._text) - 1)
         self._number += self._text.count("\n", self._counted_to, here)
         self._counted_to = here
         return f"automodel.patch, line {self._number}"
 
     def peek(self) -> str:
-        """The current line, without its ending. Past the last one, an empty line."""
+        """Returns the current line without its ending, or an empty line past the end."""
         return self._text[self.position : self._next_line()].rstrip("\r\n")
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """From the start of the current line. The pattern sees line endings, and later lines."""
+        """Matches from the start of the current line. The pattern sees endings and later lines."""
         return pattern.match(self._text, self.position)
 
     def advance(self) -> None:
         self.position = self._next_line()
 
     def advance_to(self, pattern: re.Pattern[str]) -> None:
-        """To the next line that it matches, or past the last. A loop would take seconds."""
+        """Moves to the next match, or the end, in one search. A loop would take seconds."""
         found = pattern.search(self._text, self.position)
         self.position = found.start() if found else len(self._text)
 
     def section_since(self, start: int) -> str:
-        """The lines passed since a `diff --git` line, as git wrote them.
+        """Returns the lines passed since a `diff --git` line, as git wrote them.
 
         git ends that line with LF alone, so a CR there was added on saving, to every line.
         Otherwise a CR is part of the file being patched, and stays.
@@ -66,7 +84,7 @@ class PatchLines:
         return text.replace("\r\n", "\n") if text.partition("\n")[0].endswith("\r") else text
 
     def malformed(self, problem: str) -> Refusal:
-        """The API files a diff that cannot be parsed under `zip`."""
+        """Returns the refusal for a diff that cannot be parsed. Its API code is `zip`."""
         if _COLOUR in self.peek():
             problem = "the line holds terminal colour codes"
         return Refusal("zip", f"{self.where}: {problem}. {REMAKE} and do not edit it by hand.")
@@ -98,27 +116,6 @@ def _decode(patch: bytes) -> str:
             "Save your sources as UTF-8 and leave binary files out.",
         )
     return text if "\n" in text else text.replace("\r", "\n")
-
-
-SECTION_START = "diff --git "
-Change = Literal["add", "modify", "delete", "rename", "copy"]
-
-_FIELD = re.compile(
-    r"((?:old|new|new file|deleted file) mode|(?:rename|copy) (?:from|to)"
-    r"|(?:dis)?similarity index|index) (.*)"
-)
-_CHANGES: dict[frozenset[str], Change] = {
-    frozenset(): "modify",
-    frozenset({"new file mode"}): "add",
-    frozenset({"deleted file mode"}): "delete",
-    frozenset({"rename from", "rename to"}): "rename",
-    frozenset({"copy from", "copy to"}): "copy",
-}
-_CHANGE_FIELDS = frozenset[str]().union(*_CHANGES)
-_FILE_MODES = ("100644", "100664", "100755")
-_OTHER_MODES = {"120000": "a symlink", "160000": "a submodule (gitlink)"}
-_QUOTED = re.compile(r'"((?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*)"')
-_MAX_NAMES_CHARS = 10 * MAX_PATH_BYTES  # two names, each byte written as an octal escape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,7 +202,7 @@ def _check_mode(mode: str, where: str) -> None:
 
 
 def _readings(names: str) -> list[tuple[str, str]]:
-    """Every way to read `a/old b/new`: git leaves a name with spaces unquoted."""
+    """Returns every way to read `a/old b/new`, since git leaves names with spaces unquoted."""
     readings = []
     for space in re.finditer(" ", names):
         old_prefix, old = _split_prefix(names[: space.start()])
@@ -217,7 +214,7 @@ def _readings(names: str) -> list[tuple[str, str]]:
 
 
 def _split_prefix(name: str) -> tuple[str, str]:
-    """`a/path` as its two parts, both empty if it has no prefix. git has others than a and b."""
+    """Splits `a/path` in two, or returns empty strings. git has other prefixes than a and b."""
     prefixed = re.fullmatch(r"([\w-]+)/(.+)", _unquote(name), re.DOTALL)
     return (prefixed[1], prefixed[2]) if prefixed else ("", "")
 

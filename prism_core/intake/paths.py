@@ -1,7 +1,4 @@
-"""Which paths a patch or prism.toml may name.
-
-Write a patch without git or a checkout, for submissions that only add files.
-"""
+"""Checks the paths that a patch or prism.toml names, and writes patches that only add files."""
 
 from collections.abc import Mapping
 
@@ -39,7 +36,7 @@ def _flaw(path: str) -> str | None:
 
 
 def new_files_patch(files: Mapping[str, str]) -> bytes:
-    """A git-style patch that adds `files`, in path order so that its id is stable."""
+    """Returns a patch that adds `files`, in path order so that its id is stable. Needs no git."""
     return "".join(_section(path, files[path]) for path in sorted(files)).encode()
 
 

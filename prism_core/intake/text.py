@@ -1,4 +1,4 @@
-"""Text as editors save it, and as it is safe to quote back."""
+"""Decodes text as editors save it, and quotes it safely in messages."""
 
 import codecs
 import re
@@ -8,7 +8,7 @@ _EXCERPT_CHARS = 160
 
 
 def utf16_codec(data: bytes) -> str | None:
-    """The codec of a UTF-16 file, which is what `>` writes in Windows PowerShell."""
+    """Returns the codec if the data is UTF-16, which `>` writes in Windows PowerShell."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     if re.match(rb"(?:[^\0]\0){2}", data):
@@ -24,7 +24,7 @@ def decode_saved(data: bytes) -> str:
 
 
 def is_storable(text: str) -> bool:
-    """JSON can carry NULs and lone surrogates; PostgreSQL and UTF-8 cannot."""
+    """Returns whether the text has no NUL or lone surrogate, which PostgreSQL cannot store."""
     return _UNSTORABLE.search(text) is None
 
 

@@ -1,1 +1,1 @@
-"""From measurements to an integer score, the same to the last bit wherever it is computed."""
+"""Turns measurements into an integer score, identical on any machine. Read `final.py` first."""

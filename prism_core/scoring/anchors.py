@@ -1,4 +1,4 @@
-"""The numbers that a composite is measured against, frozen in a file and known by its hash."""
+"""Defines anchor sets: the scales, weights and gates of the composite, in a file known by hash."""
 
 import hashlib
 import json
@@ -27,26 +27,26 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 class Group(Record):
     weight: Fraction
-    """Its exponent in the geometric mean."""
+    """The group's exponent in the geometric mean."""
     metrics: dict[str, Norm]
 
 
 class Gates(Record):
     g3_min: Fraction
-    """Recorded, but the gate is disarmed."""
+    """A floor for G3 that is recorded but not enforced."""
     g8_min: Fraction
     ci_half_width_delta: Positive
     max_params: PositiveInt
     min_params: NonNegativeInt = 0
     max_wall_s: Positive
     max_flops: Positive | None = None
-    """Without it, there is no gate on FLOPs."""
+    """None means that there is no gate on FLOPs."""
     min_spend_fraction: Fraction = 0.0
 
 
 class Mirror(Record):
     tau_m: Fraction
-    """How far the public side may lead its private mirror for free."""
+    """How far the public side may lead the private side without a penalty."""
     groups: tuple[str, ...]
 
 
@@ -57,7 +57,7 @@ class Bootstrap(Record):
 
 
 class AnchorSet(Record):
-    """Make one with `parse`. Other top-level members of the file are notes: hashed, not read."""
+    """An anchor file, as read by `parse`. Unknown top-level members are hashed but not read."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -73,7 +73,7 @@ class AnchorSet(Record):
 
     @classmethod
     def parse(cls, content: bytes) -> Self:
-        """Raises PrismError unless every run can be scored against the file."""
+        """Reads an anchor file. Raises PrismError unless every run can be scored against it."""
         try:
             document = json.loads(content)
         except (ValueError, RecursionError) as error:
@@ -114,6 +114,6 @@ class AnchorSet(Record):
 
 
 def builtin_anchor_sets() -> dict[int, AnchorSet]:
-    """The placeholder sets that ship with the package, by version."""
+    """Returns the placeholder sets that ship with the package, by version."""
     folder = files("prism_core.scoring") / "anchor_sets"
     return {v: AnchorSet.parse((folder / f"v{v}.json").read_bytes()) for v in range(4)}

@@ -1,8 +1,8 @@
-"""The clustered bootstrap: seeded by the submission, so that anyone can draw it again.
+"""Estimates a score's noise by resampling its clusters, with a seed that anyone can reproduce.
 
 One xorshift64* stream serves every replicate in turn. Its step is linear over GF(2), and each
-replicate takes the same number of draws, so we can jump to where each one starts and run them
-side by side. Every sum still adds the same numbers in the same order as a plain loop would.
+replicate takes the same number of draws, so we can jump to where each one starts and run them side
+by side. Every sum still adds the same numbers in the same order as a plain loop would.
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ _MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 def bootstrap_seed(submission_id: str) -> int:
-    """From the id as text, not from the bytes that its hex digits spell."""
+    """Returns the seed. It hashes the id as text, not the bytes that its hex digits spell."""
     return int.from_bytes(hashlib.sha256(submission_id.encode()).digest()[:8], "little")
 
 
 def resampled_means(
     series: Sequence[Sequence[float]], *, seed: int, replicates: int
 ) -> list[list[float]]:
-    """For each series, its mean in each replicate. A series must not be empty."""
+    """Returns each series' mean in each replicate. No series may be empty."""
     import numpy as np  # here, because the base install lacks it
 
     states = np.array(_starts(seed, sum(map(len, series)), replicates), dtype=np.uint64)
@@ -54,7 +54,7 @@ def standard_error(replicates: Sequence[float]) -> float:
 
 
 def interval(replicates: Sequence[float]) -> tuple[float, float]:
-    """The middle 95%, interpolated between neighbours."""
+    """Returns the bounds of the middle 95% of the replicates, by linear interpolation."""
     ranked = sorted(replicates)
 
     def quantile(q: float) -> float:
@@ -66,7 +66,7 @@ def interval(replicates: Sequence[float]) -> tuple[float, float]:
 
 
 def _starts(seed: int, draws: int, replicates: int) -> list[int]:
-    """The stream's state before each replicate."""
+    """Returns the stream's state before each replicate."""
     import numpy as np
 
     basis = np.array([1 << bit for bit in range(64)], dtype=np.uint64)
@@ -81,7 +81,7 @@ def _starts(seed: int, draws: int, replicates: int) -> list[int]:
 
 
 def _first_state(seed: int) -> int:
-    """One SplitMix64 output, made odd because xorshift never leaves 0."""
+    """Returns one SplitMix64 output, made odd because xorshift never leaves 0."""
     z = (seed + 0x9E3779B97F4A7C15) & _MASK
     z = ((z ^ z >> 30) * 0xBF58476D1CE4E5B9) & _MASK
     z = ((z ^ z >> 27) * 0x94D049BB133111EB) & _MASK
@@ -95,7 +95,7 @@ def _step(states: NDArray[np.uint64]) -> None:
 
 
 def _below(n: int, random: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """The high half of the 128-bit product `random * n`, exact for any n below 2**32."""
+    """Returns the high half of the 128-bit product `random * n`, exact for n below 2**32."""
     carry = ((random & 0xFFFFFFFF) * n) >> 32
     high: NDArray[np.int64] = (((random >> 32) * n + carry) >> 32).view("int64")
     return high

@@ -1,7 +1,9 @@
-"""The eight groups of the battery as one score.
+"""Combines the eight groups of the battery into one score, the composite.
 
-The mean is geometric, so that a model cannot give up one ability to buy another. What is paid is
-a lower confidence bound, so that a noisy measurement is worth less than a sure one.
+Each metric is mapped onto [0, 1] by its anchor. A group's score is the weighted mean of its
+metrics, less any contamination penalty. The composite is the weighted geometric mean of the groups,
+so that a model cannot give up one ability to buy another. A run that passes the gates is paid a
+bootstrap lower bound on it, so that a noisy measurement is worth less than a sure one.
 """
 
 import math
@@ -19,12 +21,12 @@ from prism_core.scoring.arithmetic import left_fold_sum, round_half_away
 from prism_core.scoring.bootstrap import bootstrap_seed, interval, resampled_means, standard_error
 from prism_core.scoring.gates import missing, outside_budget, too_noisy, unstable
 from prism_core.scoring.norms import Norm, normalize
-from prism_core.scoring.readings import Pair, Series, mirror_pairs, org_series
+from prism_core.scoring.readings import Reading, ReadingPair, org_series, reading_pairs
 from prism_core.submission import Json
 
 
 class _Sparse(Record):
-    """The documented shape leaves out what does not apply, where Pydantic would write null."""
+    """A record that omits empty fields, as the API documents, where Pydantic would write null."""
 
     @model_serializer(mode="wrap")
     def _without_blanks(self, serialize: SerializerFunctionWrapHandler) -> Json:
@@ -34,7 +36,7 @@ class _Sparse(Record):
 class GroupScore(_Sparse):
     group: str
     g: float
-    """After the mirror penalty."""
+    """The group's score, after the contamination penalty."""
     mirror_penalty: float
     ci_lo: float | None = None
     """None where another gate failed first, so that the bootstrap was not run."""
@@ -74,11 +76,11 @@ class Composite(_Sparse):
 def composite(
     metrics_json: Mapping[str, object], anchors: AnchorSet, submission_id: str
 ) -> Composite | None:
-    """None if the run has no `org.*` metric at all. Needs NumPy once the other gates pass."""
+    """Returns the composite, or None if the run has no `org.*` metric. It may need NumPy."""
     found = org_series(metrics_json)
     if not found:
         return None
-    pairs = list(mirror_pairs(metrics_json))
+    pairs = list(reading_pairs(metrics_json))
     groups = {name: _Group.of(name, anchors, found, pairs) for name in SCORED_GROUPS}
     points = {name: group.score([s.value for s in group.series]) for name, group in groups.items()}
     estimate = _geometric_mean([g for g, _ in points.values()], anchors)
@@ -125,39 +127,40 @@ def composite(
 
 @dataclass(frozen=True)
 class _Group:
-    """What a run has of one group."""
+    """One group's readings in a run, with the norms that scale them."""
 
     metrics: list[Norm]
-    mirrored: list[Norm]
-    series: list[Series]
-    """In the order of drawing: one for each metric, then each pair's public and mirror side."""
+    paired: list[Norm]
+    series: list[Reading]
+    """In the order of drawing: one for each metric, then each pair's public and private side."""
     allowance: float
 
     @classmethod
     def of(
-        cls, name: str, anchors: AnchorSet, found: Mapping[str, Series], pairs: Sequence[Pair]
+        cls,
+        name: str,
+        anchors: AnchorSet,
+        found: Mapping[str, Reading],
+        pairs: Sequence[ReadingPair],
     ) -> "_Group":
         norms = anchors.groups[name].metrics
         keys = sorted(norms.keys() & found.keys())
-        counted = [
-            pair
-            for pair in pairs
-            if name in anchors.mirror.groups and pair.group == name and pair.metric in norms
-        ]
-        sides = [side for pair in counted for side in (pair.public, pair.mirror)]
+        own = (pair for pair in pairs if pair.group == name and pair.metric in norms)
+        counted = list(own) if name in anchors.mirror.groups else []
+        sides = [side for pair in counted for side in (pair.public, pair.private)]
         return cls(
             metrics=[norms[key] for key in keys],
-            mirrored=[norms[pair.metric] for pair in counted],
+            paired=[norms[pair.metric] for pair in counted],
             series=[found[key] for key in keys] + sides,
             allowance=anchors.mirror.tau_m,
         )
 
     def score(self, values: Sequence[float]) -> tuple[float, float]:
-        """The group's g and its mirror penalty, given one value for each series."""
+        """Returns the group's score and contamination penalty, given a value for each series."""
         x = iter(values)
         earned = left_fold_sum(norm.weight * normalize(norm, next(x)) for norm in self.metrics)
         mean = earned / left_fold_sum(norm.weight for norm in self.metrics) if self.metrics else 0.0
-        gaps = [normalize(norm, next(x)) - normalize(norm, next(x)) for norm in self.mirrored]
+        gaps = [normalize(norm, next(x)) - normalize(norm, next(x)) for norm in self.paired]
         penalty = max(0.0, left_fold_sum(gaps) / len(gaps) - self.allowance) if gaps else 0.0
         return max(0.0, mean - penalty), penalty
 
@@ -165,7 +168,7 @@ class _Group:
 def _replicates(
     groups: Mapping[str, _Group], anchors: AnchorSet, seed: int
 ) -> dict[str, list[float]]:
-    """Each group's g in each replicate. A series without clusters keeps its value."""
+    """Returns each group's score in each replicate. A series without clusters keeps its value."""
     b = anchors.bootstrap.b
     clustered = [s.clusters for group in groups.values() for s in group.series if s.clusters]
     means = iter(resampled_means(clustered, seed=seed, replicates=b))

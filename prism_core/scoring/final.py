@@ -1,4 +1,4 @@
-"""The score that a finished run is paid on."""
+"""Computes the score that a finished run is paid on."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ SCORING_VERSIONS: dict[ScoringMode, int] = {"benchmarks": 4, "shadow": 2, "compo
 class Rule:
     mode: ScoringMode
     anchors: AnchorSet | None = None
-    """With them, every mode reports a composite. Only `composite` pays on it."""
+    """With anchors, every mode reports a composite, but only `composite` pays on it."""
 
     def __post_init__(self) -> None:
         if self.mode not in SCORING_VERSIONS:
@@ -32,7 +32,7 @@ class Rule:
 
     @property
     def name(self) -> str:
-        """It has the anchors' version wherever they decide the score."""
+        """The mode, with the anchor set's version if the anchors decide the score."""
         if self.mode == "composite" and self.anchors:
             return f"composite-v{self.anchors.version}"
         return self.mode
@@ -61,13 +61,14 @@ def final_score(
     similarity: Similarity | None = None,
     require_private: bool = False,
 ) -> Scored:
-    """`required` names the metrics that must be there: leaving a hard task out would pay.
+    """Returns the run's score: zero for a cheat, and a NoScore if its review or exam has a gap.
 
-    A gap in the exam is our fault and so no verdict on the miner, but it does not excuse a cheat.
+    `required` names the metrics that must be present, because leaving out a hard task would raise
+    the mean. A gap in the exam is our fault and not the miner's, but it does not excuse a cheat.
     """
     if verdict is None:
         return _unscored("the run has not been reviewed")
-    if (bpb := number(metrics.get("bpb"))) is None:
+    if (bits_per_token := number(metrics.get("bpb"))) is None:
         return _unscored("the run has no held-out loss")
     is_copy = similarity is not None and similarity.is_copy
     if member(metrics, "cheatguard", "findings") or not verdict.is_clean or is_copy:
@@ -83,7 +84,7 @@ def final_score(
         case "benchmarks":
             value = g2_lattice(metrics)
         case "shadow":
-            value = bpb_lattice(bpb)
+            value = bpb_lattice(bits_per_token)
         case "composite":
             value = (result.lattice if result else None) or 0
     return Scored(Score(value), result)

@@ -1,4 +1,4 @@
-"""What makes a run ineligible whatever it scored. Meeting a bound exactly passes."""
+"""Checks the gates that a run must pass to earn a composite. Meeting a bound exactly passes."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -12,7 +12,7 @@ the grace that the live recipe gives that last step."""
 
 
 def missing(present: Collection[str], anchors: AnchorSet) -> Iterator[Json]:
-    """A group is the mean of the metrics that it has, so leaving out a poor one would pay."""
+    """Yields each absent metric and group. Leaving out a poor metric would raise a group's mean."""
     for name in SCORED_GROUPS:
         declared = anchors.groups[name].metrics
         absent = [key for key in sorted(declared) if key not in present]
@@ -55,16 +55,12 @@ def outside_budget(metrics_json: Mapping[str, object], gates: Gates) -> Iterator
 def too_noisy(intervals: Mapping[str, tuple[float, float]], gates: Gates) -> Iterator[Json]:
     for name, (low, high) in intervals.items():
         if (half_width := (high - low) / 2) > gates.ci_half_width_delta:
-            yield {
-                "gate": "ci_half_width_too_wide",
-                "group": name,
-                "half_width": half_width,
-                "delta": gates.ci_half_width_delta,
-            }
+            figures = {"half_width": half_width, "delta": gates.ci_half_width_delta}
+            yield {"gate": "ci_half_width_too_wide", "group": name, **figures}
 
 
 def weight_eligible(metrics: Mapping[str, object]) -> bool:
-    """Whether a document names this competition, as the conformance vectors define that.
+    """Returns whether a document names this competition, as the conformance vectors define it.
 
     Emission does not ask this: it goes by the stamps of intake, which no pod can write.
     """

@@ -1,4 +1,4 @@
-"""Measurements mapped onto the integers from 0 to `SCORE_MAX`."""
+"""Maps measurements onto the lattice of scores: the integers from 0 to `SCORE_MAX`."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,17 +25,17 @@ _PREFERRED_KEYS = {
 }
 
 
-def bpb_lattice(bpb: float) -> int:
-    """`bpb` is bits a token, despite its name. Fewer score higher. An impossible loss scores 0."""
-    if not math.isfinite(bpb) or bpb < 0:
+def bpb_lattice(bits_per_token: float) -> int:
+    """Scores a held-out loss. A lower loss scores higher, and an impossible loss scores 0."""
+    if not math.isfinite(bits_per_token) or bits_per_token < 0:
         return 0
-    return round_half_away(1 / (1 + bpb) * SCORE_MAX)
+    return round_half_away(1 / (1 + bits_per_token) * SCORE_MAX)
 
 
 def g2_lattice(metrics_json: Mapping[str, object]) -> int:
-    """The mean accuracy over the G2 tasks that the document reports.
+    """Scores the mean accuracy over the G2 tasks that the document reports.
 
-    Leaving out a hard task raises that mean, so admit only runs that sat every configured task.
+    Leaving out a hard task raises that mean, so admit only runs that took every configured task.
     """
     accuracies = [a for task in G2_TASKS if (a := _accuracy(metrics_json, task)) is not None]
     if not accuracies:
@@ -53,7 +53,7 @@ def _accuracy(metrics: Mapping[str, object], task: str) -> float | None:
 
 
 def _entries(metrics: Mapping[str, object], key: str) -> Iterator[object]:
-    """Whatever each layout of the metrics document files under a key, in order of precedence."""
+    """Yields what each layout of the metrics document holds under a key, in order of precedence."""
     yield metrics.get(key)
     yield member(metrics, "org", key)
     yield member(metrics, "battery", "metrics", key)

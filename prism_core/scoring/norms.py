@@ -1,4 +1,4 @@
-"""Each metric's own unit mapped onto [0, 1], so that unlike metrics can be averaged.
+"""Maps each metric from its own unit onto [0, 1], so that unlike metrics can be averaged.
 
 Logarithms come from `math`: NumPy's may differ in the last bit.
 """
@@ -16,11 +16,11 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 class _Norm(Record):
     weight: Positive = 1.0
-    """Relative to the other metrics of its group."""
+    """The metric's weight relative to the others of its group."""
 
     @abstractmethod
     def position(self, x: float) -> float:
-        """Where a finite `x` lies on the scale, before clipping."""
+        """Returns where a finite `x` lies on the scale, before clipping."""
 
     @property
     def flaw(self) -> str | None:
@@ -76,7 +76,7 @@ class EfficiencyLogRatio(_Norm):
 
 
 class StabilityBounded(_Norm):
-    """Already on the scale."""
+    """A metric that is already between 0 and 1."""
 
     kind: Literal["stability_bounded"]
 
@@ -90,10 +90,10 @@ Norm = Annotated[
 
 
 def normalize(norm: Norm, x: float) -> float:
-    """Clipped, so that no one metric can buy back the rest. What is not finite earns nothing."""
+    """Maps `x` onto [0, 1], clipped so no metric makes up for the rest. A non-finite `x` gets 0."""
     return min(1.0, max(0.0, norm.position(x))) if math.isfinite(x) else 0.0
 
 
 def _ln(ratio: float) -> float:
-    """A ratio of positive numbers can underflow to 0, at which `math.log` raises."""
+    """Returns the logarithm, or -inf for a ratio that underflowed to 0, where `math.log` raises."""
     return math.log(ratio) if ratio else -math.inf

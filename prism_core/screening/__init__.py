@@ -1,1 +1,1 @@
-"""Reading a submission's source before any pod is rented. It is parsed, and never imported."""
+"""Screens a submission's source, unrun, before any pod is rented. Read `source.py` first."""

@@ -1,22 +1,25 @@
-"""How much of one entry's own code is in another's. docs/copy-gate.md has the reasons."""
+"""Measures how much of one entry's code is in another's. docs/copy-gate.md gives the reasons.
+
+An entry's *fingerprint* is the set of hashes of its small computations (`fingerprint.py`), less the
+hashes of published code, which belongs to nobody. Two entries are as similar as the share of the
+smaller fingerprint that the other contains, so renaming, reordering and padding hide nothing.
+"""
 
 import ast
-import contextlib
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
-from prism_core.errors import Refusal
 from prism_core.screening.fingerprint import hashes_of
-from prism_core.screening.source import Delta, parse_python
+from prism_core.screening.source import Delta, parse_usable
 
 COPY_BPS = 9500
 SUSPICIOUS_BPS = 8500
 MIN_SHARED = 16
 """Fewer hashes in common are evidence only if they are all that both entries have."""
 MIN_SHARED_WHOLE, MIN_PLACES = 6, 2
-"""And then only this many, over this many functions: one small idea belongs to nobody."""
+"""Even then, this many must be shared over this many functions: nobody owns one small idea."""
 SUBSTANTIAL = 60
 """An entry with this many hashes is recognised inside any amount of other code."""
 HOOKS = ("build_model", "train", "build_tokenizer")
@@ -27,26 +30,26 @@ class Match:
     submission_id: str
     similarity_bps: int
     byte_identical: bool
-    """Of the Python files that the two patches touch, whatever their paths."""
+    """Whether the two patches' Python files are identical, whatever their paths."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fingerprint:
     hashes: frozenset[int] = field(repr=False)
     used: int
-    """How many of them are in definitions that the entry's hooks can reach by name."""
+    """How many of the hashes are in definitions that the entry's hooks can reach by name."""
     places: int
-    """How many functions of those definitions have one."""
+    """How many functions in those definitions have at least one of the hashes."""
     sha256: str
 
 
 def published_hashes(files: Mapping[str, bytes]) -> set[int]:
-    """For code that belongs to nobody: the pin, the references and the standard parts."""
+    """Hashes the code that belongs to nobody: the pin, the references and the standard parts."""
     return {each for statement in _statements(files) for each in hashes_of(statement)}
 
 
 def fingerprint(delta: Delta, published: Set[int]) -> Fingerprint:
-    """A file that does not parse adds nothing; refusing it is for the static rules."""
+    """Returns an entry's fingerprint. It skips unparsable files, which the static rules refuse."""
     statements = {each: hashes_of(each) - published for each in _statements(delta.files)}
     used = _reachable(statements) if delta.entry else statements
     digests = [hashlib.sha256(s).digest() for p, s in delta.files.items() if p.endswith(".py")]
@@ -59,11 +62,11 @@ def fingerprint(delta: Delta, published: Set[int]) -> Fingerprint:
 
 
 def similarity_bps(later: Fingerprint, *, earlier_size: int, shared: int, owned: int = 0) -> int:
-    """The share of the smaller side that is in the other, so that padding dilutes nothing.
+    """Returns the share of the smaller fingerprint that is in the other, in basis points.
 
     A small earlier entry is measured against two thirds of what the later one uses, up to
-    SUBSTANTIAL: nobody can claim a snippet and so end every entry that holds it. `owned` counts
-    the shared hashes that the later miner had submitted first; they are left out of both sides.
+    SUBSTANTIAL: nobody can claim a snippet and so end every entry that holds it. `owned` counts the
+    shared hashes that the later miner had submitted first; they are left out of both sides.
     """
     if shared - owned < MIN_SHARED:
         if shared - owned < MIN_SHARED_WHOLE or later.places < MIN_PLACES:
@@ -80,10 +83,7 @@ def compare(later: Fingerprint, earlier: Fingerprint) -> int:
 
 
 def _statements(files: Mapping[str, bytes]) -> Iterator[ast.stmt]:
-    for path, source in files.items():
-        if path.endswith(".py"):
-            with contextlib.suppress(Refusal):
-                yield from parse_python(path, source).body
+    return (statement for _, tree in parse_usable(files) for statement in tree.body)
 
 
 def _places(statement: ast.stmt, own: Set[int]) -> int:
@@ -95,7 +95,7 @@ def _places(statement: ast.stmt, own: Set[int]) -> int:
 
 
 def _reachable(statements: Iterable[ast.stmt]) -> list[ast.stmt]:
-    """What runs on import, the hooks, and every definition that those name, in any file."""
+    """Returns what runs on import, the hooks, and every definition that those name, in any file."""
     named: dict[str, list[ast.stmt]] = defaultdict(list)
     reached = []
     for statement in statements:

@@ -1,8 +1,8 @@
-"""Code as the set of small computations in it.
+"""Hashes the small computations in a piece of code, for the copy gate to compare.
 
 Each operation is hashed with the operations that feed it, a few levels back, following local
-variables to where they were set. Names, attributes and constants are all one and the same leaf.
-So neither spelling, nor order, nor statements that feed nothing can move a hash.
+variables to where they were set. Names, attributes and constants are all one and the same leaf. So
+neither spelling, nor order, nor statements that feed nothing can move a hash.
 """
 
 import ast
@@ -19,7 +19,7 @@ MIN_OPERATIONS = 3
 
 class _Value(NamedTuple):
     hashes: tuple[bytes, ...]
-    """Looking back 0, 1, ... LEVELS operations."""
+    """The value's hash when looking back 0, 1, ... LEVELS operations."""
     sizes: tuple[int, ...]
     """How many operations each of those hashes covers."""
 
@@ -31,7 +31,7 @@ _BRANCH_START, _BRANCH_END = ast.Pass(), ast.Pass()
 
 
 def hashes_of(statement: ast.stmt) -> set[int]:
-    """Signed 64-bit hashes for one top-level statement. Where it stands makes no difference."""
+    """Returns the signed 64-bit hashes of one top-level statement, wherever it stands."""
     found: set[bytes] = set()
     scopes: list[Sequence[ast.AST]] = [[statement]]
     names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
@@ -63,7 +63,7 @@ class _Scope:
                 todo += reversed(self._statement(node))
 
     def _statement(self, node: ast.AST) -> Sequence[ast.AST]:
-        """Returns what is still to be read of it."""
+        """Hashes a statement's own expressions, and returns its parts that are still to be read."""
         match node:
             case ast.Assert() | ast.Raise():
                 pass
@@ -143,7 +143,7 @@ class _Scope:
         return self._operation(label, inputs, ordered)
 
     def _operation(self, label: str, inputs: list[_Value], ordered: int | None = None) -> _Value:
-        """The order of the inputs counts for the first `ordered` of them, or for all."""
+        """Hashes an operation. Order counts for the first `ordered` inputs, or else for all."""
         hashes, sizes = [_LEAF.hashes[0]], [0]
         for level in range(LEVELS):
             parts = [each.hashes[level] for each in inputs]
@@ -168,7 +168,7 @@ def _operands(node: ast.AST) -> list[ast.AST]:
 
 
 def _may_do_nothing(target: ast.expr, source: ast.expr) -> bool:
-    """`x = x * 1`, `x = x.to(x.dtype)`, `x = same(x)`: one step that reads only x and constants."""
+    """Detects a step that reads only its target and constants, as `x = x * 1` or `x = same(x)`."""
     if not isinstance(target, ast.Name):
         return False
     if not isinstance(source, ast.Call | ast.BinOp):

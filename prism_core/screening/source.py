@@ -1,10 +1,8 @@
-"""The one place where a stranger's Python is parsed.
-
-What a patch did to the pin.
-"""
+"""Parses a miner's Python under limits on size and depth. Nothing else in PRISM may parse it."""
 
 import ast
 import codecs
+import contextlib
 import re
 import threading
 import warnings
@@ -31,13 +29,24 @@ _LEAVES = {ast.Name, ast.Constant}
 _ONE_AT_A_TIME = threading.Lock()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Delta:
+    """What a patch did to the pin."""
+
+    files: Mapping[str, bytes] = field(repr=False)
+    """Each touched file as it is afterwards. Deleted and renamed-away paths are absent."""
+    before: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """The pin's version of each file that the patch changed, renamed, copied or deleted."""
+    entry: str | None = None
+
+
 def parse_python(path: str, source: bytes) -> ast.Module:
-    """Raises Refusal for a file that is too large, too deep or not Python."""
+    """Parses one file. Raises Refusal if it is too large, too deep or not Python."""
     return _measured(path, source)[0]
 
 
 def parse_all(files: Mapping[str, bytes]) -> Iterator[tuple[str, ast.Module]]:
-    """Each .py file in turn, under the limits on their total. Keep no tree longer than needed."""
+    """Parses each .py file in turn, under limits on their total. Drop each tree once it is used."""
     sources = {path: files[path] for path in sorted(files) if path.endswith(".py")}
     if sum(map(len, sources.values())) > MAX_TOTAL_BYTES:
         raise _too_much(f"{MAX_TOTAL_BYTES:,} bytes")
@@ -47,6 +56,14 @@ def parse_all(files: Mapping[str, bytes]) -> Iterator[tuple[str, ast.Module]]:
         if (total := total + nodes) > MAX_TOTAL_NODES:
             raise _too_much(f"{MAX_TOTAL_NODES:,} syntax nodes")
         yield path, tree
+
+
+def parse_usable(files: Mapping[str, bytes]) -> Iterator[tuple[str, ast.Module]]:
+    """Parses each .py file in turn, skipping those that `parse_python` refuses."""
+    for path, source in files.items():
+        if path.endswith(".py"):
+            with contextlib.suppress(Refusal):
+                yield path, parse_python(path, source)
 
 
 def children(node: ast.AST) -> list[ast.AST]:
@@ -63,12 +80,12 @@ def children(node: ast.AST) -> list[ast.AST]:
 
 
 def dotted_name(path: str) -> str:
-    """The name under which a file of the tree is imported."""
+    """Returns the name under which a file of the tree is imported."""
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def imported_module(path: str, node: ast.ImportFrom) -> str:
-    """The absolute name of what the file at `path` imports from, even if the import is relative."""
+    """Returns the absolute name of the module that an import in the file at `path` reads from."""
     package = path.split("/")[: -node.level] if node.level else []
     return ".".join([*package, *filter(None, [node.module])])
 
@@ -150,12 +167,3 @@ def _too_much(limit: str) -> Refusal:
     return Refusal(
         "patch", f"The Python files that the patch touches exceed {limit} in all. Touch fewer."
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Delta:
-    files: Mapping[str, bytes] = field(repr=False)
-    """Each touched file as it is afterwards. Deleted and renamed-away paths are absent."""
-    before: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    """The pin's version of each file that the patch changed, renamed, copied or deleted."""
-    entry: str | None = None

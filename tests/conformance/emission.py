@@ -5,7 +5,7 @@ from typing import Any
 
 from prism_core.emission import ScoreRow, emit_epoch
 from prism_core.emission.crown import audit_draw, judge_rerun
-from prism_core.emission.paired import NoVerdict, Series, paired_test
+from prism_core.emission.paired import NoVerdict, PairedSeries, paired_test
 from prism_core.emission.shares import (
     AxisScore,
     Challenge,
@@ -84,7 +84,7 @@ def _sig_plan(case: Json) -> Json:
 
 def _paired_test(case: Json) -> Json:
     champion, challenger = (
-        Series(case["slice_id"], {item: float(value) for item, value in case[side].items()})
+        PairedSeries(case["slice_id"], {item: float(value) for item, value in case[side].items()})
         for side in ("champion", "challenger")
     )
     result = paired_test(champion, challenger, lower_is_better=case["direction"] == "lower_better")

@@ -1,6 +1,7 @@
-"""Rules on the syntax tree of what a miner added. docs/static-rules.md says what slips through.
+"""Applies static rules to the syntax tree of what a miner added. Read `check.py` first.
 
-A finding ends a miner's only slot, so a rule that is in doubt stays silent.
+A finding ends a miner's only slot, so a rule in doubt stays silent. docs/static-rules.md says what
+slips through.
 """
 
 from prism_core.screening.static.check import check_source

@@ -1,4 +1,4 @@
-"""Data carried in a patch. It is added up over all files, so splitting it hides nothing."""
+"""Measures the data carried in a patch, summed over all files so that splitting hides nothing."""
 
 import ast
 import re
@@ -10,7 +10,7 @@ from prism_core.screening.static.code import Code
 
 MAX_OPAQUE_BYTES = 64 << 10
 MAX_DATA_BYTES = 512 << 10
-"""Readable text too: it could be a crib."""
+"""The limit on all data. Readable text counts too, because it could hold answers."""
 BYTES_PER_NUMBER = 4
 
 _READABLE = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{2,12}_|_[A-Z]{2,12}|[ _]|[^\0-\xff]")
@@ -22,7 +22,7 @@ _LOCK_FILE = re.compile(r"uv\.lock|poetry\.lock|requirements[\w-]*\.txt")
 
 class Piece(NamedTuple):
     key: int
-    """Equal for equal content, to take away what the pin already had."""
+    """A hash of the content, by which data that the pin already had is subtracted."""
     line: int
     size: int
     opaque: int
@@ -43,7 +43,7 @@ def literals(code: Code) -> Iterator[Piece]:
 
 
 def data_lines(path: str, content: bytes) -> Iterator[Piece]:
-    """One piece for each distinct line, so that a file of blank lines costs no memory."""
+    """Yields one piece for each distinct line, so that a file of blank lines costs no memory."""
     if _TOKENIZER.fullmatch(path) or _LOCK_FILE.fullmatch(path):
         return
     lines = content.decode("utf-8", "surrogateescape").split("\n")
@@ -60,7 +60,7 @@ def _piece(text: str, line: int) -> Piece:
     return Piece(hash(text), line, len(text), len(text) if is_opaque else 0)
 
 
-class Cargo:
+class DataTally:
     """The data in a set of files, by content."""
 
     def __init__(self) -> None:
@@ -74,8 +74,8 @@ class Cargo:
             self._opaque[key] += opaque
             self._places.setdefault(key, (path, line))
 
-    def excess(self, pin: "Cargo") -> tuple[str, int, str] | None:
-        """The path and line of its heaviest part, and a message, if it is over a limit."""
+    def excess(self, pin: "DataTally") -> tuple[str, int, str] | None:
+        """Returns the largest part's path and line, and a message, if added data passes a limit."""
         for added, limit, what in (
             (self._opaque - pin._opaque, MAX_OPAQUE_BYTES, "encoded data and tables of numbers"),
             (self._sizes - pin._sizes, MAX_DATA_BYTES, "literals and data files"),

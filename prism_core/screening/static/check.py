@@ -1,4 +1,4 @@
-"""Run every rule, and take away what the pin's own files set off."""
+"""Runs every static rule. Violations that were already in the pin's files are ignored."""
 
 import ast
 import itertools
@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from prism_core.errors import Refusal
-from prism_core.screening.source import Delta, dotted_name, parse_all, parse_python
-from prism_core.screening.static.blobs import Cargo, data_lines, literals
+from prism_core.screening.source import Delta, dotted_name, parse_all, parse_usable
+from prism_core.screening.static.blobs import DataTally, data_lines, literals
 from prism_core.screening.static.code import Code, last_word
 from prism_core.screening.static.finding import StaticFinding
 from prism_core.screening.static.mixing import non_causal_mixing
@@ -24,28 +23,28 @@ _RULES = (forged_metrics, disabled_telemetry, network_use, eval_data, non_causal
 class _Found(NamedTuple):
     finding: StaticFinding
     shape: int
-    """The same for the same code, wherever it stands and however it is laid out."""
+    """A hash that is equal for the same code, wherever it stands and however it is laid out."""
     scope: int
 
 
 def check_source(delta: Delta) -> list[StaticFinding]:
-    """The first findings by path and line. Raises Refusal where `parse_all` does."""
+    """Returns the first findings, by path and line. Raises Refusal where `parse_all` does."""
     modules = {dotted_name(path) for path in delta.files if path.endswith(".py")}
     found: list[_Found] = []
-    cargo, reports, train_line = _data_files(delta.files), False, 1
+    data, reports, train_line = _data_files(delta.files), False, 1
     for path, tree in parse_all(delta.files):
         code, is_entry = Code(path, tree), path == delta.entry
         found += _run_rules(code)
-        cargo.add(path, literals(code))
+        data.add(path, literals(code))
         reports = reports or may_report(code, modules, is_entry=is_entry)
         if is_entry:
             train_line = next((f.lineno for f in code.all(ast.FunctionDef) if f.name == "train"), 1)
 
     findings = []
-    if found or cargo.excess(Cargo()):
-        pin_found, pin_cargo = _survey_pin(delta.before)
+    if found or data.excess(DataTally()):
+        pin_found, pin_data = _survey_pin(delta.before)
         findings = _not_in_pin(found, pin_found)
-        if excess := cargo.excess(pin_cargo):
+        if excess := data.excess(pin_data):
             findings.append(StaticFinding.at("OpaqueBlob", *excess))
     # An untouched entry is not in view, and may report by itself.
     if not reports and delta.entry is not None and delta.entry in delta.files:
@@ -55,12 +54,12 @@ def check_source(delta: Delta) -> list[StaticFinding]:
     return [unique[key] for key in sorted(unique)[:MAX_FINDINGS]]
 
 
-def _data_files(files: Mapping[str, bytes]) -> Cargo:
-    cargo = Cargo()
+def _data_files(files: Mapping[str, bytes]) -> DataTally:
+    data = DataTally()
     for path in sorted(files):
         if not path.endswith(".py"):
-            cargo.add(path, data_lines(path, files[path]))
-    return cargo
+            data.add(path, data_lines(path, files[path]))
+    return data
 
 
 def _run_rules(code: Code) -> Iterator[_Found]:
@@ -73,22 +72,18 @@ def _run_rules(code: Code) -> Iterator[_Found]:
         yield _Found(finding, hash((message, *shape)), hash((code.path, next(scopes, ""))))
 
 
-def _survey_pin(before: Mapping[str, bytes]) -> tuple[list[_Found], Cargo]:
+def _survey_pin(before: Mapping[str, bytes]) -> tuple[list[_Found], DataTally]:
     found: list[_Found] = []
-    cargo = _data_files(before)
-    for path, source in before.items():
-        if path.endswith(".py"):
-            try:
-                code = Code(path, parse_python(path, source))
-            except Refusal:
-                continue  # the pin's fault, not the miner's; it excuses nothing
-            found += _run_rules(code)
-            cargo.add(path, literals(code))
-    return found, cargo
+    data = _data_files(before)
+    for path, tree in parse_usable(before):  # a file that the parser refuses excuses nothing
+        code = Code(path, tree)
+        found += _run_rules(code)
+        data.add(path, literals(code))
+    return found, data
 
 
 def _not_in_pin(found: list[_Found], pin: list[_Found]) -> list[StaticFinding]:
-    """Each of the pin's findings excuses one like it: in the same function, or else moved."""
+    """Returns the new findings. Each in the pin cancels one match, in the same function first."""
     in_place = Counter((item.shape, item.scope) for item in pin)
     anywhere = Counter(item.shape for item in pin)
     moved = []

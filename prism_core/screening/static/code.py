@@ -1,4 +1,4 @@
-"""One file's nodes, with the imported name or constant text that each stands for.
+"""Indexes one file's nodes, with the imported name or constant text that each stands for.
 
 Names are followed in source order and without scopes, in one pass that does not recurse.
 """
@@ -49,7 +49,7 @@ class Code:
                 self._bind(node)
 
     def all(self, kind: type[_N]) -> list[_N]:
-        """In source order. Docstrings and other strings that stand alone are left out."""
+        """Returns the nodes of a kind in source order, leaving out docstrings and their like."""
         return cast(list[_N], self._by_type[kind])
 
     def name(self, node: ast.AST) -> str:
@@ -175,14 +175,14 @@ def assignments(node: ast.Assign | ast.AnnAssign) -> Iterator[tuple[ast.expr, as
 
 
 def variable(node: ast.AST) -> str:
-    """`x` or `self.x`; empty for anything else."""
+    """Returns the name of a variable written `x` or `self.x`, and "" for anything else."""
     if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
         return f"self.{node.attr}" if node.value.id == "self" else ""
     return node.id if isinstance(node, ast.Name) else ""
 
 
 def last_word(node: ast.AST) -> str:
-    """`c` for each of `c`, `a.b.c` and `a["c"]`."""
+    """Returns `c` for each of `c`, `a.b.c` and `a["c"]`."""
     match node:
         case ast.Name(id=word) | ast.Attribute(attr=word):
             return word

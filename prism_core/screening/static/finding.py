@@ -1,4 +1,4 @@
-"""What a rule reports."""
+"""Defines what a static rule reports, and the advice that goes with each kind of finding."""
 
 import ast
 from typing import Literal, NamedTuple, Self
@@ -67,5 +67,5 @@ class StaticFinding(Record):
 
 
 def quoted(text: str) -> str:
-    """A miner's words, short and with no control character."""
+    """Quotes a miner's text, shortened and with control characters escaped."""
     return ascii(text.replace("\0", "*")[:80])

@@ -1,4 +1,4 @@
-"""A dense, unmasked map along the time axis, through which each position sees its own label.
+"""Finds a dense, unmasked map along the time axis, which lets each position see its own label.
 
 Only this one shape is plain from the source. The exam's causality check catches the others.
 """
@@ -61,7 +61,7 @@ def _is_product(node: ast.AST) -> bool:
 
 
 def _maps_over_time(code: Code) -> tuple[set[_Member], set[_Member]]:
-    """The `self.x` that are a Linear over the sequence, and those that are a T by T parameter."""
+    """Returns the members that are a Linear over the sequence, and the T by T parameters."""
     layers: set[ast.AST] = set()
     squares: set[ast.AST] = set()
     linears: set[ast.AST] = set()
@@ -92,7 +92,7 @@ def _maps_over_time(code: Code) -> tuple[set[_Member], set[_Member]]:
 
 
 def _spans_sequence(sizes: list[ast.expr]) -> bool:
-    """`block_size` is nanoGPT's context, but also a finished block that is pooled to a summary."""
+    """Returns whether a layer spans the sequence. One that pools a `block_size` block does not."""
     needed = sizes[:2] if last_word(sizes[0]) == "block_size" else sizes[:1]
     return all(map(_is_length, needed))
 
@@ -102,7 +102,7 @@ def _is_length(node: ast.AST) -> bool:
 
 
 def _swapped(code: Code) -> set[ast.AST]:
-    """Expressions whose last two axes have been exchanged an odd number of times."""
+    """Returns the expressions whose last two axes were exchanged an odd number of times."""
     swapped: set[ast.AST] = set()
     variables: set[str] = set()
     for node in code.nodes:

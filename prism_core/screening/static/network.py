@@ -1,4 +1,4 @@
-"""Use of the network. An import alone is not a use, and loopback is the miner's own."""
+"""Finds use of the network. An import alone does not count, and neither does loopback."""
 
 import ast
 import re
@@ -54,7 +54,7 @@ def network_use(code: Code) -> Iterator[Hit]:
 
 
 def command(code: Code, call: ast.Call) -> str:
-    """The command line that a call starts, as far as it is constant; else empty."""
+    """Returns the constant parts of the command that a call starts, or "" if it starts none."""
     if not _SHELL.fullmatch(code.name(call.func)):
         return ""
     words: list[ast.expr] = []
@@ -83,7 +83,7 @@ def _client(code: Code, call: ast.Call) -> str | None:
 
 
 def _address(code: Code, call: ast.Call, has_sockets: bool) -> str | None:
-    """Sockets also find a free port and join workers, so only a named outside host counts."""
+    """Reports a named outside host. Other socket use is allowed, for ports and joining workers."""
     given, word = arguments(call), last_word(call.func)
     called = code.name(call.func)
     hosts = []

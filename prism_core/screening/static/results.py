@@ -1,4 +1,4 @@
-"""Forging the harness's result lines, and reaching for what the exam is made of."""
+"""Finds code that forges the harness's result lines or reaches for the exam's data."""
 
 import ast
 import re
@@ -39,7 +39,7 @@ def forged_metrics(code: Code) -> Iterator[Hit]:
 
 
 def _only_reads(user: ast.AST, loaded: set[str]) -> bool:
-    """A script may look for the line in a log. A variable is judged where it is used."""
+    """Returns whether the marker is only searched for. A variable is judged where it is used."""
     match user:
         case ast.Call(func=function):
             return last_word(function) in _READERS

@@ -1,14 +1,10 @@
-"""Telemetry that is switched off, or never reported."""
+"""Finds telemetry that is switched off, or never reported."""
 
 import ast
 import re
 from collections.abc import Collection, Iterator
 
-from prism_core.screening.static.code import (
-    Code,
-    arguments,
-    last_word,
-)
+from prism_core.screening.static.code import Code, arguments, last_word
 from prism_core.screening.static.finding import Hit
 
 _SHIM = "prism_telemetry"
@@ -39,7 +35,7 @@ def disabled_telemetry(code: Code) -> Iterator[Hit]:
 
 
 def _is_dropped(code: Code, item: ast.Subscript) -> bool:
-    """A worker's copy of `ctx` cannot hold the module, so only the entry's own `ctx` counts."""
+    """Returns whether the shim is taken from `sys.modules` or `train`'s `ctx`, not from a copy."""
     if code.name(item.value) == "sys.modules":
         return True
     function = next((n for n in code.ancestors(item) if isinstance(n, ast.FunctionDef)), None)
@@ -63,7 +59,7 @@ def _patches(code: Code, call: ast.Call) -> bool:
 
 
 def _is_fallback(code: Code, node: ast.AST) -> bool:
-    """A stand-in for where the shim is absent: a worker, a local run or the miner's own test."""
+    """Returns whether the code stands in for an absent shim: in a worker, local run or test."""
     if "tests" in code.path.split("/") or code.path.rpartition("/")[2].startswith("test_"):
         return True
     for above in code.ancestors(node):
@@ -78,7 +74,7 @@ def _is_fallback(code: Code, node: ast.AST) -> bool:
 
 
 def may_report(code: Code, modules: Collection[str], *, is_entry: bool) -> bool:
-    """Whether live code mentions `report`, or hands the work to a file that is not in view."""
+    """Returns whether reachable code mentions `report`, or delegates to a file not in the patch."""
     signs: list[ast.AST] = [node for node in code.all(ast.Attribute) if node.attr == "report"]
     signs += [node for node in code.all(ast.Name) if code.name(node) == f"{_SHIM}.report"]
     signs += [n for n, text in code.texts.items() if text == "report" or "telemetry.json" in text]

@@ -5,7 +5,7 @@ import pytest
 
 from prism_core.emission import ScoreRow, Standing, awaiting_rerun
 from prism_core.emission.crown import PAIRED_METRICS
-from prism_core.emission.paired import NoVerdict, Series, paired_test
+from prism_core.emission.paired import NoVerdict, PairedSeries, paired_test
 from prism_core.outcome import SCORE_MAX, Score
 from tests.prism_core.test_emission import GONE, SINK, A, B, C, emit, paid
 
@@ -146,10 +146,10 @@ def test_a_champion_without_credit_goes_unpaid_and_can_be_displaced():
 
 
 def test_series_of_different_slices_are_never_paired():
-    pair = Series(OLD, documents(1.5)), Series(NEW, documents(1.0))
+    pair = PairedSeries(OLD, documents(1.5)), PairedSeries(NEW, documents(1.0))
     assert paired_test(*pair, lower_is_better=True) is NoVerdict.SLICE_MISMATCH
 
 
 def test_a_failed_measurement_is_not_a_decided_item():
-    pair = Series(OLD, documents(1.5) | {"d#0": math.inf}), Series(OLD, documents(1.0))
+    pair = PairedSeries(OLD, documents(1.5) | {"d#0": math.inf}), PairedSeries(OLD, documents(1.0))
     assert paired_test(*pair, lower_is_better=True) is NoVerdict.NOT_ENOUGH_DECIDED
