@@ -1,4 +1,4 @@
-"""Calibrated anchor sets, and the measurements of seed variance."""
+"""Stores the calibrated anchor sets, and the measurements of seed variance."""
 
 import hashlib
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ from prism_resources.store.schema import anchor_sets, seed_variance
 
 @dataclass(frozen=True, kw_only=True)
 class AnchorEntry:
-    """A set's bytes, and how far it has come towards use."""
+    """An anchor set's bytes, and whether it has been pre-registered and activated."""
 
     version: int
     content: bytes
     sha256: str
-    """As recorded when the set was made. Pre-registration commits to it."""
+    """The hash that was recorded when the set was made. Pre-registration commits to this hash."""
     is_placeholder: bool = False
     preregistered_at_ms: int | None = None
     activated_at_ms: int | None = None
@@ -49,43 +49,33 @@ class MeasuredVariance:
 
 class Anchors(Tables):
     def add(self, anchors: AnchorSet) -> None:
-        row = {"version": anchors.version, "content": anchors.content, "sha256": anchors.sha256}
-        self.db.execute(anchor_sets.insert().values(row))
+        self._insert(
+            anchor_sets, version=anchors.version, content=anchors.content, sha256=anchors.sha256
+        )
 
     def calibrated(self) -> list[AnchorEntry]:
         rows = self.db.execute(anchor_sets.select().order_by(anchor_sets.c.version))
         return [AnchorEntry(**row._asdict()) for row in rows]
 
     def preregister(self, version: int, notes: str | None) -> None:
-        self._update(version, preregistered_at_ms=now_ms(), notes=notes)
+        self._update(anchor_sets.c.version, version, preregistered_at_ms=now_ms(), notes=notes)
 
     def activate(self, version: int) -> None:
-        self._update(version, activated_at_ms=now_ms())
+        self._update(anchor_sets.c.version, version, activated_at_ms=now_ms())
 
     def last_activated(self) -> int | None:
         at_ms, version = anchor_sets.c.activated_at_ms, anchor_sets.c.version
         query = sa.select(version).where(at_ms.is_not(None)).order_by(at_ms.desc(), version.desc())
-        found: int | None = self.db.scalar(query.limit(1))
-        return found
+        return self._value(query.limit(1))
 
     def add_variance(self, competition_id: str, variance: SeedVariance) -> None:
-        self.db.execute(
-            seed_variance.insert().values(
-                competition_id=competition_id,
-                measurement=variance.model_dump(mode="json"),
-                measured_at_ms=now_ms(),
-            )
-        )
+        row = {"competition_id": competition_id, "measurement": variance.model_dump(mode="json")}
+        self._insert(seed_variance, **row, measured_at_ms=now_ms())
 
     def variance(self, competition_id: str) -> MeasuredVariance | None:
-        """The newest measurement."""
+        """Returns the competition's newest measurement of seed variance."""
         query = seed_variance.select().where(seed_variance.c.competition_id == competition_id)
         row = self.db.execute(query.order_by(seed_variance.c.id.desc()).limit(1)).first()
         if row is None:
             return None
         return MeasuredVariance(SeedVariance.model_validate(row.measurement), row.measured_at_ms)
-
-    def _update(self, version: int, **columns: object) -> None:
-        self.db.execute(
-            anchor_sets.update().where(anchor_sets.c.version == version).values(**columns)
-        )

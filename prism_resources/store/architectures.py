@@ -1,4 +1,4 @@
-"""Architectures, each with the submission that brought it first."""
+"""Stores each architecture with the submission that brought it first."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from prism_resources.store.rows import Tables
 from prism_resources.store.schema import architectures, scores, submissions
+from prism_resources.store.submissions import IS_CURRENT_SCORE
 
 
 @dataclass(frozen=True)
@@ -22,24 +23,19 @@ class Architecture:
 
 class Architectures(Tables):
     def register(self, digest: str, submission_id: str) -> str:
-        """Returns the architecture's id. An earlier registration stands."""
+        """Registers an architecture, unless an earlier submission has, and returns its id."""
         arch_id = f"arch_{digest[:16]}"
-        if not self.db.execute(architectures.select().filter_by(arch_id=arch_id)).first():
-            row = {"arch_id": arch_id, "digest": digest, "submission_id": submission_id}
-            self.db.execute(architectures.insert().values(row))
+        if not self._exists(architectures.c.arch_id == arch_id):
+            self._insert(architectures, arch_id=arch_id, digest=digest, submission_id=submission_id)
         return arch_id
 
     def owners(self) -> dict[str, str]:
-        """The owner's hotkey, by architecture."""
-        query = sa.select(architectures.c.arch_id, submissions.c.miner_hotkey).join(
-            submissions, submissions.c.id == architectures.c.submission_id
-        )
+        """Returns the owner's hotkey for each architecture id."""
+        query = sa.select(architectures.c.arch_id, submissions.c.miner_hotkey).join(submissions)
         return dict(self.db.execute(query).all())
 
     def digest(self, arch_id: str) -> str | None:
-        query = sa.select(architectures.c.digest).filter_by(arch_id=arch_id)
-        found: str | None = self.db.scalar(query)
-        return found
+        return self._value(sa.select(architectures.c.digest).filter_by(arch_id=arch_id))
 
     def newest(self, limit: int, *, offset: int = 0) -> list[Architecture]:
         # A subquery, not a join, so that SQLite walks the index by time and stops at the limit.
@@ -47,24 +43,20 @@ class Architectures(Tables):
             architectures.c.arch_id == submissions.c.arch_id,
             architectures.c.submission_id == submissions.c.id,
         )
-        query = sa.select(submissions, own.scalar_subquery().label("digest")).where(own.exists())
+        query = sa.select(
+            submissions.c.arch_id,
+            submissions.c.miner_hotkey.label("owner_hotkey"),
+            own.scalar_subquery().label("arch_digest"),
+            submissions.c.id.label("source_submission"),
+            submissions.c.created_at_ms,
+        ).where(own.exists())
         query = query.order_by(submissions.c.created_at_ms.desc(), submissions.c.id)
         rows = self.db.execute(query.limit(limit).offset(offset)).all()
         lowest = (
             sa.select(submissions.c.arch_id, sa.func.min(submissions.c.bpb))
-            .join(scores, scores.c.id == submissions.c.score_id)
+            .join(scores, IS_CURRENT_SCORE)
             .where(submissions.c.arch_id.in_([row.arch_id for row in rows]), scores.c.score > 0)
             .group_by(submissions.c.arch_id)
         )
         best = dict(self.db.execute(lowest).all())
-        return [
-            Architecture(
-                arch_id=row.arch_id,
-                owner_hotkey=row.miner_hotkey,
-                arch_digest=row.digest,
-                source_submission=row.id,
-                best_bpb=best.get(row.arch_id),
-                created_at_ms=row.created_at_ms,
-            )
-            for row in rows
-        ]
+        return [Architecture(**row._asdict(), best_bpb=best.get(row.arch_id)) for row in rows]

@@ -18,7 +18,7 @@ from prism_resources.store.rows import Tables, storable
 from prism_resources.store.schema import audits, reruns, submissions, verdicts
 
 AuditState = Literal["opened", "examining", "passed", "failed", "faulted"]
-"""`failed` is a verdict on the miner. `faulted` is none: the attempt broke, and another follows."""
+"""`failed` is a verdict on the miner. `faulted` means that the attempt broke and is repeated."""
 RerunVerdict = Literal["Holds", "Regressed"]
 UNFINISHED = ("opened", "examining")
 
@@ -76,7 +76,7 @@ class Audit(PodContact):
 
     @property
     def pod_ids(self) -> list[str]:
-        """Each model that the audit examines has a pod of its own."""
+        """The ids of the audit's pods, one for each model that it examines."""
         models = ("checkpoint", "untrained", *(["retrained"] if self.retrain else []))
         return [self.pod_id(model) for model in models]
 
@@ -84,14 +84,13 @@ class Audit(PodContact):
 class Audits(Tables):
     def open(self, submission_id: str, run_id: int, *, retrain: bool) -> Audit:
         row = {"submission_id": submission_id, "run_id": run_id, "retrain": retrain}
-        result = AuditProgress(step=0).model_dump()
-        insert = audits.insert().values(
-            **row, state="opened", result=result, started_at_ms=now_ms()
-        )
-        return self._read(insert.returning(audits))[0]
+        row |= {"state": "opened", "result": AuditProgress(step=0).model_dump()}
+        return self._read(audits.insert().values(**row, started_at_ms=now_ms()).returning(audits))[
+            0
+        ]
 
     def update(self, audit_id: int, state: AuditState, result: AuditResult) -> Audit:
-        """Moves the audit on. Its next job on a pod starts with fresh timeouts."""
+        """Records the audit's new state, and resets the timeouts for its next job on a pod."""
         update = audits.update().values(
             state=state,
             result=storable(result.model_dump(mode="json")),
@@ -101,7 +100,7 @@ class Audits(Tables):
         return self._read(update.filter_by(id=audit_id).returning(audits))[0]
 
     def note_contact(self, audit_id: int, contact: PodContact) -> None:
-        self.db.execute(audits.update().filter_by(id=audit_id).values(vars(contact)))
+        self._update(audits.c.id, audit_id, **vars(contact))
 
     def of(self, submission_id: str) -> list[Audit]:
         return self._read(audits.select().filter_by(submission_id=submission_id).order_by("id"))
@@ -117,8 +116,7 @@ class Audits(Tables):
 
     def overrule(self, run_id: int, verdict: Verdict) -> None:
         """Replaces the reviewer's verdict on a run with the audit's."""
-        update = verdicts.update().filter_by(run_id=run_id)
-        self.db.execute(update.values(verdict=verdict.model_dump(mode="json")))
+        self._update(verdicts.c.run_id, run_id, verdict=verdict.model_dump(mode="json"))
 
     def _read(self, query: sa.Executable) -> list[Audit]:
         return [_AUDIT.validate_python(row._asdict()) for row in self.db.execute(query)]
@@ -147,19 +145,19 @@ class Reruns(Tables):
         return self._read(reruns.insert().values(**row, state="opened").returning(reruns))[0]
 
     def start(self, rerun_id: int) -> Rerun:
-        return self._update(rerun_id, state="examining")
+        return self._change(rerun_id, state="examining")
 
     def note_contact(self, rerun_id: int, contact: PodContact) -> None:
-        self._update(rerun_id, **vars(contact))
+        self._change(rerun_id, **vars(contact))
 
     def fail(self, rerun_id: int, fault: AttemptFault) -> Rerun:
         document = storable(fault.model_dump())
-        return self._update(rerun_id, state="failed", fault=document, ended_at_ms=now_ms())
+        return self._change(rerun_id, state="failed", fault=document, ended_at_ms=now_ms())
 
     def finish(self, rerun_id: int, metrics: Mapping[str, Metric], verdict: RerunVerdict) -> Rerun:
         document = {key: metric.model_dump() for key, metric in metrics.items()}
         ended = {"state": "done", "ended_at_ms": now_ms()}
-        return self._update(rerun_id, **ended, metrics=document, verdict=verdict)
+        return self._change(rerun_id, **ended, metrics=document, verdict=verdict)
 
     def of(self, submission_id: str) -> list[Rerun]:
         return self._read(reruns.select().filter_by(submission_id=submission_id).order_by("id"))
@@ -167,10 +165,9 @@ class Reruns(Tables):
     def unfinished(self) -> Rerun | None:
         return next(iter(self._read(reruns.select().where(reruns.c.state.in_(UNFINISHED)))), None)
 
-    def _update(self, rerun_id: int, **columns: object) -> Rerun:
-        return self._read(reruns.update().filter_by(id=rerun_id).values(columns).returning(reruns))[
-            0
-        ]
+    def _change(self, rerun_id: int, **columns: object) -> Rerun:
+        update = reruns.update().filter_by(id=rerun_id).values(columns)
+        return self._read(update.returning(reruns))[0]
 
     def _read(self, query: sa.Executable) -> list[Rerun]:
         return [_RERUN.validate_python(row._asdict()) for row in self.db.execute(query)]

@@ -1,4 +1,4 @@
-"""Every row of one store into another, of either kind of database."""
+"""Copies one store into another, which may be of the other kind of database."""
 
 import sqlalchemy as sa
 
@@ -17,7 +17,7 @@ def check_empty(tx: Transaction) -> None:
 
 
 def copy_rows(source: Transaction, target: Transaction) -> int:
-    """The target must be empty. Returns the number of rows."""
+    """Copies every row but the leases into an empty store, and returns the number of rows."""
     check_empty(target)
     count = 0
     for table in TABLES:

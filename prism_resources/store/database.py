@@ -1,4 +1,10 @@
-"""Connections, transactions and migrations."""
+"""Opens the store, migrates it, and runs transactions on it.
+
+The whole store has one write lock, which every `write()` takes before anything else. Writers in all
+processes therefore run one at a time, and nothing can change between a check and the write that
+depends on it, such as finding a slot open and claiming it. Slow work inside `write()` delays every
+other writer. A `read()` sees one snapshot and blocks nobody.
+"""
 
 import contextlib
 import sqlite3
@@ -31,17 +37,16 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 WRITE_LOCK = int.from_bytes(b"PRISM")
 SQLITE_WAIT_S = 60
 BEGIN = {
-    # Writers take one lock first, so a check and the write that follows it cannot be split.
     ("sqlite", True): "BEGIN IMMEDIATE",
     ("postgresql", True): f"SELECT pg_advisory_xact_lock({WRITE_LOCK})",
-    # Readers see one snapshot, and block nobody.
     ("sqlite", False): "BEGIN",
     ("postgresql", False): "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
 }
+"""The first statement of a transaction, by the database and by whether the transaction writes."""
 
 
 class Transaction:
-    """Everything done through one of these commits together or not at all."""
+    """Gives access to every table. Its changes are committed together or not at all."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -66,7 +71,7 @@ class Transaction:
 
 
 class Store:
-    """Opening a store migrates it. Raises OperatorFault when the database cannot be reached."""
+    """A database that is migrated when opened. Raises OperatorFault if it cannot be reached."""
 
     def __init__(self, url: str | sa.URL) -> None:
         self._engine = _create_engine(url)
@@ -90,7 +95,7 @@ class Store:
         return self._transaction(writes=True)
 
     def schema_url(self, name: str) -> str:
-        """On PostgreSQL: makes a schema for another program's tables. The URL has the password."""
+        """Makes a PostgreSQL schema for another program, and returns a URL with the password."""
         with self.write() as tx:
             tx.connection.execute(sa.schema.CreateSchema(name, if_not_exists=True))
         url = self._engine.url
@@ -138,7 +143,7 @@ def _create_engine(text: str | sa.URL) -> sa.Engine:
 
 
 def _switch_to_wal(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait here for another process that is opening the same new file."""
+    """Turns on WAL mode. It retries, as SQLite does not wait if another process is doing so."""
     deadline = time.monotonic() + SQLITE_WAIT_S
     while True:
         try:

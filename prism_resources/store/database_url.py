@@ -1,4 +1,4 @@
-"""`BASE_DATABASE_URL` in any usual spelling, as the one URL that the store and Dagster both use."""
+"""Turns `BASE_DATABASE_URL`, in any usual spelling, into the URL for the store and Dagster."""
 
 import re
 from urllib.parse import unquote
@@ -12,7 +12,7 @@ from prism_core.errors import OperatorFault
 POSTGRES = re.compile(r"(jdbc:)?postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 KEY_VALUE = re.compile(r"\w+\s*=")
 OTHER_NAMES = {"ApplicationName": "application_name", "connectTimeout": "connect_timeout"}
-PATIENCE = {
+TIMEOUTS = {
     "connect_timeout": "10",
     # A server that vanished is noticed in a minute, whether or not we were sending.
     "keepalives_idle": "30",
@@ -27,7 +27,7 @@ MALFORMED = (
 
 
 def parse_database_url(text: str) -> sa.URL:
-    """Raises OperatorFault, which quotes no part of the text that could be a password."""
+    """Parses the text, or raises an OperatorFault that quotes nothing that could be a password."""
     text = text.strip()
     try:
         if scheme := POSTGRES.match(text):
@@ -55,7 +55,7 @@ def _from_url(text: str) -> dict[str, str]:
 
 
 def _in_libpq_terms(given: dict[str, str], *, is_jdbc: bool) -> dict[str, str]:
-    """JDBC, asyncpg and Prisma have their own names for a few options."""
+    """Translates the options that JDBC, asyncpg and Prisma name differently from libpq."""
     options = {OTHER_NAMES.get(name, name): value for name, value in given.items()}
     if ssl := options.pop("ssl", "").lower():
         modes = {"true": "verify-full" if is_jdbc else "require", "false": "disable"}
@@ -71,7 +71,7 @@ def _in_libpq_terms(given: dict[str, str], *, is_jdbc: bool) -> dict[str, str]:
 
 
 def _postgres_url(given: dict[str, str]) -> sa.URL:
-    query = PATIENCE | given
+    query = TIMEOUTS | given
     # Either is the tail of a password that was not escaped, which the server's error would show.
     if "@" in query.get("host", "")[1:] or not re.fullmatch(r"[\d,]*", query.get("port", "")):
         raise OperatorFault(MALFORMED)

@@ -1,4 +1,4 @@
-"""The rows that analysts get. Seeds, patches and answer keys are not among them."""
+"""Reads the rows that go to the analysts' lake. Seeds, patches and answer keys are left out."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -50,8 +50,8 @@ RUN_FIGURES = (
 )
 
 
-class Graded(NamedTuple):
-    """One grading of a run. Each touches the submission, so this changes with the metrics."""
+class GradedRun(NamedTuple):
+    """Identifies one grading of a run. A regrading changes `updated_at_ms`."""
 
     submission_id: str
     run_id: int
@@ -65,12 +65,12 @@ class ZoneBReport(NamedTuple):
 
 
 def views(db: sa.Connection) -> dict[str, Iterator[Json]]:
-    """The rows of each view that is copied whole, read as they are consumed."""
+    """Returns a lazy iterator over the rows of each view that is copied whole."""
     return {name: _rows(db, name) for name in QUERIES}
 
 
-def graded(db: sa.Connection) -> list[Graded]:
-    """The last graded run of each submission. It reads no METRICS_JSON."""
+def graded(db: sa.Connection) -> list[GradedRun]:
+    """Returns the last graded run of each submission, without loading any metrics."""
     query = (
         sa.select(submissions.c.id, sa.func.max(runs.c.id), submissions.c.updated_at_ms)
         .select_from(runs.join(run_metrics).join(submissions))
@@ -78,10 +78,10 @@ def graded(db: sa.Connection) -> list[Graded]:
         .group_by(submissions.c.id, submissions.c.updated_at_ms)
         .order_by(submissions.c.id)
     )
-    return [Graded(*row) for row in db.execute(query)]
+    return [GradedRun(*row) for row in db.execute(query)]
 
 
-def metric_rows(db: sa.Connection, run: Graded) -> Iterator[Json]:
+def metric_rows(db: sa.Connection, run: GradedRun) -> Iterator[Json]:
     metrics = db.execute(sa.select(run_metrics.c.metrics).filter_by(run_id=run.run_id)).scalar_one()
     figures = {key: {"value": metrics[key]} for key in RUN_FIGURES if key in metrics}
     shared = {**run._asdict(), "zone": "a", "jail": metrics.get("jail")}
@@ -111,7 +111,7 @@ def report_rows(db: sa.Connection, report: ZoneBReport) -> Iterator[Json]:
 
 
 def _points(metric: Json) -> Iterator[Json]:
-    """A miner may send 64 unsigned bits, which no signed column holds."""
+    """Yields a row for each number in a metric. A step too large for a signed column is null."""
     if metric["kind"] == "series":
         for step, value in zip(metric["step"], metric["value"], strict=True):
             yield {"step": step if step < 2**63 else None, "value": value}
@@ -124,7 +124,7 @@ def _points(metric: Json) -> Iterator[Json]:
 
 
 def on_a_slice_in_use(db: sa.Connection, submission_id: str | None = None) -> set[str]:
-    """Those examined on a private pack whose round is unrevealed, or that still serves."""
+    """Returns the submissions examined on a private pack that is unrevealed or still in use."""
     current = sa.select(sa.func.max(rounds.c.number)).correlate(None).scalar_subquery()
     query = (
         sa.select(runs.c.submission_id)
@@ -143,7 +143,7 @@ def on_a_slice_in_use(db: sa.Connection, submission_id: str | None = None) -> se
 
 
 def _rows(db: sa.Connection, view: str) -> Iterator[Json]:
-    """Flat rows: a score's labels become columns, and a signature becomes hex."""
+    """Yields a view's rows, with a score's labels as columns and a signature in hex."""
     for row in db.execute(QUERIES[view].execution_options(yield_per=10_000)):
         fields = row._asdict()
         if "signature" in fields:
@@ -152,8 +152,8 @@ def _rows(db: sa.Connection, view: str) -> Iterator[Json]:
 
 
 def watermark(db: sa.Connection) -> str:
-    """Changes whenever an exported table has changed in a way that matters."""
-    marks = (
+    """Returns a text that changes whenever the lake needs a refresh."""
+    counters = (
         sa.func.max(events.c.id),
         sa.func.max(scores.c.id),
         sa.func.count(outbox.c.emitted_epoch),
@@ -166,4 +166,4 @@ def watermark(db: sa.Connection) -> str:
         # A regrading writes no event, but it touches the row.
         sa.func.max(submissions.c.updated_at_ms).filter(submissions.c.status == Status.TERMINATED),
     )
-    return "/".join(str(db.scalar(sa.select(mark)) or 0) for mark in marks)
+    return "/".join(str(db.scalar(sa.select(counter)) or 0) for counter in counters)

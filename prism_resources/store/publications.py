@@ -1,4 +1,4 @@
-"""The journal of the top model: a row for each publication that landed whole."""
+"""Stores the journal of the top model, with a row for each completed publication."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class Publication:
     submission_id: str
     target: str
     score: int
-    """0 for a withdrawal."""
+    """The published score, or 0 for a withdrawal."""
     detail: Json
     published_at_ms: int
 

@@ -1,7 +1,4 @@
-"""Rounds with their seeds, and the packs that have been put to use.
-
-The mended answers of packs. Each list is whole, replaces the one before, and is kept.
-"""
+"""Stores the rounds with their seeds, the eval packs in use, and corrections to their answers."""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -29,18 +26,21 @@ from prism_resources.store.schema import (
 
 class Rounds(Tables):
     def add(self, round: Round) -> None:
-        self.db.execute(rounds.insert().values(dataclasses.asdict(round)))
+        self._insert(rounds, **dataclasses.asdict(round))
 
     def get(self, number: int) -> Round:
-        row = self.db.execute(rounds.select().where(rounds.c.number == number)).one()
-        return Round(**row._asdict())
+        return Round(**self.db.execute(rounds.select().filter_by(number=number)).one()._asdict())
 
     def newest(self, limit: int, *, offset: int = 0) -> list[Round]:
         query = rounds.select().order_by(rounds.c.number.desc()).limit(limit).offset(offset)
         return [Round(**row._asdict()) for row in self.db.execute(query)]
 
     def current(self) -> Round:
-        """Bind a run to it in this same write transaction: after that, it may be revealed."""
+        """Returns the newest round.
+
+        Bind a run to the round in the same write transaction. Once that transaction has ended, the
+        round may close and have its seed revealed.
+        """
         if not (newest := self.newest(1)):
             raise OperatorFault("no round is open yet, because the chain has not been read")
         return newest[0]
@@ -74,47 +74,40 @@ class Rounds(Tables):
         return list(self.db.scalars(query.order_by(rounds.c.number)))
 
     def reveal(self, number: int) -> None:
-        self.db.execute(rounds.update().filter_by(number=number).values(revealed_at_ms=now_ms()))
+        self._update(rounds.c.number, number, revealed_at_ms=now_ms())
 
     def adopt_pack(self, digest: str, tier: str, round: int | None = None) -> None:
-        """`round` is the one whose seed drew the pack. Without it, the pack serves any round."""
+        """Puts a pack to use, for the round whose seed drew it or, with no round, for any."""
         if self.current_pack(tier, round) != digest:
-            adoption = {"digest": digest, "tier": tier, "round": round, "adopted_at_ms": now_ms()}
-            self.db.execute(packs.insert().values(adoption))
+            self._insert(packs, digest=digest, tier=tier, round=round, adopted_at_ms=now_ms())
 
     def current_pack(self, tier: str, round: int | None = None) -> str | None:
         query = sa.select(packs.c.digest).where(packs.c.tier == tier, packs.c.round == round)
-        digest: str | None = self.db.scalar(query.order_by(packs.c.id.desc()).limit(1))
-        return digest
+        return self._value(query.order_by(packs.c.id.desc()).limit(1))
 
     def pack_serves(self, digest: str, round: int) -> bool:
         serves = packs.c.round.is_(None) | (packs.c.round == round)
-        return bool(self.db.scalar(sa.select(sa.exists().where(packs.c.digest == digest, serves))))
+        return self._exists(packs.c.digest == digest, serves)
 
 
 class Corrections(Tables):
+    """Lists of corrected answers. Only a pack's latest list applies, but all are kept."""
+
     def add(self, pack_digest: str, mended: Sequence[Correction]) -> None:
         document = [each.model_dump() for each in mended]
-        self.db.execute(
-            corrections.insert().values(
-                pack_digest=pack_digest, correction=document, made_at_ms=now_ms()
-            )
-        )
+        self._insert(corrections, pack_digest=pack_digest, correction=document, made_at_ms=now_ms())
 
     def in_force(self, pack_digest: str | None) -> int | None:
-        """The id of the pack's latest list. None if it was never corrected."""
+        """Returns the id of the pack's latest list, or None if the pack was never corrected."""
         latest = sa.select(sa.func.max(corrections.c.id))
-        found: int | None = self.db.scalar(latest.where(corrections.c.pack_digest == pack_digest))
-        return found
+        return self._value(latest.where(corrections.c.pack_digest == pack_digest))
 
     def get(self, list_id: int | None) -> list[Correction]:
-        found = self.db.scalar(
-            sa.select(corrections.c.correction).where(corrections.c.id == list_id)
-        )
+        found = self._value(sa.select(corrections.c.correction).filter_by(id=list_id))
         return [Correction.model_validate(each) for each in found or ()]
 
     def to_regrade(self, pack_digest: str | None = None) -> list[str]:
-        """Submissions, on one pack or on any, last graded before its latest list was made."""
+        """Returns the submissions that were last graded without their pack's latest list."""
         latest = (
             sa.select(corrections.c.pack_digest, sa.func.max(corrections.c.id).label("id"))
             .group_by(corrections.c.pack_digest)

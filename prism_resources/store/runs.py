@@ -1,7 +1,4 @@
-"""Runs on pods, the metrics graded from them, and the verdicts on them.
-
-The last lines of each submission's pods.
-"""
+"""Stores runs, their metrics and verdicts, and the last log lines of each submission's pods."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +14,10 @@ from prism_core.review import Verdict
 from prism_core.submission import Json, Rental
 from prism_resources.clock import now_ms
 from prism_resources.runs import PhaseResult, PodContact, Run, RunState
-from prism_resources.store.rows import Tables, storable
+from prism_resources.store.rows import Row, Tables, storable
 from prism_resources.store.schema import log_lines, run_metrics, runs, verdicts
+
+KEPT_LINES = 400
 
 
 class RunChanges(TypedDict, total=False):
@@ -61,27 +60,27 @@ class Runs(Tables):
             log_lines=0,
             started_at_ms=now_ms(),
         )
-        return _run(self.db.execute(insert.returning(runs)).mappings().one())
+        return _run(self.db.execute(insert.returning(runs)).one())
 
     def latest(self, submission_id: str) -> Run | None:
         query = runs.select().where(runs.c.submission_id == submission_id)
-        row = self.db.execute(query.order_by(runs.c.id.desc()).limit(1)).mappings().first()
+        row = self.db.execute(query.order_by(runs.c.id.desc()).limit(1)).first()
         return None if row is None else _run(row)
 
     def get(self, run_id: int) -> Run:
-        return _run(self.db.execute(runs.select().filter_by(id=run_id)).mappings().one())
+        return _run(self.db.execute(runs.select().filter_by(id=run_id)).one())
 
     def of(self, submission_id: str) -> list[Run]:
         query = runs.select().filter_by(submission_id=submission_id).order_by(runs.c.id)
-        return [_run(row) for row in self.db.execute(query).mappings()]
+        return [_run(row) for row in self.db.execute(query)]
 
     def unreleased(self) -> list[Run]:
-        """Runs whose pod may still exist."""
+        """Returns the runs whose pod may still exist."""
         query = runs.select().where(runs.c.released_at_ms.is_(None)).order_by(runs.c.id)
-        return [_run(row) for row in self.db.execute(query).mappings()]
+        return [_run(row) for row in self.db.execute(query)]
 
     def update(self, run_id: int, **changes: Unpack[RunChanges]) -> Run:
-        if "state" in changes:  # what was seen of the pod was about the job before
+        if "state" in changes:  # the polls so far were about the previous job
             changes = {"phase_result": None, "contact": PodContact(), "not_before_ms": 0, **changes}
         columns: Json = {**changes}
         if contact := columns.pop("contact", None):
@@ -92,7 +91,7 @@ class Runs(Tables):
             if record := columns.get(name):
                 columns[name] = record.model_dump(mode="json")
         update = runs.update().where(runs.c.id == run_id).values(columns)
-        return _run(self.db.execute(update.returning(runs)).mappings().one())
+        return _run(self.db.execute(update.returning(runs)).one())
 
     def metrics(self, run_id: int) -> RunMetrics | None:
         document = self.metrics_json(run_id)
@@ -100,47 +99,33 @@ class Runs(Tables):
 
     def metrics_json(self, run_id: int) -> Json | None:
         """Returns the metrics exactly as they are stored, for serving and hashing."""
-        found: Json | None = self.db.scalar(
-            sa.select(run_metrics.c.metrics).filter_by(run_id=run_id)
-        )
-        return found
+        return self._value(sa.select(run_metrics.c.metrics).filter_by(run_id=run_id))
 
     def eval_tier(self, run_id: int) -> str | None:
         """Returns the tier in a run's metrics, without loading the rest of them."""
         tier = run_metrics.c.metrics["eval_tier"].as_string()
-        found: str | None = self.db.scalar(sa.select(tier).where(run_metrics.c.run_id == run_id))
-        return found
+        return self._value(sa.select(tier).where(run_metrics.c.run_id == run_id))
 
     def save_metrics(self, run_id: int, metrics: RunMetrics) -> None:
         self.db.execute(run_metrics.delete().where(run_metrics.c.run_id == run_id))
-        self.db.execute(run_metrics.insert().values(run_id=run_id, metrics=metrics.to_json()))
+        self._insert(run_metrics, run_id=run_id, metrics=metrics.to_json())
 
     def verdict(self, submission_id: str, run_id: int | None) -> Verdict | None:
-        """The review of a run or, with no run, the screening before any."""
-        found = self.db.scalar(
-            sa.select(verdicts.c.verdict).where(
-                verdicts.c.submission_id == submission_id, verdicts.c.run_id == run_id
-            )
-        )
-        return None if found is None else Verdict.model_validate(found)
+        """Returns the verdict on a run or, for None, that of the screening before any run."""
+        query = sa.select(verdicts.c.verdict).filter_by(submission_id=submission_id, run_id=run_id)
+        return None if (found := self._value(query)) is None else Verdict.model_validate(found)
 
     def save_verdict(self, submission_id: str, run_id: int | None, verdict: Verdict) -> None:
-        self.db.execute(
-            verdicts.insert().values(
-                submission_id=submission_id, run_id=run_id, verdict=verdict.model_dump(mode="json")
-            )
-        )
+        document = verdict.model_dump(mode="json")
+        self._insert(verdicts, submission_id=submission_id, run_id=run_id, verdict=document)
 
 
-def _run(row: sa.RowMapping) -> Run:
-    fields = {str(name): value for name, value in row.items()}
+def _run(row: Row) -> Run:
+    fields = row._asdict()
     fields["order_json"] = fields.pop("order")
-    fields["rental"] = row["rental"] and Rental.model_validate(row["rental"])
-    fields["battery"] = row["battery"] and Battery.model_validate(row["battery"])
+    fields["rental"] = row.rental and Rental.model_validate(row.rental)
+    fields["battery"] = row.battery and Battery.model_validate(row.battery)
     return Run(**fields)
-
-
-KEPT_LINES = 400
 
 
 @dataclass(frozen=True)

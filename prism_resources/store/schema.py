@@ -1,4 +1,4 @@
-"""The tables as they are today. A change here needs a migration; a test compares the two."""
+"""Defines the tables. A change here needs a migration, and a test compares the two."""
 
 import dataclasses
 
@@ -17,6 +17,7 @@ from sqlalchemy import (
     Table,
     Text,
 )
+from sqlalchemy.schema import SchemaItem
 
 from prism_resources.runs import PodContact
 
@@ -25,13 +26,16 @@ Hex = String(64)
 Document = JSON(none_as_null=True)
 
 
+def _table(name: str, *parts: SchemaItem) -> Table:
+    return Table(name, metadata, *parts)
+
+
 def _pod_contact() -> list[Column[int]]:
     return [Column(field.name, BigInteger) for field in dataclasses.fields(PodContact)]
 
 
-submissions = Table(
+submissions = _table(
     "submissions",
-    metadata,
     Column("id", Hex, primary_key=True),
     Column("miner_hotkey", Hex, nullable=False, index=True),
     Column("miner_coldkey", Hex),
@@ -57,19 +61,17 @@ submissions = Table(
     Index("ix_submissions_status", "status", "created_at_ms"),
 )
 
-# Apart from the row, so that a list never loads a patch.
-bundles = Table(
+# Kept apart from `submissions`, so that listing submissions never loads a patch.
+bundles = _table(
     "bundles",
-    metadata,
     Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
     Column("pin_id", Text, nullable=False),
     Column("patch", LargeBinary, nullable=False),
     Column("prism_toml", LargeBinary),
 )
 
-slots = Table(
+slots = _table(
     "slots",
-    metadata,
     Column("hotkey", Hex, primary_key=True),
     Column("state", Text, nullable=False),
     Column("submission_id", ForeignKey("submissions.id")),
@@ -77,9 +79,8 @@ slots = Table(
 )
 
 # Triggers refuse every UPDATE and DELETE.
-events = Table(
+events = _table(
     "events",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
     Column("stage", Text, nullable=False),
@@ -88,25 +89,22 @@ events = Table(
 )
 
 # Only the last lines of each submission are kept.
-log_lines = Table(
+log_lines = _table(
     "log_lines",
-    metadata,
     Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
     Column("seq", BigInteger, primary_key=True, autoincrement=False),
     Column("at_ms", BigInteger, nullable=False),
     Column("line", Text, nullable=False),
 )
 
-nonces = Table(
+nonces = _table(
     "nonces",
-    metadata,
     Column("hotkey", Hex, primary_key=True),
     Column("nonce", BigInteger, primary_key=True, autoincrement=False, index=True),
 )
 
-rounds = Table(
+rounds = _table(
     "rounds",
-    metadata,
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("first_epoch", BigInteger, nullable=False),
     Column("last_epoch", BigInteger, nullable=False),
@@ -114,9 +112,8 @@ rounds = Table(
     Column("revealed_at_ms", BigInteger),
 )
 
-packs = Table(
+packs = _table(
     "packs",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("digest", Hex, nullable=False),
     Column("tier", Text, nullable=False),
@@ -124,9 +121,8 @@ packs = Table(
     Column("adopted_at_ms", BigInteger, nullable=False),
 )
 
-runs = Table(
+runs = _table(
     "runs",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
     Column("backend", Text, nullable=False),
@@ -148,17 +144,15 @@ runs = Table(
     Column("released_at_ms", BigInteger, index=True),
 )
 
-run_metrics = Table(
+run_metrics = _table(
     "run_metrics",
-    metadata,
     Column("run_id", ForeignKey("runs.id"), primary_key=True),
     Column("metrics", Document, nullable=False),
 )
 
 # `run_id` is null for the screening before any pod.
-verdicts = Table(
+verdicts = _table(
     "verdicts",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
     Column("run_id", ForeignKey("runs.id")),
@@ -166,43 +160,38 @@ verdicts = Table(
 )
 
 # Each answer that a reviewer was paid for, kept so that it is never paid for twice.
-reviews = Table(
+reviews = _table(
     "reviews",
-    metadata,
     Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
     Column("step", Text, primary_key=True),
     Column("answer", Document, nullable=False),
 )
 
 # The copy gate's index. A row of `fingerprints` says that a submission's hashes are all there.
-fingerprints = Table(
+fingerprints = _table(
     "fingerprints",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, unique=True),
     Column("version", Text, nullable=False),
     Column("summary", Document, nullable=False),
 )
 
-fingerprint_hashes = Table(
+fingerprint_hashes = _table(
     "fingerprint_hashes",
-    metadata,
     Column("hash", BigInteger, primary_key=True, autoincrement=False),
     Column("fingerprint_id", ForeignKey("fingerprints.id"), primary_key=True),
 )
 
-prechecks = Table(
+prechecks = _table(
     "prechecks",
-    metadata,
     Column("identity", Hex, primary_key=True),
     Column("day", Text, primary_key=True),
     Column("used", Integer, nullable=False),
 )
 
-# What miners say of their own runs. Nothing that scores reads it.
-zone_b_reports = Table(
+# What miners report about their own runs. No score depends on it.
+zone_b_reports = _table(
     "zone_b_reports",
-    metadata,
     Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
     Column("seq", Integer, primary_key=True, autoincrement=False),
     Column("schema_version", Text, nullable=False),
@@ -215,9 +204,8 @@ zone_b_reports = Table(
 )
 
 # Each value of those reports, to compare submissions by: a scalar, or a series' digest.
-zone_b_values = Table(
+zone_b_values = _table(
     "zone_b_values",
-    metadata,
     Column("submission_id", ForeignKey("submissions.id"), primary_key=True),
     Column("name", Text, primary_key=True, index=True),
     Column("value", Double),
@@ -225,9 +213,8 @@ zone_b_values = Table(
     Column("verdict", Text, nullable=False),
 )
 
-scores = Table(
+scores = _table(
     "scores",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
     Column("score", BigInteger, index=True),
@@ -240,28 +227,25 @@ scores = Table(
     Column("scored_at_ms", BigInteger, nullable=False),
 )
 
-epochs = Table(
+epochs = _table(
     "epochs",
-    metadata,
     Column("epoch", BigInteger, primary_key=True, autoincrement=False),
     Column("metagraph", Document, nullable=False),
     Column("revision", Integer, nullable=False),  # of its leaf set; 0 before the first
     Column("delivered_revision", Integer, nullable=False),
     Column("seal", Document),
     Column("observed_at_ms", BigInteger, nullable=False),
-    Column("standing", Document),  # who held the crown, under `sig`
+    Column("standing", Document),  # who was champion, under `sig`
 )
 
-outbox = Table(
+outbox = _table(
     "outbox",
-    metadata,
     Column("score_id", ForeignKey("scores.id"), primary_key=True),
     Column("emitted_epoch", ForeignKey("epochs.epoch"), index=True),
 )
 
-leaves = Table(
+leaves = _table(
     "leaves",
-    metadata,
     Column("epoch", ForeignKey("epochs.epoch"), primary_key=True),
     Column("miner_hotkey", Hex, primary_key=True),
     Column("score", BigInteger),
@@ -270,18 +254,16 @@ leaves = Table(
     Column("revision", Integer, nullable=False),  # the set's revision when this leaf last changed
 )
 
-architectures = Table(
+architectures = _table(
     "architectures",
-    metadata,
     Column("arch_id", Text, primary_key=True),
     Column("digest", Hex, nullable=False),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False),
 )
 
 # A champion's kept checkpoint, examined again on a later slice.
-reruns = Table(
+reruns = _table(
     "reruns",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
     Column("round", ForeignKey("rounds.number"), nullable=False),
@@ -295,9 +277,8 @@ reruns = Table(
 )
 
 # A run's kept checkpoint, examined again on the operator's own compute.
-audits = Table(
+audits = _table(
     "audits",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False, index=True),
     Column("run_id", ForeignKey("runs.id"), nullable=False),
@@ -309,9 +290,8 @@ audits = Table(
     *_pod_contact(),
 )
 
-publications = Table(
+publications = _table(
     "publications",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("submission_id", ForeignKey("submissions.id"), nullable=False),
     Column("target", Text, nullable=False),
@@ -320,18 +300,16 @@ publications = Table(
     Column("published_at_ms", BigInteger, nullable=False),
 )
 
-leases = Table(
+leases = _table(
     "leases",
-    metadata,
     Column("name", Text, primary_key=True),
     Column("holder", Text, nullable=False),
     Column("expires_at_ms", BigInteger, nullable=False),
 )
 
 # Calibrated sets. The placeholders v0 to v3 ship with the code.
-anchor_sets = Table(
+anchor_sets = _table(
     "anchor_sets",
-    metadata,
     Column("version", Integer, primary_key=True, autoincrement=False),
     Column("content", LargeBinary, nullable=False),
     Column("sha256", Hex, nullable=False),
@@ -340,19 +318,17 @@ anchor_sets = Table(
     Column("notes", Text),
 )
 
-seed_variance = Table(
+seed_variance = _table(
     "seed_variance",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("competition_id", Text, nullable=False),
     Column("measurement", Document, nullable=False),
     Column("measured_at_ms", BigInteger, nullable=False),
 )
 
-# Mended answers, laid over the frozen key of every run on a pack.
-corrections = Table(
+# Corrected answers, which override the frozen key of every run on a pack.
+corrections = _table(
     "corrections",
-    metadata,
     Column("id", Integer, primary_key=True),
     Column("pack_digest", Hex, nullable=False, index=True),
     Column("correction", Document, nullable=False),

@@ -1,6 +1,8 @@
-"""Scores, and the outbox through which each reaches exactly one epoch.
+"""Stores scores, and the outbox through which each score reaches exactly one epoch.
 
-All of a competition's runs that can be scored again, read in bulk.
+Scores are never changed. A new score is added, and the submission is pointed at it. The same
+transaction adds a row to the outbox, with no epoch yet. The emitter later assigns that row to an
+epoch, so a crash between scoring and emitting can neither lose a score nor assign it twice.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -18,11 +20,14 @@ from prism_core.submission import Json, Labels, Submission
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables, outcome_columns, read_outcome
 from prism_resources.store.schema import outbox, run_metrics, runs, scores, submissions, verdicts
-from prism_resources.store.submissions import WITH_SCORE, read_submission
+from prism_resources.store.submissions import IS_CURRENT_SCORE, WITH_SCORE, read_submission
+
+METRICS_IN_MEMORY = 20
+SCALE_COLUMNS = (scores.c.scoring_mode, scores.c.scoring_version, scores.c.anchor_version)
 
 
 class Scale(NamedTuple):
-    """What a score was made under. Scores compare only on one scale."""
+    """The rule and anchor set that made a score. Only scores on the same scale compare."""
 
     mode: ScoringMode
     version: int
@@ -47,12 +52,12 @@ class Scores(Tables):
         anchor_version: int | None = None,
         composite: Json | None = None,
     ) -> None:
-        """Make this the submission's score, and put it in the outbox."""
+        """Makes the outcome the submission's score, and puts the score in the outbox."""
         scale = Scale(mode, SCORING_VERSIONS[mode], anchor_version)
         self.record_all([NewScore(submission_id, outcome, labels, composite)], scale)
 
     def record_all(self, new: Sequence[NewScore], scale: Scale) -> None:
-        """`record` for any number of distinct submissions, in three statements."""
+        """Does what `record` does for many distinct submissions, in three statements."""
         if not new:
             return
         rows = [
@@ -77,13 +82,8 @@ class Scores(Tables):
         )
 
     def scales(self, submission_id: str | None = None) -> dict[str, Scale]:
-        """The scale of each submission's score, or of one's."""
-        query = sa.select(
-            submissions.c.id,
-            scores.c.scoring_mode,
-            scores.c.scoring_version,
-            scores.c.anchor_version,
-        ).join(scores, scores.c.id == submissions.c.score_id)
+        """Returns the scale of the given submission's score, or of every submission's."""
+        query = sa.select(submissions.c.id, *SCALE_COLUMNS).join(scores, IS_CURRENT_SCORE)
         if submission_id is not None:
             query = query.where(submissions.c.id == submission_id)
         return {id: Scale(*scale) for id, *scale in self.db.execute(query)}
@@ -96,7 +96,7 @@ class Scores(Tables):
             scores.c.scoring_version == scale.version,
             scores.c.anchor_version == scale.anchor_version,
         )
-        return [read_submission(row) for row in self.db.execute(query).mappings()]
+        return [read_submission(row) for row in self.db.execute(query)]
 
     def made_after(self, score_id: int, limit: int) -> list[tuple[int, str]]:
         """Returns the id and the submission of the next scores that were recorded."""
@@ -105,11 +105,10 @@ class Scores(Tables):
 
     def latest_id(self, submission_id: str) -> int | None:
         latest = sa.select(sa.func.max(scores.c.id)).filter_by(submission_id=submission_id)
-        found: int | None = self.db.scalar(latest)
-        return found
+        return self._value(latest)
 
     def unassigned(self, hotkeys: Collection[str]) -> list[int]:
-        """Scores of these hotkeys that no epoch has taken yet."""
+        """Returns the ids of these hotkeys' scores that no epoch has taken yet."""
         query = (
             sa.select(outbox.c.score_id, submissions.c.miner_hotkey)
             .select_from(outbox.join(scores).join(submissions))
@@ -123,36 +122,21 @@ class Scores(Tables):
             self.db.execute(update.values(emitted_epoch=epoch), [{"id": i} for i in score_ids])
 
     def composite(self, submission_id: str) -> Json | None:
-        """The composite behind a submission's score, if it was scored by one."""
-        query = sa.select(scores.c.composite).join(
-            submissions, submissions.c.score_id == scores.c.id
-        )
-        found: Json | None = self.db.scalar(query.where(submissions.c.id == submission_id))
-        return found
+        """Returns the composite behind a submission's score, if the score has one."""
+        query = sa.select(scores.c.composite).join(submissions, IS_CURRENT_SCORE)
+        return self._value(query.where(submissions.c.id == submission_id))
 
     def competing(self, epoch: int) -> list[Submission]:
-        """The epoch's own batch, and every positive score carried from earlier ones."""
+        """Returns the submissions scored for this epoch, and earlier ones above zero."""
         carried = (outbox.c.emitted_epoch < epoch) & (scores.c.score > 0)
         query = WITH_SCORE.join(outbox, outbox.c.score_id == scores.c.id).where(
             (outbox.c.emitted_epoch == epoch) | carried
         )
-        rows = self.db.execute(query.order_by(scores.c.id)).mappings()
-        return [read_submission(row) for row in rows]
-
-
-METRICS_IN_MEMORY = 20
-SCORE_COLUMNS = (
-    "score",
-    "no_score_reason",
-    "scoring_mode",
-    "scoring_version",
-    "anchor_version",
-    "composite",
-)
+        return [read_submission(row) for row in self.db.execute(query.order_by(scores.c.id))]
 
 
 class ScoreVersion(NamedTuple):
-    """It changes when a run is scored again, and when it is regraded to other grades."""
+    """Identifies a run's score and grades. A rescoring changes it, and so do new grades."""
 
     score_id: int
     replay_digest: str | None
@@ -160,16 +144,19 @@ class ScoreVersion(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class MeasuredRun:
+    """A run's metrics and verdict, with the outcome, scale and composite of its present score."""
+
     submission_id: str
     metrics: Json
     verdict: Verdict
     outcome: Outcome
     scale: Scale
     composite: Json | None
-    """These three are of its present score."""
 
 
 class Measured(Tables):
+    """Reads, in bulk, the runs of a competition that can be scored again."""
+
     def ids(self, profile: Profile, competition_id: str) -> list[str]:
         return sorted(self.db.scalars(_select(profile, competition_id, None)))
 
@@ -179,19 +166,20 @@ class Measured(Tables):
         digest = run_metrics.c.metrics["replay_digest"].as_string()
         query = _select(profile, competition_id, among, scores.c.id, digest)
         rows: Iterable[Sequence[Any]] = self.db.execute(query)
-        return {id: ScoreVersion(*mark) for id, *mark in rows}
+        return {id: ScoreVersion(*version) for id, *version in rows}
 
     def stream(
         self, profile: Profile, competition_id: str, *, among: Collection[str] | None = None
     ) -> Iterator[MeasuredRun]:
-        columns = run_metrics.c.metrics, verdicts.c.verdict, *scores.c[SCORE_COLUMNS]
+        score = scores.c["score", "no_score_reason", "composite"]
+        columns = run_metrics.c.metrics, verdicts.c.verdict, *score, *SCALE_COLUMNS
         query = _select(profile, competition_id, among, *columns)
         for row in self.db.execute(query.execution_options(yield_per=METRICS_IN_MEMORY)):
             yield MeasuredRun(
                 submission_id=row.id,
                 metrics=row.metrics,
                 verdict=Verdict.model_validate(row.verdict),
-                outcome=read_outcome(row.score, row.no_score_reason),
+                outcome=read_outcome(row),
                 scale=Scale(row.scoring_mode, row.scoring_version, row.anchor_version),
                 composite=row.composite,
             )
@@ -203,7 +191,7 @@ def _select(
     among: Collection[str] | None,
     *columns: sa.ColumnElement[Any],
 ) -> sa.Select[Any]:
-    """Each scored submission's id, joined to its latest run."""
+    """Selects each scored submission's id and `columns`, from its score and its latest run."""
     later = runs.alias()
     is_latest = ~sa.exists().where(
         later.c.submission_id == submissions.c.id, later.c.id > runs.c.id
@@ -214,7 +202,7 @@ def _select(
     )
     return (
         sa.select(submissions.c.id, *columns)
-        .join(scores, scores.c.id == submissions.c.score_id)
+        .join(scores, IS_CURRENT_SCORE)
         .join(runs, runs.c.submission_id == submissions.c.id)
         .join(run_metrics, run_metrics.c.run_id == runs.c.id)
         .join(

@@ -1,7 +1,4 @@
-"""The copy gate's index: which submissions hold each hash.
-
-What screening has cost: each answer of a reviewer, and each precheck.
-"""
+"""Stores the copy gate's index of hashes, the reviewer's answers, and the prechecks used."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -29,14 +26,14 @@ class Earlier(NamedTuple):
     coldkey: str | None
     created_at_ms: int
     fingerprint_id: int | None
-    """None, as are the fields below, until it is indexed under the version asked for."""
+    """None, like the fields below, until the submission is indexed under the wanted version."""
     size: int
     sha256: str
 
 
 class Fingerprints(Tables):
     def earlier(self, competition_id: str, before_ms: int, version: str) -> list[Earlier]:
-        """Oldest first."""
+        """Returns the competition's submissions from before a time, oldest first."""
         row, summary = submissions.c, fingerprints.c.summary
         current = (fingerprints.c.submission_id == row.id) & (fingerprints.c.version == version)
         query = (
@@ -49,7 +46,7 @@ class Fingerprints(Tables):
         return [Earlier(*each) for each in self.db.execute(query)]
 
     def add(self, submission_id: str, version: str, fingerprint: Fingerprint) -> None:
-        """Safe to repeat. Meeting a row of another version drops all such rows, in one scan."""
+        """Indexes a submission once. If it has an outdated entry, all outdated entries go."""
         query = sa.select(fingerprints.c.version).filter_by(submission_id=submission_id)
         if (stored := self.db.scalar(query)) == version:
             return
@@ -67,7 +64,7 @@ class Fingerprints(Tables):
             self.db.execute(fingerprint_hashes.insert(), rows)
 
     def shared(self, hashes: Collection[int]) -> Counter[int]:
-        """How many of these hashes each fingerprint holds, by its id."""
+        """Counts how many of these hashes each fingerprint holds, by the fingerprint's id."""
         holder = fingerprint_hashes.c.fingerprint_id
         counts: Counter[int] = Counter()
         for among in _among(hashes):
@@ -76,7 +73,7 @@ class Fingerprints(Tables):
         return counts
 
     def held(self, fingerprint_id: int, hashes: Collection[int]) -> set[int]:
-        """Those of the hashes that one fingerprint holds."""
+        """Returns those of the hashes that the fingerprint holds."""
         query = sa.select(fingerprint_hashes.c.hash).filter_by(fingerprint_id=fingerprint_id)
         return {each for among in _among(hashes) for each in self.db.scalars(query.where(among))}
 
@@ -90,12 +87,10 @@ def _among(hashes: Collection[int]) -> Iterator[sa.ColumnElement[bool]]:
 class Reviews(Tables):
     def answer(self, submission_id: str, step: str) -> Json | None:
         query = sa.select(reviews.c.answer).filter_by(submission_id=submission_id, step=step)
-        found: Json | None = self.db.scalar(query)
-        return found
+        return self._value(query)
 
     def save(self, submission_id: str, step: str, answer: Json) -> None:
-        row = {"submission_id": submission_id, "step": step, "answer": storable(answer)}
-        self.db.execute(reviews.insert().values(row))
+        self._insert(reviews, submission_id=submission_id, step=step, answer=storable(answer))
 
     def prechecks_used(self, identity: str, day: str) -> int:
         query = sa.select(prechecks.c.used).filter_by(identity=identity, day=day)
@@ -104,4 +99,4 @@ class Reviews(Tables):
     def spend_precheck(self, identity: str, day: str) -> None:
         used = self.prechecks_used(identity, day) + 1
         self.db.execute(prechecks.delete().filter_by(identity=identity))
-        self.db.execute(prechecks.insert().values(identity=identity, day=day, used=used))
+        self._insert(prechecks, identity=identity, day=day, used=used)

@@ -1,4 +1,4 @@
-"""Submissions, their bundles and their events."""
+"""Stores submissions, their bundles, and an event for each change of status."""
 
 import dataclasses
 import logging
@@ -14,12 +14,13 @@ from prism_core.lifecycle import Status, check_transition
 from prism_core.submission import Event, Json, Labels, Submission
 from prism_resources.clock import now_ms
 from prism_resources.logs import about
-from prism_resources.store.rows import Tables, read_outcome, storable
+from prism_resources.store.rows import Row, Tables, read_outcome, storable
 from prism_resources.store.schema import bundles, events, scores, submissions
 
+IS_CURRENT_SCORE = scores.c.id == submissions.c.score_id
 WITH_SCORE = sa.select(
     submissions, scores.c.score, scores.c.no_score_reason, scores.c.labels
-).outerjoin(scores, scores.c.id == submissions.c.score_id)
+).outerjoin(scores, IS_CURRENT_SCORE)
 
 UNFINISHED = submissions.c.status.in_([each for each in Status if not each.is_final])
 
@@ -48,19 +49,15 @@ class Submissions(Tables):
         self._changes: list[tuple[str, str]] = []
 
     def log_changes(self) -> None:
-        """For after the commit, so that the log tells of nothing that was rolled back."""
+        """Logs the changes. It is called after the commit, so nothing rolled back is logged."""
         for submission_id, change in self._changes:
             with about(submission_id):
                 log.info("%s", change)
 
     def add(self, submission: Submission, bundle: Bundle) -> None:
         row = {k: v for k, v in dataclasses.asdict(submission).items() if k in submissions.c}
-        self.db.execute(submissions.insert().values(row))
-        self.db.execute(
-            bundles.insert().values(
-                submission_id=submission.id, pin_id=bundle.pin_id, patch=bundle.patch
-            )
-        )
+        self._insert(submissions, **row)
+        self._insert(bundles, submission_id=submission.id, pin_id=bundle.pin_id, patch=bundle.patch)
         self.set_prism_toml(submission.id, bundle.prism_toml)
         self._append_event(submission.id, submission.status, None)
 
@@ -68,7 +65,7 @@ class Submissions(Tables):
         if not (submission_id.isascii() and submission_id.isalnum()):
             return None
         row = self.db.execute(WITH_SCORE.where(submissions.c.id == submission_id)).first()
-        return None if row is None else read_submission(row._mapping)
+        return None if row is None else read_submission(row)
 
     def get(self, submission_id: str) -> Submission:
         if (known := self.find(submission_id)) is None:
@@ -107,11 +104,8 @@ class Submissions(Tables):
         query = WITH_SCORE.where(UNFINISHED).order_by(submissions.c.created_at_ms, submissions.c.id)
         return self._read(query.limit(limit))
 
-    def _read(self, query: sa.Executable) -> list[Submission]:
-        return [read_submission(row) for row in self.db.execute(query).mappings()]
-
     def count_before(self, submission: Submission, statuses: Collection[Status]) -> int:
-        """How many in these states come after it in `newest`. It reads only their index entries."""
+        """Counts the submissions in these states that `newest` lists later, by the index alone."""
         count = sa.select(sa.func.count()).where(submissions.c.status.in_(statuses))
         created = submissions.c.created_at_ms
         older = count.where(created < submission.created_at_ms)
@@ -120,20 +114,16 @@ class Submissions(Tables):
 
     def oldest_ms(self, statuses: Collection[Status]) -> int | None:
         oldest = sa.select(sa.func.min(submissions.c.created_at_ms))
-        found: int | None = self.db.scalar(oldest.where(submissions.c.status.in_(statuses)))
-        return found
+        return self._value(oldest.where(submissions.c.status.in_(statuses)))
 
     def cancelling(self) -> list[str]:
         asked = submissions.c.cancel_asked_at_ms.is_not(None)
         return list(self.db.scalars(sa.select(submissions.c.id).where(UNFINISHED, asked)))
 
     def has_pod_name(self, pod_id: str) -> bool:
-        """Whether a run of one of these submissions would be given that name."""
-        if (named := re.fullmatch(r"prism-([0-9a-f]{12})-\d+", pod_id)) is None:
-            return False
-        return bool(
-            self.db.scalar(sa.select(sa.exists().where(submissions.c.id.startswith(named[1]))))
-        )
+        """Returns whether a run of some stored submission could have this pod id."""
+        named = re.fullmatch(r"prism-([0-9a-f]{12})-\d+", pod_id)
+        return named is not None and self._exists(submissions.c.id.startswith(named[1]))
 
     def counts(self) -> dict[Status, int]:
         query = sa.select(submissions.c.status, sa.func.count()).group_by(submissions.c.status)
@@ -141,18 +131,13 @@ class Submissions(Tables):
         return {status: found.get(status, 0) for status in Status}
 
     def bundle(self, submission_id: str) -> Bundle:
-        row = self.db.execute(
-            bundles.select().where(bundles.c.submission_id == submission_id)
-        ).one()
+        row = self.db.execute(bundles.select().filter_by(submission_id=submission_id)).one()
         toml = None if row.prism_toml is None else row.prism_toml.decode()
         return Bundle(pin_id=row.pin_id, patch=row.patch, prism_toml=toml)
 
     def set_prism_toml(self, submission_id: str, text: str | None) -> None:
-        self.db.execute(
-            bundles.update()
-            .where(bundles.c.submission_id == submission_id)
-            .values(prism_toml=None if text is None else text.encode())
-        )
+        content = None if text is None else text.encode()
+        self._update(bundles.c.submission_id, submission_id, prism_toml=content)
 
     def move(
         self,
@@ -161,14 +146,14 @@ class Submissions(Tables):
         detail: Json | None = None,
         **changes: Unpack[SubmissionChanges],
     ) -> None:
-        """The only way a status changes: checked against the table, and written as an event."""
+        """Changes the status, if the lifecycle allows, and records an event. Nothing else does."""
         check_transition(self.get(submission_id).status, target)
         cleared = {"waiting_for": None, "waiting_since_ms": None}
         self._set(submission_id, {"status": target, **cleared, **changes})
         self._append_event(submission_id, target, detail)
 
     def wait(self, submission_id: str, reason: str) -> None:
-        """Show why nothing seems to happen, and since when."""
+        """Records what an unfinished submission is waiting for, and since when."""
         current = self.get(submission_id)
         if current.waiting_for != reason and not current.status.is_final:
             since_ms = current.waiting_since_ms or now_ms()
@@ -180,26 +165,25 @@ class Submissions(Tables):
 
     def _set(self, submission_id: str, columns: Mapping[str, object]) -> None:
         values = {name: storable(value) for name, value in columns.items()}
-        update = submissions.update().filter_by(id=submission_id)
-        self.db.execute(update.values(updated_at_ms=now_ms(), **values))
+        self._update(submissions.c.id, submission_id, updated_at_ms=now_ms(), **values)
 
     def events(self, submission_id: str) -> list[Event]:
         query = events.select().where(events.c.submission_id == submission_id).order_by(events.c.id)
         return [Event(Status(row.stage), row.detail, row.at_ms) for row in self.db.execute(query)]
 
+    def _read(self, query: sa.Executable) -> list[Submission]:
+        return [read_submission(row) for row in self.db.execute(query)]
+
     def _append_event(self, submission_id: str, stage: Status, detail: Json | None) -> None:
-        self.db.execute(
-            events.insert().values(
-                submission_id=submission_id, stage=stage, detail=storable(detail), at_ms=now_ms()
-            )
-        )
+        row = {"submission_id": submission_id, "stage": stage, "detail": storable(detail)}
+        self._insert(events, **row, at_ms=now_ms())
         self._changes.append((submission_id, f"now {stage}" + (f": {detail}" if detail else "")))
 
 
-def read_submission(row: sa.RowMapping) -> Submission:
-    fields = {str(name): value for name, value in row.items()}
-    score, reason = fields.pop("score"), fields.pop("no_score_reason")
-    if fields.pop("score_id") is not None:
-        fields["outcome"] = read_outcome(score, reason)
-        fields["labels"] = Labels.model_validate(fields["labels"])
-    return Submission(**{**fields, "status": Status(fields["status"])})
+def read_submission(row: Row) -> Submission:
+    """Returns the submission in a row of `WITH_SCORE`."""
+    fields = {**row._asdict(), "status": Status(row.status)}
+    del fields["score"], fields["no_score_reason"], fields["score_id"]
+    if row.score_id is not None:
+        fields |= {"outcome": read_outcome(row), "labels": Labels.model_validate(row.labels)}
+    return Submission(**fields)

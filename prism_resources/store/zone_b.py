@@ -1,4 +1,4 @@
-"""Miners' own reports. Nothing that scores reads them."""
+"""Stores Zone B, the reports that miners make about their own runs. No score depends on them."""
 
 from collections.abc import Collection
 
@@ -36,13 +36,9 @@ class ZoneB(Tables):
         return list(self.db.scalars(query.order_by(reports.c.seq)))
 
     def append(self, submission_id: str, report: StoredReport) -> None:
-        """Its values replace those that the submission sent before under the same names."""
+        """Adds a report. Its values replace the submission's earlier values of the same names."""
         row = report.model_dump(exclude={"created_at"})
-        self.db.execute(
-            reports.insert().values(
-                submission_id=submission_id, created_at_ms=report.created_at, **row
-            )
-        )
+        self._insert(reports, submission_id=submission_id, created_at_ms=report.created_at, **row)
         metrics = report.payload.metrics
         self.db.execute(
             values.delete().filter_by(submission_id=submission_id).where(values.c.name.in_(metrics))
@@ -61,6 +57,7 @@ class ZoneB(Tables):
             self.db.execute(values.insert(), rows)
 
     def cohorts(self, names: Collection[str], *, but: str) -> dict[str, list[float]]:
+        """Returns the unquarantined scalars that submissions other than `but` gave these names."""
         query = sa.select(values.c.name, values.c.value).where(
             values.c.name.in_(names),
             values.c.value.is_not(None),
@@ -73,7 +70,10 @@ class ZoneB(Tables):
         return found
 
     def series_owners(self, digests: Collection[str], *, but: str) -> dict[str, str]:
-        """Leaves out what `but` was first to send, so that a copier cannot taint the original."""
+        """Returns another submission that sent each series, by the series' digest.
+
+        A series that `but` sent first is left out, so that a copier cannot taint the original.
+        """
         query = sa.select(values.c.series_sha256, values.c.submission_id).where(
             values.c.series_sha256.in_(digests)
         )
