@@ -1,4 +1,7 @@
-"""Every setting, read once from the environment."""
+"""Declares every setting, grouped by subject, and reads them from the environment.
+
+A field's docstring is its entry in `docs/settings.md`, which `settings_page.py` generates.
+"""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -60,6 +63,7 @@ class Settings(BaseSettings):
         use_attribute_docstrings=True,
     )
 
+    # The deployment and its store
     home: Path = Path(".prism")
     """Where all state lives."""
     profile: Profile = "dev"
@@ -68,6 +72,10 @@ class Settings(BaseSettings):
     """A file that holds `BASE_DATABASE_URL`, to keep its password out of the environment."""
     database_url: SecretStr | None = Field(default=None, validation_alias="BASE_DATABASE_URL")
     """PostgreSQL, as a URL or `host=... dbname=...`. Unset, the store is SQLite under the home."""
+    artifact_dir: Path | None = None
+    """Where checkpoints are parked. Unset, `artifacts/` in the home."""
+
+    # The chain and the gateway
     challenge_sk_file: Path | None = Field(default=None, validation_alias="BASE_CHALLENGE_SK_FILE")
     """The key that signs leaves: 32 raw bytes or 64 hex digits. `dev` makes a throwaway one."""
     netuid: int = Field(default=100, ge=0, lt=1 << 16, validation_alias="BASE_NETUID")
@@ -93,6 +101,9 @@ class Settings(BaseSettings):
     public_url: str | None = Field(default=None, pattern=PLAIN_URL)
     """Where the gateway reaches this API, such as `http://prism-challenge:8092`."""
 
+    # The API
+    admin_tokens_file: Path | None = None
+    """Bearer tokens for the admin routes, one a line. Without any they answer 503."""
     intake_auth: Literal["signed", "unsigned"] = "signed"
     """`unsigned` also admits requests without a signature, so anyone can spend any slot."""
     signature_max_age_s: float = Field(default=120, gt=0, le=86_400)
@@ -100,12 +111,13 @@ class Settings(BaseSettings):
     reads_per_minute: int = Field(default=1200, ge=0)
     """Requests that one API process answers for one client address. 0 is no limit."""
     writes_per_minute: int = Field(default=60, ge=0)
-    """The same, for any method but GET, HEAD and OPTIONS."""
+    """The same limit, for any method but GET, HEAD and OPTIONS."""
     trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
     """Comma-separated addresses or networks, such as a gateway's, whose X-Forwarded-For counts."""
+
+    # Screening and review
     source_screens: bool = True
     """Off, source is not screened and only the jail and the examiner judge. `dev` only."""
-
     openrouter_api_key_file: Path | None = None
     """Set, a language model reviews each submission. Unset, the offline rules do."""
     openrouter_url: str = Field(default="https://openrouter.ai/api/v1", pattern="^https?://")
@@ -113,9 +125,7 @@ class Settings(BaseSettings):
     review_model: str = "openai/gpt-4o-mini"
     """The model that reviews."""
 
-    pay_unattested: bool = False
-    """Whether a run that trained around the meter may be paid. It is scored either way."""
-
+    # The pin, the corpus and the exam
     automodel_pin_dir: Path | None = None
     """The pinned AutoModel checkout. `dev` has its own small pin."""
     dataset_path: Path | None = None
@@ -145,12 +155,15 @@ class Settings(BaseSettings):
     round_epochs: PositiveInt = 20
     """Epochs that share one secret seed."""
 
+    # Scoring and pay
     scoring_mode: Literal["benchmarks", "shadow", "composite"] = "benchmarks"
     """What a score is made of: G2, bits a token, or all of G1 to G8."""
     anchor_version: int | None = Field(default=None, ge=0)
     """The anchor set. Unset, the one last activated, or else v3."""
     eval_require_private: bool = False
     """Give no score to a run that was not checked for contamination. `sig` implies it."""
+    pay_unattested: bool = False
+    """Whether a run that trained around the meter may be paid. It is scored either way."""
     emission_mode: Literal["wta", "top3", "sig"] = "wta"
     """Who is paid: the best, the best three, or a champion that must be beaten significantly."""
     owner_arch_credit_bps: int = Field(default=0, ge=0)
@@ -162,8 +175,9 @@ class Settings(BaseSettings):
     celery_broker_url_file: Path | None = None
     """A file that holds `PRISM_CELERY_BROKER_URL`."""
     celery_broker_url: SecretStr | None = None
-    """A Redis URL. Set, those steps go to Celery workers; unset, they run on this machine."""
+    """A Redis URL. Set, a rescoring's steps go to Celery workers; unset, they run here."""
 
+    # Compute
     compute: Annotated[tuple[Backend, ...], NoDecode] = ("local",)
     """Where runs happen: `local`, `ssh`, or `lium`, `verda` or `lium,verda` on miners' keys."""
     audit_compute: Literal["local", "ssh"] | None = None
@@ -185,6 +199,8 @@ class Settings(BaseSettings):
     """The private key for that box and for rented pods. Unset, one is made in the home."""
     ssh_host_key: str | None = None
     """The box's public key, as `ssh-ed25519 AAAA...`. Unset, it is pinned at first contact."""
+
+    # Rented pods, and the keys that pay for them
     pod_gpu_name: str = "B200"
     """Comma-separated names that a rented GPU must match, the preferred first. Unset, by
     count: B200 for 1, RTX 5090 for 4, RTX PRO 6000 for 2 or 8."""
@@ -213,14 +229,11 @@ class Settings(BaseSettings):
     payer_vault_key_file: Path | None = None
     """Encrypts miners' provider keys: 32 raw bytes or 64 hex digits. `dev` makes one."""
     payer_vault_dir: Path | None = None
-    """Where they are kept. Unset, `vault/` in the home."""
+    """Where miners' provider keys are kept. Unset, `vault/` in the home."""
     payer_vault_ttl_secs: PositiveInt = 36 * 3600
-    """How long one lasts unrenewed: at least 36 hours, and the pod's lifetime plus four."""
-    admin_tokens_file: Path | None = None
-    """Bearer tokens for the admin routes, one a line. Without any they answer 503."""
-    artifact_dir: Path | None = None
-    """Where checkpoints are parked. Unset, `artifacts/` in the home."""
+    """How long a kept key lasts unrenewed: at least 36 hours, and the pod's lifetime plus four."""
 
+    # Publishing the top model
     topmodel_github_token_file: Path | None = None
     """Set, each new best is published to GitHub."""
     topmodel_github_repo: str = Field(default="BaseIntelligence/prism", pattern=REPO)
@@ -238,6 +251,7 @@ class Settings(BaseSettings):
     topmodel_reference: str = "openai-community/gpt2-large"
     """The model that the card compares with, once `prism eval` has measured it on that pack."""
 
+    # The jail, and miners' dependencies
     jail_threads: PositiveInt | None = None
     """CPU threads for miner code. Unset, torch chooses."""
     jail_memory_mib: PositiveInt | None = None
@@ -248,17 +262,18 @@ class Settings(BaseSettings):
     """CPU time for one jail: an hour in `dev`, 1,500 hours in `live`."""
     jail_processes: PositiveInt = 2048
     """Processes and threads in one jail."""
-
     package_index: str = Field(default="https://pypi.org/simple/", pattern=r"^https?://[^@\s]+$")
     """The one index that miners' dependencies come from. Pods see it, so it holds no password."""
     dependencies_mib: PositiveInt | None = None
     """For a submission's downloads, and again installed: 512 MiB in `dev`, 16 GiB in `live`."""
 
+    # The local chain
     dev_epoch_seconds: PositiveFloat = 60
     """The length of an epoch on the local chain."""
     dev_open_registration: bool = True
     """Whether the local chain registers a hotkey at first sight."""
 
+    # Changes to the recipe
     seed_override: int | None = Field(default=None, ge=0, lt=1 << 63)
     """Replaces the recipe's training seed."""
     seq_len: PositiveInt | None = None
@@ -300,7 +315,7 @@ class Settings(BaseSettings):
     @field_validator("*")
     @classmethod
     def _paths_are_absolute(cls, value: object) -> object:
-        """Links are kept, as a mounted secret is renewed by pointing its link elsewhere."""
+        """Makes paths absolute. Links stay, as a mounted secret is renewed by moving its link."""
         try:
             return value.expanduser().absolute() if isinstance(value, Path) else value
         except RuntimeError:
@@ -397,7 +412,7 @@ class Settings(BaseSettings):
 
 
 def variable_name(field: str) -> str:
-    """The environment variable behind a field."""
+    """Returns the name of the environment variable that sets a field."""
     if field not in Settings.model_fields:
         return field
     return str(Settings.model_fields[field].validation_alias or f"PRISM_{field.upper()}")

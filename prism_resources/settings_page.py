@@ -1,4 +1,4 @@
-"""python -m prism_resources.settings_page > docs/settings.md"""
+"""Generates the settings page: `python -m prism_resources.settings_page > docs/settings.md`."""
 
 from prism_resources.settings import Settings, variable_name
 
