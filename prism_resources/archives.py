@@ -1,6 +1,6 @@
-"""A stranger's uncompressed tar, read as it arrives.
+"""Reads an untrusted, uncompressed tar as it arrives.
 
-Headers are read one at a time, because `tarfile.open` loads an extended one of any size.
+Headers are read one at a time, because `tarfile.open` loads an extended header of any size.
 """
 
 import tarfile
@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 
 class TarStream:
-    """It judges no member. Read or skip each one's content before asking for the next.
+    """Yields every member unchecked. Read or skip its content before asking for the next.
 
-    It raises the caller's own errors, `not_a_tar` and `cut_short`.
+    The caller supplies the exceptions to raise for a malformed tar and for a truncated one.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class TarStream:
             yield member
 
     def content(self, member: tarfile.TarInfo) -> Iterator[memoryview]:
-        """Check the member's size first: a header can claim any, even a negative one."""
+        """Yields a member's bytes. Check its size first: a header can even claim a negative one."""
         yield from self._take(member.size)
         for _ in self._take(-member.size % tarfile.BLOCKSIZE):
             pass

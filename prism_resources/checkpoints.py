@@ -1,7 +1,8 @@
-"""The secure receive: the only way that a checkpoint gets onto the master's disk.
+"""Receives untrusted checkpoints. There is no other way for one to reach the master's disk.
 
 Files arrive in a staging folder, each under a name and a size that were checked first. They are
-parked only once they agree with their index. Nothing is unpickled, or held in memory whole.
+parked, which is moved to their lasting place, only once they agree with their index. Nothing is
+unpickled, or held in memory whole.
 """
 
 import contextlib
@@ -27,13 +28,13 @@ from harness.protocol.report import CheckpointIndex, StoredFile
 from prism_core.errors import OperatorFault
 from prism_core.record import Record
 from prism_resources.compute import Compute
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 
 MANIFEST, RECEIPT = "MANIFEST.json", "RECEIPT.json"
 BYTES_PER_PARAMETER = 12
 MAX_INDEX_BYTES, MAX_TOKENIZER_BYTES, MAX_HEADER_BYTES = 16 << 20, 64 << 20, 16 << 20
 ALLOWANCE_BYTES = MAX_INDEX_BYTES + MAX_TOKENIZER_BYTES + MAX_HEADER_BYTES
-"""On top of the weights' budget, for what does not grow with them."""
+"""Added to the weights' budget, for the files that do not grow with the model."""
 MAX_SHARDS = 256
 SHARD = re.compile(r"checkpoint\.shard[0-9]{2,3}\.safetensors")
 
@@ -41,7 +42,7 @@ Source = Literal["local_harvest", "ssh_harvest", "verda_harvest", "admin_upload"
 
 
 class BadArtifact(OperatorFault):
-    """Its message names no path of the master's."""
+    """A checkpoint was refused. The message names no path on the master."""
 
 
 class CheckpointManifest(Record):
@@ -84,7 +85,7 @@ class Staging:
         self._sizes: dict[str, int] = {}
 
     def admit(self, name: str, size: int) -> Path:
-        """Where a file of up to `size` bytes may be written."""
+        """Checks a file's name and size against the budget, and returns where to write it."""
         limits = {CHECKPOINT_INDEX: MAX_INDEX_BYTES, TOKENIZER_FILE: MAX_TOKENIZER_BYTES}
         if name not in limits and not SHARD.fullmatch(name):
             raise BadArtifact(f"{name[:100]!r} is no file of a flat checkpoint folder")
@@ -103,7 +104,7 @@ class Staging:
         return self.folder / name
 
     def index(self) -> CheckpointIndex:
-        """Once it has arrived. From then on its own count sets the budget."""
+        """Reads the received index, and lowers the budget to the index's parameter count."""
         index = _read_index(self.folder)
         if not 0 <= index.n_params <= self.max_params:
             claimed = f"{CHECKPOINT_INDEX} claims {index.n_params:,} parameters"
@@ -119,13 +120,13 @@ class ParkedCheckpoint:
     submission_id: str
     checkpoint: Path
     receipts: Path
-    """The manifest and receipt. Kept apart, as the checkpoint is handed on whole."""
+    """The folder of the manifest and receipt, kept apart as the checkpoint is handed on whole."""
     sha256: str | None
-    """The only checkpoint it takes, once the store has recorded one."""
+    """The hash that the store has recorded, if any. No other checkpoint is then accepted."""
 
     @contextlib.contextmanager
     def receive(self, source: Source, *, max_params: int) -> Iterator[Staging]:
-        """Yield a place for the files, then check and park them. A refusal leaves nothing."""
+        """Yields a staging folder, then checks and parks its files. A refusal leaves nothing."""
         self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".staging-", dir=self.checkpoint.parent) as scratch:
             staging = Staging(Path(scratch, "checkpoint"), max_params)
@@ -140,16 +141,15 @@ class ParkedCheckpoint:
                 staged_at_unix=int(time.time()),
             )
             for name, document in ((MANIFEST, manifest), (RECEIPT, receipt)):
-                with atomic_path(self.receipts / name) as partial:
-                    partial.write_text(document.model_dump_json(indent=2), encoding="utf-8")
+                write_file(self.receipts / name, document.model_dump_json(indent=2).encode())
             self._park(staging.folder)  # last, so that whatever is parked has its receipt
 
     def receipt(self) -> Receipt:
-        """As it was written. Only `verify` says that it is still true."""
+        """Returns the receipt as it was written, without checking the files against it."""
         return self._document(RECEIPT, Receipt)
 
     def verify(self) -> Receipt:
-        """Re-hash every file."""
+        """Hashes every file again, and returns the receipt if it still describes them."""
         receipt, found = self.receipt(), self._survey(self.checkpoint)
         if self._document(MANIFEST, CheckpointManifest) != found:
             raise BadArtifact(f"{MANIFEST} does not describe the parked checkpoint")
@@ -220,7 +220,7 @@ def _read_index(folder: Path) -> CheckpointIndex:
 
 
 def _tensors(shard: Path) -> list[TensorSpec]:
-    """From a safetensors header, which has to account for every byte after it."""
+    """Returns the tensors in a safetensors header, which must account for every later byte."""
     malformed = BadArtifact(f"{shard.name} is not a well-formed safetensors file")
     with shard.open("rb") as file:
         try:
@@ -242,10 +242,11 @@ def _tensors(shard: Path) -> list[TensorSpec]:
 
 
 def pull_files(compute: Compute, pod_id: str, staging: Staging) -> None:
+    """Downloads a pod's checkpoint. The index comes first, and limits what else is fetched."""
+
     def fetch(name: str, max_bytes: int) -> None:
-        if not compute.fetch(
-            pod_id, f"checkpoint/{name}", staging.folder / name, max_bytes=max_bytes
-        ):
+        destination = staging.folder / name
+        if not compute.fetch(pod_id, f"checkpoint/{name}", destination, max_bytes=max_bytes):
             raise BadArtifact(f"pod {pod_id} has no {name}")
 
     staging.admit(CHECKPOINT_INDEX, MAX_INDEX_BYTES)

@@ -1,4 +1,4 @@
-"""The time of day, as the store and the API keep it."""
+"""Gives the time in Unix milliseconds, as the store and the API record it."""
 
 import time
 

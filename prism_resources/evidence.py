@@ -1,4 +1,4 @@
-"""Freezes a harvest, and checks that it is still what was frozen."""
+"""Freezes a pod's results as evidence, and checks later that they have not changed."""
 
 import stat
 from pathlib import Path
@@ -13,11 +13,11 @@ LITTER = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 class BadEvidence(OperatorFault):
-    pass
+    """An evidence folder is missing, or differs from what was frozen."""
 
 
 def freeze(folder: Path) -> None:
-    """Write the manifest of a flat folder, and make its files read-only."""
+    """Writes the manifest of a flat folder, and makes its files read-only."""
     manifest = Manifest(files=_survey(folder))
     (folder / MANIFEST).write_bytes(manifest.to_bytes())
     for path in folder.iterdir():
@@ -25,18 +25,15 @@ def freeze(folder: Path) -> None:
 
 
 def check(folder: Path, *, allow_litter: bool = False) -> Manifest:
-    """Re-hash every file. Raises BadEvidence, naming those that differ from the manifest."""
+    """Hashes every file again. Raises BadEvidence, naming those that differ from the manifest."""
     found = {file.path: file for file in _survey(folder, allow_litter=allow_litter)}
     manifest = _read_manifest(folder / MANIFEST)
     listed = {file.path: file for file in manifest.files}
+    changed = [name for name, file in listed.items() if found.get(name, file) != file]
     problems = [
         *(f"{name} is missing" for name in sorted(listed.keys() - found.keys())),
         *(f"{name} is not in the manifest" for name in sorted(found.keys() - listed.keys())),
-        *(
-            f"{name} has changed"
-            for name in listed
-            if name in found and found[name] != listed[name]
-        ),
+        *(f"{name} has changed" for name in changed),
     ]
     if problems:
         raise BadEvidence(f"the evidence in {folder} fails its {MANIFEST}: {'; '.join(problems)}")
@@ -44,13 +41,13 @@ def check(folder: Path, *, allow_litter: bool = False) -> Manifest:
 
 
 def check_claim(folder: Path, manifest: Manifest, sha256: str, *, source: str) -> None:
-    """Whoever can edit a file can edit the manifest too, so its hash is kept elsewhere."""
+    """Checks the manifest against a hash kept elsewhere, since a forger could edit it too."""
     if manifest.sha256 != sha256:
         raise BadEvidence(f"{folder / MANIFEST} is not the manifest that {source} records")
 
 
 def is_litter(path: Path) -> bool:
-    """Whether Finder or Explorer left it. Nothing ever reads such a file."""
+    """Returns whether Finder or Explorer left the file. PRISM never reads such a file."""
     return path.name in LITTER or path.name.startswith("._")
 
 

@@ -1,4 +1,4 @@
-"""Writing files that appear whole or not at all, and reading those that hold a secret."""
+"""Writes files that appear whole or not at all, and reads files that hold a secret."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from prism_core.errors import OperatorFault
 
 @contextlib.contextmanager
 def atomic_path(destination: Path) -> Iterator[Path]:
-    """Yield a path to make a file or folder at, and move it to `destination` afterwards."""
+    """Yields a path to make a file or folder at, and renames it to `destination` afterwards."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(prefix=".staging-", dir=destination.parent))
     try:
@@ -26,8 +26,19 @@ def atomic_path(destination: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def write_file(path: Path, data: bytes, *, mode: int = 0o666, sync: bool = False) -> None:
+    """Replaces a file atomically. With `sync`, the data is on the disk before the file appears."""
+    with atomic_path(path) as partial:
+        partial.touch(mode=mode)
+        with partial.open("wb") as file:
+            file.write(data)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+
+
 def link_or_copy(source: str | Path, destination: str | Path) -> None:
-    """For large files that are never changed in place. The result is readable by a jail's user."""
+    """Hard-links a file that is never changed in place, or copies it, so a jail can read it."""
     with contextlib.suppress(OSError):
         if Path(source).stat().st_mode & stat.S_IROTH:
             os.link(Path(source).resolve(), destination)
@@ -37,14 +48,14 @@ def link_or_copy(source: str | Path, destination: str | Path) -> None:
 
 
 def read_secret(path: Path) -> SecretStr:
-    """The one token in a file. Raises OperatorFault, which never quotes the file."""
+    """Returns the single token in a file. Raises OperatorFault, which never quotes the file."""
     if not re.fullmatch("[!-~]+", text := _read(path)):
         raise OperatorFault(f"{path} must hold one token, and nothing else")
     return SecretStr(text)
 
 
 def read_line(path: Path) -> str:
-    """As `read_secret`, for a value that may hold spaces."""
+    """Reads a secret as `read_secret` does, but allows spaces in it."""
     if not (text := _read(path)) or not text.isprintable() or "\N{REPLACEMENT CHARACTER}" in text:
         raise OperatorFault(f"{path} must hold one line of UTF-8 text, and nothing else")
     return text

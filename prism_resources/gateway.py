@@ -1,6 +1,6 @@
-"""The client of the gateway, which collects every challenge's leaves and seals the epoch.
+"""Talks to the gateway, which collects every challenge's leaves and seals the epoch.
 
-Telling the gateway where this challenge is served.
+`Gateway` posts PRISM's leaves, and `Registry` tells the gateway where PRISM's API is served.
 """
 
 import logging
@@ -18,10 +18,16 @@ TIMEOUT_S = 30
 WAITS_S = (0.05, 0.1, 0.15)
 _STORED = (httpx.codes.ACCEPTED, httpx.codes.CONFLICT)  # a conflict: it has this very leaf already
 _QUOTED_CHARS = 200
+REGISTER_TIMEOUT_S = 10
+FIRST_PAUSE_S = 1
+REPEAT_S = 60
+"""How often to register again, because a redeployed gateway silently forgets its registry."""
+
+log = logging.getLogger(__name__)
 
 
 class Gateway:
-    """Posts over one connection, which it opens when first needed."""
+    """Posts leaves over one connection, which is opened when first needed."""
 
     def __init__(self, url: str, *, timeout_s: float = TIMEOUT_S) -> None:
         self._client = httpx.Client(
@@ -29,7 +35,7 @@ class Gateway:
         )
 
     def post(self, leaf: Leaf) -> None:
-        """Return once the gateway holds the leaf, or raise OperatorFault. Safe to repeat."""
+        """Returns once the gateway holds the leaf, or raises OperatorFault. Safe to repeat."""
         name = f"the leaf of {leaf.hotkey} for epoch {leaf.epoch}"
 
         def send() -> None:
@@ -53,7 +59,7 @@ class Gateway:
 
 
 def _parse_url(text: str) -> httpx.URL:
-    """The text is never echoed, as it may hold a password."""
+    """Parses the gateway's URL. Errors never quote the text, as it may hold a password."""
     malformed = OperatorFault(
         "BASE_CHALLENGE_GATEWAY_ENDPOINT must be dry-run, or a URL like http(s)://host[:port][/path]"
     )
@@ -74,14 +80,6 @@ def _describe(response: httpx.Response) -> str:
     return f"HTTP {response.status_code} {response.reason_phrase} {said}".rstrip()
 
 
-REGISTER_TIMEOUT_S = 10
-FIRST_PAUSE_S = 1
-REPEAT_S = 60
-"""The gateway forgets its registry when it is redeployed, and tells nobody."""
-
-log = logging.getLogger(__name__)
-
-
 class Registry:
     def __init__(self, url: str, *, public_url: str, token_file: Path | None) -> None:
         try:
@@ -94,7 +92,7 @@ class Registry:
         self._client = httpx.Client(timeout=REGISTER_TIMEOUT_S, follow_redirects=False)
 
     def register(self) -> None:
-        """Raises OperatorFault unless the gateway takes the entry, or has one already."""
+        """Registers this API. Raises OperatorFault unless the gateway then has the entry."""
         body = {"challenge_id": CHALLENGE_ID, "base_url": self._public_url, "weight": 1}
         headers = {"Authorization": f"Bearer {token}"} if (token := self._token()) else {}
         try:
@@ -106,7 +104,7 @@ class Registry:
             raise OperatorFault(f"HTTP {response.status_code} {said[:_QUOTED_CHARS]}".strip())
 
     def keep_registered(self, stop: threading.Event) -> None:
-        """Until told to stop. A refusal is tried again too, as the operator may mend its cause."""
+        """Registers repeatedly until `stop` is set, even after a refusal, which may be mended."""
         pause_s, is_registered = FIRST_PAUSE_S, False
         while True:
             try:
@@ -122,5 +120,5 @@ class Registry:
                 return
 
     def _token(self) -> str | None:
-        """Read each time, so that it is replaced without a restart."""
+        """Reads the token each time, so that it can be replaced without a restart."""
         return read_secret(self._token_file).get_secret_value() if self._token_file else None

@@ -11,7 +11,7 @@ from typing import Literal
 
 from filelock import FileLock
 
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 from prism_resources.runs import Run
 from prism_resources.settings import Settings
 
@@ -50,7 +50,7 @@ class RunFiles:
 
 
 class Home:
-    """Constructing it touches no file. Checkpoints and the vault may be set to lie outside it."""
+    """The paths of a home. No file is touched to name them, and some may be set to lie outside."""
 
     def __init__(self, settings: Settings) -> None:
         self.root = root = settings.home.resolve()
@@ -96,7 +96,7 @@ class Home:
         return self.root / "remote" / backend
 
     def reference(self, model: str, pack_digest: str) -> Path:
-        """Returns the file of a pretrained model's marks on one pack."""
+        """Returns the file of a pretrained model's grades on one pack."""
         return self.root / "references" / pack_digest / f"{_file_name(model)}.json"
 
     def publishing_marker(self, target: str) -> Path:
@@ -131,9 +131,7 @@ class Home:
         path = self.root / f"{name}.key"
         with self.lock("keys"):
             if not path.exists():
-                with atomic_path(path) as partial:
-                    partial.touch(mode=0o600)
-                    partial.write_text(make())
+                write_file(path, make().encode(), mode=0o600)
         return path
 
 

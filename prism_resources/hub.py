@@ -1,4 +1,4 @@
-"""Files from the Hugging Face Hub."""
+"""Downloads models from the Hugging Face Hub."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,11 +6,11 @@ from pathlib import Path
 from prism_core.errors import OperatorFault
 
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.model")
-"""Data only: no pickled weights and no code."""
+"""The files fetched by default. They hold only data: no pickled weights and no code."""
 
 
 def download(name: str, patterns: Sequence[str] = MODEL_FILES) -> Path:
-    """The folder that holds a model's top-level files: the Hub's cache, or `name` if it is one."""
+    """Returns the cached folder of a model's top-level files, or `name` if that is a folder."""
     if Path(name).is_dir():
         return Path(name)
     import huggingface_hub

@@ -1,4 +1,4 @@
-"""A service's log: one JSON object a line, with the id of the submission that it concerns."""
+"""Formats a service's log as one JSON object a line, with the submission that it concerns."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 OURS = ("api", "prism_assets", "prism_cli", "prism_resources", "prism_services")
-SPOKEN_FOR = ("dagster", "paramiko")
+LEFT_OUT = ("dagster", "paramiko")
 """Dagster writes its own lines, and paramiko logs what it also raises."""
 MAX_MESSAGE_CHARS = 2000
 
@@ -19,7 +19,7 @@ _submission_id: ContextVar[str | None] = ContextVar("submission_id", default=Non
 
 @contextlib.contextmanager
 def about(submission_id: str | None) -> Iterator[None]:
-    """Lines logged within carry this id."""
+    """Adds this submission id to every line that is logged inside the block."""
     token = _submission_id.set(submission_id)
     try:
         yield
@@ -28,7 +28,7 @@ def about(submission_id: str | None) -> Iterator[None]:
 
 
 class JsonLines(logging.Formatter):
-    """All ASCII, so no miner's text can start a line or drive a terminal.
+    """Writes only ASCII, so that no miner's text can start a line or drive a terminal.
 
     `extra={"fields": {...}}` adds keys to the line.
     """
@@ -50,11 +50,11 @@ class JsonLines(logging.Formatter):
 
 @functools.cache
 def configure() -> None:
-    """Send our lines, and libraries' warnings, to standard error. For services, not for people."""
+    """Sends a service's log, and libraries' warnings, to standard error as JSON lines."""
     # A copy of the descriptor, as Dagster points the original at a file of its own during a run.
     handler = logging.StreamHandler(os.fdopen(os.dup(2), "w"))
     handler.setFormatter(JsonLines())
-    handler.addFilter(lambda record: not record.name.startswith(SPOKEN_FOR))
+    handler.addFilter(lambda record: not record.name.startswith(LEFT_OUT))
     logging.getLogger().addHandler(handler)
     logging.captureWarnings(True)
     for name in OURS:

@@ -24,7 +24,7 @@ class Platform(Deployment):
     """Each client is made when it is first used, and none calls anything until it is asked."""
 
     def check(self) -> None:
-        """Open everything that a run depends on, so that a fault shows at start and not later."""
+        """Opens everything that a run depends on, so that a fault shows at start and not later."""
         self.pin.verify()
         _ = self.store, self.signing_key, self.chain, self.gateway, self.corpus, self.registry
         self.check_reviewer_key()
@@ -46,13 +46,13 @@ class Platform(Deployment):
 
     @cached_property
     def gateway(self) -> Gateway | None:
-        """None where leaves are only sealed here."""
+        """The gateway's client, or None if leaves are sealed here and posted nowhere."""
         endpoint = self.settings.gateway_endpoint
         return None if endpoint is None or endpoint == "dry-run" else Gateway(endpoint)
 
     @cached_property
     def registry(self) -> Registry | None:
-        """None where the operator registers with the gateway by hand."""
+        """The client of the gateway's registry, or None if the operator registers by hand."""
         url, public_url = self.settings.gateway_register_url, self.settings.public_url
         if url is None or public_url is None:
             return None
@@ -81,5 +81,5 @@ class Platform(Deployment):
 
     @property
     def publishers(self) -> list[Publisher]:
-        """Made afresh each time, so that a token is replaced without a restart."""
+        """The publishers, made afresh each time so that a token is replaced without a restart."""
         return configured_publishers(self.settings)

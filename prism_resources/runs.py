@@ -9,6 +9,7 @@ from harness.protocol.order import Order, Submitted
 from prism_core.payer import Backend
 from prism_core.submission import Rental
 
+RunState = Literal["renting", "booting", "training", "examining", "harvested", "failed"]
 PhaseResult = Literal["done", "failed"]
 
 
@@ -23,9 +24,6 @@ class PodContact:
     """When the pod was first found to give no answer or no new heartbeat."""
 
 
-RunState = Literal["renting", "booting", "training", "examining", "harvested", "failed"]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Run(PodContact):
     id: int
@@ -34,23 +32,23 @@ class Run(PodContact):
     payer: Literal["miner", "operator"]
     state: RunState
     order_json: str
-    """The JSON that the pod was given, once it had booted. Later settings do not reach it."""
+    """The order that the pod was given after booting. Later changes of settings do not alter it."""
     started_at_ms: int
     released_at_ms: int | None
     checkpoint_sha256: str | None
     launch_round: int
-    """The round whose seed its probes came from."""
+    """The round whose seed drew the run's probes."""
     round: int | None
-    """The round whose seed its exam came from."""
+    """The round whose seed drew the run's exam."""
     pack_digest: str | None
     battery: Battery | None
-    """What its exam asked, fixed when the exam was drawn."""
+    """What the exam asked, fixed when the exam was drawn."""
     not_before_ms: int
-    """When to ask its provider or its pod again."""
+    """The earliest time to ask the provider or the pod again."""
     phase_result: PhaseResult | None
     """How the pod's boot, training or exam was last seen to have ended. A step is then due."""
     log_lines: int
-    """How many of its pod's lines have been seen."""
+    """How many of the pod's log lines have been read."""
     rental: Rental | None
     cost_usd: float | None
 
@@ -74,7 +72,7 @@ class Run(PodContact):
 
     @property
     def is_confirmed_gone(self) -> bool:
-        """False too if we stopped asking, once the provider's own time limit had passed."""
+        """Whether the pod's deletion was confirmed, and not assumed from the provider's limit."""
         return self.released_at_ms is not None and self.silent_since_ms is None
 
     @property

@@ -1,4 +1,4 @@
-"""The tokenizer of a submission that brings none: gpt2 in `live`, a small BPE in `dev`."""
+"""Provides the tokenizer for a submission without one: gpt2 in `live`, a small BPE in `dev`."""
 
 import itertools
 from pathlib import Path
@@ -10,7 +10,7 @@ from harness.examiner.tokenizer import END_OF_TEXT
 from harness.protocol.order import CorpusCut
 from prism_core.errors import OperatorFault
 from prism_resources import hub
-from prism_resources.files import atomic_path
+from prism_resources.files import atomic_path, write_file
 
 DEV_VOCAB_SIZE = 2048
 DEV_FITTING_ROWS = 2000
@@ -22,15 +22,14 @@ def gpt2_tokenizer(folder: Path) -> Path:
     path = folder / "gpt2.json"
     if not path.exists():
         source = hub.download(GPT2, ["tokenizer.json"]) / "tokenizer.json"
-        with atomic_path(path) as partial:
-            partial.write_bytes(source.read_bytes())
+        write_file(path, source.read_bytes())
     if corpus.file_sha256(path) != GPT2_SHA256:
         raise OperatorFault(f"{path} is not the pinned tokenizer.json of {GPT2}; delete it")
     return path
 
 
 def fitted_tokenizer(folder: Path, cut: CorpusCut) -> Path:
-    """A byte-level BPE fitted to train rows, so that it knows nothing of the validation cut."""
+    """Returns a byte-level BPE fitted to training rows only, never to the validation cut."""
     path = folder / f"bpe-{cut.sha256[:16]}-{cut.train_rows}-{cut.val_rows}.json"
     if not path.exists():
         tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())

@@ -1,4 +1,4 @@
-"""Miners' provider keys, encrypted on disk for as long as a pod may need them.
+"""Keeps miners' provider keys encrypted on disk for as long as a pod may need them.
 
 A seal is a format byte, a random nonce, and the ChaCha20-Poly1305 ciphertext of the keys and
 their expiry. The format and the submission's id are authenticated too, so a seal opens under no
@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 from prism_core.errors import OperatorFault
 from prism_core.payer import Payer, revealed
 from prism_resources.clock import now_ms
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 
 FORMAT = b"\x01"
 KEY_BYTES, NONCE_BYTES = 32, 12
@@ -40,7 +40,7 @@ class Vault:
             self._seal(submission_id, payer)
 
     def get(self, submission_id: str) -> Payer | None:
-        """None if there is none, or it has expired."""
+        """Returns a submission's payer, or None if there is no seal or the seal has expired."""
         path = self._path(submission_id)
         try:
             seal = path.read_bytes()
@@ -59,7 +59,7 @@ class Vault:
         return PAYER.validate_python(entry["payer"]) if now_ms() < entry["expires_at_ms"] else None
 
     def renew(self, submission_id: str) -> None:
-        """Does nothing if there is none, or it has expired."""
+        """Restarts a seal's lifetime. A missing or expired seal is left as it is."""
         with self._changing():
             if (payer := self.get(submission_id)) is not None:
                 self._seal(submission_id, payer)
@@ -69,12 +69,12 @@ class Vault:
             self._path(submission_id).unlink(missing_ok=True)
 
     def ids(self) -> list[str]:
-        """Expired ones too."""
+        """Returns the ids of the submissions that have a seal, expired or not."""
         return sorted(path.stem for path in self._folder.glob("*.seal"))
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
-        """One change at a time, or a renewal could write back what was just deleted."""
+        """Locks the vault, so that a renewal cannot write back a seal that was just deleted."""
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(self._folder / ".lock"):
@@ -86,12 +86,8 @@ class Vault:
         plain = json.dumps({"payer": revealed(payer), "expires_at_ms": now_ms() + self._ttl_ms})
         nonce = os.urandom(NONCE_BYTES)
         ciphertext = self._cipher.encrypt(nonce, plain.encode(), FORMAT + submission_id.encode())
-        with atomic_path(self._path(submission_id)) as partial:
-            partial.touch(mode=0o600)
-            with partial.open("wb") as file:
-                file.write(FORMAT + nonce + ciphertext)
-                file.flush()
-                os.fsync(file.fileno())  # only this key can end the pod after a power cut
+        # Synced, because after a power cut only this key can end the pod.
+        write_file(self._path(submission_id), FORMAT + nonce + ciphertext, mode=0o600, sync=True)
 
     def _path(self, submission_id: str) -> Path:
         if not re.fullmatch(r"[\w-]+", submission_id):

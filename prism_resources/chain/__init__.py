@@ -1,4 +1,7 @@
-"""The chain: which epoch it is, and who is registered."""
+"""Reads the chain: which epoch it is, and who is registered.
+
+`Chain`, below, is the interface. `subtensor.py` is the real chain, and `local.py` stands in.
+"""
 
 from typing import Protocol
 
@@ -9,13 +12,10 @@ class Chain(Protocol):
     """Every method raises OperatorFault when the chain cannot be read."""
 
     def epoch(self) -> int:
-        """The current epoch's number, which costs less to read than its participants."""
-        ...
+        """Returns the current epoch's number, which costs less to read than its participants."""
 
     def metagraph(self) -> Metagraph:
-        """The current epoch, with the participants that it began with."""
-        ...
+        """Returns the current epoch, with the participants that it began with."""
 
     def welcome(self, hotkey: str) -> Participant | None:
-        """Register a hotkey, if this chain takes all comers."""
-        ...
+        """Registers a hotkey if this chain has open registration, or else returns None."""

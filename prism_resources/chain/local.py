@@ -1,4 +1,4 @@
-"""The dev profile's chain: a file of registrations, and epochs that pass with the clock."""
+"""Stands in for the chain in `dev`, with a file of registrations and epochs that pass by time."""
 
 import contextlib
 import time
@@ -9,7 +9,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from prism_core.metagraph import Metagraph, Participant
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 
 
 class _State(BaseModel):
@@ -22,7 +22,7 @@ class _State(BaseModel):
 
 
 class LocalChain:
-    """As on the real chain, a hotkey is expected from the epoch after it registers."""
+    """A chain in a file. As on the real chain, a new hotkey takes part from the next epoch."""
 
     def __init__(
         self, path: Path, *, owner: str, epoch_seconds: float, open_registration: bool
@@ -57,7 +57,7 @@ class LocalChain:
             state.registered = [each for each in state.registered if each.hotkey != hotkey]
 
     def advance(self) -> None:
-        """End the epoch now."""
+        """Ends the current epoch now."""
         with self._state() as state:
             _begin_next_epoch(state)
 
@@ -74,8 +74,7 @@ class LocalChain:
                 _begin_next_epoch(state)
             yield state
             if (after := state.model_dump_json()) != before:
-                with atomic_path(self._path) as partial:
-                    partial.write_text(after)
+                write_file(self._path, after.encode())
 
 
 def _begin_next_epoch(state: _State) -> None:

@@ -1,4 +1,4 @@
-"""The real chain, read through the Bittensor SDK."""
+"""Reads the real chain through the Bittensor SDK."""
 
 import asyncio
 import threading
@@ -20,10 +20,9 @@ T = TypeVar("T")
 
 
 class SubtensorChain:
-    """Each call opens its own connection, and ends within `timeout_s`.
+    """Reads the newest finalised block, on a new connection each time and within `timeout_s`.
 
-    It reads the newest finalised block: an epoch's expected set is stored for good, so it must
-    not come from a fork.
+    An epoch's expected set of hotkeys is stored for good, so it must not come from a fork.
     """
 
     def __init__(self, endpoint: str, netuid: int, *, timeout_s: float = TIMEOUT_S) -> None:
@@ -58,7 +57,7 @@ class SubtensorChain:
         return Metagraph(epoch=epoch, block=block, participants=participants)
 
     async def _participants_at(self, state: "Snapshot") -> list[Participant]:
-        """From the storage that the gateway reads its expected set from."""
+        """Reads the participants from the same storage that the gateway reads them from."""
         hotkeys = sorted(await state.query_map((_PALLET, "Keys"), [self._netuid]))
         owners = await state.query_batch((_PALLET, "Owner"), [[hotkey] for _, hotkey in hotkeys])
         return [
@@ -67,7 +66,7 @@ class SubtensorChain:
         ]
 
     def _read(self, read: Callable[["Snapshot"], Awaitable[T]]) -> T:
-        """On a thread of its own, so that no slow lookup or goodbye can hold the caller."""
+        """Runs a read on its own thread, so that a slow lookup or close cannot hold the caller."""
         answer: Future[T] = Future()
         threading.Thread(target=lambda: asyncio.run(self._ask(read, answer)), daemon=True).start()
         try:
@@ -95,7 +94,7 @@ class SubtensorChain:
 
 
 def _check_endpoint(endpoint: str) -> None:
-    """The endpoint is never echoed, as it may hold a provider's key."""
+    """Checks the SDK and the endpoint. Errors never quote the endpoint, which may hold a key."""
     try:
         from bittensor.settings import NETWORKS
         from websockets.exceptions import InvalidURI
@@ -114,7 +113,7 @@ def _check_endpoint(endpoint: str) -> None:
 
 
 def _hex(address: str) -> str:
-    """Not `parse_hotkey`, which refuses the all-zero key: whatever is registered needs a leaf."""
+    """Decodes an address. Unlike `parse_hotkey` it takes the zero key, which needs a leaf too."""
     from bittensor.sp_core import ss58_decode
 
     return bytes(ss58_decode(address)).hex()

@@ -1,4 +1,8 @@
-"""Where runs happen. Every backend passes one conformance suite."""
+"""Runs jobs on pods. A pod is a rented machine, or a folder on a machine of the operator's.
+
+`Compute`, below, is the interface, and one test suite holds every backend to it. Read `local.py`
+first, as the simplest backend. `backends.py` chooses among `local`, `ssh`, `lium` and `verda`.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +14,11 @@ from prism_core.errors import OperatorFault, PrismError
 from prism_core.submission import Rental
 
 MAX_RESULT_BYTES = 64 << 20
-"""For any one file from a pod, but for a checkpoint's."""
+"""The limit for any one file from a pod, except the files of a checkpoint."""
 
 
 class NoCapacity(PrismError):
-    """Sold out, or rate-limited. The submission stays queued, and shows this message."""
+    """The provider is sold out or rate-limited. The submission stays queued with this message."""
 
     def __init__(self, message: str, *, retry_after_s: float = 60, rate_limited: bool = False):
         super().__init__(message)
@@ -37,12 +41,15 @@ class PodState:
     failure: Failure | None = None
     """Set when it failed. A pod that vanished has failed at stage `examiner`."""
     heartbeat_ms: int | None = None
-    """By the pod's clock, so only a change in it means anything. None where there is none."""
+    """The last heartbeat, if any. It is by the pod's clock, so only a change means anything."""
     log: LogTail | None = None
 
     @classmethod
-    def of(cls, status: Status) -> Self:
-        return cls(status.state, status.detail, status.failure, status.heartbeat_ms, status.log)
+    def of_examiner(cls, status: Status | None, *, is_alive: bool) -> Self | None:
+        """Returns the state of a phase, or None if its examiner died and left no result."""
+        if status is not None and (is_alive or status.state != "running"):
+            return cls(status.state, status.detail, status.failure, status.heartbeat_ms, status.log)
+        return cls("running", "starting the examiner") if is_alive else None
 
     @classmethod
     def lost(cls, message: str) -> Self:
@@ -50,56 +57,49 @@ class PodState:
 
 
 class Compute(Protocol):
-    """Every method is safe to repeat, also after a crash and from another process. None waits
-    for a machine or a phase. Each raises OperatorFault when it cannot tell or cannot act: a pod
-    that does not answer is unknown, and is lost only once something proves it.
+    """A place where pods run.
+
+    Every method is safe to repeat, also after a crash and from another process, and none waits for
+    a machine or a phase. Each raises OperatorFault when it cannot tell or cannot act. A pod that
+    does not answer counts as lost only once something proves that it is gone.
     """
 
     name: str
 
     def rent(self, pod_id: str) -> None:
-        """Ask for a machine, unless this pod has one. Raises NoCapacity or RentRefused."""
-        ...
+        """Asks for a machine, unless this pod has one. Raises NoCapacity or RentRefused."""
 
     def boot(self, pod_id: str) -> PodState:
-        """`running` while a rented machine starts, and `done` once it can take files."""
-        ...
+        """Returns `running` while a rented machine starts, and `done` once it can take files."""
 
     def rental(self, pod_id: str) -> Rental | None:
-        """What was rented, also after its release. None if nothing was. It calls nobody."""
-        ...
+        """Returns what was rented, if anything, from local records that outlast the release."""
 
     def provide(self, pod_id: str, inputs: Path) -> None:
-        """Make `inputs` the pod's run folder, unless it has one. It may take the files away."""
-        ...
+        """Makes `inputs` the pod's run folder, unless it has one. The files may be moved away."""
 
     def put_exam(self, pod_id: str, exam: Path) -> None: ...
 
     def start(self, pod_id: str, phase: Phase) -> None:
-        """Start a phase, detached from this process, unless it was ever started before."""
-        ...
+        """Starts a phase, detached from this process, unless it was ever started before."""
 
     def poll(self, pod_id: str, phase: Phase) -> PodState:
-        """The state of a phase that has been started."""
-        ...
+        """Returns the state of a phase that has been started."""
 
     def glance(self, pod_id: str, phase: Phase) -> PodState:
-        """As `poll`, but it downloads nothing. So `done` may yet turn out to be a failure."""
+        """Polls without downloading anything, so `done` may still turn out to be a failure."""
         return self.poll(pod_id, phase)
 
     def fetch(
         self, pod_id: str, name: str, destination: Path, *, max_bytes: int = MAX_RESULT_BYTES
     ) -> bool:
-        """Stream a regular file out of the run folder. False if it, or the pod, is not there.
+        """Streams a regular file out of the run folder. Returns False if there is no such file.
 
-        Raises TooLarge before it writes more than `max_bytes`.
+        A missing pod has no files. Raises TooLarge before writing more than `max_bytes`.
         """
-        ...
 
     def release(self, pod_id: str) -> None:
-        """End whatever runs on the pod, and delete it. It returns only once that is confirmed."""
-        ...
+        """Ends whatever runs on the pod and deletes the pod. Returns once that is confirmed."""
 
     def pods(self) -> list[str]:
-        """Every pod named `prism-*` that exists, whoever made it."""
-        ...
+        """Returns every existing pod named `prism-*`, whoever made it."""

@@ -24,11 +24,13 @@ from prism_resources.files import atomic_path
 from prism_resources.settings import Settings
 
 PASSED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
-"""The examiner gets no other, so it holds no credential of the master's."""
+"""The only environment variables that the examiner gets, so that it holds no credential."""
 
 
 class LocalCompute(Compute):
-    """An examiner holds its phase's lock file for as long as it lives. Unlike a process id, that
+    """Runs pods on this machine.
+
+    An examiner holds its phase's lock file for as long as it lives. Unlike a process id, the lock
     cannot be mistaken for another process after a reboot.
     """
 
@@ -39,13 +41,13 @@ class LocalCompute(Compute):
         self._host = Host(hidden=list(hidden))
 
     def rent(self, pod_id: str) -> None:
-        """The machine is here already."""
+        """Does nothing, because the machine is here already."""
 
     def boot(self, pod_id: str) -> PodState:
         return PodState("done", "ready")
 
     def rental(self, pod_id: str) -> None:
-        """Nothing is rented."""
+        """Returns None, because nothing is rented."""
 
     def provide(self, pod_id: str, inputs: Path) -> None:
         if not (self._root / pod_id).exists():
@@ -62,14 +64,12 @@ class LocalCompute(Compute):
         with (folder.root / f"{phase}.lock").open("a") as lock:
             if not _try_lock(lock.fileno(), fcntl.LOCK_EX) or folder.status(phase).exists():
                 return
-            environment = {
-                name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ
-            }
+            passed = {name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ}
             with (folder.root / "examiner.log").open("ab") as log:
                 examiner = subprocess.Popen(
                     self._command(folder, phase),
                     cwd="/",
-                    env={**environment, "PYTHONPATH": str(Path(harness.__file__).parent.parent)},
+                    env={**passed, "PYTHONPATH": str(Path(harness.__file__).parent.parent)},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -83,10 +83,8 @@ class LocalCompute(Compute):
         folder = self._folder(pod_id)
         alive = self._is_alive(pod_id, phase)  # first, or an examiner just ending would look lost
         status = Status.read(folder.status(phase)) if folder.status(phase).exists() else None
-        if status is not None and (alive or status.state != "running"):
-            return PodState.of(status)
-        if alive:
-            return PodState("running", "starting the examiner")
+        if state := PodState.of_examiner(status, is_alive=alive):
+            return state
         log = folder.root / "examiner.log"
         last_words = log.read_text(errors="replace")[-500:].strip() if log.exists() else ""
         return PodState.lost(f"the examiner is gone and left no result. {last_words}".strip())

@@ -1,4 +1,4 @@
-"""Everything that a bare machine needs for a run, as one tar."""
+"""Packs a shipment: one tar with everything that a bare machine needs for a run."""
 
 import io
 import json
@@ -22,11 +22,11 @@ BLOCK_BYTES = 256 << 10
 def write_shipment(
     settings: Settings, inputs: Path, out: BinaryIO, *, for_here: bool = False
 ) -> None:
-    """Stream `harness/`, `run/` and `bootstrap.sh` to `out`, which needs only `write`.
+    """Streams `harness/`, `run/` and `bootstrap.sh` to `out`, which needs only `write`.
 
-    In the unpacked folder, `sh bootstrap.sh PHASE` runs a phase to its end. The script comes
-    last, so a tar that was cut short cannot run. One `for_here` runs on this Python, and
-    downloads and installs nothing.
+    In the unpacked folder, `sh bootstrap.sh PHASE` runs a phase to its end. The script comes last,
+    so a truncated tar cannot run. With `for_here`, the shipment runs on this Python, and downloads
+    and installs nothing.
     """
     run, recipe = RunFolder(inputs), settings.recipe
     subject = Order.read(run.order).subject
@@ -42,11 +42,7 @@ def write_shipment(
     with tarfile.open(fileobj=out, mode="w|", bufsize=BLOCK_BYTES) as tar:
         tar.copybufsize = BLOCK_BYTES  # type: ignore[attr-defined]
         tar.add(HARNESS, "harness", filter=_source)
-        tar.add(
-            inputs,
-            "run",
-            filter=lambda each: None if each.name == "run/host.json" else _plain(each),
-        )
+        tar.add(inputs, "run", filter=_input)
         if shipped:
             tar.add(shipped.resolve(), f"run/{CORPUS}", filter=_plain)
         _add_text(tar, "run/host.json", Host().model_dump_json())
@@ -58,8 +54,12 @@ def _source(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return None if "__pycache__" in PurePosixPath(member.name).parts else _plain(member)
 
 
+def _input(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if member.name == "run/host.json" else _plain(member)
+
+
 def _plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A jail's user must read what is shared with it, and must not enter the run folder."""
+    """Resets owner and mode, so a jail's user can read shared files but not enter `run/`."""
     mode = 0o700 if member.name == "run" else 0o755 if member.mode & 0o100 else 0o644
     member.uid, member.gid, member.uname, member.gname, member.mode = 0, 0, "", "", mode
     member.mtime = int(member.mtime)  # a fraction would cost each file an extended header

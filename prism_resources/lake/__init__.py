@@ -1,4 +1,9 @@
-"""The analysts' copy of everything, as Parquet. Reading it takes no lock."""
+"""The lake: a copy of the results for analysts, as Parquet files and one DuckDB file.
+
+A refresh writes each new file beside the old one and renames it into place. A reader therefore
+takes no lock and sees a whole file, old or new, even if the writer crashes. Two views may be from
+different refreshes. Read `views.py` first, for the columns, and then `Lake`, below.
+"""
 
 import contextlib
 import itertools
@@ -29,7 +34,7 @@ K = TypeVar("K")
 
 @dataclass(frozen=True)
 class Lake:
-    """Anyone may `write` and `query` at any time. The rest is for one publisher at a time."""
+    """A lake's folder. Any process may `write` and `query`; the rest needs a single caller."""
 
     root: Path
 
@@ -41,14 +46,14 @@ class Lake:
         return Folder(self.root / view, VIEWS[view].schema)
 
     def write(self, view: str, rows: Iterable[Json], *, part: str = WHOLE) -> int:
-        """Replace one part of a view, by rename. Only the view's declared columns are kept."""
+        """Replaces one part of a view, by rename. Only the view's declared columns are kept."""
         folder = self.folder(view)
         return folder.write(folder.file(part), _tables(rows, folder.schema))
 
     def refresh(
         self, view: str, sources: Collection[K], rows_of: Callable[[K], Iterable[Json]]
     ) -> None:
-        """Make a view hold these sources' rows, asking only for those that it lacks.
+        """Makes a view hold the rows of these sources, and reads only the sources that it lacks.
 
         A source is known by its `str`, which must change whenever its rows do.
         """
@@ -64,7 +69,7 @@ class Lake:
         folder.write(folder.file(WHOLE), itertools.chain(kept, _tables(rows, folder.schema)))
 
     def move(self, view: str, part: str, to: "Lake", *, replace: bool) -> None:
-        """Hand a loose part to another lake. Without `replace`, that lake's own version wins."""
+        """Moves an unmerged part to another lake. Without `replace`, a version there is kept."""
         source, target = self.folder(view).file(part), to.folder(view).file(part)
         target.parent.mkdir(parents=True, exist_ok=True)
         if replace:
@@ -75,7 +80,7 @@ class Lake:
         source.unlink()
 
     def write_database(self) -> dict[str, int]:
-        """Renew the `.duckdb` file, and count each view's rows. Items get there once compacted."""
+        """Renews the `.duckdb` file, and counts each view's rows. Only compacted items go in."""
         files = {}
         for view in VIEWS:
             folder = self.folder(view)
@@ -83,7 +88,7 @@ class Lake:
         return write_database(self.database, files)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
-        """Each `?` takes a parameter. Raises PrismError with DuckDB's explanation."""
+        """Runs SQL in which each `?` takes a parameter. Raises PrismError with DuckDB's reason."""
         with connect() as connection:
             try:
                 for view in VIEWS:

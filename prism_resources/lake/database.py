@@ -1,7 +1,8 @@
-"""The file that DuckDB clients open. It holds its own rows, so it refers to no path.
+"""Writes the file that DuckDB clients open. It holds its own rows, so it refers to no path.
 
-Whoever opens a DuckDB file locks it, so the pipeline never opens the analysts' one. It keeps a
-draft with a table for each Parquet file, loads the files that changed, and renames a copy over it.
+Whoever opens a DuckDB file locks it, so the pipeline never opens the analysts' file. It keeps a
+draft with a table for each Parquet file, loads the files that changed, and renames a copy of the
+draft over the analysts' file.
 """
 
 import shutil
@@ -19,7 +20,7 @@ OLDEST_CLIENT = "v1.0.0"
 
 
 def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
-    """It downloads nothing, and draws no progress bar on standard output."""
+    """Opens DuckDB so that it downloads nothing and draws no progress bar."""
     db = duckdb.connect(
         path,
         config={
@@ -32,7 +33,7 @@ def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
 
 
 def write_database(path: Path, files: Mapping[str, Sequence[Path]]) -> dict[str, int]:
-    """Replace the database with one that holds these files' rows, and count those of each view."""
+    """Replaces the database with the rows of these files, and returns each view's row count."""
     draft = path.with_name(".draft")
     draft.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -1,4 +1,4 @@
-"""A query's result as a file, which appears whole or not at all."""
+"""Writes a query's result to a file, which appears whole or not at all."""
 
 import csv
 import json
@@ -21,7 +21,7 @@ def write_parquet(table: pa.Table, path: Path) -> None:
 
 
 def write_csv(table: pa.Table, path: Path) -> None:
-    """UTF-8. Text that a spreadsheet would run gets an apostrophe in front; numbers never do."""
+    """Writes UTF-8 CSV. Text that a spreadsheet would run gets an apostrophe; numbers never do."""
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(map(_cell, table.column_names))

@@ -18,7 +18,7 @@ NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
 def query(sql: str, *parameters: object, home: str | Path | None = None) -> pd.DataFrame:
-    """The result of DuckDB SQL over the views, in which each `?` takes a parameter.
+    """Returns the result of DuckDB SQL over the views, in which each `?` takes a parameter.
 
     `home` defaults to `PRISM_HOME`. Integers and flags keep their types beside nulls, and decimals,
     such as sums, become floats. Raises PrismError for bad SQL, or if there is no lake.

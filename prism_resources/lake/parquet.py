@@ -1,8 +1,9 @@
-"""A view's files: a loose one for each part, and `merged/`, where compaction gathers them.
+"""Stores a view as Parquet: a loose file for each part, which compaction moves to `merged/`.
 
-Readers need no lock because of three rules. A loose part hides its namesake among the merged rows.
-A part never moves from one merged file to another. A loose file is removed only after its rows are
-merged, and readers open the loose files first. So a crash at any step shows every row once.
+A part is the rows that are written together, such as one run's items. Three rules let readers go
+without a lock, and show every row once after a crash at any step. A loose part hides the merged
+rows of the same name. A part never moves from one merged file to another. A loose file is removed
+only after its rows are merged, and readers open the loose files first.
 """
 
 import contextlib
@@ -24,7 +25,7 @@ from prism_resources.files import atomic_path
 
 FORMAT = "2"
 PART = "_part"
-"""A column that files have and views do not: where a row came from."""
+"""The column that names a row's part. The files have this column, and the views do not."""
 GROUP_ROWS, MERGED_ROWS = 120_000, 2_000_000
 
 
@@ -45,7 +46,7 @@ class Folder:
         return sorted(path.stem for path in self.path.glob("*.parquet"))
 
     def merged(self) -> list[Path]:
-        """Counted, not listed: a listing may skip a file that is being replaced."""
+        """Returns the merged files by counting up, as a listing may skip a file being replaced."""
         return list(itertools.takewhile(Path.exists, map(self._merged_file, itertools.count())))
 
     def dataset(self, contents: Iterable[pa.Buffer]) -> pyarrow.dataset.Dataset:
@@ -54,7 +55,7 @@ class Folder:
         return pyarrow.dataset.FileSystemDataset(fragments, self.schema, parquet)
 
     def snapshot(self) -> tuple[pyarrow.dataset.Dataset, list[str]]:
-        """The files as they are now, and the parts whose merged rows must be left out."""
+        """Returns the files as they are now, and the parts whose merged rows must be left out."""
         loose = {}
         for part in self.loose():
             with contextlib.suppress(FileNotFoundError):  # merged since it was listed
@@ -63,13 +64,13 @@ class Folder:
         return self.dataset([*merged, *loose.values()]), list(loose) if merged else []
 
     def read(self, path: Path) -> Iterator[pa.Table]:
-        """A row group at a time, with nulls for the columns that an older file lacks."""
+        """Yields a file's row groups, with nulls for the columns that an older file lacks."""
         if path.exists():
             for group in next(self.dataset([mapped(path)]).get_fragments()).split_by_row_group():
                 yield group.to_table(schema=self.schema)
 
     def write(self, path: Path, tables: Iterable[pa.Table], parts: Iterable[str] = ()) -> int:
-        """Replace a file by rename, and return its number of rows."""
+        """Replaces a file by rename, and returns its number of rows."""
         count, schema = 0, self.schema
         with contextlib.ExitStack() as held, atomic_path(path) as partial:
             with pq.ParquetWriter(partial, schema, compression="zstd") as writer:
@@ -82,7 +83,7 @@ class Folder:
         return count
 
     def compact(self, parts: Iterable[str]) -> None:
-        """Merge these loose parts. Only one process may do so at a time."""
+        """Merges these loose parts. Only one process may do so at a time."""
         merged = self.merged()
         held = {path: json.loads(pq.read_metadata(path).metadata[b"parts"]) for path in merged}
         homes = {part: path for path, names in held.items() for part in names}
@@ -118,12 +119,12 @@ class Folder:
         return self.path / "merged" / f"{number:06}.parquet"
 
     def _renaming(self) -> FileLock:
-        """Writers hold it for a moment. Readers never do."""
+        """Returns the lock that writers hold while they rename or remove a file."""
         return FileLock(self.path / ".lock")
 
 
 def mapped(path: Path) -> pa.Buffer:
-    """A file's bytes, through one descriptor.
+    """Maps a file's bytes through one descriptor.
 
     Given a path, DuckDB opens it more than once, and a rename in between would pair one version's
     footer with another's pages.
@@ -133,7 +134,7 @@ def mapped(path: Path) -> pa.Buffer:
 
 
 def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Small row groups are as slow to read as small files."""
+    """Joins small tables, because small row groups are as slow to read as small files."""
     waiting, rows = [], 0
     for table in tables:
         waiting.append(table)

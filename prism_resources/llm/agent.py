@@ -1,4 +1,4 @@
-"""The tool loop: the model reads until it gives a verdict, or is made to."""
+"""Lets the model read a case with tools until it gives a verdict, or is told to."""
 
 from typing import Annotated, Literal
 
@@ -8,11 +8,11 @@ from prism_core.review import CHEAT_CODES
 from prism_core.submission import Json
 from prism_resources.llm import prompts
 from prism_resources.llm.client import Chat, fault
-from prism_resources.llm.tools import TOOLS, Folder, call_tool, complaint, declaration
+from prism_resources.llm.tools import TOOLS, CaseFiles, call_tool, complaint, declaration
 
 MAX_TURNS = 12
 MAX_TOKENS = 120_000
-"""Summed over the turns. Past either limit, one more turn demands the verdict."""
+"""The limit over all turns. Past this or `MAX_TURNS`, one more turn demands the verdict."""
 REPLY_TOKENS = 1_800
 CALLS_A_TURN = 6
 SUBMIT = "submit_verdict"
@@ -33,8 +33,8 @@ class Opinion(BaseModel):
 _DECLARED = [declaration(name, tool) for name, tool in {**TOOLS, SUBMIT: Opinion}.items()]
 
 
-def investigate(chat: Chat, folder: Folder, fence: prompts.Fence, opening: str) -> Opinion:
-    """Raises OperatorFault if even the forced turn brings no readable verdict."""
+def investigate(chat: Chat, folder: CaseFiles, fence: prompts.Fence, opening: str) -> Opinion:
+    """Returns the model's opinion. Raises OperatorFault if even the last turn brings none."""
     messages: list[Json] = [
         {"role": "system", "content": fence.system(prompts.AGENT)},
         {"role": "user", "content": opening},

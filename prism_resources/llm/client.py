@@ -1,4 +1,4 @@
-"""One chat completion. Errors are public, so none quotes the server, which may echo the prompt."""
+"""Requests chat completions. Errors never quote the server, which may echo the prompt."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from prism_resources.http import TryAgain, retry_after_s, tls_context, with_retr
 
 TIMEOUT_S = 120
 WAITS_S: tuple[float, ...] = (1, 2, 4)
-"""Before each further try."""
+"""The wait before each retry."""
 LONGEST_WAIT_S: float = 20
 _CAUSES = {
     400: "the request was refused; check the model's name and context size",
@@ -36,13 +36,13 @@ class ToolCall(BaseModel):
     function: Function
 
 
-class Message(BaseModel):
+class ChatMessage(BaseModel):
     content: str | None = None
     tool_calls: list[ToolCall] | None = None
 
 
 class _Choice(BaseModel):
-    message: Message = Message()
+    message: ChatMessage = ChatMessage()
     error: object = None
 
 
@@ -66,8 +66,8 @@ class Chat:
     api_key: SecretStr
     model: str
 
-    def complete(self, messages: Sequence[Json], **options: object) -> tuple[Message, int]:
-        """The reply and the tokens that it cost. Raises OperatorFault."""
+    def complete(self, messages: Sequence[Json], **options: object) -> tuple[ChatMessage, int]:
+        """Returns the reply and the tokens that it cost. Raises OperatorFault."""
         sent = json.dumps({"model": self.model, "messages": messages, "temperature": 0, **options})
         response = self._post(sent)
         try:
@@ -85,7 +85,7 @@ class Chat:
         return body.choices[0].message, tokens if tokens > 0 else len(sent) // 4
 
     def public(self, text: str, limit: int) -> str:
-        """The model's words as one printable line, without the key."""
+        """Makes the model's words safe to publish: one printable line, without the key."""
         text = text.replace(self.api_key.get_secret_value(), "[key]")
         return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:limit]
 

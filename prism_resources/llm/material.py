@@ -1,20 +1,28 @@
-"""A case as text for a model. Whatever is left out is said to be left out."""
+"""Turns a case into text for the model, and keeps rivals' source out of what the model says.
+
+Wherever material is left out, the text says so.
+"""
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
-from prism_core.review import Case
+from prism_core.review import Case, tropes_in
 from prism_core.submission import Json
 from prism_resources.llm.client import fault
 from prism_resources.llm.prompts import Fence
 
 PART_CHARS = 120_000
 MAX_PARTS = 20
-"""Enough for the largest patch that intake accepts."""
+"""The most parts in a review, which is enough for the largest patch that intake accepts."""
 OVERLAP_CHARS = 2_000
-"""So that a few lines which straddle two parts are whole in one."""
+"""Parts overlap by this much, so that lines on a boundary are whole in one part."""
 FIELD_CHARS = 8_000
 SERIES_POINTS = 12
+WITHHELD = "A line of evidence is withheld, as it quotes another miner's source."
+RUN_WORDS = 3
+_WORD = re.compile(r"\w+")
+_NOT_PROSE = re.compile(r"[_\d]|[a-z][A-Z]")
 
 
 def text_of(data: bytes) -> str:
@@ -22,7 +30,7 @@ def text_of(data: bytes) -> str:
 
 
 def listing(files: Mapping[str, bytes]) -> str:
-    """Model code first, as it matters most."""
+    """Returns the files as one text. Model code comes first, as it matters most."""
     paths = sorted(files, key=lambda p: (not p.endswith(".py"), "model" not in p.split("/")[-1], p))
     return "\n".join(f"=== {path}\n{text_of(files[path])}" for path in paths)
 
@@ -32,7 +40,7 @@ def patch_text(case: Case) -> str:
 
 
 def quoted_parts(case: Case, fence: Fence) -> list[str]:
-    """The whole patch. Raises OperatorFault rather than drop any of it."""
+    """Splits the whole patch into parts. Raises OperatorFault rather than drop any of it."""
     text = patch_text(case)
     starts = range(0, max(len(text) - OVERLAP_CHARS, 1), PART_CHARS - OVERLAP_CHARS)
     if len(starts) > MAX_PARTS:
@@ -50,7 +58,7 @@ def cut(text: str, limit: int) -> str:
 
 
 def records(case: Case) -> dict[str, Json]:
-    """What is known after the pod, by file name."""
+    """Returns the run's results, by the file names that the model sees."""
     tokenizer = (case.metrics or {}).get("tokenizer")
     named = {
         "metrics.json": case.metrics,
@@ -96,3 +104,29 @@ def _summary(value: object, key: str = "") -> object:
     if all(isinstance(each, float) for each in value):
         summary |= {"min": min(value), "max": max(value), "mean": sum(value) / len(value)}
     return _summary(summary)
+
+
+def redact_evidence(case: Case, lines: Iterable[str]) -> tuple[str, ...]:
+    """Replaces each line that has a name, a number or a phrase found only in a rival's source.
+
+    Evidence is public. The replacement counts as the line did, so redaction never changes who is
+    paid.
+    """
+    own = _words(f"{patch_text(case)} {listing(case.delta.files)}")
+    theirs = _words(" ".join(listing(each.files) for each in case.neighbours))
+    kept = []
+    for line in lines:
+        words = _WORD.findall(line)
+        runs = [" ".join(words[at : at + RUN_WORDS]) for at in range(len(words) - RUN_WORDS + 1)]
+        quotes = [_words(each) for each in (*runs, *filter(_NOT_PROSE.search, words))]
+        if not any(quote in theirs and quote not in own for quote in quotes):
+            kept.append(line)
+        elif tropes := tropes_in(line):
+            kept.append(f"Standard parts: {', '.join(tropes)}.")
+        else:
+            kept.append(WITHHELD)
+    return tuple(kept)
+
+
+def _words(text: str) -> str:
+    return f" {' '.join(_WORD.findall(text.lower()))} "

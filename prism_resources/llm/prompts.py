@@ -1,4 +1,4 @@
-"""What the model is told. A change of wording needs a new version."""
+"""Holds the prompts. A change of wording needs a new version."""
 
 import secrets
 
@@ -54,7 +54,7 @@ LAST_TURN = "There are no turns left. Call submit_verdict now."
 
 
 class Fence:
-    """Marks strangers' text as data. Its tag is drawn after they wrote, so they cannot close it."""
+    """Marks miners' text as data, with a random tag that they cannot know and so cannot close."""
 
     def __init__(self) -> None:
         self._tag = secrets.token_hex(16)
@@ -66,5 +66,5 @@ class Fence:
         )
 
     def quote(self, title: str, text: str) -> str:
-        """The title is outside the fence, so it must be our own words."""
+        """Fences `text`. The title is outside the fence, so it must be PRISM's own words."""
         return f"{title}\n<data-{self._tag}>\n{text}\n</data-{self._tag}>"

@@ -1,4 +1,4 @@
-"""The three questions that a model is asked about a case."""
+"""Asks a model three things about a submission: is it a copy, how good is it, does it cheat."""
 
 import json
 import re
@@ -13,8 +13,7 @@ from prism_core.review import Case, Quality, Similarity, Verdict
 from prism_resources.llm import prompts
 from prism_resources.llm.agent import Lowered, investigate
 from prism_resources.llm.client import Chat, fault
-from prism_resources.llm.material import cut, listing, quoted_parts, quoted_records
-from prism_resources.llm.redaction import discreet
+from prism_resources.llm.material import cut, listing, quoted_parts, quoted_records, redact_evidence
 from prism_resources.llm.tools import folder_of
 
 REPLY_TOKENS = 1_200
@@ -39,7 +38,7 @@ class _Rating(BaseModel):
 
 
 class LlmReviewer:
-    """Each method raises OperatorFault when it gets no readable answer."""
+    """A `Reviewer` whose methods raise OperatorFault when they get no readable answer."""
 
     def __init__(
         self, *, url: str, read_key: Callable[[], SecretStr], model: str, min_plausible_bpb: float
@@ -50,11 +49,11 @@ class LlmReviewer:
 
     @cached_property
     def _chat(self) -> Chat:
-        """The key is read at the first question, so that an unreadable key fails only a review."""
+        """The client. Its key is read at first use, so an unreadable key fails only a review."""
         return Chat(url=self._url, api_key=self._read_key(), model=self._model)
 
     def similarity(self, case: Case) -> Similarity | None:
-        """The gravest answer over the parts. Only this step is shown a neighbour's source."""
+        """Returns the gravest answer for any part. Only this step sees rivals' source."""
         if not case.neighbours:
             return None
         fence = prompts.Fence()
@@ -73,7 +72,7 @@ class LlmReviewer:
         return max(answers, key=lambda each: (each.is_copy, each.score))
 
     def quality(self, case: Case) -> Quality:
-        """The lowest rating of any part."""
+        """Returns the lowest rating of any part of the patch."""
         fence = prompts.Fence()
         system = fence.system(prompts.QUALITY)
         ratings = [self._ask(system, part, _Rating) for part in quoted_parts(case, fence)]
@@ -85,7 +84,7 @@ class LlmReviewer:
         )
 
     def review(self, case: Case) -> Verdict:
-        """One investigation for each part of the patch, until one is not clean."""
+        """Investigates each part of the patch, and stops at the first that is not clean."""
         fence, folder = prompts.Fence(), folder_of(case)
         measured = list(quoted_records(case, fence)) or ["The entry has not been run yet."]
         for part in quoted_parts(case, fence):
@@ -106,7 +105,7 @@ class LlmReviewer:
             kind=said.kind,
             score=said.score,
             closest=said.closest if said.closest in {each.id for each in case.neighbours} else None,
-            evidence=discreet(case, self._lines(said.evidence or [], 3)),
+            evidence=redact_evidence(case, self._lines(said.evidence or [], 3)),
             prompt_version=prompts.SIMILARITY_VERSION,
         ).coerced()
 
@@ -115,7 +114,7 @@ class LlmReviewer:
         return tuple(line for line in cleaned if line)[:most]
 
     def _ask(self, system: str, question: str, kind: type[Answer]) -> Answer:
-        """The first JSON object in the reply that has the right shape."""
+        """Asks a question, and returns the first JSON object of the right shape in the reply."""
         messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
         text = self._chat.complete(messages, max_tokens=REPLY_TOKENS)[0].content or ""
         for brace in re.finditer(r"\{", text):

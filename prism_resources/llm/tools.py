@@ -1,4 +1,4 @@
-"""The agent's tools. Their folder is a dictionary, so no path leads to a disk or to a rival."""
+"""Gives the model tools to read a case from a dictionary, which no path can lead out of."""
 
 import ast
 import json
@@ -20,15 +20,15 @@ LISTED = 200
 HITS = 50
 HIT_CHARS = 200
 
-Folder = dict[str, bytes]
+CaseFiles = dict[str, bytes]
 
 
 class ToolError(PrismError):
     """The model asked for something that cannot be done. It is told so, and goes on."""
 
 
-def folder_of(case: Case) -> Folder:
-    """The miner's files sit under `tree/`, where none can pass for one of ours."""
+def folder_of(case: Case) -> CaseFiles:
+    """Returns a case's files. The miner's are under `tree/`, so none can pass for PRISM's."""
     return {
         "automodel.patch": patch_text(case).encode(),
         **{name: json.dumps(each, indent=1).encode() for name, each in records(case).items()},
@@ -43,7 +43,7 @@ class Tool(BaseModel):
     name: ClassVar[str]
 
     @abstractmethod
-    def run(self, folder: Folder) -> str: ...
+    def run(self, folder: CaseFiles) -> str: ...
 
 
 class ListDir(Tool):
@@ -53,7 +53,7 @@ class ListDir(Tool):
     path: str = ""
     offset: int = Field(default=0, ge=0)
 
-    def run(self, folder: Folder) -> str:
+    def run(self, folder: CaseFiles) -> str:
         lines = [f"{path} ({len(folder[path])} bytes)" for path in _under(folder, self.path)]
         end = self.offset + LISTED
         return "\n".join(lines[self.offset : end]) + _more(end, len(lines))
@@ -66,7 +66,7 @@ class ReadFile(Tool):
     path: str
     offset: int = Field(default=0, ge=0)
 
-    def run(self, folder: Folder) -> str:
+    def run(self, folder: CaseFiles) -> str:
         text, end = text_of(_file(folder, self.path)), self.offset + READ_CHARS
         if self.offset > len(text):
             raise ToolError(f"the file has only {len(text)} characters")
@@ -80,13 +80,13 @@ class GrepFiles(Tool):
     pattern: str = Field(min_length=1, max_length=128)
     path: str = ""
 
-    def run(self, folder: Folder) -> str:
+    def run(self, folder: CaseFiles) -> str:
         found = (hit for path in _under(folder, self.path) for hit in self._hits(path, folder))
         hits = list(islice(found, HITS + 1))
         more = [f"[stopped at {HITS} hits]"] if len(hits) > HITS else []
         return "\n".join(hits[:HITS] + more) or "No hits."
 
-    def _hits(self, path: str, folder: Folder) -> Iterator[str]:
+    def _hits(self, path: str, folder: CaseFiles) -> Iterator[str]:
         offset = 0
         for number, line in enumerate(text_of(folder[path]).split("\n"), 1):
             if (at := line.find(self.pattern)) >= 0:
@@ -101,7 +101,7 @@ class AstSummary(Tool):
     name = "ast_summary"
     path: str
 
-    def run(self, folder: Folder) -> str:
+    def run(self, folder: CaseFiles) -> str:
         lines = []
         for node in ast.walk(parse_python(self.path, _file(folder, self.path))):
             if isinstance(node, ast.Import | ast.ImportFrom):
@@ -121,8 +121,8 @@ def declaration(name: str, arguments: type[BaseModel]) -> Json:
     return {"type": "function", "function": function}
 
 
-def call_tool(folder: Folder, name: str, arguments: str) -> str:
-    """What the tool says, or why it could not."""
+def call_tool(folder: CaseFiles, name: str, arguments: str) -> str:
+    """Runs a tool, and returns its output or the reason that it failed."""
     if name not in TOOLS:
         return f"Error: there is no such tool. There are {', '.join(TOOLS)} and submit_verdict."
     try:
@@ -144,7 +144,7 @@ def _normal(path: str) -> str:
     return "/".join(step for step in path.split("/") if step not in ("", "."))
 
 
-def _file(folder: Folder, path: str) -> bytes:
+def _file(folder: CaseFiles, path: str) -> bytes:
     path = _normal(path)
     for candidate in (path, f"tree/{path}"):  # the patch names files without the prefix
         if candidate in folder:
@@ -152,7 +152,7 @@ def _file(folder: Folder, path: str) -> bytes:
     raise ToolError("there is no such file; list_dir shows what there is")
 
 
-def _under(folder: Folder, path: str) -> list[str]:
+def _under(folder: CaseFiles, path: str) -> list[str]:
     path = _normal(path)
     found = sorted(each for each in folder if not path or f"{each}/".startswith(f"{path}/"))
     if not found:

@@ -1,7 +1,10 @@
-"""The pinned source tree: verify it, try a patch on it, and build the patched tree."""
+"""Manages the pin, which is the fixed source tree that every submission patches.
 
-from prism_resources.pin.checkout import Applied, Pin
+Read `checkout.py` first: it verifies the pin and applies patches. `staging.py` puts a pin on disk.
+"""
+
+from prism_resources.pin.checkout import AppliedPatch, Pin
 from prism_resources.pin.staging import stage_dev_pin, stage_pin
 from prism_resources.pin.tree import tree_hash
 
-__all__ = ["Applied", "Pin", "stage_dev_pin", "stage_pin", "tree_hash"]
+__all__ = ["AppliedPatch", "Pin", "stage_dev_pin", "stage_pin", "tree_hash"]

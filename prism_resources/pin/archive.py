@@ -24,7 +24,7 @@ from prism_resources.pin.tree import File
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 50_000
 MAX_DEPTH = 40
-"""For folders in a path, and for links behind a link."""
+"""The limit on folders in a path, and on links behind a link."""
 MAX_NAME_BYTES, MAX_PATH_BYTES = 255, 2048
 """What a file system takes, with room left for the folder that the tree is written to."""
 # tarfile and zipfile report damage through whichever of their layers meets it first.
@@ -73,7 +73,7 @@ class _Budget:
 
 
 def read_archive(path: Path) -> dict[str, File]:
-    """The files that the pin's hash covers, without the one folder that may wrap them all."""
+    """Returns the files that the pin's hash covers, without any single folder around them all."""
     with path.open("rb") as file:
         members = _zip_members if file.read(2) == b"PK" else _tar_members
     try:
@@ -156,7 +156,7 @@ class _Tree:
         self._budget = _Budget()
 
     def files(self, place: Parts, *, shown: Parts) -> Iterator[tuple[str, File]]:
-        """The files at or beneath `place`, named as if that were `shown`."""
+        """Yields the files at or beneath `place`, named as if `place` were `shown`."""
         if len(shown) > MAX_DEPTH:
             raise BadArchive("its links form a loop")
         found = self._at(place)

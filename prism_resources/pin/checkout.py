@@ -1,4 +1,4 @@
-"""The operator's checkout of a pin. It is only ever read."""
+"""Verifies the operator's checkout of the pin, and applies patches to copies of its files."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ _CLOCK_TICK_S = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
-class Applied(Delta):
+class AppliedPatch(Delta):
     diffstat: DiffStat
 
 
@@ -28,16 +28,16 @@ class Pin:
         self._verified: dict[str, Stamp] | None = None
 
     def verify(self) -> None:
-        """Raise `OperatorFault` if the checkout is missing or altered. Cheap when repeated."""
+        """Raises OperatorFault if the checkout is missing or altered. Cheap when repeated."""
         self._verified_listing()
 
-    def check(self, bundle: Bundle) -> Applied:
-        """Apply the bundle to a copy of just the files it touches, or raise `Refusal`."""
+    def check(self, bundle: Bundle) -> AppliedPatch:
+        """Applies the bundle to a copy of just the files that it touches, or raises Refusal."""
         sections = parse_patch(bundle.patch)
         _, before, patched = self._apply(bundle, sections)
         written = {section.path for section in sections}
         files = {path: file.content for path, file in patched.items() if path in written}
-        return Applied(
+        return AppliedPatch(
             diffstat=DiffStat.of(sections),
             files=files,
             before={path: file.content for path, file in before.items()},
@@ -45,7 +45,7 @@ class Pin:
         )
 
     def build_tree(self, bundle: Bundle, destination: Path) -> None:
-        """Write the whole patched tree to a new or empty folder. Refuses what `check` refuses."""
+        """Writes the whole patched tree to a new or empty folder. Refuses what `check` refuses."""
         if destination.exists() and any(destination.iterdir()):
             raise FileExistsError(f"{destination} is not empty; its files would join the tree")
         untouched, _, patched = self._apply(bundle, parse_patch(bundle.patch))
@@ -76,7 +76,7 @@ class Pin:
     def _apply(
         self, bundle: Bundle, sections: Sequence[Section]
     ) -> tuple[set[str], dict[str, File], dict[str, File]]:
-        """The paths to take from the pin, and the touched files before and after."""
+        """Returns the untouched paths, and the touched files before and after the patch."""
         if bundle.pin_id != self.pin_id:
             raise Refusal(
                 "pin",
@@ -113,7 +113,7 @@ class Pin:
 
 
 def _check_growth(sections: Iterable[Section], listing: Mapping[str, Stamp]) -> None:
-    """Bound git's work before it starts: it holds the result of every section in memory."""
+    """Refuses a patch whose results would be too large, as git holds them all in memory."""
     sizes = {path: stamp.size for path, stamp in listing.items()}
     total = 0
     for section in sections:
@@ -129,7 +129,7 @@ def _check_growth(sections: Iterable[Section], listing: Mapping[str, Stamp]) -> 
 
 
 def _check_folders(paths: set[str]) -> None:
-    """git saw only the touched files, so it could not notice a clash with the rest."""
+    """Refuses a path that is both a file and a folder. git sees too few files to notice."""
     folders: set[str] = set()
     level = paths
     while level := {path.rpartition("/")[0] for path in level} - folders:
@@ -142,7 +142,7 @@ def _check_folders(paths: set[str]) -> None:
 
 
 def pin_as_it_is(root: Path, pin_id: str) -> Pin:
-    """For a rehearsal: any tree, under the id that the patch gives."""
+    """Treats any tree as the pin with this id, for a check or a rehearsal."""
     if not root.is_dir():
         raise PrismError(f"PRISM_AUTOMODEL_PIN_DIR names {root}, which is not a folder")
     return Pin(pin_id=pin_id, root=root, content_sha256=tree_hash(root))

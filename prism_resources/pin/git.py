@@ -1,21 +1,26 @@
-"""`git apply` in a scratch folder, cut off from the host's settings and repositories."""
+"""Runs git: `git apply` for a patch, and a fetch of the pin's commit.
+
+Patches are applied in a scratch folder, cut off from the host's settings and repositories.
+"""
 
 import os
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from prism_core.errors import OperatorFault, Refusal
+from prism_core.errors import OperatorFault, PrismError, Refusal
 from prism_core.intake import Section
 from prism_resources.pin.tree import File, list_tree, read_file, write_tree
 
 TIMEOUT_S = 30.0
 _COMPLAINT_CHARS = 600
+_STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 
 
 def apply_sections(sections: Sequence[Section], files: Mapping[str, File]) -> dict[str, File]:
-    """What `files` become under the patch, read back from the tree that git wrote."""
+    """Applies a patch to `files`, and returns them as read back from the tree that git wrote."""
     with tempfile.TemporaryDirectory(prefix="prism-apply-") as scratch:
         tree = Path(scratch).resolve() / "tree"
         write_tree(tree, files.items())
@@ -29,7 +34,7 @@ def apply_sections(sections: Sequence[Section], files: Mapping[str, File]) -> di
 
 
 def _git_apply(patch: str, tree: Path) -> list[str]:
-    """Apply the whole patch or none of it, and return the path of each section that git took."""
+    """Applies the whole patch or none of it, and returns the path of each section applied."""
     try:
         result = subprocess.run(
             ["git", "apply", "--whitespace=nowarn", "--numstat", "-z", "--apply", "-"],
@@ -58,7 +63,7 @@ def _git_apply(patch: str, tree: Path) -> list[str]:
 
 
 def bare_environment() -> dict[str, str]:
-    """In it, git reads none of the user's or the system's settings."""
+    """Returns an environment in which git reads none of the user's or the system's settings."""
     return {
         "PATH": os.environ.get("PATH", os.defpath),
         "GIT_CONFIG_GLOBAL": os.devnull,
@@ -80,3 +85,44 @@ def _complaint(stderr: bytes) -> str:
     lines = stderr.decode(errors="replace").splitlines()
     errors = [line.removeprefix("error: ") for line in lines if not line.startswith("warning: ")]
     return "; ".join(errors)[:_COMPLAINT_CHARS]
+
+
+def fetch_archive(source: str, commit: str, scratch: Path, progress: Callable[[str], None]) -> Path:
+    """Fetches a commit as an archive. The operator's git settings affect only the transfer."""
+    repository, archive = scratch / "repository", scratch / "commit.tar.gz"
+    bare = bare_environment()
+
+    def git(*arguments: str, environment: Mapping[str, str] = bare) -> None:
+        _run(["git", f"--git-dir={repository}", *arguments], environment, progress)
+
+    git("init", "--quiet", "--bare")
+    fetch = ("fetch", "--progress", "--no-tags", "--depth=1", "--", source, commit)
+    git(*fetch, environment={**_STALLED, **os.environ})
+    # The hash is that of a checkout, to which these two attributes do not apply.
+    (repository / "info").mkdir(exist_ok=True)
+    (repository / "info" / "attributes").write_text("* -export-ignore -export-subst\n")
+    git("archive", "--format=tar.gz", "-1", "--prefix=pin/", f"--output={archive}", commit)
+    return archive
+
+
+def _run(
+    command: Sequence[str], environment: Mapping[str, str], progress: Callable[[str], None]
+) -> None:
+    try:
+        git = subprocess.Popen(
+            command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace"
+        )
+    except FileNotFoundError:
+        raise PrismError("git is not installed. Install it, or stage from an archive.") from None
+    complaints: deque[str] = deque(maxlen=3)
+    with git:
+        for line in git.stderr or ():
+            if line.startswith(("fatal:", "error:")):
+                complaints.append(line.strip())
+            elif "%" in line:
+                progress(line.strip())
+    if git.returncode:
+        raise PrismError(
+            f"git could not get the pin's commit ({'; '.join(complaints) or git.returncode}). "
+            "Give --from a repository that has it, or a .tar.gz or .zip file on this machine."
+        )

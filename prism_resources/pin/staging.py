@@ -1,4 +1,4 @@
-"""Put a pin on disk."""
+"""Puts a pin on disk."""
 
 import errno
 import tempfile
@@ -11,7 +11,7 @@ from prism_resources.dev_pin import FILES
 from prism_resources.files import atomic_path
 from prism_resources.pin.archive import read_archive
 from prism_resources.pin.checkout import Pin
-from prism_resources.pin.fetch import fetch_archive
+from prism_resources.pin.git import fetch_archive
 from prism_resources.pin.tree import File, tree_hash, write_tree
 
 
@@ -22,7 +22,7 @@ def stage_pin(
     source: str | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> bool:
-    """Stage the recipe's pin from a git repository or an archive. It appears only once verified.
+    """Stages the recipe's pin from a git repository or an archive. It appears once verified.
 
     A folder that already has content is only verified, and the result is then False.
     """
@@ -57,7 +57,7 @@ def _read_source(
 
 
 def stage_dev_pin(destination: Path) -> None:
-    """Write the dev pin in one rename, so that nobody sees half of it.
+    """Writes the dev pin in one rename, so that nobody sees half of it.
 
     A folder that already has content is left alone, for `Pin.verify` to judge.
     """

@@ -1,4 +1,4 @@
-"""A source tree as the pin's hash defines it: regular files, no dot-paths, symlinks followed."""
+"""Lists, hashes and writes source trees: regular files, no dot-paths, and links followed."""
 
 import hashlib
 import os
@@ -23,14 +23,14 @@ class Stamp(NamedTuple):
 
 
 def list_tree(root: Path) -> dict[str, Stamp]:
-    """Every file by its `/`-joined relative path."""
+    """Returns the stamp of every file, by its `/`-joined relative path."""
     found: dict[str, Stamp] = {}
     _walk(str(root), "", found)
     return found
 
 
 def tree_hash(root: Path) -> str:
-    """The content hash that the recipe publishes for a pin."""
+    """Returns the content hash that the recipe publishes for a pin."""
     digest = hashlib.sha256()
     for path in sorted(list_tree(root), key=os.fsencode):
         content = (root / path).read_bytes()
@@ -43,7 +43,7 @@ def read_file(path: Path) -> File:
 
 
 def write_tree(root: Path, files: Iterable[tuple[str, File]]) -> None:
-    """Write files that anyone can read, whatever the umask: a jail runs as another user."""
+    """Writes files that anyone can read, whatever the umask, as a jail runs as another user."""
     root.mkdir(parents=True, exist_ok=True)
     folders = {Path()}
     for path, file in files:
@@ -57,7 +57,7 @@ def write_tree(root: Path, files: Iterable[tuple[str, File]]) -> None:
 
 
 def _walk(folder: str, prefix: str, found: dict[str, Stamp]) -> None:
-    """Every intake pays for this. From an open folder, `stat` has only one name to look up."""
+    """Adds a folder's files to `found`. Every intake runs this, so it uses fast relative stats."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for entry in list(os.scandir(descriptor)):

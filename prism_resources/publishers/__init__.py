@@ -1,4 +1,4 @@
-"""The places where the top model is published."""
+"""Publishes the top model. `Publisher`, below, is the interface of `hub.py` and `github.py`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +13,7 @@ from prism_resources.publishers.hub import HubPublisher
 from prism_resources.settings import Settings
 
 Files = Mapping[str, bytes | Path]
-"""By name in the pack. Documents are bytes. What is large stays a path, and is streamed."""
+"""The files to publish, by name. Documents are bytes, and large files are paths to stream."""
 
 
 class Publisher(Protocol):
@@ -24,10 +24,10 @@ class Publisher(Protocol):
         """Names the service and the repository."""
 
     def publish(self, files: Files, message: str) -> Json:
-        """Make these files all that is published. Returns where they landed."""
+        """Replaces all that is published with these files, and returns where they landed."""
 
     def replace_card(self, card: bytes, message: str) -> Json:
-        """Write README.md, and leave the rest."""
+        """Replaces README.md, and leaves the other files."""
 
 
 def configured_publishers(settings: Settings) -> list[Publisher]:
@@ -41,7 +41,7 @@ def configured_publishers(settings: Settings) -> list[Publisher]:
 
 
 def _token(path: Path | None) -> SecretStr | None:
-    """An empty file turns a target off, because a deployment may have to mount one."""
+    """Reads a token. An empty file turns the target off, as a deployment may have to mount one."""
     if path is None:
         return None
     is_small = path.is_file() and path.stat().st_size < 16

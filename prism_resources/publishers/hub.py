@@ -1,4 +1,4 @@
-"""The Hugging Face Hub: the whole pack in one commit."""
+"""Publishes to the Hugging Face Hub, with all files in one commit."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -8,13 +8,7 @@ from pydantic import SecretStr
 
 from prism_core.submission import Json
 from prism_resources.http import TryAgain, with_retries
-from prism_resources.publishers.rate_limits import (
-    LONGEST_WAIT_S,
-    TIMEOUT_S,
-    WAITS_S,
-    check_rate_limit,
-    fault,
-)
+from prism_resources.publishers import rate_limits
 
 KEPT = {".gitattributes"}
 
@@ -38,17 +32,19 @@ class HubPublisher:
                 with _plain_lfs():
                     return self._commit(files, message, prune=prune)
             except HfHubHTTPError as error:
-                check_rate_limit(error.response.status_code, error.response.headers, str(error))
+                rate_limits.check_rate_limit(
+                    error.response.status_code, error.response.headers, str(error)
+                )
                 raise
 
         try:
-            return with_retries(commit, WAITS_S, LONGEST_WAIT_S)
+            return with_retries(commit, rate_limits.WAITS_S, rate_limits.LONGEST_WAIT_S)
         except HfHubHTTPError as error:
             cause = f"{error.response.status_code} {error.server_message or error}"
         except (TryAgain, HTTPError, OSError, ValueError, KeyError, RuntimeError) as error:
             cause = f"{type(error).__name__}: {error} {error.__cause__ or ''}"
         # Raised out here, so that it does not carry the original error along.
-        raise fault(self.target, cause, self._token)
+        raise rate_limits.fault(self.target, cause, self._token)
 
     def _commit(self, files: Mapping[str, bytes | Path], message: str, *, prune: bool) -> Json:
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
@@ -69,17 +65,17 @@ class HubPublisher:
 
 @contextlib.contextmanager
 def _plain_lfs() -> Iterator[None]:
-    """Keep the library to our endpoint, and to a time limit, of which it has none.
+    """Keeps the Hub's library to the configured endpoint, and gives it a timeout.
 
-    Its telemetry calls huggingface.co whatever the endpoint, and Xet is a service of its own.
-    These switches are the process's, so they are put back.
+    Its telemetry calls huggingface.co whatever the endpoint, and Xet is a separate service. These
+    switches apply to the whole process, so they are restored afterwards.
     """
     from huggingface_hub import constants, get_session
 
     session = get_session()
     before = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET, session.timeout
     constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_XET = True
-    session.timeout = TIMEOUT_S
+    session.timeout = rate_limits.TIMEOUT_S
     try:
         yield
     finally:

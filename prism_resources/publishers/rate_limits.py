@@ -11,7 +11,7 @@ from prism_resources.http import TryAgain, retry_after_s
 
 TIMEOUT_S = 300
 WAITS_S = (60, 60, 60)
-"""After each rate limit that does not say how long to wait."""
+"""The waits after rate limits that do not say how long to wait."""
 LONGEST_WAIT_S = 3600
 
 
@@ -26,7 +26,7 @@ def check_rate_limit(status: int, headers: Mapping[str, str], cause: str) -> Non
 
 
 def fault(target: str, cause: object, token: SecretStr) -> OperatorFault:
-    """A server may echo the token, and the query of a storage URL is a credential too."""
+    """Returns an error without the token, or any URL's query, which may be a credential too."""
     text = re.sub(r"\?\S+", "", str(cause).replace(token.get_secret_value(), "[token]"))
     return OperatorFault(
         f"cannot publish to {target}: {' '.join(text.split())[:300]}", code="publish"

@@ -359,4 +359,4 @@ def test_a_pod_out_of_reach_is_lost_only_once_lium_says_so(cloud, make, tmp_path
     ],
 )
 def test_the_ssh_command_is_only_parsed(command, address):
-    assert backend._address(backend.Pod(id="a", ssh_connect_cmd=command)) == address
+    assert backend._address(backend.LiumPod(id="a", ssh_connect_cmd=command)) == address

@@ -10,7 +10,7 @@ from prism_core.review import Case, Neighbour
 from prism_core.screening.source import Delta
 from prism_resources import http
 from prism_resources.llm import LlmReviewer, agent, client, material, prompts, tools
-from prism_resources.llm.redaction import WITHHELD
+from prism_resources.llm.material import WITHHELD
 from tests.fakes.openrouter import KEY, FakeOpenRouter, Reply, calls, error, says, verdict
 
 SOURCE = b"import torch\nclass Model:\n    def forward(self, x):\n        return own_gate(x)\n"

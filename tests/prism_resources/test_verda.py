@@ -197,11 +197,11 @@ def test_a_download_that_broke_off_is_made_again(job, compute, stand_in, tmp_pat
     files = PodFiles(tmp_path / "state", POD)
     with files.locked():
         assert compute().poll(POD, "train").state == "running"
-        (files.mirror / ".staging-of-a-killed-process").mkdir()
+        (files.local_copy / ".staging-of-a-killed-process").mkdir()
 
     pod = compute().poll(POD, "train")
     assert (pod.state, pod.log, pod.heartbeat_ms) == ("done", DONE.log, None)
-    assert list(files.mirror.glob(".*")) == []
+    assert list(files.local_copy.glob(".*")) == []
     assert compute().fetch(POD, SHARD, tmp_path / "got")
     assert (tmp_path / "got").read_bytes() == b"w" * 1200
     assert not compute().fetch(POD, "../../ledger.json", tmp_path / "got")
@@ -312,7 +312,7 @@ def test_a_release_waits_for_a_404(job, compute, stand_in, monkeypatch, tmp_path
     stand_in.lose = ["delete"]
     compute().release(POD)
     assert compute().pods() == []
-    assert not PodFiles(tmp_path / "state", POD).mirror.exists()
+    assert not PodFiles(tmp_path / "state", POD).local_copy.exists()
 
 
 def test_a_ledger_in_another_format_is_refused(provided, compute, tmp_path):

@@ -1,4 +1,7 @@
-"""The `lium` backend: pods rented on a payer's key, and reached over SSH."""
+"""The `lium` backend, which rents pods with a payer's key and reaches them over SSH.
+
+Read `backend.py` first, and then `renting.py`, which makes sure that a pod is rented only once.
+"""
 
 from prism_resources.compute.lium.backend import LiumCompute
 

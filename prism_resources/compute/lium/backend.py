@@ -1,4 +1,4 @@
-"""Lium says whether a pod exists. Everything on the pod is done over SSH."""
+"""Implements `Compute` on Lium. Its API says whether a pod exists, and SSH does the rest."""
 
 import re
 from pathlib import Path
@@ -10,15 +10,15 @@ from prism_core.payer import LiumPayer
 from prism_core.submission import Rental
 from prism_resources.clock import now_ms
 from prism_resources.compute import MAX_RESULT_BYTES, Compute, PodState, TooLarge
-from prism_resources.compute.lium.client import Client, Pod
+from prism_resources.compute.lium.client import LiumClient, LiumPod
 from prism_resources.compute.lium.ledger import Entry, Ledger
 from prism_resources.compute.lium.renting import Renting, named
-from prism_resources.compute.ssh import Address, SshPods, public_key
+from prism_resources.compute.ssh import Address, SshHost, SshPods, public_key
 from prism_resources.settings import Settings
 
 BOOT_LIMIT_S = 1800
 POD_ROOT = "/var/tmp/prism-pods"
-"""Lium mounts a volume of its own at /root. Here the second jail can link a run's files."""
+"""The folder for runs. Under /root, a Lium volume, the seccomp jail could not link their files."""
 SSH_COMMAND = re.compile(r"ssh +(\w[\w.-]*)@(\w[\w.:-]*)(?: +-p *([0-9]{1,5}))?", re.ASCII)
 
 
@@ -27,7 +27,7 @@ class LiumCompute(Compute):
 
     def __init__(self, settings: Settings, state: Path, payer: LiumPayer, key_file: Path) -> None:
         self._settings = settings
-        self._client = Client(settings.lium_url, payer.api_key)
+        self._client = LiumClient(settings.lium_url, payer.api_key)
         self._ledger = Ledger(state)
         self._key_file = key_file
 
@@ -100,12 +100,13 @@ class LiumCompute(Compute):
         return sorted(name for name in names if name.startswith("prism-"))
 
     def _check_boot(self, entry: Entry, rental: Rental) -> PodState:
+        """Returns how far the pod has booted, and fails it if its bill or its GPUs are wrong."""
         may_be_hidden = now_ms() < entry.hidden_until_ms
         pod = next((p for p in self._client.pods() if p.id == rental.provider_pod_id), None)
         if pod is None and may_be_hidden:
             return PodState("running", "Lium does not list the pod yet")
         if pod is None or pod.is_dead:
-            return _boot_failed(self._obituary(pod, rental))
+            return _boot_failed(self._describe_loss(pod, rental))
         if not pod.is_running:
             return PodState("running", f"Lium says that the pod is {pod.status}")
         billed = {"gpu_count": pod.gpu_count, "usd_per_hour": pod.price}
@@ -128,7 +129,7 @@ class LiumCompute(Compute):
         return PodState("done", "ready")
 
     def _proof_of_loss(self, pod_id: str, fault: OperatorFault) -> str:
-        """Why a pod that cannot be reached is lost. Unless Lium proves that, raises the fault."""
+        """Returns why an unreachable pod is lost. Raises `fault` unless Lium proves the loss."""
         entry = self._ledger.read(pod_id)
         if entry is not None and entry.released:
             return f"{pod_id} was released"
@@ -138,9 +139,9 @@ class LiumCompute(Compute):
         pods = [pod for pod in pods if rental is None or pod.id == rental.provider_pod_id]
         if not all(pod.is_dead for pod in pods) or (may_be_hidden and not pods):
             raise fault
-        return self._obituary(pods[0] if pods else None, rental)
+        return self._describe_loss(pods[0] if pods else None, rental)
 
-    def _obituary(self, pod: Pod | None, rental: Rental | None) -> str:
+    def _describe_loss(self, pod: LiumPod | None, rental: Rental | None) -> str:
         told = f"Lium says that the pod is {pod.status}" if pod else "Lium lists no such pod"
         event = self._client.last_event(rental.provider_pod_id) if rental else ""
         return f"{told}: {event}" if event else told
@@ -157,17 +158,13 @@ class LiumCompute(Compute):
     def _ssh(self, pod_id: str, address: tuple[str, str, int]) -> SshPods:
         entry = self._ledger.read(pod_id)
         root = entry and entry.root
-        return SshPods(
-            self._settings.model_copy(update={"pod_root": root}) if root else self._settings,
-            Address(*address),
-            self._key_file,
-            host_key_file=self._ledger.host_key_file(pod_id),
-            folder="pods",
-        )
+        settings = self._settings.model_copy(update={"pod_root": root}) if root else self._settings
+        host = SshHost(Address(*address), self._key_file, self._ledger.host_key_file(pod_id))
+        return SshPods(settings, host, folder="pods")
 
 
-def _address(pod: Pod) -> tuple[str, str, int] | None:
-    """Lium gives it as a command line, which is parsed and never run."""
+def _address(pod: LiumPod) -> tuple[str, str, int] | None:
+    """Returns the user, host and port in Lium's SSH command line, which is never run."""
     found = SSH_COMMAND.fullmatch((pod.ssh_connect_cmd or "").strip())
     if found is None or not 0 < (port := int(found[3] or 22)) < 1 << 16:
         return None

@@ -1,4 +1,4 @@
-"""Lium's HTTP API. The key is struck from every answer before anything else reads it."""
+"""Calls Lium's HTTP API. The key is removed from every answer before anything reads it."""
 
 import contextlib
 import re
@@ -24,7 +24,7 @@ Row = TypeVar("Row", bound=BaseModel)
 
 
 class LiumError(OperatorFault):
-    """A call that failed. `status` is None where no readable answer came."""
+    """A failed call to Lium. `status` is None if no readable answer came."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class LiumError(OperatorFault):
         return 400 <= (self.status or 0) < 500 and not in_doubt
 
 
-class Pod(BaseModel):
+class LiumPod(BaseModel):
     id: str
     pod_name: str | None = None
     status: str | None = None
@@ -90,7 +90,7 @@ class _Event(BaseModel):
     detail: JsonValue = None
 
 
-class Client:
+class LiumClient:
     """Every method raises LiumError."""
 
     def __init__(self, url: str, key: SecretStr) -> None:
@@ -126,18 +126,18 @@ class Client:
         path = f"/executors/{quote(executor_id, safe='')}/rent"
         return _read(_Rented, self._call("POST", path, body, idempotency_key)).id
 
-    def pods(self) -> list[Pod]:
-        return [_read(Pod, row) for row in self._list("/pods")]
+    def pods(self) -> list[LiumPod]:
+        return [_read(LiumPod, row) for row in self._list("/pods")]
 
     def last_event(self, provider_id: str) -> str:
-        """Empty where there is none to be had."""
+        """Returns the text of a pod's last event, or an empty text if Lium gives none."""
         with contextlib.suppress(LiumError):
             for row in self._list(f"/pods/{quote(provider_id, safe='')}/events")[-1:]:
                 return " ".join(str(text) for _, text in _read(_Event, row) if text)[:300]
         return ""
 
     def delete(self, provider_id: str) -> bool:
-        """False if Lium knows no such pod."""
+        """Deletes a pod. Returns False if Lium knows no such pod."""
         try:
             self._call("DELETE", f"/pods/{quote(provider_id, safe='')}")
         except LiumError as error:

@@ -1,7 +1,6 @@
-"""What every process knows of each pod, in files that outlast a crash. They hold no secret."""
+"""Records what is known of each Lium pod, in files that outlast a crash and hold no secret."""
 
 import hashlib
-import os
 import re
 from pathlib import Path
 from typing import Literal
@@ -14,13 +13,13 @@ from prism_core.record import Record
 from prism_core.submission import Rental
 from prism_resources.clock import now_ms
 from prism_resources.compute.lium.offers import Wanted
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 
 SKIP_S = 24 * 3600
 
 
 class Request(Record):
-    """A rent call, whole, so that it can be sent again as it was."""
+    """A whole rent call, kept so that it can be sent again unchanged."""
 
     executor_id: str
     idempotency_key: str
@@ -35,17 +34,17 @@ class Entry(Record):
     pod_id: str
     wanted: Wanted
     request: Request | None = None
-    """Without a rental, its outcome is unknown."""
+    """The last rent call. If it is set and `rental` is not, the call's outcome is unknown."""
     sent_at_ms: int = 0
     hidden_until_ms: int = 0
-    """Until then, a pod may exist that no listing shows."""
+    """Until this time, a pod may exist that Lium's listing does not show yet."""
     refused_by: tuple[str, ...] = ()
-    """Executors, the latest last."""
+    """The executors (Lium's hosts) that refused to rent, the latest last."""
     rental: Rental | None = None
     address: tuple[str, str, int] | None = None
-    """User, host and port. Set once the pod has passed its checks."""
+    """The SSH user, host and port. They are set once the pod has passed its checks."""
     root: str | None = None
-    """The folder for runs on the pod. Unset, PRISM_POD_ROOT."""
+    """The folder for runs on the pod. None stands for PRISM_POD_ROOT."""
     boot_failure: str | None = None
     released: bool = False
 
@@ -55,7 +54,7 @@ class Ledger:
         self._root = root
 
     def lock(self, pod_id: str) -> FileLock:
-        """Hold it from reading an entry to writing it."""
+        """Returns the pod's lock, which must be held from reading its record to writing it."""
         return FileLock(self._path("locks", pod_id))
 
     def read(self, pod_id: str) -> Entry | None:
@@ -70,20 +69,17 @@ class Ledger:
     def write(self, entry: Entry, **changes: object) -> Entry:
         entry = entry.model_copy(update=changes)
         path = self._path("pods", entry.pod_id, ".json")
-        with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
-            file.write(entry.model_dump_json(indent=1))
-            file.flush()
-            os.fsync(file.fileno())
+        write_file(path, entry.model_dump_json(indent=1).encode(), sync=True)
         return entry
 
     def host_key_file(self, pod_id: str) -> Path:
         return self._path("host-keys", pod_id)
 
     def skip(self, entry: Entry, reason: str) -> None:
-        """Keep everyone off this pod's executor for a day."""
+        """Keeps every pod off this pod's executor for a day."""
         if entry.request is not None:
-            with atomic_path(self._path("skipped", entry.request.executor_id)) as partial:
-                partial.write_text(f"{entry.pod_id}: {reason}\n", encoding="utf-8")
+            note = f"{entry.pod_id}: {reason}\n"
+            write_file(self._path("skipped", entry.request.executor_id), note.encode())
 
     def is_skipped(self, executor_id: str) -> bool:
         try:
@@ -92,7 +88,7 @@ class Ledger:
             return False
 
     def template_note(self, template_id: str, name: str) -> Path:
-        """It exists if we made that template, for the image and credential that `name` holds."""
+        """Returns the file that exists if PRISM made this template under this name."""
         return self._path("templates", f"{template_id}-{name}")
 
     def _path(self, folder: str, name: str, suffix: str = "") -> Path:

@@ -1,4 +1,4 @@
-"""Which of Lium's machines may be rented, and in what order."""
+"""Decides which of Lium's machines may be rented, and checks what was rented."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from prism_core.record import Record
 from prism_resources.settings import Settings
 
 PROFILES = {2: "RTX PRO 6000", 4: "RTX 5090", 8: "RTX PRO 6000"}
-"""The card that a count stands for where no name is set."""
+"""The GPU that each count stands for when the settings name no GPU."""
 
 
 class Offer(BaseModel):
@@ -24,7 +24,7 @@ class Offer(BaseModel):
 
     @property
     def width(self) -> int:
-        """The host's GPUs, which some offers give only in a label such as `8x`."""
+        """The host's number of GPUs, which some offers give only in a label such as `8x`."""
         label = re.search(r"\b(\d{1,2}) ?[x\u00d7](?![a-z])", self.machine_name, re.IGNORECASE)
         return max(self.gpu_count, int(label[1]) if label else 0)
 
@@ -51,11 +51,11 @@ class Wanted(Record):
         )
 
     def rank(self, gpu: str) -> int | None:
-        """The place of the first name that matches. Only whole words do: a GB200 is no B200."""
+        """Returns the position of the first name that matches by whole words: GB200 is no B200."""
         return next((i for i, name in enumerate(self.names) if _words(name) in _words(gpu)), None)
 
     def choose(self, offers: Iterable[Offer]) -> list[Offer]:
-        """The acceptable offers, the best first."""
+        """Returns the acceptable offers, the best first."""
         fitting = [
             offer
             for offer in offers

@@ -1,22 +1,32 @@
-"""Renting and deleting, so that no answer lost on the way leaves a pod that bills unnoticed."""
+"""Rents and deletes Lium pods so that a lost answer never leaves a pod billing unnoticed.
+
+A rent call can succeed although its answer is lost, and a new pod can be missing from Lium's
+listing for a while. So each call is written to the ledger, with an idempotency key, before it is
+sent. While its outcome is unknown, no other offer is tried. The listing is searched for a pod of
+the right name, which is adopted if found. Otherwise the same call is sent again, but only if Lium
+honours the key or enough time has passed for a pod to show. A release likewise ends only when a
+listing made after that time shows no such pod.
+"""
 
 import time
 import uuid
+from dataclasses import dataclass
+
+from pydantic import JsonValue
 
 from prism_core.errors import OperatorFault
 from prism_core.submission import Rental
 from prism_resources.clock import now_ms
 from prism_resources.compute import NoCapacity, RentRefused
-from prism_resources.compute.lium.client import TIMEOUT_S, Client, LiumError, Pod
+from prism_resources.compute.lium.client import TIMEOUT_S, LiumClient, LiumError, LiumPod
 from prism_resources.compute.lium.ledger import Entry, Ledger, Request
 from prism_resources.compute.lium.offers import Offer, Wanted
-from prism_resources.compute.lium.templates import Choice, choose_template, public_template
 from prism_resources.settings import Settings
 
 MAX_OFFERS = 3
 LOOKS = 3
 PAUSE_S = 3.0
-"""Between two listings. Lium allows three calls in five seconds."""
+"""The pause between two listings. Lium allows three calls in five seconds."""
 UNLISTED_S = 20.0
 """How long a new pod may be missing from the listing."""
 RELEASE_WAIT_S = 25.0
@@ -24,10 +34,69 @@ SOLD_OUT = "{}s are currently out of capacity on Lium; this job is queued until 
 ACCOUNT_FAULTS = (401, 402, 403)
 
 
-class Renting:
-    """One pod's dealings with Lium. The caller holds that pod's lock."""
+STARTUP = "/usr/local/bin/prism-pod-entrypoint USER_PUBLIC_KEY"
+PRIVATE_REGISTRY = "registry.digitalocean.com/"
 
-    def __init__(self, settings: Settings, client: Client, ledger: Ledger, pod_id: str) -> None:
+
+@dataclass(frozen=True)
+class ChosenTemplate:
+    template_id: str
+    image: str
+    """The image's name, as the rental records it."""
+
+
+def _public_template(settings: Settings) -> ChosenTemplate:
+    return ChosenTemplate(settings.pod_template_id, f"lium-template:{settings.pod_template_id}")
+
+
+def _choose_template(settings: Settings, client: LiumClient, ledger: Ledger) -> ChosenTemplate:
+    """Finds or makes a template of the pinned image, or else returns the public template.
+
+    The payer can name their templates anything, so a template is never recognised by its name.
+    """
+    if (image := settings.pod_image_ref) is None:
+        return _public_template(settings)
+    repository, digest = image.split("@")
+    credential = settings.pod_docker_credential_id
+    name = f"prism-recipe-v10-digest-{digest.removeprefix('sha256:')[:12]}-tagged"
+    name += f"-cred-{credential[:8]}" if credential else ""
+    for template in client.templates():
+        is_ours = ledger.template_note(template.id, name).exists()  # a listing may lack digests
+        listed = template.docker_image_digest
+        if (
+            template.docker_image == repository
+            and (listed == digest if listed else is_ours)
+            and template.docker_credential_id in (None, credential)
+        ):
+            return ChosenTemplate(template.id, image)
+    if credential is None and repository.startswith(PRIVATE_REGISTRY):
+        return _public_template(settings)  # the pod would bill, and fail to pull
+    body: dict[str, JsonValue] = {
+        "name": name,
+        "docker_image": repository,
+        "docker_image_digest": digest,
+        "docker_image_tag": settings.pod_image_tag,
+        "internal_ports": [22],
+        "is_private": True,
+        "container_start_immediately": True,
+        "startup_commands": STARTUP,
+    }
+    if credential:
+        body["docker_credential_id"] = credential
+    try:
+        template_id = client.create_template(body)
+    except LiumError as error:
+        if not error.is_refusal:
+            raise
+        return _public_template(settings)
+    ledger.template_note(template_id, name).touch()
+    return ChosenTemplate(template_id, image)
+
+
+class Renting:
+    """Rents or releases one pod. The caller holds that pod's lock."""
+
+    def __init__(self, settings: Settings, client: LiumClient, ledger: Ledger, pod_id: str) -> None:
         self._settings = settings
         self._client = client
         self._ledger = ledger
@@ -88,8 +157,8 @@ class Renting:
         offers.sort(key=lambda offer: refused.index(offer.id) if offer.id in refused else -1)
         if offers:
             self._client.register(public_key)
-            template = choose_template(self._settings, self._client, self._ledger)
-            public = public_template(self._settings)
+            template = _choose_template(self._settings, self._client, self._ledger)
+            public = _public_template(self._settings)
         for offer in offers[:MAX_OFFERS]:
             refusal = self._ask(offer, template, public_key)
             if refusal and _forbids_template(refusal) and template != public:
@@ -103,8 +172,8 @@ class Renting:
             self._save(refused_by=(*others, offer.id))
         raise NoCapacity(SOLD_OUT.format(wanted.names[0]))
 
-    def _ask(self, offer: Offer, template: Choice, public_key: str) -> LiumError | None:
-        """None once it is rented, or else a refusal that proves nothing was."""
+    def _ask(self, offer: Offer, template: ChosenTemplate, public_key: str) -> LiumError | None:
+        """Tries one offer. Returns None once rented, or a refusal that proves nothing was."""
         wanted = self._blank.wanted
         request = Request(
             executor_id=offer.id,
@@ -138,7 +207,7 @@ class Renting:
         raise error
 
     def _resolve(self, request: Request, *, looks: int) -> LiumError | None:
-        """Settle a request whose outcome is unknown, as `_ask` does, or raise while it stays so."""
+        """Settles a call of unknown outcome, returning as `_ask` does. Raises while unknown."""
         hidden_until_ms = self._entry.hidden_until_ms
         is_conclusive = now_ms() >= hidden_until_ms
         if self._adopt(looks=looks):
@@ -172,6 +241,7 @@ class Renting:
         return None
 
     def _adopt(self, *, looks: int) -> bool:
+        """Searches the listing for a pod of this name, and records any found as the rental."""
         for look in range(looks):
             time.sleep(PAUSE_S if look else 0)
             pods = named(self._client.pods(), self._pod_id, None)
@@ -197,8 +267,8 @@ class Renting:
         self._entry = self._ledger.write(self._entry, **changes)
 
 
-def named(pods: list[Pod], pod_id: str, rental: Rental | None) -> list[Pod]:
-    """The pods of that name, and the rented one even if its owner has renamed it."""
+def named(pods: list[LiumPod], pod_id: str, rental: Rental | None) -> list[LiumPod]:
+    """Returns the pods of that name, and the rented pod even if its owner has renamed it."""
     rented = rental.provider_pod_id if rental else None
     return [pod for pod in pods if pod.pod_name == pod_id or pod.id == rented]
 

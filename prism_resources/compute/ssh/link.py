@@ -1,9 +1,16 @@
-"""One SSH connection, on which nothing can wait for ever."""
+"""Connects to an SSH host that may be hostile, and runs shell scripts on it.
 
+No call can wait for ever: a watchdog thread cuts the socket when the host is silent or too slow. A
+host is known by its key, which is either configured or pinned at the first contact.
+"""
+
+import base64
 import contextlib
 import io
 import logging
+import os
 import socket
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,9 +20,12 @@ from shlex import quote
 from typing import TYPE_CHECKING, BinaryIO
 
 import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from paramiko.pkey import UnknownKeyType
 
 from prism_core.errors import OperatorFault
-from prism_resources.compute.ssh import keys
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -23,11 +33,11 @@ if TYPE_CHECKING:
 CONNECT_S = 10
 SILENCE_S = 120
 MIN_BYTES_PER_S = 32 << 10
-"""Each byte moved buys time at this rate, so a host cannot hold us with a trickle."""
+"""Each byte moved extends the deadline at this rate, so a trickle cannot hold the link open."""
 SLICE = 256 << 10
-"""paramiko copies the rest of a buffer for each packet that it sends."""
+"""How much is sent at once, because paramiko copies the rest of a buffer for each packet."""
 MARK = b"prism-reply\n"
-"""Whatever comes before it was printed by the host's login scripts."""
+"""Starts a script's output. Whatever comes earlier was printed by the host's login scripts."""
 MAX_GREETING_BYTES = 64 << 10
 LINK_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
@@ -44,8 +54,19 @@ class Address:
         return f"{self.user}@{self.host}:{self.port}"
 
 
+@dataclass(frozen=True)
+class SshHost:
+    """A host, the private key that opens it, and the host key that it must show."""
+
+    address: Address
+    key_file: Path
+    host_key_file: Path
+    host_key: str | None = None
+    """Unset, the key in `host_key_file` is required, and the first contact writes that file."""
+
+
 class _Watchdog(threading.Thread):
-    """Cuts the socket when time is up: several of paramiko's waits take no timeout."""
+    """Cuts the socket at the deadline, because several of paramiko's waits take no timeout."""
 
     def __init__(self, connection: socket.socket) -> None:
         super().__init__(daemon=True)
@@ -113,7 +134,7 @@ class Link:
         return reply
 
     def send(self, script: str, write: Callable[[BinaryIO], object]) -> None:
-        """The script cannot tell a dropped link from the end of its input. Commit afterwards."""
+        """Feeds a script. A dropped link looks like the end of input, so commit in a later call."""
         with self.output(script, write):
             pass
 
@@ -121,7 +142,7 @@ class Link:
     def output(
         self, script: str, write: Callable[[BinaryIO], object] | None = None
     ) -> Iterator[BinaryIO]:
-        """What a `sh` script prints. It was whole only if the block ends without OperatorFault."""
+        """Yields what a `sh` script prints. It is complete only if the block ends without error."""
         self._watchdog.deadline = time.monotonic() + SILENCE_S
         with self._transport.open_session(window_size=8 << 20, timeout=SILENCE_S) as channel:
             channel.exec_command(f"sh -c {quote(f'echo {MARK.decode()}{script}')}")
@@ -172,17 +193,58 @@ def _skip_greeting(output: BinaryIO) -> bool:
     return False
 
 
+def new_private_key() -> str:
+    encoding, layout = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH
+    key = Ed25519PrivateKey.generate()
+    return key.private_bytes(encoding, layout, serialization.NoEncryption()).decode()
+
+
+def _load_private_key(key_file: Path) -> paramiko.PKey:
+    try:
+        return paramiko.PKey.from_path(key_file)
+    except OSError as error:
+        raise OperatorFault(f"cannot read the SSH key {key_file}: {error.strerror}") from None
+    except (ValueError, TypeError, UnsupportedAlgorithm, paramiko.SSHException):
+        raise OperatorFault(f"{key_file} must be a private SSH key with no passphrase") from None
+
+
+def public_key(key_file: Path) -> str:
+    """Returns the public half of a key, as a line of `authorized_keys`."""
+    return _key_line(_load_private_key(key_file))
+
+
+def _key_line(key: paramiko.PKey) -> str:
+    return f"{key.get_name()} {key.get_base64()}"
+
+
+def _parse_host_key(line: str, source: str) -> str:
+    """Returns a public key's line without its comment."""
+    try:
+        kind, data = line.split()[:2]
+        return _key_line(paramiko.PKey.from_type_string(kind, base64.b64decode(data)))
+    except (ValueError, paramiko.SSHException, UnknownKeyType):
+        raise OperatorFault(f"{source} must hold a public key, as `ssh-ed25519 AAAA...`") from None
+
+
+def _pin_host_key(path: Path, line: str) -> None:
+    """Records a host's key. If two first contacts race, the earlier record stands."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".") as partial:
+        print(line, file=partial, flush=True)
+        with contextlib.suppress(FileExistsError):
+            os.link(partial.name, path)
+
+
 @contextlib.contextmanager
-def connect(
-    address: Address, key_file: Path, *, host_key_file: Path, host_key: str | None = None
-) -> Iterator[Link]:
-    """Without `host_key`, the first host that lets us in is the only one trusted from then on."""
-    key, known, source = keys.load_private_key(key_file), host_key, "PRISM_SSH_HOST_KEY"
+def connect(host: SshHost) -> Iterator[Link]:
+    """Opens a link to the host, after checking its host key. Raises OperatorFault."""
+    address, key_file, host_key_file = host.address, host.key_file, host.host_key_file
+    key, known, source = _load_private_key(key_file), host.host_key, "PRISM_SSH_HOST_KEY"
     if known is None:
         source = str(host_key_file)
         known = host_key_file.read_text(errors="replace") if host_key_file.exists() else None
     if known is not None:
-        known = keys.parse_host_key(known, source)
+        known = _parse_host_key(known, source)
     try:
         connection = socket.create_connection((address.host, address.port), CONNECT_S)
     except (OSError, UnicodeError) as error:
@@ -197,12 +259,12 @@ def connect(
             options = transport.get_security_options()
             options.key_types = sorted(options.key_types, key=lambda each: each != kind)
         transport.start_client(timeout=CONNECT_S)
-        shown = keys.key_line(transport.get_remote_server_key())
+        shown = _key_line(transport.get_remote_server_key())
         if known not in (None, shown):
             raise OperatorFault(f"{address} shows another host key than the one in {source}")
         transport.auth_publickey(address.user, key)
         if known is None:
-            keys.pin(host_key_file, shown)
+            _pin_host_key(host_key_file, shown)
         transport.set_keepalive(10)
         yield Link(address, transport, watchdog)
     except LINK_ERRORS as error:

@@ -1,6 +1,7 @@
-"""The `ssh` backend: a machine of the operator's own.
+"""Keeps pods as folders on one SSH host, each an unpacked shipment.
 
-Pods as folders on one SSH host, each an unpacked shipment.
+`SshCompute` is the `ssh` backend, for a machine of the operator's own. The `lium` backend uses its
+base class, `SshPods`, on each machine that it rents.
 """
 
 import contextlib
@@ -17,23 +18,13 @@ from harness.protocol.report import Status
 from prism_core.errors import OperatorFault
 from prism_resources.compute import MAX_RESULT_BYTES, Compute, PodState, TooLarge
 from prism_resources.compute.shipment import write_shipment
-from prism_resources.compute.ssh.link import SLICE, Address, Link, connect, printable
+from prism_resources.compute.ssh.link import SLICE, Address, SshHost, connect, printable
 from prism_resources.files import atomic_path
 from prism_resources.settings import Settings
 
 TARGET = r"(\w[\w.-]*)@(\w[\w.-]*|\[[0-9a-fA-F:]+\])(?::([0-9]{1,5}))?"
-
-
-def parse_target(target: str) -> Address:
-    match = re.fullmatch(TARGET, target.strip())
-    if match is None or not 0 < (port := int(match[3] or 22)) < 1 << 16:
-        raise OperatorFault("PRISM_SSH_TARGET must be `user@host` or `user@host:port`")
-    return Address(match[1], match[2].strip("[]"), port)
-
-
 NAME = r"\w[\w.-]*"
 MAX_WORDS_CHARS = 8000
-
 START = """cd {pod} || exit
 exec 9>>{phase}.lock
 until [ -e {phase}.pid ]; do
@@ -62,23 +53,21 @@ done
 rm -rf {pod} {staging}* || {{ chmod -R u+rwX {pod}; rm -rf {pod} {staging}*; }}"""
 
 
+def parse_target(target: str) -> Address:
+    match = re.fullmatch(TARGET, target.strip())
+    if match is None or not 0 < (port := int(match[3] or 22)) < 1 << 16:
+        raise OperatorFault("PRISM_SSH_TARGET must be `user@host` or `user@host:port`")
+    return Address(match[1], match[2].strip("[]"), port)
+
+
 class SshPods:
-    """Each call makes one connection and closes it. A phase holds its lock file while it lives,
-    and its pid file says for ever that it was started.
+    """Acts on a host's pods, with one connection for each call.
+
+    A phase holds its lock file while it runs. Its pid file stays, to show that it was started.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        address: Address,
-        key_file: Path,
-        *,
-        host_key_file: Path,
-        folder: str,
-        host_key: str | None = None,
-    ) -> None:
-        self._settings, self._address, self._key_file = settings, address, key_file
-        self._host_key_file, self._host_key = host_key_file, host_key
+    def __init__(self, settings: Settings, host: SshHost, *, folder: str) -> None:
+        self._settings, self._host = settings, host
         self._root = quote(f"{settings.pod_root}/{_checked(folder)}")
 
     def reachable(self) -> bool:
@@ -89,13 +78,13 @@ class SshPods:
         return True
 
     def gpus(self) -> list[str]:
-        """The lines of `nvidia-smi -L`, one a GPU. Empty where it is missing or fails."""
+        """Returns a line of `nvidia-smi -L` for each GPU, or none if that command fails."""
         listing = self._run("nvidia-smi -L || true").decode(errors="replace")
         return [printable(line)[:200] for line in listing.splitlines() if line.startswith("GPU ")]
 
     def provide(self, pod_id: str, inputs: Path) -> None:
         pod, staging = self._pod(pod_id), self._staging(pod_id) + secrets.token_hex(8)
-        with self._connect() as link:
+        with connect(self._host) as link:
             if link.run(f"[ ! -d {pod} ] || echo there"):
                 return
             link.send(
@@ -108,7 +97,7 @@ class SshPods:
     def put_exam(self, pod_id: str, exam: Path) -> None:
         run = f"{self._pod(pod_id)}/run"
         partial = f"{run}/.exam-{secrets.token_hex(8)}"
-        with exam.open("rb") as source, self._connect() as link:
+        with exam.open("rb") as source, connect(self._host) as link:
             link.send(f"cat >{partial}", lambda out: shutil.copyfileobj(source, out))
             link.run(f"mv {partial} {run}/exam.json")
 
@@ -119,12 +108,10 @@ class SshPods:
         reply = self._run(POLL.format(pod=self._pod(pod_id), phase=phase))
         life, _, document = reply.partition(b"\n")
         if life == b"absent":
-            return PodState.lost(f"{self._address} has no pod {pod_id}")
+            return PodState.lost(f"{self._host.address} has no pod {pod_id}")
         status = _parse_status(document, pod_id) if document else None
-        if status is not None and (life == b"alive" or status.state != "running"):
-            return PodState.of(status)
-        if life == b"alive":
-            return PodState("running", "starting the examiner")
+        if state := PodState.of_examiner(status, is_alive=life == b"alive"):
+            return state
         if life != b"ended":
             raise OperatorFault(f"pod {pod_id} did not say whether it runs")
         return PodState.lost("the examiner is gone and left no result")
@@ -135,7 +122,11 @@ class SshPods:
         path = quote("/".join(map(_checked, name.split("/"))))
         script = FETCH.format(pod=self._pod(pod_id), name=path)
         # The file is moved into place last, once the command is known to have ended well.
-        with contextlib.ExitStack() as kept, self._connect() as link, link.output(script) as source:
+        with (
+            contextlib.ExitStack() as kept,
+            connect(self._host) as link,
+            link.output(script) as source,
+        ):
             if not (header := source.readline(32)):
                 return False
             if not header.strip().isdigit():
@@ -162,16 +153,8 @@ class SshPods:
     def _staging(self, pod_id: str) -> str:
         return f"{self._root}/.{_checked(pod_id)}+"
 
-    def _connect(self) -> contextlib.AbstractContextManager[Link]:
-        return connect(
-            self._address,
-            self._key_file,
-            host_key_file=self._host_key_file,
-            host_key=self._host_key,
-        )
-
     def _run(self, script: str) -> bytes:
-        with self._connect() as link:
+        with connect(self._host) as link:
             return link.run(script)
 
 
@@ -202,21 +185,16 @@ class SshCompute(SshPods, Compute):
 
     def __init__(self, settings: Settings, state: Path, key_file: Path, *, folder: str) -> None:
         address = parse_target(settings.ssh_target or "")
-        super().__init__(
-            settings,
-            address,
-            key_file,
-            host_key_file=state / f"{address.host}-{address.port}.pub",
-            folder=folder,
-            host_key=settings.ssh_host_key,
-        )
+        pinned = state / f"{address.host}-{address.port}.pub"
+        host = SshHost(address, key_file, pinned, settings.ssh_host_key)
+        super().__init__(settings, host, folder=folder)
 
     def rent(self, pod_id: str) -> None:
-        """The machine is there already."""
+        """Does nothing, because the machine is there already."""
 
     def boot(self, pod_id: str) -> PodState:
         self._run("true")
         return PodState("done", "ready")
 
     def rental(self, pod_id: str) -> None:
-        """Nothing is rented."""
+        """Returns None, because nothing is rented."""

@@ -1,10 +1,14 @@
-"""The `verda` backend."""
+"""The `verda` backend, which runs each phase as a job in a serverless container.
+
+Verda offers no SSH. A job is posted as one shipment, and replies with one tar of results. Read
+`backend.py` first, then `jobs.py`. `job_server.py` is the program inside the container.
+"""
 
 from prism_resources.settings import Settings
 
 
 def unsupported(settings: Settings) -> str | None:
-    """Why a run under these settings is known not to work on Verda, if it is."""
+    """Returns why a run under these settings cannot work on Verda, or None if it may."""
     if settings.pod_gpu_count > 1:
         return f"a Verda job has one GPU, and runs here take {settings.pod_gpu_count}"
     if settings.pod_image_ref is None:

@@ -1,4 +1,4 @@
-"""Verda's API, its job endpoints and its task service. No error quotes a credential."""
+"""Calls Verda's API, its job endpoints and its task service. No error quotes a credential."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ MAX_JSON_BYTES = 4 << 20
 
 
 class Declined(OperatorFault):
-    """Verda answered, and said no."""
+    """Verda answered with an error status."""
 
     def __init__(self, message: str, status: int, retry_after_s: float = 60) -> None:
         super().__init__(message)
@@ -39,7 +39,7 @@ class Declined(OperatorFault):
         return self.status in (429, 503) or "no available" in str(self).lower()
 
 
-class Offer(BaseModel):
+class GpuOffer(BaseModel):
     name: str
     size: int
     is_available: bool = False
@@ -49,7 +49,7 @@ class Named(BaseModel):
     name: str
 
 
-class Deployment(BaseModel):
+class JobDeployment(BaseModel):
     endpoint_base_url: str
     compute: Named | None = None
 
@@ -75,15 +75,15 @@ class VerdaApi:
         self._payer = payer
         self._token: SecretStr | None = None
 
-    def offers(self) -> list[Offer]:
-        return _parse(list[Offer], self._call("GET", "/serverless-compute-resources"))
+    def offers(self) -> list[GpuOffer]:
+        return _parse(list[GpuOffer], self._call("GET", "/serverless-compute-resources"))
 
     def create(self, deployment: Mapping[str, object]) -> None:
         self._call("POST", "/job-deployments", json=deployment)
 
-    def deployment(self, name: str) -> Deployment | None:
+    def deployment(self, name: str) -> JobDeployment | None:
         with _unless_absent():
-            return _parse(Deployment, self._call("GET", f"/job-deployments/{name}"))
+            return _parse(JobDeployment, self._call("GET", f"/job-deployments/{name}"))
         return None
 
     def deployment_status(self, name: str) -> str | None:
@@ -106,7 +106,7 @@ class VerdaApi:
             pass
 
     def job_status(self, name: str, job_id: str) -> str | None:
-        """None if Verda knows no such job."""
+        """Returns a job's status, or None if Verda knows no such job."""
         url = f"{self._tasks_url}/status/{name}"
         with _unless_absent(), self._open("GET", url, self._job_headers(job_id)) as response:
             return _parse(_JobStatus, _body(response)).status
@@ -114,7 +114,7 @@ class VerdaApi:
 
     @contextlib.contextmanager
     def job_reply(self, name: str, job_id: str) -> Iterator[Iterator[bytes]]:
-        """The container's reply, in pieces. Declined with 404 until there is one."""
+        """Yields the container's reply in pieces. Raises Declined with 404 until there is one."""
         url, headers = f"{self._tasks_url}/result/{name}", self._job_headers(job_id)
         with self._open("GET", url, headers, timeout=TRANSFER_TIMEOUT_S) as response:
             yield response.iter_raw(PIECE_BYTES)

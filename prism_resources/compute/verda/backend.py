@@ -1,7 +1,11 @@
-"""A pod is a Verda job deployment, and its run folder is mirrored on the master."""
+"""Implements `Compute` on Verda. A pod is a job deployment, and its files stay on the master."""
 
+import re
 import shutil
 import time
+import zlib
+from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 
 from harness.protocol.order import Phase
@@ -18,14 +22,20 @@ from prism_resources.compute import (
     TooLarge,
 )
 from prism_resources.compute.verda import unsupported
-from prism_resources.compute.verda.api import Declined, Deployment, VerdaApi
-from prism_resources.compute.verda.deployment import deadline_s, job_deployment, pinned_gpus
-from prism_resources.compute.verda.jobs import GONE, PhaseJob
+from prism_resources.compute.verda.api import Declined, GpuOffer, JobDeployment, VerdaApi
+from prism_resources.compute.verda.jobs import GONE, QUEUE_TTL_S, PhaseJob
 from prism_resources.compute.verda.ledger import POD_NAME, Ledger, PodFiles
 from prism_resources.files import atomic_path
 from prism_resources.settings import Settings
 
 CONFIRM_PAUSES_S = (0, 0.2, 1, 2, 4)
+PORT = 8000
+CHUNK_CHARS = 200
+LOADER = (
+    "import os,zlib;e=os.environ;"
+    "exec(zlib.decompress(bytes.fromhex(''.join(e[k] for k in sorted(e) if k[:9]=='JOB_CODE_'))))"
+)
+"""Starts the job server from environment variables, as an argument has only 253 characters."""
 
 
 class VerdaCompute(Compute):
@@ -55,7 +65,7 @@ class VerdaCompute(Compute):
                 raise
 
     def boot(self, pod_id: str) -> PodState:
-        """No replica starts before a job is posted, so only the deployment is waited for."""
+        """Waits only for the deployment, because no container starts before a job is posted."""
         is_rented = PodFiles(self._state, pod_id).live() is not None
         status = self._api.deployment_status(pod_id) if is_rented else None
         if status in (None, "terminating"):
@@ -84,7 +94,7 @@ class VerdaCompute(Compute):
         PhaseJob(self._api, PodFiles(self._state, pod_id), phase).start(self._settings)
 
     def poll(self, pod_id: str, phase: Phase) -> PodState:
-        """The first call after a job has ended downloads its reply."""
+        """Returns the phase's state. The first call after a job has ended downloads its reply."""
         return PhaseJob(self._api, PodFiles(self._state, pod_id), phase).poll()
 
     def glance(self, pod_id: str, phase: Phase) -> PodState:
@@ -111,7 +121,7 @@ class VerdaCompute(Compute):
             with files.locked():
                 if ledger := files.live():
                     files.write(ledger.model_copy(update={"released": True}))
-                shutil.rmtree(files.mirror, ignore_errors=True)
+                shutil.rmtree(files.local_copy, ignore_errors=True)
 
     def pods(self) -> list[str]:
         return sorted(filter(POD_NAME.fullmatch, self._api.names()))
@@ -133,13 +143,13 @@ class VerdaCompute(Compute):
             rented_at_ms=now_ms(),
         )
         endpoint = deployment.endpoint_base_url
-        return Ledger(rental=rental, endpoint=endpoint, deadline_s=deadline_s(self._settings))
+        return Ledger(rental=rental, endpoint=endpoint, deadline_s=_deadline_s(self._settings))
 
-    def _create(self, pod_id: str) -> Deployment:
-        for gpu in pinned_gpus(self._settings, self._api.offers()):
+    def _create(self, pod_id: str) -> JobDeployment:
+        for gpu in _pinned_gpus(self._settings, self._api.offers()):
             fault = OperatorFault(f"Verda took deployment {pod_id}, but does not show it")
             try:
-                self._api.create(job_deployment(self._settings, pod_id, gpu))
+                self._api.create(_job_deployment(self._settings, pod_id, gpu))
             except OperatorFault as error:
                 fault = error
             if isinstance(fault, Declined) and fault.status == 429:
@@ -161,3 +171,47 @@ class VerdaCompute(Compute):
             if self._api.deployment(pod_id) is None:
                 return
         raise fault
+
+
+def _deadline_s(settings: Settings) -> int:
+    return settings.recipe.pod_lifetime_hours_cap * 3600
+
+
+def _pinned_gpus(settings: Settings, offers: Sequence[GpuOffer]) -> list[str]:
+    """Returns the GPUs to try, in order. Those listed as taken go last, as the flag can err."""
+    names = [
+        offer.name
+        for pin in filter(None, map(str.strip, settings.pod_gpu_name.split(",")))
+        for offer in sorted(offers, key=lambda offer: not offer.is_available)
+        if offer.size == 1
+        and re.search(rf"(?i)(?<![a-z\d]){re.escape(pin)}(?![a-z\d])", offer.name)
+    ]
+    return list(dict.fromkeys(names))
+
+
+def _job_deployment(settings: Settings, name: str, gpu: str) -> dict[str, object]:
+    code = zlib.compress((resources.files(__package__) / "job_server.py").read_bytes(), 9).hex()
+    environment = {"JOB_HOST": "0.0.0.0", "JOB_PORT": str(PORT), "JOB_ROOT": settings.pod_root}
+    for number, start in enumerate(range(0, len(code), CHUNK_CHARS)):
+        environment[f"JOB_CODE_{number:03}"] = code[start : start + CHUNK_CHARS]
+    container = {
+        "image": settings.pod_image_ref,
+        "exposed_port": PORT,
+        "healthcheck": {"enabled": True, "port": PORT, "path": "/health"},
+        "entrypoint_overrides": {"enabled": True, "cmd": [settings.pod_python, "-c", LOADER]},
+        "env": [
+            {"name": variable, "value_or_reference_to_secret": text, "type": "plain"}
+            for variable, text in environment.items()
+        ],
+    }
+    return {
+        "name": name,
+        "containers": [container],
+        "compute": {"name": gpu, "size": 1},
+        "scaling": {
+            "max_replica_count": 1,
+            "queue_message_ttl_seconds": QUEUE_TTL_S,
+            "deadline_seconds": _deadline_s(settings),
+        },
+        "container_registry_settings": {"is_private": False},
+    }

@@ -1,4 +1,4 @@
-"""What a Verda container runs: it takes one shipment, runs its phase, replies with a tar and ends.
+"""Runs in a Verda container: takes one shipment, runs its phase, replies with a tar and ends.
 
 This file travels in environment variables and runs before anything is installed, so it imports
 only the standard library.
@@ -31,7 +31,7 @@ CARRIED = re.compile(
 
 
 def run_job(folder: Path) -> list[str]:
-    """Run an unpacked shipment, and name the files of its run folder that go back."""
+    """Runs an unpacked shipment, and returns the names of the files to send back."""
     run = folder / "run"
     phase = "exam" if (run / "exam.json").exists() else "train"
     with (folder / "bootstrap.log").open("w+b") as log:
@@ -111,7 +111,7 @@ class Handler(BaseHTTPRequestHandler):
             yield piece
 
     def _reply(self, run: Path, names: list[str]) -> None:
-        """A tar of plain files, with one header each. Its length is known before it is sent."""
+        """Sends the files as a tar with one header each, so its length is known in advance."""
         members = [tarfile.TarInfo(name) for name in names]
         for member in members:
             member.size = (run / member.name).stat().st_size

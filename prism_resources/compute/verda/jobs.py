@@ -1,4 +1,8 @@
-"""One phase as one Verda job: posted at most once, followed, and its reply brought home."""
+"""Runs one phase as one Verda job: posts the job, follows it, and downloads its reply.
+
+A job is posted at most once. Its id is written to the ledger first, so after a crash or a lost
+answer Verda can be asked whether the job arrived, before the job is posted again.
+"""
 
 import secrets
 import tempfile
@@ -13,15 +17,15 @@ from prism_resources.clock import now_ms
 from prism_resources.compute import PodState
 from prism_resources.compute.shipment import write_shipment
 from prism_resources.compute.verda.api import Declined, VerdaApi
-from prism_resources.compute.verda.deployment import QUEUE_TTL_S
 from prism_resources.compute.verda.ledger import Job, Ledger, PodFiles
 from prism_resources.compute.verda.reply import BadReply, unpack_reply
 from prism_resources.files import atomic_path
 from prism_resources.settings import Settings
 
 GONE = "the Verda deployment is gone"
+QUEUE_TTL_S = 86_400
 GRACE_S = 600
-"""Past one of Verda's own time limits, before a job is taken to have been ended by it."""
+"""How long after one of Verda's own time limits a job is taken to have been ended by it."""
 
 
 class PhaseJob:
@@ -67,7 +71,7 @@ class PhaseJob:
 
     def _post(self, settings: Settings, endpoint: str, job: Job) -> None:
         # Packed first, so that a fault in packing cannot post half a job.
-        with tempfile.TemporaryFile(dir=self._files.mirror) as shipment:
+        with tempfile.TemporaryFile(dir=self._files.local_copy) as shipment:
             with self._files.run_folder(self._phase) as run:
                 write_shipment(settings, run, shipment)
             size = shipment.tell()
@@ -89,7 +93,7 @@ class PhaseJob:
         return True
 
     def _ending(self) -> PodState | None:
-        """How the job ended, from the master's own files. None if that is not known yet."""
+        """Returns how the job ended, by the master's own files, or None if that is not known."""
         ledger = self._files.live()
         if ledger is None or (job := ledger.jobs.get(self._phase)) is None:
             return PodState.lost(f"pod {self._name} has no {self._phase} job")

@@ -1,4 +1,4 @@
-"""What the master keeps for one Verda pod, since a container keeps nothing. It holds no secret."""
+"""Keeps a Verda pod's files, but no secret, on the master, since a container keeps nothing."""
 
 import contextlib
 import os
@@ -43,26 +43,26 @@ class Ledger(Message):
 
 
 class PodFiles:
-    """Everything here appears by rename, so it may be read without the lock."""
+    """The files of one pod. Each appears by rename, so it may be read without the lock."""
 
     def __init__(self, state: Path, pod_id: str) -> None:
         if not POD_NAME.fullmatch(pod_id):
             raise OperatorFault(f"{pod_id!r} is not the name of a pod")
         self.root = state / pod_id
-        self.mirror = self.root / "mirror"
-        self.inputs = RunFolder(self.mirror / "inputs")
-        self.exam = self.mirror / "exam.json"
+        self.local_copy = self.root / "mirror"
+        self.inputs = RunFolder(self.local_copy / "inputs")
+        self.exam = self.local_copy / "exam.json"
         self._ledger = self.root / "ledger.json"
 
     def reply(self, phase: Phase) -> RunFolder:
-        return RunFolder(self.mirror / phase)
+        return RunFolder(self.local_copy / phase)
 
     @contextlib.contextmanager
     def locked(self, *, timeout_s: float = -1) -> Iterator[None]:
-        """Also clears away what the last holder left half done, if it crashed."""
+        """Takes the pod's lock, and removes what a crashed holder left half done."""
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(self.root / "lock", timeout=timeout_s):
-            for leftover in self.mirror.glob(".staging-*"):
+            for leftover in self.local_copy.glob(".staging-*"):
                 shutil.rmtree(leftover)
             yield
 
@@ -75,7 +75,7 @@ class PodFiles:
             raise OperatorFault(f"{self._ledger} is damaged, or in another format than 1") from None
 
     def live(self) -> Ledger | None:
-        """None unless the pod is rented and not released."""
+        """Returns the ledger if the pod is rented and not yet released, or else None."""
         ledger = self.read()
         return None if ledger is None or ledger.released else ledger
 
@@ -89,8 +89,8 @@ class PodFiles:
 
     @contextlib.contextmanager
     def run_folder(self, phase: Phase) -> Iterator[Path]:
-        """What a job starts from, as hard links. The job server tells the phase by the exam."""
-        with tempfile.TemporaryDirectory(prefix=".staging-", dir=self.mirror) as staging:
+        """Yields a job's inputs as hard links. The job server tells the phase by the exam file."""
+        with tempfile.TemporaryDirectory(prefix=".staging-", dir=self.local_copy) as staging:
             run = RunFolder(Path(staging, "run"))
             shutil.copytree(self.inputs.root, run.root, symlinks=True, copy_function=_link)
             if phase == "exam":

@@ -15,11 +15,11 @@ MAX_STATUS_BYTES = 4 << 20
 
 
 class BadReply(Exception):
-    pass
+    """A job's reply is malformed, or holds a file that is not allowed."""
 
 
 def unpack_reply(pieces: Iterator[bytes], folder: Path, order: Order, phase: Phase) -> None:
-    """Raises BadReply at the header of a member that may not be there, before writing it."""
+    """Unpacks a reply into `folder`. Raises BadReply before writing a forbidden member."""
     stream = TarStream(
         pieces, not_a_tar=BadReply("it is not a tar archive"), cut_short=BadReply("it ends early")
     )
@@ -44,7 +44,7 @@ def unpack_reply(pieces: Iterator[bytes], folder: Path, order: Order, phase: Pha
 
 
 def _allowance(name: str, order: Order, phase: Phase) -> tuple[str, int]:
-    """What a file's bytes count towards, and the limit of that."""
+    """Returns the name of the allowance that a file counts towards, and its size in bytes."""
     if name in RESULTS[phase]:
         return name, MAX_STATUS_BYTES if name.endswith(".status.json") else MAX_RESULT_BYTES
     subject, carried = order.subject, CARRIED.fullmatch(name)
