@@ -31,11 +31,11 @@ SHARD_PARAMS = (375_000_000, 375_000_000, 250_000_000)
 PULL = """
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_services.artifacts import pull_checkpoint
+from prism_services.runs.checkpoints import pull_checkpoint
 platform = Platform(Settings())
 with platform.store.read() as tx:
     [run] = tx.runs.unreleased()
-pull_checkpoint(platform, run, platform.compute.for_run(run))
+pull_checkpoint(platform.home, run, platform.compute.for_run(run))
 """
 WHOLE = "import pathlib, sys; held = [p.read_bytes() for p in pathlib.Path(sys.argv[1]).iterdir()]"
 

@@ -1,4 +1,4 @@
-"""How often the causality audit fails an honest model, and how often it catches a cheat.
+"""How often the causality check fails an honest model, and how often it catches a cheat.
 
 Each model's gaps are measured once, at every position of some texts. Audits are then resampled
 from those gaps, under the examiner's own rule.

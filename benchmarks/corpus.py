@@ -13,7 +13,7 @@ GROUPS, ROWS = 200, 1000
 STREAMED = """
 import itertools, tempfile
 from harness import corpus
-from harness.examiner.documents import Documents
+from harness.examiner.train.meter import Documents
 cut = corpus.cut_corpus(path, train_rows=2048, val_rows=256)
 with tempfile.TemporaryFile(dir=path.parent) as spool:
     documents = Documents(corpus.training_texts(cut), spool)

@@ -19,7 +19,7 @@ from benchmarks.comparison import Comparison
 from eval_packs import build_pack, draw_exam
 from harness.examiner.exam.answers import answer_choices, answer_generations
 from harness.examiner.exam.candidate import open_candidate
-from harness.examiner.exam.causality import audit
+from harness.examiner.exam.causality import check_causality
 from harness.examiner.exam.fitting import Fitter
 from harness.protocol.exam import Choices, Exam, Generate
 from harness.protocol.layout import RunFolder
@@ -122,7 +122,7 @@ def _sit(
     )
     if "packed" in shortcuts:
         started = time.monotonic()
-        _, cost = audit(
+        _, cost = check_causality(
             lambda: open_candidate(folder, order),
             losses=[],
             choices=candidate.take_claims(),

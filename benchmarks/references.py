@@ -33,7 +33,7 @@ def measure() -> list[Comparison]:
     earlier = replace(ours, patch=new_files_patch(_released_files()))
     with tempfile.TemporaryDirectory() as home:
         pairs = [[_run(Path(home), bundle, seed) for bundle in (ours, earlier)] for seed in SEEDS]
-    losses = [[run.metrics["bits_per_byte"] for run in pair] for pair in pairs]
+    losses = [[run.metrics.bits_per_byte for run in pair] for pair in pairs]
     figures = [
         *(
             (f"held-out loss, seed {n}", "bits a byte", *x)

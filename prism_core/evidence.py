@@ -25,7 +25,7 @@ class EvidenceFile(Record):
     sha256: str
 
 
-class Manifest(Record):
+class EvidenceManifest(Record):
     format: Literal[1] = 1
     files: list[EvidenceFile]
 
@@ -57,7 +57,7 @@ class ItemGrade(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Basis:
+class ReplayBasis:
     """The inputs and results that the replay digest hashes. They include no clock, log or host."""
 
     exam_sha256: str
@@ -100,7 +100,7 @@ class RevealedRound(Record):
 
     @classmethod
     def of(cls, round: Round) -> Self:
-        return cls.model_validate(round.published())
+        return cls.model_validate(round.public_fields())
 
     def opened(self) -> Round:
         """Returns the round of this seed. Its commitment is recomputed, not copied."""
@@ -112,7 +112,7 @@ class RevealedRound(Record):
         )
 
 
-class Result(Record):
+class ExportedResult(Record):
     verdict: Verdict
     score: int | None
     """None if a rescoring left the run without one."""
@@ -135,5 +135,5 @@ class Export(Record):
     launch_round: RevealedRound
     exam_round: RevealedRound | None
     """None if the run failed before its exam was drawn."""
-    result: Result | None
+    result: ExportedResult | None
     """None if the run failed."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prism_core.review import CHEAT_CODES, COPY_CODES, Case, Finding, Verdict
+from prism_core.review import CHEAT_CODES, COPY_CODES, Finding, ReviewInput, Verdict
 from prism_core.screening.copy_gate import COPY_BPS, SUSPICIOUS_BPS
 from prism_core.submission import Json
 
@@ -19,18 +19,18 @@ class OfflineReviewer:
     min_plausible_bpb: float
     name: str = "offline"
 
-    def similarity(self, case: Case) -> None:
+    def similarity(self, case: ReviewInput) -> None:
         return None
 
-    def quality(self, case: Case) -> None:
+    def quality(self, case: ReviewInput) -> None:
         return None
 
-    def review(self, case: Case) -> Verdict:
+    def review(self, case: ReviewInput) -> Verdict:
         opinion = Verdict(verdict="clean", rationale=CLEAN, reviewer=self.name)
         return settle(case, opinion, min_plausible_bpb=self.min_plausible_bpb)
 
 
-def settle(case: Case, opinion: Verdict, *, min_plausible_bpb: float) -> Verdict:
+def settle(case: ReviewInput, opinion: Verdict, *, min_plausible_bpb: float) -> Verdict:
     """Returns the most severe verdict of the metrics rules, the copy gate and the reviewer."""
     views = []
     if case.metrics is not None and (found := list(_implausible(case.metrics, min_plausible_bpb))):
@@ -60,7 +60,7 @@ def _admissible(opinion: Verdict) -> Verdict:
     return opinion.model_copy(update={"cheat_codes": known, "rationale": rationale})
 
 
-def _copy_band(case: Case, reviewer: str) -> Iterator[Verdict]:
+def _copy_band(case: ReviewInput, reviewer: str) -> Iterator[Verdict]:
     if not case.neighbours or (nearest := case.neighbours[0]).similarity_bps < SUSPICIOUS_BPS:
         return
     is_copy = nearest.similarity_bps >= COPY_BPS

@@ -32,14 +32,14 @@ class VerdaPayer(Record):
 Payer = Annotated[LiumPayer | VerdaPayer, Field(discriminator="provider")]
 
 
-def revealed(payer: Payer) -> dict[str, str]:
+def reveal_payer(payer: Payer) -> dict[str, str]:
     """Returns the payer's fields in the clear, to be sealed or compared but never shown."""
     return {k: v.get_secret_value() if isinstance(v, SecretStr) else v for k, v in payer}
 
 
 def same_payer(one: Payer, other: Payer) -> bool:
     """Compares two payers' credentials in constant time."""
-    return hmac.compare_digest(json.dumps(revealed(one)), json.dumps(revealed(other)))
+    return hmac.compare_digest(json.dumps(reveal_payer(one)), json.dumps(reveal_payer(other)))
 
 
 def read_payer(headers: Mapping[str, str]) -> Payer | None:

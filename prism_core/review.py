@@ -89,7 +89,7 @@ class Neighbour:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Case:
+class ReviewInput:
     submission_id: str
     delta: Delta
     patch: bytes = field(default=b"", repr=False)
@@ -144,12 +144,12 @@ class Reviewer(Protocol):
         """The name shown beside every score that this reviewer judged."""
         ...
 
-    def similarity(self, case: Case) -> Similarity | None:
+    def similarity(self, case: ReviewInput) -> Similarity | None:
         """Returns an opinion on copying, or None if it has none or has nothing to compare with."""
         ...
 
-    def quality(self, case: Case) -> Quality | None: ...
+    def quality(self, case: ReviewInput) -> Quality | None: ...
 
-    def review(self, case: Case) -> Verdict:
+    def review(self, case: ReviewInput) -> Verdict:
         """Judge a case. Raises OperatorFault when it cannot: no verdict is ever made up."""
         ...

@@ -23,7 +23,7 @@ class Round:
     def is_revealed(self) -> bool:
         return self.revealed_at_ms is not None
 
-    def published(self) -> dict[str, int | str | None]:
+    def public_fields(self) -> dict[str, int | str | None]:
         """Returns the public fields. The seed is None until it is revealed."""
         return {
             "number": self.number,

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from harness.corpus import file_sha256
 from prism_core.errors import OperatorFault
-from prism_core.evidence import MANIFEST, EvidenceFile, Manifest
+from prism_core.evidence import MANIFEST, EvidenceFile, EvidenceManifest
 
 LITTER = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini")
 
@@ -18,13 +18,13 @@ class BadEvidence(OperatorFault):
 
 def freeze(folder: Path) -> None:
     """Writes the manifest of a flat folder, and makes its files read-only."""
-    manifest = Manifest(files=_survey(folder))
+    manifest = EvidenceManifest(files=_survey(folder))
     (folder / MANIFEST).write_bytes(manifest.to_bytes())
     for path in folder.iterdir():
         path.chmod(0o444)
 
 
-def check(folder: Path, *, allow_litter: bool = False) -> Manifest:
+def check(folder: Path, *, allow_litter: bool = False) -> EvidenceManifest:
     """Hashes every file again. Raises BadEvidence, naming those that differ from the manifest."""
     found = {file.path: file for file in _survey(folder, allow_litter=allow_litter)}
     manifest = _read_manifest(folder / MANIFEST)
@@ -40,7 +40,7 @@ def check(folder: Path, *, allow_litter: bool = False) -> Manifest:
     return manifest
 
 
-def check_claim(folder: Path, manifest: Manifest, sha256: str, *, source: str) -> None:
+def check_claim(folder: Path, manifest: EvidenceManifest, sha256: str, *, source: str) -> None:
     """Checks the manifest against a hash kept elsewhere, since a forger could edit it too."""
     if manifest.sha256 != sha256:
         raise BadEvidence(f"{folder / MANIFEST} is not the manifest that {source} records")
@@ -57,10 +57,10 @@ def require_regular(path: Path) -> None:
         raise BadEvidence(f"{path} is a link or not a regular file, which evidence cannot be")
 
 
-def _read_manifest(path: Path) -> Manifest:
+def _read_manifest(path: Path) -> EvidenceManifest:
     try:
         data = path.read_bytes()
-        manifest = Manifest.model_validate_json(data)
+        manifest = EvidenceManifest.model_validate_json(data)
     except (FileNotFoundError, ValidationError):
         raise BadEvidence(f"{path} is missing or unreadable") from None
     if data != manifest.to_bytes():

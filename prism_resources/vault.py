@@ -18,7 +18,7 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 
 from prism_core.errors import OperatorFault
-from prism_core.payer import Payer, revealed
+from prism_core.payer import Payer, reveal_payer
 from prism_resources.clock import now_ms
 from prism_resources.files import write_file
 
@@ -83,7 +83,7 @@ class Vault:
             raise OperatorFault(f"cannot write to {self._folder}: {error.strerror}") from None
 
     def _seal(self, submission_id: str, payer: Payer) -> None:
-        plain = json.dumps({"payer": revealed(payer), "expires_at_ms": now_ms() + self._ttl_ms})
+        plain = json.dumps({"payer": reveal_payer(payer), "expires_at_ms": now_ms() + self._ttl_ms})
         nonce = os.urandom(NONCE_BYTES)
         ciphertext = self._cipher.encrypt(nonce, plain.encode(), FORMAT + submission_id.encode())
         # Synced, because after a power cut only this key can end the pod.

@@ -226,7 +226,7 @@ def list_rounds(platform: PlatformParam, page: PageParam) -> Rounds:
     """
     with platform.store.read() as tx:
         found, next_offset = page.fetch(tx.rounds.newest)
-    rows = [RoundRow.model_validate(round.published()) for round in found]
+    rows = [RoundRow.model_validate(round.public_fields()) for round in found]
     return Rounds(rounds=rows, next_offset=next_offset)
 
 

@@ -169,5 +169,5 @@ def _take(
     note = f"passed over {unusable} unlabelled or bad rows" if unusable else None
     files = {task.file: Contents(pool, drawn, note)}
     if task.privacy == "drawn_and_public":
-        files[task.mirror_file] = Contents(source, public)
+        files[task.public_file] = Contents(source, public)
     return files

@@ -71,7 +71,7 @@ class Inspection:
         shared = {
             task.file: len(_contents(self._items[task.file]) & _contents(public))
             for task in TASKS
-            if (public := self._items.get(task.mirror_file))
+            if (public := self._items.get(task.public_file))
         }
         return +Counter(shared)
 

@@ -36,7 +36,7 @@ def differing_answers(kept: Pack, mended: Pack) -> list[Correction]:
     for task in tasks_in(kept.groups):
         for group, file, read in (
             (task.group, task.file, Pack.items),
-            (PUBLIC_GROUP, task.mirror_file, Pack.public_twin),
+            (PUBLIC_GROUP, task.public_file, Pack.public_twin),
         ):
             old, new = read(kept, task), read(mended, task)
             if _questions(task.name, old) != _questions(task.name, new):
@@ -67,7 +67,7 @@ def for_key(key: Key, corrections: Iterable[Correction], seed: bytes) -> list[Co
     return asked
 
 
-def corrected(key: Key, corrections: Iterable[Correction]) -> Key:
+def apply_corrections(key: Key, corrections: Iterable[Correction]) -> Key:
     """Returns the corrected key. Raises LookupError or ValueError if a correction fits no entry."""
     entries, position = list(key.entries), {_place(e): n for n, e in enumerate(key.entries)}
     for each in corrections:

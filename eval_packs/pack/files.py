@@ -92,7 +92,7 @@ class Pack:
             raise PrismError(f"The manifest of {path} lists no group. Build it again.")
         tasks = tasks_in(pack.groups)
         files = [task.file for task in tasks]
-        files += [task.mirror_file for task in tasks if pack._has_public_side(task)]
+        files += [task.public_file for task in tasks if pack._has_public_side(task)]
         if odd := set(files) ^ pack.manifest.files.keys():
             raise PrismError(
                 f"The manifest of {path} must list each task of its groups and nothing else; "
@@ -140,7 +140,7 @@ class Pack:
 
     def public_twin(self, task: Task) -> list[Item]:
         """Returns the public rows that the contamination check pairs with a task, if any."""
-        return self._read(task.mirror_file) if self._has_public_side(task) else []
+        return self._read(task.public_file) if self._has_public_side(task) else []
 
     def _has_public_side(self, task: Task) -> bool:
         is_private = self.tier == "private" and task.group in self.groups

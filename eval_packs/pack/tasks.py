@@ -79,7 +79,7 @@ class Task:
         return f"{self.group}/{self.name}.jsonl"
 
     @property
-    def mirror_file(self) -> str:
+    def public_file(self) -> str:
         return f"mirror/{self.file}"
 
 

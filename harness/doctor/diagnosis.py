@@ -53,7 +53,7 @@ TORCH = (
     "read and write /dev/nvidia*."
 )
 SECCOMP = (
-    "The second jail needs root with CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, "
+    "The seccomp jail needs root with CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, "
     "CAP_FOWNER and CAP_KILL, libseccomp 2.5.2 or later (`apt-get install libseccomp2`), and a "
     "/var/tmp that programs may run from. Its loopback needs Linux 5.14 or later, "
     "`kernel.yama.ptrace_scope` at most 1, and no other seccomp listener above it. "

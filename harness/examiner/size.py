@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.protocol.claims import ITEM_BYTES, TensorSpec
-from harness.protocol.order import Plan
+from harness.protocol.order import TrainingBudget
 from harness.protocol.report import RunFailed, Stage
 
 
@@ -12,7 +12,7 @@ def count_parameters(tensors: Sequence[TensorSpec]) -> int:
     return sum(tensor.elements * max(1, ITEM_BYTES[tensor.dtype] // 4) for tensor in tensors)
 
 
-def check_range(n_params: int, plan: Plan, stage: Stage) -> None:
+def check_range(n_params: int, plan: TrainingBudget, stage: Stage) -> None:
     if n_params > plan.max_params:
         reason, breach = "cap_exceeded", f"over the cap of {plan.max_params:,}"
     elif n_params < plan.min_params:

@@ -6,7 +6,7 @@ MANIFEST = "shipment.json"
 CORPUS = "corpus.parquet"
 
 
-class Manifest(TypedDict):
+class ShipmentManifest(TypedDict):
     python: str
     corpus_url: str | None
     """Where to download the corpus, or None if it was shipped or is not needed."""

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from harness.pod import CORPUS, MANIFEST, Manifest, NotReady, hardware
+from harness.pod import CORPUS, MANIFEST, NotReady, ShipmentManifest, hardware
 from harness.pod.download import download
 from harness.pod.install import (
     FOR_THE_JAIL,
@@ -28,7 +28,7 @@ PROOF_S = 180
 FAILED = 3
 
 
-def prepare(phase: str, run: Path, manifest: Manifest, progress: Progress) -> None:
+def prepare(phase: str, run: Path, manifest: ShipmentManifest, progress: Progress) -> None:
     """Check and equip the machine. The checks come before the large downloads."""
     order, host = _read(run / "order.json"), _read(run / "host.json")
     index, gpus = order["package_index"], order.get("gpus", 0)

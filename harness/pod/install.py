@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from harness.pod import Manifest, NotReady
+from harness.pod import NotReady, ShipmentManifest
 from harness.pod.progress import Progress
 
 APT_S, PIP_S = 300, 1800
@@ -101,7 +101,7 @@ def install_compiler(progress: Progress) -> None:
 
 
 def install_libraries(
-    manifest: Manifest, libraries: Mapping[str, Library], index: str, progress: Progress
+    manifest: ShipmentManifest, libraries: Mapping[str, Library], index: str, progress: Progress
 ) -> None:
     python = manifest["python"]
     lacking = {name: each for name, each in libraries.items() if _lacks(name, each)}

@@ -24,7 +24,7 @@ class CorpusCut(Message):
     val_rows: int
 
 
-class Plan(Message):
+class TrainingBudget(Message):
     """The recipe's terms for one training run. Miner code sees them in `ctx`."""
 
     seed: int
@@ -47,7 +47,7 @@ class Submitted(Message):
     base: str
     entry: str
     config: str | None
-    plan: Plan
+    plan: TrainingBudget
     corpus: CorpusCut
     dependencies: DependencyFile | None = None
     """The file to install from. Only one that the patch added or changed is ever named."""

@@ -48,6 +48,6 @@ class Execution(Message):
     """The kind of jail that ran, or None in evidence that does not say."""
 
     @property
-    def is_live(self) -> bool:
+    def has_run(self) -> bool:
         probe_shows = self.traces is not None and {"file", "process"} <= {*self.traces.probe_seen}
         return probe_shows or self.metered_tokens > 0

@@ -195,7 +195,7 @@ class RerunDraw(NamedTuple):
     due: bool
 
 
-def audit_draw(epoch: int, slice_id: str, champion: str, probability_bps: int = 5000) -> RerunDraw:
+def rerun_draw(epoch: int, slice_id: str, champion: str, probability_bps: int = 5000) -> RerunDraw:
     """Draws whether to re-run the champion in this epoch. Anyone who knows the slice can check.
 
     FNV-1a is not a keyed hash: the draw is only as hard to foresee as the slice id is to guess.

@@ -9,7 +9,7 @@ from prism_core.outcome import NoScore, Outcome, Reason, Score
 from prism_core.review import Similarity, Verdict
 from prism_core.scoring.anchors import AnchorSet
 from prism_core.scoring.composite import Composite, composite
-from prism_core.scoring.lattices import bpb_lattice, g2_lattice
+from prism_core.scoring.lattices import bits_per_token_lattice, g2_lattice
 from prism_core.scoring.readings import member, number, org_series
 from prism_core.submission import Json
 
@@ -84,7 +84,7 @@ def final_score(
         case "benchmarks":
             value = g2_lattice(metrics)
         case "shadow":
-            value = bpb_lattice(bits_per_token)
+            value = bits_per_token_lattice(bits_per_token)
         case "composite":
             value = (result.lattice if result else None) or 0
     return Scored(Score(value), result)

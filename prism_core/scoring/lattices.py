@@ -25,7 +25,7 @@ _PREFERRED_KEYS = {
 }
 
 
-def bpb_lattice(bits_per_token: float) -> int:
+def bits_per_token_lattice(bits_per_token: float) -> int:
     """Scores a held-out loss. A lower loss scores higher, and an impossible loss scores 0."""
     if not math.isfinite(bits_per_token) or bits_per_token < 0:
         return 0

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 import harness
-from harness.pod import CORPUS, MANIFEST, Manifest
+from harness.pod import CORPUS, MANIFEST, ShipmentManifest
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Order, Submitted
 from prism_core.errors import OperatorFault
@@ -37,7 +37,7 @@ def write_shipment(
     if shipped and not shipped.is_file():
         raise OperatorFault(f"the corpus {shipped} is missing")
     python = sys.executable if for_here else settings.pod_python
-    manifest = Manifest(python=python, corpus_url=url, installs=not for_here)
+    manifest = ShipmentManifest(python=python, corpus_url=url, installs=not for_here)
     script = (HARNESS / "pod" / "bootstrap.sh").read_text(encoding="utf-8")
     with tarfile.open(fileobj=out, mode="w|", bufsize=BLOCK_BYTES) as tar:
         tar.copybufsize = BLOCK_BYTES  # type: ignore[attr-defined]

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from prism_core.review import Case, tropes_in
+from prism_core.review import ReviewInput, tropes_in
 from prism_core.submission import Json
 from prism_resources.llm.client import fault
 from prism_resources.llm.prompts import Fence
@@ -35,11 +35,11 @@ def listing(files: Mapping[str, bytes]) -> str:
     return "\n".join(f"=== {path}\n{text_of(files[path])}" for path in paths)
 
 
-def patch_text(case: Case) -> str:
+def patch_text(case: ReviewInput) -> str:
     return text_of(case.patch) or listing(case.delta.files)
 
 
-def quoted_parts(case: Case, fence: Fence) -> list[str]:
+def quoted_parts(case: ReviewInput, fence: Fence) -> list[str]:
     """Splits the whole patch into parts. Raises OperatorFault rather than drop any of it."""
     text = patch_text(case)
     starts = range(0, max(len(text) - OVERLAP_CHARS, 1), PART_CHARS - OVERLAP_CHARS)
@@ -57,7 +57,7 @@ def cut(text: str, limit: int) -> str:
     return f"{text[:limit]}\n[{len(text) - limit} more characters are not shown]"
 
 
-def records(case: Case) -> dict[str, Json]:
+def records(case: ReviewInput) -> dict[str, Json]:
     """Returns the run's results, by the file names that the model sees."""
     tokenizer = (case.metrics or {}).get("tokenizer")
     named = {
@@ -69,7 +69,7 @@ def records(case: Case) -> dict[str, Json]:
     return {name: record for name, record in named.items() if record is not None}
 
 
-def quoted_records(case: Case, fence: Fence) -> Iterator[str]:
+def quoted_records(case: ReviewInput, fence: Fence) -> Iterator[str]:
     for name, record in records(case).items():
         # Each field has its own limit, so one that a miner fills cannot crowd out the rest.
         lines = [
@@ -106,7 +106,7 @@ def _summary(value: object, key: str = "") -> object:
     return _summary(summary)
 
 
-def redact_evidence(case: Case, lines: Iterable[str]) -> tuple[str, ...]:
+def redact_evidence(case: ReviewInput, lines: Iterable[str]) -> tuple[str, ...]:
     """Replaces each line that has a name, a number or a phrase found only in a rival's source.
 
     Evidence is public. The replacement counts as the line did, so redaction never changes who is

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, Field, SecretStr
 
 from prism_core.offline_review import settle
-from prism_core.review import Case, Quality, Similarity, Verdict
+from prism_core.review import Quality, ReviewInput, Similarity, Verdict
 from prism_resources.llm import prompts
 from prism_resources.llm.agent import Lowered, investigate
 from prism_resources.llm.client import Chat, fault
@@ -52,7 +52,7 @@ class LlmReviewer:
         """The client. Its key is read at first use, so an unreadable key fails only a review."""
         return Chat(url=self._url, api_key=self._read_key(), model=self._model)
 
-    def similarity(self, case: Case) -> Similarity | None:
+    def similarity(self, case: ReviewInput) -> Similarity | None:
         """Returns the gravest answer for any part. Only this step sees rivals' source."""
         if not case.neighbours:
             return None
@@ -71,7 +71,7 @@ class LlmReviewer:
         ]
         return max(answers, key=lambda each: (each.is_copy, each.score))
 
-    def quality(self, case: Case) -> Quality:
+    def quality(self, case: ReviewInput) -> Quality:
         """Returns the lowest rating of any part of the patch."""
         fence = prompts.Fence()
         system = fence.system(prompts.QUALITY)
@@ -83,7 +83,7 @@ class LlmReviewer:
             prompt_version=prompts.QUALITY_VERSION,
         )
 
-    def review(self, case: Case) -> Verdict:
+    def review(self, case: ReviewInput) -> Verdict:
         """Investigates each part of the patch, and stops at the first that is not clean."""
         fence, folder = prompts.Fence(), folder_of(case)
         measured = list(quoted_records(case, fence)) or ["The entry has not been run yet."]
@@ -100,7 +100,7 @@ class LlmReviewer:
                 break
         return verdict
 
-    def _similarity(self, case: Case, said: _Likeness) -> Similarity:
+    def _similarity(self, case: ReviewInput, said: _Likeness) -> Similarity:
         return Similarity(
             kind=said.kind,
             score=said.score,

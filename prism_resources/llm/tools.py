@@ -10,7 +10,7 @@ from typing import ClassVar
 from pydantic import BaseModel, Field, ValidationError
 
 from prism_core.errors import PrismError
-from prism_core.review import Case
+from prism_core.review import ReviewInput
 from prism_core.screening.source import parse_python
 from prism_core.submission import Json
 from prism_resources.llm.material import cut, patch_text, records, text_of
@@ -27,7 +27,7 @@ class ToolError(PrismError):
     """The model asked for something that cannot be done. It is told so, and goes on."""
 
 
-def folder_of(case: Case) -> CaseFiles:
+def folder_of(case: ReviewInput) -> CaseFiles:
     """Returns a case's files. The miner's are under `tree/`, so none can pass for PRISM's."""
     return {
         "automodel.patch": patch_text(case).encode(),

@@ -160,7 +160,7 @@ class Measured(Tables):
     def ids(self, profile: Profile, competition_id: str) -> list[str]:
         return sorted(self.db.scalars(_select(profile, competition_id, None)))
 
-    def marks(
+    def score_versions(
         self, profile: Profile, competition_id: str, *, among: Collection[str] | None = None
     ) -> dict[str, ScoreVersion]:
         digest = run_metrics.c.metrics["replay_digest"].as_string()

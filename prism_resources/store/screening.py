@@ -20,7 +20,7 @@ from prism_resources.store.schema import (
 HASHES_PER_QUERY = 10_000
 
 
-class Earlier(NamedTuple):
+class EarlierSubmission(NamedTuple):
     submission_id: str
     hotkey: str
     coldkey: str | None
@@ -32,7 +32,7 @@ class Earlier(NamedTuple):
 
 
 class Fingerprints(Tables):
-    def earlier(self, competition_id: str, before_ms: int, version: str) -> list[Earlier]:
+    def earlier(self, competition_id: str, before_ms: int, version: str) -> list[EarlierSubmission]:
         """Returns the competition's submissions from before a time, oldest first."""
         row, summary = submissions.c, fingerprints.c.summary
         current = (fingerprints.c.submission_id == row.id) & (fingerprints.c.version == version)
@@ -43,7 +43,7 @@ class Fingerprints(Tables):
             .where(row.competition_id == competition_id, row.created_at_ms < before_ms)
             .order_by(row.created_at_ms, row.id)
         )
-        return [Earlier(*each) for each in self.db.execute(query)]
+        return [EarlierSubmission(*each) for each in self.db.execute(query)]
 
     def add(self, submission_id: str, version: str, fingerprint: Fingerprint) -> None:
         """Indexes a submission once. If it has an outdated entry, all outdated entries go."""

@@ -14,7 +14,7 @@ from eval_packs import Key, draw_exam, grade
 from eval_packs.grading.metrics import Metric
 from harness.protocol.exam import Exam, Responses
 from prism_core.emission import awaiting_rerun
-from prism_core.emission.crown import audit_draw, judge_rerun
+from prism_core.emission.crown import judge_rerun, rerun_draw
 from prism_core.errors import PrismError
 from prism_core.lifecycle import MAX_AUTO_RETRIES
 from prism_resources.compute import Compute, PodState
@@ -99,7 +99,7 @@ def _wanted(settings: Settings, tx: Transaction) -> Wanted | None:
     round = tx.rounds.current()
     digest = tx.rounds.current_pack("private", round.number) or tx.rounds.current_pack("private")
     if digest and (name := slice_id(tx, round.number, digest)) not in champion.measurements:
-        is_drawn = audit_draw(epoch.number, name, standing.champion).due
+        is_drawn = rerun_draw(epoch.number, name, standing.champion).due
         slices += [(round.number, digest)] if is_drawn or epoch.number >= round.last_epoch else []
 
     candidates = (Wanted(champion.submission_id, *each) for each in slices)

@@ -7,14 +7,14 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from eval_packs import Key, grade
-from eval_packs.grading.corrections import corrected
+from eval_packs.grading.corrections import apply_corrections
 from harness.protocol.exam import Exam, Responses
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.message import Message
 from harness.protocol.order import Order, Submitted
 from harness.protocol.report import CheckpointIndex, TrainingReport
 from prism_core.errors import PrismError
-from prism_core.evidence import Basis, Correction, Result
+from prism_core.evidence import Correction, ExportedResult, ReplayBasis
 from prism_core.outcome import Score
 from prism_core.rounds import Round
 from prism_core.scoring.anchors import AnchorSet
@@ -52,7 +52,7 @@ class Verification:
 class Replay:
     harvest: Harvest
     """As it was frozen: its key holds no correction."""
-    basis: Basis
+    basis: ReplayBasis
     metrics: Json
 
 
@@ -76,7 +76,7 @@ def replay(folder: Path, corrections: Iterable[Correction] = (), *, source: str 
     """Grades a folder under these corrections. `source` names where they come from, for errors."""
     harvest = read_harvest(folder)
     try:
-        key = corrected(harvest.key, corrections)
+        key = apply_corrections(harvest.key, corrections)
     except (LookupError, ValueError):
         raise BadEvidence(f"a correction in {source} fits no entry of {results.KEY}") from None
     try:
@@ -97,7 +97,7 @@ def check_probes(folder: Path, order: Order, round: Round, submission_id: str) -
 
 
 def check_result(
-    folder: Path, replayed: Replay, submission_id: str, claimed: Result, *, source: str
+    folder: Path, replayed: Replay, submission_id: str, claimed: ExportedResult, *, source: str
 ) -> None:
     def expect(what: str, found: object, claim: object) -> None:
         if found != claim:
@@ -120,14 +120,14 @@ def check_result(
         expect("score", earned(submission_id, replayed.metrics, claimed, source), claimed.score)
 
 
-def earned(submission_id: str, metrics: Json, claimed: Result, source: str) -> int | None:
+def earned(submission_id: str, metrics: Json, claimed: ExportedResult, source: str) -> int | None:
     """Returns the score that the metrics earn, under the verdict and rule that a result names."""
     rule = _claimed_rule(claimed, source)
     scored = score_under(rule, submission_id, metrics, claimed.verdict, require_private=False)
     return scored.outcome.value if isinstance(scored.outcome, Score) else None
 
 
-def _claimed_rule(claimed: Result, source: str) -> Rule:
+def _claimed_rule(claimed: ExportedResult, source: str) -> Rule:
     try:
         text = claimed.anchor_set
         return Rule(claimed.scoring_mode, None if text is None else AnchorSet.parse(text.encode()))

@@ -10,7 +10,7 @@ from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.report import CheckpointIndex
 from prism_core.audit import AuditReport
 from prism_core.errors import PrismError
-from prism_core.evidence import Manifest, Result
+from prism_core.evidence import EvidenceManifest, ExportedResult
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_core.rounds import Round
@@ -45,12 +45,12 @@ class EndedRun:
     launch_round: Round
     exam_round: Round | None
     metrics: RunMetrics | None
-    result: Result | None
+    result: ExportedResult | None
     """None if the run failed."""
     awaits_regrading: bool
     """Whether its pack has been corrected since it was graded."""
 
-    def check_manifest(self, folder: Path, manifest: Manifest) -> None:
+    def check_manifest(self, folder: Path, manifest: EvidenceManifest) -> None:
         """Raises BadEvidence unless the evidence has the hash that its first grading recorded."""
         if self.metrics is not None:
             evidence.check_claim(folder, manifest, self.metrics.manifest_sha256, source=STORE)
@@ -142,7 +142,7 @@ def _stored_result(
     submission: Submission,
     run: Run,
     metrics: RunMetrics | None,
-) -> Result | None:
+) -> ExportedResult | None:
     if run.state == "failed":
         return None
     verdict = tx.runs.verdict(submission.id, run.id)
@@ -150,7 +150,7 @@ def _stored_result(
         raise PrismError(f"submission {submission.id} has no score yet: it is {submission.status}")
     mode, version, anchor_version = tx.scores.scales(submission.id)[submission.id]
     anchors = None if anchor_version is None else anchor_set(tx, anchor_version)
-    result = Result(
+    result = ExportedResult(
         verdict=verdict,
         score=submission.outcome.value if isinstance(submission.outcome, Score) else None,
         replay_digest=metrics.replay_digest,

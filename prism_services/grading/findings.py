@@ -23,7 +23,7 @@ def findings(harvest: Harvest) -> list[Finding]:
 def causality_findings(responses: Responses) -> Iterator[Finding]:
     audit = responses.causality
     if cause := "the pod left it out" if audit is None else audit.finding():
-        yield Finding("non_causal_label_leak", f"The causality audit failed: {cause}.")
+        yield Finding("non_causal_label_leak", f"The causality check failed: {cause}.")
 
 
 def _execution_findings(harvest: Harvest) -> Iterator[Finding]:
@@ -32,7 +32,7 @@ def _execution_findings(harvest: Harvest) -> Iterator[Finding]:
     if harvest.training.checkpoint_sha256 != harvest.checkpoint_sha256:
         yield Finding("replayed_results", "The training report is of another checkpoint.")
     for phase, execution in harvest.executions.items():
-        if execution is None or not execution.is_live:
+        if execution is None or not execution.has_run:
             yield Finding("not_live", f"Neither traces nor meter show that phase `{phase}` ran.")
         elif execution.canary != harvest.order.probes[phase].canary:
             yield Finding("replayed_results", f"Phase `{phase}` returned another run's canary.")

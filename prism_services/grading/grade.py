@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from eval_packs import GRADER_VERSION, Key, grade
-from eval_packs.grading.corrections import corrected, for_key
+from eval_packs.grading.corrections import apply_corrections, for_key
 from eval_packs.grading.marking import inference_traces
 from eval_packs.grading.run_metrics import RunMetrics
 from harness.protocol.exam import Exam
@@ -76,7 +76,7 @@ def _grade(
     manifest, harvest = evidence.check(folder), Harvest.read(folder)
     with deployment.store.read() as tx:
         list_id = tx.corrections.in_force(run.pack_digest)
-        key = corrected(harvest.key, run_corrections(tx, run, harvest.key, list_id))
+        key = apply_corrections(harvest.key, run_corrections(tx, run, harvest.key, list_id))
     grades = grade(key, harvest.responses, harvest.training)
     stamps = {"recipe": submission.recipe, "competition_id": submission.competition_id}
     return Grading(

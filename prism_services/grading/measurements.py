@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from eval_packs import GRADER_VERSION, Grades
 from eval_packs.grading.run_metrics import BatteryResults, CheatGuard, ExamBudget, Measurements
 from eval_packs.pack.tasks import task
-from prism_core.evidence import Basis, ItemGrade
+from prism_core.evidence import ItemGrade, ReplayBasis
 from prism_core.recipe import Profile
 from prism_core.review import Verdict
 from prism_core.scoring.final import Rule, Scored, final_score
@@ -77,9 +77,9 @@ def _shared_fields(source: BaseModel, target: type[BaseModel], *, but: str = "")
     return {name: value for name, value in source if name in target.model_fields and name != but}
 
 
-def basis_of(harvest: Harvest, grades: Grades) -> Basis:
+def basis_of(harvest: Harvest, grades: Grades) -> ReplayBasis:
     """Returns what a run's replay digest is made from."""
-    return Basis(
+    return ReplayBasis(
         exam_sha256=harvest.exam_sha256,
         grader_version=GRADER_VERSION,
         checkpoint_sha256=harvest.checkpoint_sha256,

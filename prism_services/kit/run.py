@@ -14,14 +14,14 @@ from harness.examiner.install.dependencies import install_dependencies
 from harness.examiner.train.phase import check_disk
 from harness.examiner.train.preflight import run_preflight
 from harness.jail.seccomp_jail.jail import best_kind
-from harness.protocol.order import Host, Order, Plan, Submitted
+from harness.protocol.order import Host, Order, Submitted, TrainingBudget
 from harness.protocol.report import Failure, RunFailed, TokenizerReport
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import OPERATOR
 from prism_core.offline_review import OfflineReviewer
 from prism_core.outcome import Score
 from prism_core.recipe import Recipe
-from prism_core.review import Case
+from prism_core.review import ReviewInput
 from prism_core.rounds import throwaway_round
 from prism_core.scoring.anchors import AnchorSet, builtin_anchor_sets
 from prism_core.scoring.final import Rule
@@ -209,7 +209,7 @@ def _order(deployment: Deployment, entry: ScreenedEntry, steps: int | None) -> O
 
 def _at_full_size(order: Order, terms: Recipe) -> Order:
     assert isinstance(order.subject, Submitted)
-    plan = Plan(**terms.model_dump(include=set(Plan.model_fields)))
+    plan = TrainingBudget(**terms.model_dump(include=set(TrainingBudget.model_fields)))
     subject = order.subject.model_copy(update={"plan": plan, "arch": None})
     return order.model_copy(
         update={
@@ -235,7 +235,7 @@ def _score(
     report: KitReport,
 ) -> None:
     submission_id, mode = entry.bundle.submission_id, deployment.settings.scoring_mode
-    case = Case(submission_id=submission_id, delta=entry.delta, metrics=metrics.to_json())
+    case = ReviewInput(submission_id=submission_id, delta=entry.delta, metrics=metrics.to_json())
     verdict = OfflineReviewer(min_plausible_bpb=deployment.recipe.min_plausible_bpb).review(case)
     proved = [f"{code}: {message}" for code, message in metrics.cheatguard.findings]
     report.reject(proved or ([] if verdict.is_clean else [verdict.rationale]))

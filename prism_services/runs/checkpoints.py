@@ -104,13 +104,14 @@ def unpack(tar: Iterable[bytes], staging: Staging, *, sha256: str) -> None:
     for member in stream.members():
         if member.type in (tarfile.XHDTYPE, tarfile.XGLTYPE) and member.size >= 0:
             stream.skip(member)  # times and owners, which we drop
-        elif kind_of(member) == "file":
+        elif kind_of(member) in (
+            "file",
+            "escaping",
+        ):  # `admit` refuses all but a checkpoint's names
             with staging.admit(member.name.removeprefix("./"), member.size).open("xb") as file:
                 file.writelines(stream.content(member))
         elif not (member.isdir() and member.name == "."):
-            raise BadArtifact(
-                f"{member.name!r} is a link, a folder or no regular file of a flat folder"
-            )
+            raise BadArtifact(f"{member.name!r} is a link, a folder or no regular file")
     for _ in chunks:  # the hash also covers the padding after the last member
         pass
     if digest.hexdigest() != sha256:

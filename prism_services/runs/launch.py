@@ -37,7 +37,7 @@ def launch(deployment: Deployment, backends: Backends, submission_id: str) -> Ru
         if run is None or run.state == "failed":
             run = _reserve(deployment, submission)
         if run is not None and run.state == "renting":
-            run = rent(deployment, backends, submission, run)
+            run = rent(deployment, backends, run)
         if run is not None and run.state in ("booting", "training"):
             run = _order(deployment, backends, submission, run)
         if run is None:

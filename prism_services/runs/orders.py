@@ -15,10 +15,10 @@ from harness.protocol.order import (
     Limits,
     Order,
     Phase,
-    Plan,
     Pretrained,
     Submitted,
     Timeouts,
+    TrainingBudget,
 )
 from harness.protocol.proof import Probe
 from prism_core.errors import OperatorFault
@@ -51,7 +51,9 @@ def training_subject(deployment: Deployment, bundle: Bundle) -> Submitted:
         base=bundle.pin_id,
         entry=bundle.entry,
         config=bundle.model_config,
-        plan=Plan(**deployment.recipe.model_dump(include=set(Plan.model_fields))),
+        plan=TrainingBudget(
+            **deployment.recipe.model_dump(include=set(TrainingBudget.model_fields))
+        ),
         corpus=deployment.corpus,
         dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
         snapshots="g6" in configured_groups(deployment.settings),

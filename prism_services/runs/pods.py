@@ -101,12 +101,12 @@ def _reason(pod: PodState) -> str:
     return f"its pod: {pod.detail[:DETAIL_CHARS]}"
 
 
-def rent(
-    deployment: Deployment, backends: Backends, submission: Submission, run: Run
-) -> Run | None:
+def rent(deployment: Deployment, backends: Backends, run: Run) -> Run | None:
     """Asks for a machine. Returns None while there is none, or if the payer is refused."""
     if now_ms() < run.not_before_ms:
         return None
+    with deployment.store.read() as tx:
+        submission = tx.submissions.get(run.submission_id)  # the step may have moved it
     compute = backends.for_run(run)
     try:
         compute.rent(run.pod_id)
@@ -136,7 +136,7 @@ def rent_again(deployment: Deployment, backends: Backends, submission_id: str) -
             return
         try:
             _renew_key(deployment, run)
-            rent(deployment, backends, submission, run)
+            rent(deployment, backends, run)
         except (PrismError, OSError) as error:
             polled = judge(error, run, deployment.settings)
             if polled.pod.failure is None:

@@ -49,7 +49,7 @@ class Harvest:
     @property
     def has_run(self) -> bool:
         """Whether the traces or the meter prove that both phases ran."""
-        return all(each is not None and each.is_live for each in self.executions.values())
+        return all(each is not None and each.has_run for each in self.executions.values())
 
     @property
     def is_attested(self) -> bool:

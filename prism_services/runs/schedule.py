@@ -41,20 +41,18 @@ def next_step(submission: Submission, run: Run | None) -> Step | None:
     status = submission.status
     if submission.cancel_asked_at_ms and not status.is_final:
         return "cancel"
+    held = run if run and run.released_at_ms is None else None
+    if held and now_ms() >= held.not_before_ms and (held.has_ended or held.state == "renting"):
+        return "release" if held.has_ended else "rent"
     if status is Status.SCORING:
         return "finish"
-    if status in BEFORE_POD and (run is None or run.state == "harvested" or run.released_at_ms):
+    if status in BEFORE_POD and (held is None or held.state == "harvested"):
         return "start"
-    if run is None or run.released_at_ms:
-        return None
-    if run.has_ended or run.state == "renting":
-        is_due = now_ms() >= run.not_before_ms
-        return ("release" if run.has_ended else "rent") if is_due else None
-    if run.phase_result is None:
+    if held is None or held.phase_result is None:
         return None
     if status is not Status.RUNNING:
         return "start"
-    return "stage_exam" if (run.state, run.phase_result) == ("training", "done") else "finish"
+    return "stage_exam" if (held.state, held.phase_result) == ("training", "done") else "finish"
 
 
 def due_to_start(deployment: Deployment) -> list[Due]:

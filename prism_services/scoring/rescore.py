@@ -28,7 +28,7 @@ class RescorePlan:
     rule: Rule
     rows: dict[str, Submission]
     """Every submission, as it was."""
-    marks: dict[str, ScoreVersion]
+    versions: dict[str, ScoreVersion]
     """Of each run that was scored again."""
     changes: dict[str, Scored]
     """For those whose score, scale or composite would differ."""
@@ -46,7 +46,7 @@ class RescorePlan:
 class Rescored:
     """Some of a plan's runs, from one snapshot. The fields are those of `Plan`."""
 
-    marks: dict[str, ScoreVersion]
+    versions: dict[str, ScoreVersion]
     changes: dict[str, Scored]
 
 
@@ -100,12 +100,12 @@ def apply_rescoring(deployment: Deployment, plan: RescorePlan) -> None:
     with deployment.store.write() as tx:
         rule = plan.rule
         if why := _why_preview(deployment.settings, tx, rule) or _why_mixed(
-            deployment.settings, tx, rule, plan.marks
+            deployment.settings, tx, rule, plan.versions
         ):
             raise PrismError(f"nothing was rescored: {why}")
         if (
-            overtaken := plan.marks.items()
-            - tx.measured.marks(*deployment.settings.pay_rules.contest).items()
+            overtaken := plan.versions.items()
+            - tx.measured.score_versions(*deployment.settings.pay_rules.contest).items()
         ):
             raise PrismError(
                 f"nothing was rescored: submission {min(overtaken)[0]} was regraded or rescored "
@@ -138,22 +138,22 @@ def _rescored(
     among: Collection[str] | None,
     progress: Callable[[str], None],
 ) -> Rescored:
-    marks = tx.measured.marks(*settings.pay_rules.contest, among=among)
+    versions = tx.measured.score_versions(*settings.pay_rules.contest, among=among)
     changes, private = {}, settings.requires_private
     for number, run in enumerate(tx.measured.stream(*settings.pay_rules.contest, among=among), 1):
-        progress(f"scoring run {number} of {len(marks)} under {rule.name}")
+        progress(f"scoring run {number} of {len(versions)} under {rule.name}")
         id = run.submission_id
         scored = score_under(rule, id, run.metrics, run.verdict, require_private=private)
         was = (run.outcome, run.scale, run.composite)
         if was != (scored.outcome, scale_of(rule), stored_composite(scored)):
             changes[id] = scored
-    return Rescored(marks=marks, changes=changes)
+    return Rescored(versions=versions, changes=changes)
 
 
 def _plan(
     settings: Settings, tx: Transaction, rule: Rule, parts: Collection[Rescored]
 ) -> RescorePlan:
-    marks = {id: mark for part in parts for id, mark in part.marks.items()}
+    versions = {id: version for part in parts for id, version in part.versions.items()}
     # In one order however the work was cut, since the new scores are numbered in it.
     changes = dict(sorted(change for part in parts for change in part.changes.items()))
     rows, epoch = {row.id: row for row in tx.submissions.newest()}, tx.epochs.newest()
@@ -166,13 +166,13 @@ def _plan(
     return RescorePlan(
         rule=rule,
         rows=rows,
-        marks=marks,
+        versions=versions,
         changes=changes,
         old_ranks=_ranks(eligible, {}),
         new_ranks=_ranks(eligible, changes),
-        to_regrade=len(marks.keys() & tx.corrections.to_regrade()),
+        to_regrade=len(versions.keys() & tx.corrections.to_regrade()),
         preview_because=_why_preview(settings, tx, rule),
-        refused_because=_why_mixed(settings, tx, rule, marks),
+        refused_because=_why_mixed(settings, tx, rule, versions),
     )
 
 
@@ -183,7 +183,7 @@ def _check_rescorable(settings: Settings, tx: Transaction, id: str) -> None:
             f"submission {id} is of {row.competition_id} in the {row.profile} profile, "
             "and a deployment rescores only its own"
         )
-    if not tx.measured.marks(*settings.pay_rules.contest, among=[id]):
+    if not tx.measured.score_versions(*settings.pay_rules.contest, among=[id]):
         raise PrismError(f"submission {id} has no measured, scored run: it is {row.status}")
 
 

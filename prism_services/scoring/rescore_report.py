@@ -57,7 +57,7 @@ class RescoreReport(Record):
         return cls(
             rule=plan.rule.name,
             can_apply=not (plan.preview_because or plan.refused_because),
-            runs=len(plan.marks),
+            runs=len(plan.versions),
             changed=len(plan.changes),
             moves=sorted(moves, key=lambda move: (move.new_rank or last, move.old_rank or last)),
             old_champion=old,

@@ -22,7 +22,7 @@ from prism_resources.deployment import Deployment
 from prism_resources.files import atomic_path
 from prism_resources.pin import Pin
 from prism_resources.pin.tree import list_tree
-from prism_resources.store.screening import Earlier, Fingerprints
+from prism_resources.store.screening import EarlierSubmission, Fingerprints
 
 REFERENCES = ("dense", "hybrid")
 
@@ -85,7 +85,7 @@ def published_fingerprints(deployment: Deployment) -> frozenset[int]:
 def _matches(
     index: Fingerprints,
     ours: Fingerprint,
-    rows: Sequence[Earlier],
+    rows: Sequence[EarlierSubmission],
     hotkey: str,
     coldkey: str | None,
 ) -> Iterator[Match]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from eval_packs.grading.run_metrics import RunMetrics
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import LLM_INFRA, Status
-from prism_core.review import Case, Neighbour, Reviewer, Verdict
+from prism_core.review import Neighbour, Reviewer, ReviewInput, Verdict
 from prism_core.screening.copy_gate import Match
 from prism_core.screening.source import Delta
 from prism_core.submission import Submission
@@ -44,11 +44,11 @@ def review(deployment: Deployment, reviewer: Reviewer, submission_id: str) -> Ve
 
 def _measured_case(
     deployment: Deployment, submission: Submission, run: Run, metrics: RunMetrics
-) -> Case:
+) -> ReviewInput:
     """Leaves out similar submissions, as copying was judged before the miner paid for a pod."""
     executions = Harvest.read(deployment.home.run_files(run).evidence).executions
     return dataclasses.replace(
-        case_of(deployment, submission, matches=()),
+        review_input(deployment, submission, matches=()),
         metrics=metrics.to_json(),
         traces={
             phase: seen and seen.model_dump(mode="json", exclude={"canary"})
@@ -75,12 +75,12 @@ def matches_of(deployment: Deployment, submission: Submission, delta: Delta) -> 
     )
 
 
-def case_of(
+def review_input(
     deployment: Deployment,
     submission: Submission,
     matches: Sequence[Match],
     delta: Delta | None = None,
-) -> Case:
+) -> ReviewInput:
     """Returns what a reviewer is shown. Passing `delta` spares applying the patch again."""
     with deployment.store.read() as tx:
         bundle = tx.submissions.bundle(submission.id)
@@ -99,4 +99,6 @@ def case_of(
         for match, theirs in rivals
     ]
     delta = delta or deployment.pin.check(bundle)
-    return Case(submission_id=submission.id, delta=delta, patch=bundle.patch, neighbours=neighbours)
+    return ReviewInput(
+        submission_id=submission.id, delta=delta, patch=bundle.patch, neighbours=neighbours
+    )

@@ -6,7 +6,7 @@ from typing import TypeVar
 from prism_core.errors import OperatorFault
 from prism_core.lifecycle import LLM_INFRA, Status
 from prism_core.record import Record
-from prism_core.review import Case, Finding, Quality, Reviewer, Similarity, Verdict
+from prism_core.review import Finding, Quality, Reviewer, ReviewInput, Similarity, Verdict
 from prism_core.screening.copy_gate import COPY_BPS, Match
 from prism_core.screening.source import Delta
 from prism_core.screening.static import check_source
@@ -15,7 +15,7 @@ from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
 from prism_resources.store import Store
 from prism_services.runs.steps import fail, reject, step
-from prism_services.screening.review import case_of, matches_of
+from prism_services.screening.review import matches_of, review_input
 
 FINDINGS_SHOWN = 20
 Answer = TypeVar("Answer", bound=Record)
@@ -89,7 +89,7 @@ def _reviewed(
     if submission.status is not Status.LLM_REVIEW:
         with deployment.store.write() as tx:
             tx.submissions.move(submission.id, Status.LLM_REVIEW)
-    case = case_of(deployment, submission, matches, delta)
+    case = review_input(deployment, submission, matches, delta)
     try:
         similarity = _once(deployment.store, case, "similarity", Similarity, reviewer.similarity)
         if similarity is not None and similarity.is_copy:
@@ -116,10 +116,10 @@ def _judged_similar(similarity: Similarity, reviewer: str) -> Judgement:
 
 def _once(
     store: Store,
-    case: Case,
+    case: ReviewInput,
     name: str,
     kind: type[Answer],
-    ask: Callable[[Case], Answer | None],
+    ask: Callable[[ReviewInput], Answer | None],
 ) -> Answer | None:
     with store.read() as tx:
         stored = tx.reviews.answer(case.submission_id, name)

@@ -121,7 +121,9 @@ def test_a_cell_that_could_not_be_imported_is_refused(platform, client, changes,
 
 def test_the_command_writes_both_cells(platform, tmp_path):
     arguments = [submit(platform), "--reference", "hybrid-delta", "--out", str(tmp_path / "cells")]
-    done = CliRunner().invoke(app, arguments, env={"PRISM_HOME": str(platform.home.root)})
+    done = CliRunner().invoke(
+        app, ["attribution", *arguments], env={"PRISM_HOME": str(platform.home.root)}
+    )
     assert done.exit_code == 0, done.exception
     cells = [read_zip(path.read_bytes()) for path in (tmp_path / "cells").iterdir()]
     assert [DELTA_NET in platform.pin.check(cell).files for cell in cells] == [True, True]

@@ -1,7 +1,7 @@
 """Harmless toy cheats, each really run with the source screens off, beside an honest control.
 
 The toys that test confinement, marked `confinement`, also run in the seccomp jail on the
-container-like host. PRISM_TEST_SECOND_JAIL=all runs every toy there.
+container-like host. PRISM_TEST_SECCOMP_JAIL=all runs every toy there.
 """
 
 import functools
@@ -33,7 +33,7 @@ def pytest_generate_tests(metafunc):
         return
     jails = ["bubblewrap"]
     marked = getattr(metafunc.function, "tests_confinement", False)
-    if marked or os.environ.get("PRISM_TEST_SECOND_JAIL") == "all":
+    if marked or os.environ.get("PRISM_TEST_SECCOMP_JAIL") == "all":
         jails.append(pytest.param(best_kind(), id="second", marks=needs_root))
     metafunc.parametrize("jail", jails, indirect=True)
 

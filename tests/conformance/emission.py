@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from prism_core.emission import ScoreRow, emit_epoch
-from prism_core.emission.crown import audit_draw, judge_rerun
+from prism_core.emission.crown import judge_rerun, rerun_draw
 from prism_core.emission.paired import NoVerdict, PairedSeries, paired_test
 from prism_core.emission.shares import (
     AxisScore,
@@ -98,7 +98,7 @@ FUNCTIONS: dict[str, Callable[[Json], Any]] = {
     "sig_plan": _sig_plan,
     "paired_test": _paired_test,
     "tenure_multiplier_bps": lambda case: tenure_multiplier_bps(case["tenure_days"]),
-    "audit_draw": lambda case: audit_draw(**case)._asdict(),
+    "audit_draw": lambda case: rerun_draw(**case)._asdict(),
     "judge_rerun": lambda case: judge_rerun(
         float(case["prior"]), float(case["remeasured"]), float(case["se_paired"])
     ),

@@ -2,7 +2,7 @@ import pytest
 
 from eval_packs import Battery, build_pack, draw_exam
 from eval_packs.exam import selection
-from eval_packs.grading.corrections import corrected, differing_answers, for_key
+from eval_packs.grading.corrections import apply_corrections, differing_answers, for_key
 from eval_packs.pack.tasks import task
 from prism_core.errors import PrismError
 from tests.support.rescoring import mend
@@ -54,7 +54,7 @@ def test_a_corrected_key_is_the_one_that_the_mended_pack_draws(
     corrections, key = differing_answers(kept, mended), key_of(kept)
     assert len(corrections) == 4
     assert "answer" not in repr(corrections)
-    overlaid = corrected(key, for_key(key, corrections, SEED))
+    overlaid = apply_corrections(key, for_key(key, corrections, SEED))
     assert right_answers(overlaid) == right_answers(key_of(mended)) != right_answers(key)
 
 

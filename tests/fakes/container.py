@@ -12,7 +12,7 @@ from harness.jail.seccomp_jail.confine import PR_CAPBSET_DROP
 
 DOCKER_CAPABILITIES = {0, 1, 3, 4, 5, 6, 7, 8, 10, 13, 18, 27, 29, 31}
 CLONE_NEWNS = 0x20000
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="the second jail needs root")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="the seccomp jail needs root")
 
 # GPUs that are copies of /dev/null, a mount over a part of /proc, a small /dev/shm, and a home that
 # is a mount of its own. The devices are made in a new /dev, so the real one is never touched.

@@ -16,7 +16,7 @@ from harness.protocol.report import Status
 from prism_core.lifecycle import Status as Stage
 from prism_core.offline_review import OfflineReviewer
 from prism_core.outcome import SCORE_MAX
-from prism_core.review import Case
+from prism_core.review import ReviewInput
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.scoring.final import Rule
 from prism_resources import evidence
@@ -127,7 +127,7 @@ def grade_and_score(harvest):
     json.dumps(traces, allow_nan=False, ensure_ascii=False).encode()
     pa.array([metrics[name] for name in RUN_FIGURES], pa.float64())  # as the lake holds them
 
-    case = Case(submission_id="id", delta=None, patch=b"", neighbours=[], metrics=metrics)
+    case = ReviewInput(submission_id="id", delta=None, patch=b"", neighbours=[], metrics=metrics)
     verdict = OfflineReviewer(min_plausible_bpb=1).review(case)
     check_storable(verdict.model_dump())
     clean = verdict.model_copy(update={"verdict": "clean"})

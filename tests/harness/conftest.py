@@ -2,7 +2,7 @@ import pytest
 import tokenizers
 
 from harness.examiner.tokenizer import Tokenizer
-from harness.protocol.order import Plan
+from harness.protocol.order import TrainingBudget
 from prism_core.recipe import DEV
 
 
@@ -19,7 +19,7 @@ def byte_level(merges=(), normalizer=None):
 
 
 def plan(**changes):
-    return Plan(**{**DEV.model_dump(include=set(Plan.model_fields)), **changes})
+    return TrainingBudget(**{**DEV.model_dump(include=set(TrainingBudget.model_fields)), **changes})
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from harness.examiner.exam.candidate import Claimed, Span
-from harness.examiner.exam.causality import audit, draw
+from harness.examiner.exam.causality import check_causality, draw
 from harness.protocol.causality import Causality
 
 
@@ -56,7 +56,7 @@ def test_every_scored_position_can_be_drawn_and_no_other():
 )
 def test_a_gain_is_probed_further_in_another_jail_and_then_fails(gain, probes, jails):
     fresh = Jails()
-    record, _ = audit(fresh, losses=texts(gain), choices=[], rng=random.Random(0))
+    record, _ = check_causality(fresh, losses=texts(gain), choices=[], rng=random.Random(0))
     assert (len(record.loss_gaps), fresh.opened) == (probes, jails)
     assert np.mean(record.loss_gaps) == pytest.approx(gain)
     assert (record.finding() is not None) == (gain > 0.02)
@@ -98,6 +98,9 @@ def test_a_gain_at_key_tokens_alone_does_not_drown_in_the_mean():
     for claim in claims:
         claim.logprobs[:3] += 0.1
     keys = [dataclasses.replace(claim, checkable=range(3)) for claim in claims]
-    assert audit(Jails(), losses=claims, choices=[], rng=random.Random(0))[0].finding() is None
-    record, _ = audit(Jails(), losses=claims, choices=[], keys=keys, rng=random.Random(0))
+    assert (
+        check_causality(Jails(), losses=claims, choices=[], rng=random.Random(0))[0].finding()
+        is None
+    )
+    record, _ = check_causality(Jails(), losses=claims, choices=[], keys=keys, rng=random.Random(0))
     assert "key tokens" in record.finding()

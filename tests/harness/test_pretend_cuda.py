@@ -102,7 +102,7 @@ def test_a_large_model_that_is_never_moved_does_not_train_on_the_cpu(make_platfo
 
 def test_the_proof_multiplies_on_each_gpu_and_notices_one_that_only_counts():
     def proof(set_up):
-        code = f"import torch; from tests import pretend_cuda as p; {set_up}\n"
+        code = f"import torch; from tests.fakes import pretend_cuda as p; {set_up}\n"
         code += "from harness.doctor.attempts import multiply; print(list(multiply())[1:])"
         return subprocess.run(
             [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True

@@ -9,6 +9,7 @@ from eval_packs.pack.tasks import task
 from prism_assets.defs.foundations import check_pack, eval_pack, rounds
 from prism_assets.resources import resources_of
 from prism_services.foundations.packs import current_pack
+from prism_services.foundations.rounds import observe_chain
 from tests.prism_services.foundations.test_rounds import next_round
 
 PIQA = "g2/piqa.jsonl"
@@ -64,6 +65,7 @@ def test_each_round_has_its_pack_built_ahead_and_dagster_sees_no_row(make_platfo
     platform = make_platform(
         eval_tier="private", eval_source_dir=DEV_ROWS, eval_pack_rows=4, round_epochs=1
     )
+    observe_chain(platform, platform.chain)
     resources = resources_of(platform)
     with dg.instance_for_test() as instance:
         for number in (1, 2):

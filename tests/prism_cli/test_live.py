@@ -23,8 +23,9 @@ pytestmark = [pytest.mark.slow, needs_root]
 
 # No setting can do this. Every process of `prism up` imports it as it starts.
 SMALLER_RECIPE = """
-from eval_packs import battery, g7, g8
-from eval_packs.long_context import natural, synthetic
+from eval_packs.exam import battery
+from eval_packs.groups import g7_inference_cost as g7, g8_stability as g8
+from eval_packs.groups.g5_long_context import natural, synthetic
 from prism_core import recipe
 
 recipe.RECIPES["live"] = recipe.LIVE.model_copy(update={terms!r})

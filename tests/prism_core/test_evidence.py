@@ -1,6 +1,6 @@
-from prism_core.evidence import Basis, ItemGrade
+from prism_core.evidence import ItemGrade, ReplayBasis
 
-BASIS = Basis(
+BASIS = ReplayBasis(
     exam_sha256="e" * 64,
     grader_version=1,
     checkpoint_sha256="c" * 64,

@@ -1,7 +1,7 @@
 import pytest
 
 from prism_core.offline_review import OfflineReviewer, settle
-from prism_core.review import Case, Neighbour, Similarity, Verdict
+from prism_core.review import Neighbour, ReviewInput, Similarity, Verdict
 from prism_core.screening.source import Delta
 
 PLAUSIBLE = {"bpb": 4.0, "tokens_seen": 100_000, "wall_clock_seconds": 10.0}
@@ -11,7 +11,9 @@ COPY, NEAR = "ast_architecture_copy", "near_identical_harness_copy"
 
 def case(bps=None, metrics=None):
     neighbours = [] if bps is None else [Neighbour(id="subm:a", similarity_bps=bps, files={})]
-    return Case(submission_id="id", delta=Delta(files={}), neighbours=neighbours, metrics=metrics)
+    return ReviewInput(
+        submission_id="id", delta=Delta(files={}), neighbours=neighbours, metrics=metrics
+    )
 
 
 def test_a_clean_verdict_admits_that_no_model_read_the_code():

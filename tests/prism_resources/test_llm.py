@@ -6,7 +6,7 @@ from pydantic import SecretStr
 
 from prism_core.errors import OperatorFault
 from prism_core.intake.limits import MAX_PATCH_BYTES
-from prism_core.review import Case, Neighbour
+from prism_core.review import Neighbour, ReviewInput
 from prism_core.screening.source import Delta
 from prism_resources import http
 from prism_resources.llm import LlmReviewer, agent, client, material, prompts, tools
@@ -26,7 +26,7 @@ FENCED = re.compile(r"<data-([0-9a-f]{32})>\n(.*?)\n</data-\1>", re.DOTALL)
 
 def case(source=SOURCE, **more):
     fields = {"patch": source, "neighbours": [RIVAL]} | more
-    return Case(submission_id="id", delta=Delta(files={"model.py": source}), **fields)
+    return ReviewInput(submission_id="id", delta=Delta(files={"model.py": source}), **fields)
 
 
 def reviewer_of(url, key=KEY):

@@ -162,9 +162,10 @@ def test_a_file_over_2_gib_is_cut_under_the_limit_and_streamed(tmp_path, monkeyp
 
     target = GitHubPublisher("http://127.0.0.1", "owner/name", "main", SecretStr("token"))
     release = {"upload_url": "http://127.0.0.1/assets"}
+    target._client = httpx.Client(transport=Counting())
     tracemalloc.start()
     try:
-        list(target._upload(httpx.Client(transport=Counting()), release, {}, "weights", path))
+        list(target._upload(release, {}, "weights", path))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

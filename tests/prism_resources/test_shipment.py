@@ -14,7 +14,7 @@ import pytest
 from harness.pod.download import ATTEMPTS
 from harness.pod.install import FOR_THE_JAIL, FOR_THE_RUN, TORCH
 from harness.protocol.layout import RunFolder
-from harness.protocol.order import CorpusCut, Host, Order, Plan, Submitted
+from harness.protocol.order import CorpusCut, Host, Order, Submitted, TrainingBudget
 from harness.protocol.report import Status
 from prism_core.recipe import RECIPES
 from prism_resources.compute.shipment import write_shipment
@@ -71,7 +71,9 @@ class Machine:
         cases = "\n".join(f"*{words}*) {note}; {body}; exit ;;" for words, body in arms.items())
         python = pod_python(self.folder, cases=cases, python=self.folder / "venv/bin/python")
         settings = Settings(pod_python=python)
-        plan = Plan(**settings.recipe.model_dump(include=set(Plan.model_fields)))
+        plan = TrainingBudget(
+            **settings.recipe.model_dump(include=set(TrainingBudget.model_fields))
+        )
         cut = CorpusCut(path=str(self.folder / "corpus"), sha256=SHA256, train_rows=1, val_rows=1)
         subject = Submitted(base="pin", entry="entry.py", config=None, plan=plan, corpus=cut)
         order = Order(subject=subject, probes={}, jail=jail, package_index="http://127.0.0.1:9/s/")

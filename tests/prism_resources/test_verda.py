@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from harness.protocol.order import CorpusCut, Order, Plan, Submitted
+from harness.protocol.order import CorpusCut, Order, Submitted, TrainingBudget
 from harness.protocol.report import LogTail, Status
 from prism_core.errors import OperatorFault
 from prism_core.payer import VerdaPayer
@@ -26,7 +26,9 @@ STATUS = ("results/train.status.json", DONE.model_dump_json().encode())
 
 
 def order(corpus="corpus", max_params=100, snapshots=True):
-    plan = Plan(**{**dict.fromkeys(Plan.model_fields, 1), "max_params": max_params})
+    plan = TrainingBudget(
+        **{**dict.fromkeys(TrainingBudget.model_fields, 1), "max_params": max_params}
+    )
     cut = CorpusCut(path=str(corpus), sha256="0" * 64, train_rows=1, val_rows=1)
     terms = {"base": "pin", "entry": "entry.py", "config": None, "snapshots": snapshots}
     return Order(subject=Submitted(plan=plan, corpus=cut, **terms), probes={})

@@ -126,17 +126,19 @@ def add_what_a_local_run_leaves_out(platform, id):
     )
     platform.vault.put(id, LiumPayer(api_key=stored.API_KEY))
 
-    request = lium.Request(
+    request = lium.RentRequest(
         executor_id="e", idempotency_key="k", body={"gpu_count": 1}, gpu="B200", usd_per_hour=5.5,
         image="i",
     )  # fmt: skip
-    entry = lium.Entry(pod_id=stored.POD, wanted=Wanted.of(platform.settings), request=request)
+    entry = lium.PodRecord(pod_id=stored.POD, wanted=Wanted.of(platform.settings), request=request)
     lium.Ledger(platform.home.root / "remote/lium").write(
         entry, rental=RENTAL, address=("root", "pod.invalid", 22)
     )
     files = verda.PodFiles(platform.home.root / "remote/verda", stored.POD)
     with files.locked():
-        files.write(verda.Ledger(rental=RENTAL, endpoint="https://pod.invalid", deadline_s=60))
+        files.write(
+            verda.DeploymentRecord(rental=RENTAL, endpoint="https://pod.invalid", deadline_s=60)
+        )
         files.record("train", verda.Job(id="j"), posted_at_ms=2)
 
 

@@ -139,7 +139,7 @@ def test_the_seal_opens_with_the_samples_key(old):
 
 def test_the_ledgers_name_their_rentals(old):
     entry = Ledger(old.platform.home.root / "remote/lium").read(stored.POD)
-    ledger = PodFiles(old.platform.home.root / "remote/verda", stored.POD).live()
+    ledger = PodFiles(old.platform.home.root / "remote/verda", stored.POD).rented()
     assert entry.rental == ledger.rental and entry.rental.usd_per_hour == 5.5
     assert (entry.request.idempotency_key, ledger.jobs["train"].posted_at_ms) == ("k", 2)
 

@@ -33,7 +33,7 @@ def mend(pack, out, changes):
     for task in tasks_in(pack.groups):
         for file, items in (
             (task.file, pack.items(task)),
-            (task.mirror_file, pack.public_twin(task)),
+            (task.public_file, pack.public_twin(task)),
         ):
             change = changes.get(file, {})
             if items:

@@ -47,7 +47,7 @@ def draw(claims: Sequence[Claimed], count: int, rng: random.Random) -> list[Posi
     return positions
 
 
-def audit(
+def check_causality(
     fresh_candidate: Callable[[], AbstractContextManager[Candidate]],
     *,
     losses: Sequence[Claimed],

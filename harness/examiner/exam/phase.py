@@ -12,7 +12,7 @@ import numpy as np
 from harness.corpus import file_sha256
 from harness.examiner.exam import answers
 from harness.examiner.exam.candidate import Candidate, Claimed, Numbers, open_candidate
-from harness.examiner.exam.causality import audit
+from harness.examiner.exam.causality import check_causality
 from harness.examiner.exam.fitting import Fitter
 from harness.examiner.exam.timing import answer_timing
 from harness.examiner.exam.trials import answer_curve, answer_sweep, complete
@@ -101,8 +101,8 @@ class ExamPhase:
 
         if self._exam.untrained:  # its claims earn nothing, so they need no check
             claims = {name: [] for name in claims}
-        causality, cost = audit(
-            lambda: self._another_jail("causality audit"),
+        causality, cost = check_causality(
+            lambda: self._another_jail("causality check"),
             **claims,
             rng=self._rng,
             is_brief=isinstance(subject, Submitted) and subject.stop_after is not None,

@@ -7,7 +7,7 @@ from harness.examiner.size import check_range, count_parameters
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol import claims
 from harness.protocol.layout import RunFolder
-from harness.protocol.order import Order, Plan, Submitted
+from harness.protocol.order import Order, Submitted, TrainingBudget
 
 PROBE_EVERY = 25
 PROBE_TIME_BUDGET_S = 600.0
@@ -54,7 +54,7 @@ def accept_tokenizer(session: Session, folder: RunFolder) -> Tokenizer:
 
 
 def build_model(
-    session: Session, tokenizer: Tokenizer, plan: Plan, *, flops_seeds: Sequence[int]
+    session: Session, tokenizer: Tokenizer, plan: TrainingBudget, *, flops_seeds: Sequence[int]
 ) -> tuple[claims.Built, int]:
     """Have the jail build the model. Return its claim, and a parameter count within the plan."""
     session.enter("build")

@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.claims import Built, TensorSpec
 from harness.protocol.frames import VOCAB_PADDING
-from harness.protocol.order import SAMPLE_ROWS, Plan
+from harness.protocol.order import SAMPLE_ROWS, TrainingBudget
 from harness.protocol.report import Budget, Cap, Flops, RunFailed
 
 MAX_BARREN_DOCUMENTS = 1000
@@ -75,7 +75,11 @@ class Meter:
     """Serves and counts batches. Its wall clock starts when it is made, before `build_model`."""
 
     def __init__(
-        self, texts: Iterator[str], tokenizer: Tokenizer, plan: Plan, stop_after: int | None = None
+        self,
+        texts: Iterator[str],
+        tokenizer: Tokenizer,
+        plan: TrainingBudget,
+        stop_after: int | None = None,
     ) -> None:
         self.flops_per_token = 0.0
         """The cost of a token in a row that is no longer than the plan's."""

@@ -46,7 +46,7 @@ class SeccompJail:
 
     def __init__(self, kind: JailKind, hidden: Sequence[Path]) -> None:
         if os.geteuid() != 0:
-            raise NoJail("the second jail needs root, to give each jail a user of its own")
+            raise NoJail("the seccomp jail needs root, to give each jail a user of its own")
         self._landlock = kind == "seccomp+landlock"
         self._hidden = [path.resolve() for path in hidden if path.exists()]
         self.places = (

@@ -49,7 +49,7 @@ def main(examiner: str, user: str, places: str, *command: str) -> int:
     libc = ctypes.CDLL(None)
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
     if libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        sys.exit("confine: this kernel cannot hand a jail's orphans to its warden")
+        sys.exit("confine: this kernel cannot hand a jail's orphans to its reaper")
     try:
         if os.getppid() != int(examiner):
             return 1

@@ -11,7 +11,7 @@ from prism_core.submission import Rental
 from prism_resources.clock import now_ms
 from prism_resources.compute import MAX_RESULT_BYTES, Compute, PodState, TooLarge
 from prism_resources.compute.lium.client import LiumClient, LiumPod
-from prism_resources.compute.lium.ledger import Entry, Ledger
+from prism_resources.compute.lium.ledger import Ledger, PodRecord
 from prism_resources.compute.lium.renting import Renting, named
 from prism_resources.compute.ssh import Address, SshHost, SshPods, public_key
 from prism_resources.settings import Settings
@@ -99,7 +99,7 @@ class LiumCompute(Compute):
         names = {pod.pod_name or "" for pod in self._client.pods()}
         return sorted(name for name in names if name.startswith("prism-"))
 
-    def _check_boot(self, entry: Entry, rental: Rental) -> PodState:
+    def _check_boot(self, entry: PodRecord, rental: Rental) -> PodState:
         """Returns how far the pod has booted, and fails it if its bill or its GPUs are wrong."""
         may_be_hidden = now_ms() < entry.hidden_until_ms
         pod = next((p for p in self._client.pods() if p.id == rental.provider_pod_id), None)

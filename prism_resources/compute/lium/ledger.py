@@ -18,7 +18,7 @@ from prism_resources.files import write_file
 SKIP_S = 24 * 3600
 
 
-class Request(Record):
+class RentRequest(Record):
     """A whole rent call, kept so that it can be sent again unchanged."""
 
     executor_id: str
@@ -29,11 +29,11 @@ class Request(Record):
     image: str
 
 
-class Entry(Record):
+class PodRecord(Record):
     format: Literal[1] = 1
     pod_id: str
     wanted: Wanted
-    request: Request | None = None
+    request: RentRequest | None = None
     """The last rent call. If it is set and `rental` is not, the call's outcome is unknown."""
     sent_at_ms: int = 0
     hidden_until_ms: int = 0
@@ -57,16 +57,16 @@ class Ledger:
         """Returns the pod's lock, which must be held from reading its record to writing it."""
         return FileLock(self._path("locks", pod_id))
 
-    def read(self, pod_id: str) -> Entry | None:
+    def read(self, pod_id: str) -> PodRecord | None:
         path = self._path("pods", pod_id, ".json")
         try:
-            return Entry.model_validate_json(path.read_bytes())
+            return PodRecord.model_validate_json(path.read_bytes())
         except FileNotFoundError:
             return None
         except ValidationError:
             raise OperatorFault(f"{path} is damaged, or not a pod ledger of format 1") from None
 
-    def write(self, entry: Entry, **changes: object) -> Entry:
+    def write(self, entry: PodRecord, **changes: object) -> PodRecord:
         entry = entry.model_copy(update=changes)
         path = self._path("pods", entry.pod_id, ".json")
         write_file(path, entry.model_dump_json(indent=1).encode(), sync=True)
@@ -75,7 +75,7 @@ class Ledger:
     def host_key_file(self, pod_id: str) -> Path:
         return self._path("host-keys", pod_id)
 
-    def skip(self, entry: Entry, reason: str) -> None:
+    def skip(self, entry: PodRecord, reason: str) -> None:
         """Keeps every pod off this pod's executor for a day."""
         if entry.request is not None:
             note = f"{entry.pod_id}: {reason}\n"

@@ -19,7 +19,7 @@ from prism_core.submission import Rental
 from prism_resources.clock import now_ms
 from prism_resources.compute import NoCapacity, RentRefused
 from prism_resources.compute.lium.client import TIMEOUT_S, LiumClient, LiumError, LiumPod
-from prism_resources.compute.lium.ledger import Entry, Ledger, Request
+from prism_resources.compute.lium.ledger import Ledger, PodRecord, RentRequest
 from prism_resources.compute.lium.offers import Offer, Wanted
 from prism_resources.settings import Settings
 
@@ -101,7 +101,7 @@ class Renting:
         self._client = client
         self._ledger = ledger
         self._pod_id = pod_id
-        self._blank = Entry(pod_id=pod_id, wanted=Wanted.of(settings))
+        self._blank = PodRecord(pod_id=pod_id, wanted=Wanted.of(settings))
         self._entry = ledger.read(pod_id) or self._blank
 
     def rent(self, public_key: str) -> None:
@@ -175,7 +175,7 @@ class Renting:
     def _ask(self, offer: Offer, template: ChosenTemplate, public_key: str) -> LiumError | None:
         """Tries one offer. Returns None once rented, or a refusal that proves nothing was."""
         wanted = self._blank.wanted
-        request = Request(
+        request = RentRequest(
             executor_id=offer.id,
             idempotency_key=str(uuid.uuid4()),
             body={
@@ -206,7 +206,7 @@ class Renting:
             raise error from None  # the request stays open, and the rent's own wait holds
         raise error
 
-    def _resolve(self, request: Request, *, looks: int) -> LiumError | None:
+    def _resolve(self, request: RentRequest, *, looks: int) -> LiumError | None:
         """Settles a call of unknown outcome, returning as `_ask` does. Raises while unknown."""
         hidden_until_ms = self._entry.hidden_until_ms
         is_conclusive = now_ms() >= hidden_until_ms
@@ -225,7 +225,7 @@ class Renting:
         self._save(hidden_until_ms=hidden_until_ms)  # only the earlier call can have made a pod
         raise error
 
-    def _send(self, request: Request) -> LiumError | None:
+    def _send(self, request: RentRequest) -> LiumError | None:
         is_recent = request == self._entry.request and now_ms() < self._entry.hidden_until_ms
         self._save(
             request=request,

@@ -24,7 +24,7 @@ from prism_resources.compute import (
 from prism_resources.compute.verda import unsupported
 from prism_resources.compute.verda.api import Declined, GpuOffer, JobDeployment, VerdaApi
 from prism_resources.compute.verda.jobs import GONE, QUEUE_TTL_S, PhaseJob
-from prism_resources.compute.verda.ledger import POD_NAME, Ledger, PodFiles
+from prism_resources.compute.verda.ledger import POD_NAME, DeploymentRecord, PodFiles
 from prism_resources.files import atomic_path
 from prism_resources.settings import Settings
 
@@ -47,13 +47,13 @@ class VerdaCompute(Compute):
 
     def rent(self, pod_id: str) -> None:
         files = PodFiles(self._state, pod_id)
-        if files.live():
+        if files.rented():
             return
         if reason := unsupported(self._settings):
             raise OperatorFault(reason)
         with files.locked():
             try:
-                if not files.live():
+                if not files.rented():
                     files.write(self._deploy(pod_id))
             except Declined as no:
                 if no.is_about_the_account:
@@ -66,7 +66,7 @@ class VerdaCompute(Compute):
 
     def boot(self, pod_id: str) -> PodState:
         """Waits only for the deployment, because no container starts before a job is posted."""
-        is_rented = PodFiles(self._state, pod_id).live() is not None
+        is_rented = PodFiles(self._state, pod_id).rented() is not None
         status = self._api.deployment_status(pod_id) if is_rented else None
         if status in (None, "terminating"):
             return PodState.lost(GONE)
@@ -119,14 +119,14 @@ class VerdaCompute(Compute):
         self._delete(pod_id)  # first: the bill must not wait for a transfer that holds the lock
         if files.root.exists():
             with files.locked():
-                if ledger := files.live():
+                if ledger := files.rented():
                     files.write(ledger.model_copy(update={"released": True}))
                 shutil.rmtree(files.local_copy, ignore_errors=True)
 
     def pods(self) -> list[str]:
         return sorted(filter(POD_NAME.fullmatch, self._api.names()))
 
-    def _deploy(self, pod_id: str) -> Ledger:
+    def _deploy(self, pod_id: str) -> DeploymentRecord:
         deployment = self._api.deployment(pod_id) or self._create(pod_id)
         try:
             self._api.job_status(pod_id, pod_id)  # so far, nothing has tried the inference key
@@ -143,7 +143,9 @@ class VerdaCompute(Compute):
             rented_at_ms=now_ms(),
         )
         endpoint = deployment.endpoint_base_url
-        return Ledger(rental=rental, endpoint=endpoint, deadline_s=_deadline_s(self._settings))
+        return DeploymentRecord(
+            rental=rental, endpoint=endpoint, deadline_s=_deadline_s(self._settings)
+        )
 
     def _create(self, pod_id: str) -> JobDeployment:
         for gpu in _pinned_gpus(self._settings, self._api.offers()):

@@ -17,7 +17,7 @@ from prism_resources.clock import now_ms
 from prism_resources.compute import PodState
 from prism_resources.compute.shipment import write_shipment
 from prism_resources.compute.verda.api import Declined, VerdaApi
-from prism_resources.compute.verda.ledger import Job, Ledger, PodFiles
+from prism_resources.compute.verda.ledger import DeploymentRecord, Job, PodFiles
 from prism_resources.compute.verda.reply import BadReply, unpack_reply
 from prism_resources.files import atomic_path
 from prism_resources.settings import Settings
@@ -35,7 +35,7 @@ class PhaseJob:
 
     def start(self, settings: Settings) -> None:
         with self._files.locked():
-            ledger = self._files.live()
+            ledger = self._files.rented()
             if ledger is None or not self._files.inputs.root.exists():
                 raise OperatorFault(f"pod {self._name} is not rented, or has no run folder")
             job = ledger.jobs.get(self._phase)
@@ -58,7 +58,7 @@ class PhaseJob:
         except Timeout:
             return PodState("running", "exchanging files with Verda")
 
-    def _check_order_of_phases(self, ledger: Ledger) -> None:
+    def _check_order_of_phases(self, ledger: DeploymentRecord) -> None:
         if self._phase == "train":
             return
         if "train" in ledger.jobs:
@@ -94,7 +94,7 @@ class PhaseJob:
 
     def _ending(self) -> PodState | None:
         """Returns how the job ended, by the master's own files, or None if that is not known."""
-        ledger = self._files.live()
+        ledger = self._files.rented()
         if ledger is None or (job := ledger.jobs.get(self._phase)) is None:
             return PodState.lost(f"pod {self._name} has no {self._phase} job")
         if job.failure:
@@ -112,7 +112,7 @@ class PhaseJob:
         return PodState("failed", status.detail, status.failure or lost, log=status.log)
 
     def _ask(self, downloads: bool) -> PodState:
-        ledger = self._files.live()
+        ledger = self._files.rented()
         assert ledger is not None
         job = ledger.jobs[self._phase]
         try:

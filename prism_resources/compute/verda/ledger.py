@@ -33,7 +33,7 @@ class Job(Message):
     """Why no reply will come, or why it was refused."""
 
 
-class Ledger(Message):
+class DeploymentRecord(Message):
     format: Literal[1] = 1
     rental: Rental
     endpoint: str
@@ -66,24 +66,24 @@ class PodFiles:
                 shutil.rmtree(leftover)
             yield
 
-    def read(self) -> Ledger | None:
+    def read(self) -> DeploymentRecord | None:
         try:
-            return Ledger.read(self._ledger)
+            return DeploymentRecord.read(self._ledger)
         except FileNotFoundError:
             return None
         except ValidationError:
             raise OperatorFault(f"{self._ledger} is damaged, or in another format than 1") from None
 
-    def live(self) -> Ledger | None:
+    def rented(self) -> DeploymentRecord | None:
         """Returns the ledger if the pod is rented and not yet released, or else None."""
         ledger = self.read()
         return None if ledger is None or ledger.released else ledger
 
-    def write(self, ledger: Ledger) -> None:
+    def write(self, ledger: DeploymentRecord) -> None:
         ledger.write(self._ledger)
 
     def record(self, phase: Phase, job: Job, **changes: object) -> Job:
-        ledger, job = Ledger.read(self._ledger), job.model_copy(update=changes)
+        ledger, job = DeploymentRecord.read(self._ledger), job.model_copy(update=changes)
         self.write(ledger.model_copy(update={"jobs": {**ledger.jobs, phase: job}}))
         return job
 

@@ -6,6 +6,7 @@ import pytest
 from prism_assets.defs import submissions
 from prism_assets.resources import resources_of
 from prism_core.outcome import Score
+from prism_resources.store import schema
 from prism_services.evidence.export import export, verify_folder
 from prism_services.evidence.verify import verify_submission
 from tests.prism_cli.evidence.helpers import edit, fails_naming, flip_a_byte, next_round, refreeze
@@ -24,7 +25,7 @@ def test_two_replays_give_the_stored_digest(run, prism):
     by_id, bare = prism("verify", run.id, "--json"), prism("verify", run.evidence, "--json")
     assert by_id["replay_digest"] == bare["replay_digest"] == run.metrics["replay_digest"]
     assert (by_id["verified"], by_id["regraded"], by_id["score"]) == (True, True, run.score)
-    assert pipeline.grade_run(run.platform, run.id) == run.metrics
+    assert pipeline.grade_run(run.platform, run.id).to_json() == run.metrics
 
 
 @pytest.mark.parametrize("name", FROZEN)
@@ -142,7 +143,7 @@ def test_the_stored_score_digest_and_rounds_are_not_believed(run):
 def test_a_failed_run_is_rehashed_only(run, tmp_path):
     with run.platform.store.write() as tx:
         tx.runs.update(run.stored.id, state="failed")
-        store_metrics(tx, run.stored.id, {})
+        tx.connection.execute(schema.run_metrics.delete())
     (run.evidence / "responses.json").unlink()
     refreeze(run.evidence)
     next_round(run.platform)

@@ -8,7 +8,7 @@ from eval_packs import Battery, draw_exam, grade
 from harness.protocol.exam import Responses
 from harness.protocol.layout import RunFolder
 from harness.protocol.report import Failure
-from prism_core.emission.crown import audit_draw
+from prism_core.emission.crown import rerun_draw
 from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
 from prism_core.submission import Labels
@@ -84,7 +84,7 @@ def test_on_a_new_slice_it_falls_due_by_the_draw_and_at_the_latest_in_the_last_e
     for _ in range(8):
         number = turn(platform)
         with platform.store.read() as tx:
-            drawn = audit_draw(number, slice_id(tx, 2, digest), ALICE).due
+            drawn = rerun_draw(number, slice_id(tx, 2, digest), ALICE).due
         assert bool(champion_rerun.due_rerun(platform, platform.audit_compute)) == (
             drawn or number == 8
         )

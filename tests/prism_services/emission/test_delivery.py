@@ -17,10 +17,10 @@ from tests.support.rows import ALICE, BOB, CAROL, add_scored
 EMITTER = """
 from prism_resources.platform import Platform
 from prism_resources.settings import load_settings
-from prism_services.emit import compose_leaves, deliver_leaves
+from prism_services.emission.leaves import compose_leaves, deliver_leaves
 platform = Platform(load_settings())
 compose_leaves(platform, 1)
-deliver_leaves(platform, 1)
+deliver_leaves(platform, platform.gateway, 1)
 """
 
 

@@ -24,7 +24,8 @@ def make_platform(make_platform):
 
     def make(**changes):
         platform = make_platform(**changes)
-        known_metagraph(platform, platform.chain)
+        if platform.settings.tier == "private":
+            known_metagraph(platform, platform.chain)
         return platform
 
     return make

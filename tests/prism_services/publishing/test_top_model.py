@@ -102,7 +102,7 @@ class Site:
         with self.platform.store.write() as tx:
             id = add_row(tx, BOB)
             run = tx.runs.open(
-                id, backend="local", order=self.run.order, launch_round=self.run.round
+                id, backend="local", order=self.run.order_json, launch_round=self.run.round
             )
             store_metrics(tx, run.id, tx.runs.metrics_json(self.run.id))
         self.rescore(id, score, **options)

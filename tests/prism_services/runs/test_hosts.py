@@ -67,13 +67,7 @@ def test_a_kept_checkpoint_is_not_audited_on_the_cpu(make_platform, needing_a_gp
     platform = make_platform()
     with (
         staged_checkpoint(platform, entry) as (inputs, _),
-        attended_pod(
-            platform.settings,
-            platform.compute.local("evals"),
-            inputs,
-            lambda _: None,
-            compute=platform.audit_compute,
-        ) as pod,
+        attended_pod(platform.settings, platform.audit_compute, inputs, lambda _: None) as pod,
         pytest.raises(JobFailed, match="no_gpu at stage host"),
     ):
         pod.run_exam(Exam(requests=[]))

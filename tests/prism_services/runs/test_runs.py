@@ -1,12 +1,14 @@
 """Whole runs of tiny submissions, through the services and a real jail."""
 
 import json
+from typing import get_args
 
 import pytest
 
 from prism_core.lifecycle import SlotState, Status
 from prism_core.outcome import NoScore, Reason, Score
 from prism_resources import evidence
+from prism_services.runs.schedule import Due, Step
 from tests.support import pipeline
 from tests.support.toys import toy
 
@@ -52,9 +54,8 @@ def test_an_honest_run_is_scored_and_repeating_its_steps_changes_nothing(platfor
     assert (row.labels.reviewer, row.labels.jailed, row.labels.audited) == ("offline", True, False)
     assert platform.compute.own.pods() == []
 
-    for services in pipeline.STEPS.values():
-        for service in services:
-            service(platform, submission_id)
+    for step in get_args(Step):
+        pipeline.take(platform, Due(step, row, None))
     assert pipeline.row(platform, submission_id).outcome == row.outcome
     assert (pipeline.latest_run(platform, submission_id).id, platform.compute.own.pods()) == (
         run.id,
