@@ -18,12 +18,11 @@ from api.routes import (
     runs,
     submissions,
     weights,
-    zone_b,
 )
 from prism_resources.platform import Platform
 
 ROUTES = {
-    "submissions": (intake, submissions, runs, zone_b, attribution),
+    "submissions": (intake, submissions, runs, attribution),
     "competition": (competition, weights),
     "monitoring": (monitoring,),
     "admin": (admin,),

@@ -7,7 +7,7 @@ from benchmarks.comparison import Comparison
 from prism_cli.output import print_table
 
 BENCHMARKS = (
-    "examiner", "training", "intake", "routes", "rescoring", "lake", "start",
+    "examiner", "training", "intake", "routes", "rescoring", "lake", "start", "runtime",
     "corpus", "artifacts", "composite", "screening", "causality", "references",
 )  # fmt: skip
 

@@ -22,7 +22,7 @@ from prism_services.foundations.rounds import known_metagraph
 from prism_services.intake.accept import accept
 from prism_services.intake.slots import cancel
 from prism_services.runs.launch import launch
-from prism_services.runs.schedule import poll_pods
+from prism_services.runs.pods import cancel_run
 from prism_services.screening.screen import screen
 from tests.support.toys import toy
 from tests.support.up import Up
@@ -78,8 +78,7 @@ def _directly(platform: Platform, bundle: Bundle) -> float:
     running = _running_at(platform, submission_id)
     assert running is not None
     cancel(platform, submission_id, by="admin")
-    while platform.compute.own.pods():
-        poll_pods(platform, platform.compute)
+    cancel_run(platform, platform.compute, submission_id)
     return running - started
 
 

@@ -3,12 +3,11 @@
 import dagster as dg
 
 from prism_assets.defs import (
-    analytics,
     audits,
     epochs,
+    exports,
     foundations,
     pods,
-    publishing,
     rescoring,
     results,
     submissions,
@@ -25,8 +24,7 @@ defs = dg.Definitions.merge(
     audits.defs,
     rescoring.defs,
     epochs.defs,
-    publishing.defs,
-    analytics.defs,
+    exports.defs,
     upkeep.defs,
     dg.Definitions(
         resources=resources_of(),

@@ -1,4 +1,4 @@
-"""Routes that take a patch, as a submission or for a precheck."""
+"""Routes that take what miners send: patches, prechecks and their own metrics (Zone B)."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -11,8 +11,10 @@ from prism_core.hotkeys import parse_hotkey
 from prism_core.intake import read_json, read_zip
 from prism_core.intake.json_body import JsonSubmission
 from prism_core.payer import read_payer
+from prism_core.zone_b import Envelope
 from prism_services.intake.accept import accept
 from prism_services.intake.precheck import Precheck, precheck
+from prism_services.intake.zone_b import ReportReceipt, take_report
 
 ZIP_TYPES = ("application/zip", "application/x-zip-compressed")
 NOTE = "While no pod is free a submission stays queued, and `waiting_for` says why."
@@ -77,3 +79,28 @@ def _hotkey(upload: JsonSubmission, signer: str | None) -> str:
         message = f"the request names hotkey {hotkey}, but {signer} signed it"
         raise Refusal("hotkey_mismatch", message, status=403)
     return hotkey
+
+
+EXAMPLE = {
+    "schema_version": "1",
+    "metrics": {
+        "miner.router.entropy": {"kind": "scalar", "value": 1.9, "unit": "nat"},
+        "miner.train.loss": {"kind": "series", "step": [0, 100], "value": [7.6, 4.1]},
+        "miner.router.load": {"kind": "histogram", "boundaries": [0.5], "counts": [3, 5]},
+    },
+}
+_ENVELOPE = Envelope.model_json_schema()
+# A reference inside a request body's schema would not resolve, so the kinds are written out.
+_METRICS = {"type": "object", "additionalProperties": {"oneOf": [*_ENVELOPE.pop("$defs").values()]}}
+SCHEMA = {**_ENVELOPE, "properties": {**_ENVELOPE["properties"], "metrics": _METRICS}}
+BODY = {"required": True, "content": {"application/json": {"schema": SCHEMA, "example": EXAMPLE}}}
+
+
+@router.post("/v1/submissions/{submission_id}/zone-b", openapi_extra={"requestBody": BODY})
+def report(
+    submission_id: str, request: Request, body: BodyParam, platform: PlatformParam
+) -> ReportReceipt:
+    """Add your own metrics to your submission, in up to 32 reports of 1 MiB. None is scored."""
+    return take_report(
+        platform.store, submission_id, body, signer=signer_of(request, body, platform)
+    )

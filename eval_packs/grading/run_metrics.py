@@ -14,8 +14,7 @@ from eval_packs.groups.contamination import MirrorDefence, MirrorPair
 from eval_packs.groups.g6_sample_efficiency import ProbePoint
 from eval_packs.pack.files import Tier
 from eval_packs.pack.tasks import task
-from harness.protocol.proof import JailKind
-from harness.protocol.report import Budget, Dependencies, Flops, Telemetry
+from harness.protocol.report import Budget, Dependencies, Flops, JailKind, Telemetry
 from prism_core.record import Record
 from prism_core.review import Finding
 from prism_core.submission import Json

@@ -13,7 +13,7 @@ from harness.jail.bubblewrap import gpu_environment
 from harness.jail.process import Jail
 from harness.jail.seccomp_jail.jail import SECCOMP_JAILS
 from harness.protocol.order import Limits
-from harness.protocol.proof import JailKind, Probe
+from harness.protocol.report import JailKind, Probe
 
 TIMEOUT_S = 180
 CREDENTIALS = struct.Struct("iII")

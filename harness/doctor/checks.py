@@ -12,7 +12,7 @@ from harness.jail.bubblewrap import gpu_mounts
 from harness.jail.trace import can_trace
 from harness.jail.watch import MIB
 from harness.protocol.order import Limits
-from harness.protocol.proof import Probe
+from harness.protocol.report import Probe
 
 DANGEROUS_CALLS = (
     *("ptrace", "process_vm_readv", "mount", "setns", "bpf", "keyctl", "io_uring_setup"),

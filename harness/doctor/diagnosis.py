@@ -17,7 +17,7 @@ from harness.jail.seccomp_jail.jail import SECCOMP_JAILS, best_kind, close_to_ot
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Message
 from harness.protocol.order import Host, Order
-from harness.protocol.proof import JailKind
+from harness.protocol.report import JailKind
 
 BUBBLEWRAP = (
     "Install bubblewrap 0.8 or later, and util-linux: `apt-get install bubblewrap util-linux` on "

@@ -17,8 +17,7 @@ from harness.protocol.frames import Channel, FrameTooLarge
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Message
 from harness.protocol.order import Host, Order, Phase, Submitted
-from harness.protocol.proof import Execution, Probe
-from harness.protocol.report import RunFailed, Stage
+from harness.protocol.report import Execution, Probe, RunFailed, Stage
 
 START_TIMEOUT_S = 180
 Expected = TypeVar("Expected", bound=Message)

@@ -22,7 +22,7 @@ from harness.jail.seccomp_jail.socket_broker import open_broker
 from harness.jail.trace import Tracer, can_trace
 from harness.jail.watch import Breach, MemoryCgroup, Watch
 from harness.protocol.order import Limits
-from harness.protocol.proof import JailKind, Probe, Traces
+from harness.protocol.report import JailKind, Probe, Traces
 
 LIBRARY = Path("/opt/prism")
 """The folder in a jail that holds the `harness` package, and no other part of PRISM."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from harness.jail.bubblewrap import NoJail, find_program
-from harness.protocol.proof import MAX_EXAMPLES, Probe, TraceKind, Traces
+from harness.protocol.report import MAX_EXAMPLES, Probe, TraceKind, Traces
 
 CALLS: dict[str, TraceKind] = {
     **dict.fromkeys(("openat", "open", "creat"), "file"),

@@ -9,17 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from harness.pod import CORPUS, MANIFEST, NotReady, ShipmentManifest, hardware
-from harness.pod.download import download
-from harness.pod.install import (
-    FOR_THE_JAIL,
-    FOR_THE_RUN,
-    TORCH,
-    attempt,
-    install_compiler,
-    install_libraries,
-    install_tools,
-)
+from harness.pod import CORPUS, MANIFEST, NotReady, ShipmentManifest, hardware, install
 from harness.pod.progress import Progress
 
 PASSED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
@@ -39,23 +29,25 @@ def prepare(phase: str, run: Path, manifest: ShipmentManifest, progress: Progres
         hardware.require_gpus(gpus)
     if order["jail"] != "none" and not host.get("jail"):
         # The seccomp jail may hold without a tool that failed to install.
-        trouble = install_tools(progress) if manifest["installs"] else None
-        install_libraries(manifest, FOR_THE_JAIL, index, progress)
+        trouble = install.install_tools(progress) if manifest["installs"] else None
+        install.install_libraries(manifest, install.FOR_THE_JAIL, index, progress)
         progress.detail = "proving the jail"
-        if reason := attempt([*doctor, "--choose", str(run)], PROOF_S):
+        if reason := install.attempt([*doctor, "--choose", str(run)], PROOF_S):
             raise NotReady("jail", "no_jail", " ".join(filter(None, (reason, trouble))))
     if gpus and phase == "train":  # the examiner proves them too, but only after the downloads
-        install_libraries(manifest, FOR_THE_JAIL | TORCH, index, progress)
+        install.install_libraries(manifest, install.FOR_THE_JAIL | install.TORCH, index, progress)
         progress.detail = "proving the GPUs"
-        if reason := attempt([*doctor, "--gpus", str(run)], PROOF_S):
+        if reason := install.attempt([*doctor, "--gpus", str(run)], PROOF_S):
             raise NotReady("host", "no_gpu", reason)
     if gpus and manifest["installs"]:
-        install_compiler(progress)
-    install_libraries(manifest, FOR_THE_JAIL | TORCH | FOR_THE_RUN, index, progress)
+        install.install_compiler(progress)
+    install.install_libraries(
+        manifest, install.FOR_THE_JAIL | install.TORCH | install.FOR_THE_RUN, index, progress
+    )
     if phase == "train" and order["subject"]["kind"] == "submitted":
         if manifest["corpus_url"] and not (run / CORPUS).exists():
             sha256 = order["subject"]["corpus"]["sha256"]
-            download(manifest["corpus_url"], sha256, run / CORPUS, progress)
+            install.download(manifest["corpus_url"], sha256, run / CORPUS, progress)
         host = {**_read(run / "host.json"), "corpus": str(run / CORPUS)}
         (run / "host.json").write_text(json.dumps(host), encoding="utf-8")
 

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from harness.protocol.causality import Causality
 from harness.protocol.message import Ask, Message, PodDocument, Rows
-from harness.protocol.proof import Execution
-from harness.protocol.report import Budget
+from harness.protocol.report import Budget, Execution
 from harness.protocol.trials import Sweep, SweepAnswer, Timing, TimingAnswer
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from harness.protocol.message import Message
-from harness.protocol.proof import JailKind, Probe
+from harness.protocol.report import JailKind, Probe
 
 Phase = Literal["train", "exam"]
 DependencyFile = Literal["requirements.txt", "pyproject.toml"]

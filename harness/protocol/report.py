@@ -1,11 +1,61 @@
-"""What the examiner tells the master."""
+"""What the examiner tells the master: its status, its proof of execution and its training report.
+
+The proof shows that a jail ran for this order, and nothing more. The notes at the end are for a
+person at a terminal. They are no evidence, so only the miner's kit and rehearsals fetch them.
+"""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from harness.protocol.message import Message, PodDocument, Rows, Text, Whole
-from harness.protocol.proof import Execution, JailKind
+
+TraceKind = Literal["file", "network", "process"]
+JailKind = Literal["bubblewrap", "seccomp", "seccomp+landlock", "none"]
+MAX_EXAMPLES = 100
+
+
+class Probe(Message):
+    """Things for the runner to do, which nobody could have known before the order was written."""
+
+    file: str
+    """The name of a file to write in the work folder."""
+    host: str
+    """A host name to resolve. It is under `.invalid`, and the jail has no network."""
+    token: str
+    """A word to echo through a child process."""
+    canary: str
+    """A word to hand back."""
+
+
+class Traces(Message):
+    counts: dict[TraceKind, Whole]
+    examples: dict[TraceKind, Rows[Text]]
+    """The first writes, internet addresses and programs, as strace showed them."""
+    probe_seen: Rows[TraceKind]
+
+
+class Execution(Message):
+    """What the examiner saw of one phase from outside its jail."""
+
+    canary: str = Field(max_length=128)
+    traces: Traces | None
+    """What strace saw, or None on a host that cannot trace."""
+    metered_tokens: Whole
+    """The tokens that were served for training, or asked about in the exam."""
+    wall_s: float
+    limit_s: float
+    survivors: Whole
+    """Processes still there after the jail was ended."""
+    memory_guard: Literal["cgroup", "watched", "none"]
+    jail: JailKind | None = None
+    """The kind of jail that ran, or None in evidence that does not say."""
+
+    @property
+    def has_run(self) -> bool:
+        probe_shows = self.traces is not None and {"file", "process"} <= {*self.traces.probe_seen}
+        return probe_shows or self.metered_tokens > 0
+
 
 Stage = Literal[
     "examiner", "host", "jail", "dataset", "assets", "index",  # ours
@@ -185,3 +235,33 @@ class TrainingReport(PodDocument):
     gpu_type: Text
     execution: Execution
     harness_files_sha256: Text
+
+
+class TrainingNotes(PodDocument):
+    warnings: Rows[Text]
+    """What the preflight found that does not stop a run."""
+    step_s: float
+    """The mean time of a step over the later half of the run, which leaves compiling out."""
+    freeze_s: float
+    """The time that handing the weights over took."""
+    free_disk_bytes: int
+    """The free disk space when the phase began."""
+    corpus_bytes: int
+    """The size of the corpus file, plus its text as unpacked during training."""
+    checkpoint_bytes: int
+    peak_memory_bytes: int
+
+
+class Work(Message):
+    seconds: float = 0
+    positions: int = 0
+
+
+class ExamNotes(PodDocument):
+    first_error: Text | None
+    """The traceback of the first request that went unanswered because the model raised."""
+    load_s: float
+    sections: dict[int, Work] = Field(max_length=64)
+    probe_s: float
+    """The time that the causality check's probes took, without loading the model again."""
+    peak_memory_bytes: int

@@ -6,7 +6,7 @@ a submission waits, but everything that rents, releases or fails happens in a ru
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import dagster as dg
 
@@ -15,6 +15,8 @@ from prism_assets.attempts import Attempts, sensor, sensor_result
 from prism_assets.defs import submissions
 from prism_assets.resources import AuditComputeParam, ComputeParam, DeploymentParam
 from prism_core.lifecycle import MAX_AUTO_RETRIES, Status
+from prism_resources.compute.backends import Backends
+from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
 from prism_services.runs import pods, schedule
 from prism_services.runs.reconcile import reconcile
@@ -28,43 +30,29 @@ RECONCILE_PERIOD_S = 300
 POD_TAGS = {"prism/step": "pod", "dagster/priority": 2}
 
 
-@dg.op
-def rent(
-    context: dg.OpExecutionContext, deployment: DeploymentParam, compute: ComputeParam
-) -> None:
-    pods.rent_again(deployment, compute, context.partition_key)
+def _pod_job(name: str, service: Callable[[Deployment, Backends, str], None]) -> dg.JobDefinition:
+    """Returns a job that calls one service on a submission, and is described by its docstring."""
+
+    @dg.op(name=service.__name__)
+    def call(
+        context: dg.OpExecutionContext, deployment: DeploymentParam, compute: ComputeParam
+    ) -> None:
+        service(deployment, compute, context.partition_key)
+
+    @dg.job(
+        name=name, description=service.__doc__, partitions_def=partitions.submissions, tags=POD_TAGS
+    )
+    def job() -> None:
+        call()
+
+    return job
 
 
-@dg.job(partitions_def=partitions.submissions, tags=POD_TAGS)
-def rent_pod() -> None:
-    """Ask a provider again for a machine, after it had none or gave no answer."""
-    rent()
-
-
-@dg.op
-def release(
-    context: dg.OpExecutionContext, deployment: DeploymentParam, compute: ComputeParam
-) -> None:
-    pods.release_again(deployment, compute, context.partition_key)
-
-
-@dg.job(partitions_def=partitions.submissions, tags=POD_TAGS)
-def release_pod() -> None:
-    """Ask again for the end of a pod whose run is over, and record its cost."""
-    release()
-
-
-@dg.op
-def cancel(
-    context: dg.OpExecutionContext, deployment: DeploymentParam, compute: ComputeParam
-) -> None:
-    pods.cancel_run(deployment, compute, context.partition_key)
-
-
-@dg.job(partitions_def=partitions.submissions, tags=POD_TAGS)
-def cancel_submission() -> None:
-    """End a submission whose cancellation was asked for, and release its pod."""
-    cancel()
+POD_JOBS = {
+    "rent": _pod_job("rent_pod", pods.rent_again),
+    "release": _pod_job("release_pod", pods.release_again),
+    "cancel": _pod_job("cancel_submission", pods.cancel_run),
+}
 
 
 class FailingStep(dg.Config):
@@ -89,13 +77,8 @@ def give_up() -> None:
     fail()
 
 
-JOB_NAMES = {
-    **{step: job.name for step, job in submissions.JOBS.items()},
-    "rent": rent_pod.name,
-    "release": release_pod.name,
-    "cancel": cancel_submission.name,
-}
-POD_JOBS = [rent_pod, release_pod, cancel_submission, give_up]
+JOB_NAMES = {step: job.name for step, job in (submissions.JOBS | POD_JOBS).items()}
+UPKEEP_JOBS = [*POD_JOBS.values(), give_up]
 
 
 @sensor(jobs=[submissions.JOBS["start"], give_up], minimum_interval_seconds=1)
@@ -106,7 +89,7 @@ def intake(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> 
 
 
 @sensor(
-    jobs=[submissions.JOBS["stage_exam"], submissions.JOBS["finish"], *POD_JOBS],
+    jobs=[submissions.JOBS["stage_exam"], submissions.JOBS["finish"], *UPKEEP_JOBS],
     minimum_interval_seconds=1,
 )
 def running_pods(
@@ -169,4 +152,6 @@ def reconciler(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     return sensor_result([attempts.next_request(reconcile_pods.name)])
 
 
-defs = dg.Definitions(jobs=[*POD_JOBS, reconcile_pods], sensors=[intake, running_pods, reconciler])
+defs = dg.Definitions(
+    jobs=[*UPKEEP_JOBS, reconcile_pods], sensors=[intake, running_pods, reconciler]
+)

@@ -9,17 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from prism_cli import output
 from prism_cli.loading import load_platform, load_settings
 from prism_cli.options import Keep, Steps
-from prism_cli.output import (
-    JsonFlag,
-    failure_as_json,
-    print_checks,
-    print_json,
-    progress,
-    results,
-    say,
-)
 from prism_core.errors import PrismError
 
 if TYPE_CHECKING:
@@ -29,13 +21,13 @@ app = typer.Typer()
 
 
 @app.command()
-def doctor(json: JsonFlag = False) -> None:
+def doctor(json: output.JsonFlag = False) -> None:
     """Test each property of the jail on this host. Under `live`, also list missing requirements."""
     from harness.doctor.diagnosis import diagnose
 
     settings = load_settings()
     runs_here = "local" in (*settings.compute, settings.audit_compute)
-    with progress() as show:
+    with output.progress() as show:
         diagnosis = diagnose(show, gpus=settings.gpus_needed if runs_here else 0)
     seccomp, blockers, risks = diagnosis.second, [], []
     if settings.profile == "live":
@@ -43,15 +35,15 @@ def doctor(json: JsonFlag = False) -> None:
 
         blockers, risks = list(readiness.blockers(settings)), list(readiness.risks(settings))
     if json:
-        print_json({**diagnosis.model_dump(), "blockers": blockers, "risks": risks})
+        output.print_json({**diagnosis.model_dump(), "blockers": blockers, "risks": risks})
     else:
         _print_findings(diagnosis.checks)
         if seccomp:
-            results.print(f"The {seccomp.jail} jail:")
+            output.results.print(f"The {seccomp.jail} jail:")
             _print_findings(seccomp.checks)
         for kind, texts in (("Lacking", blockers), ("Risk", risks)):
             for text in texts:
-                results.print(f"{kind}: {text}", soft_wrap=True)
+                output.results.print(f"{kind}: {text}", soft_wrap=True)
     if not diagnosis.ok:
         failed = ", ".join(each.name for each in diagnosis.checks if each.status == "failed")
         as_pod = " except as a pod, in the seccomp jail" if seccomp and seccomp.ok else ""
@@ -61,10 +53,10 @@ def doctor(json: JsonFlag = False) -> None:
 
 
 def _print_findings(findings: "list[Finding]") -> None:
-    print_checks(each.model_dump() for each in findings)
+    output.print_checks(each.model_dump() for each in findings)
     for remedy in dict.fromkeys(each.remedy for each in findings if each.remedy):
         names = ", ".join(each.name for each in findings if each.remedy == remedy)
-        results.print(f"To mend {names}: {remedy}\n", soft_wrap=True)
+        output.results.print(f"To mend {names}: {remedy}\n", soft_wrap=True)
 
 
 @app.command()
@@ -81,7 +73,7 @@ def pin(
         Path | None,
         typer.Option(help="Unset: PRISM_AUTOMODEL_PIN_DIR, or else a folder in the home."),
     ] = None,
-    json: JsonFlag = False,
+    json: output.JsonFlag = False,
 ) -> None:
     """Stage the live recipe's AutoModel tree, or verify one that is already staged."""
     from prism_core.recipe import LIVE
@@ -95,14 +87,16 @@ def pin(
             (home := Home(settings)).make()
             out = home.pins / LIVE.automodel_pin_id
     out = out.expanduser().resolve()
-    with progress() as show:
+    with output.progress() as show:
         staged = stage_pin(LIVE, out, source=source, progress=show)
     pin_id, digest = LIVE.automodel_pin_id, LIVE.automodel_content_sha256
     if json:
-        print_json({"pin_id": pin_id, "content_sha256": digest, "path": out, "staged": staged})
+        output.print_json(
+            {"pin_id": pin_id, "content_sha256": digest, "path": out, "staged": staged}
+        )
         return
-    results.print(f"{'Staged' if staged else 'Verified'} {pin_id}, with tree hash {digest}.")
-    results.print(f"export PRISM_AUTOMODEL_PIN_DIR={shlex.quote(str(out))}", soft_wrap=True)
+    output.results.print(f"{'Staged' if staged else 'Verified'} {pin_id}, with tree hash {digest}.")
+    output.results.print(f"export PRISM_AUTOMODEL_PIN_DIR={shlex.quote(str(out))}", soft_wrap=True)
 
 
 @app.command()
@@ -116,7 +110,7 @@ def rehearse(
     ] = "local",
     steps: Steps = None,
     keep: Keep = None,
-    json: JsonFlag = False,
+    json: output.JsonFlag = False,
 ) -> None:
     """Run a shortened live job, and project a full run against its limits. No score is stored."""
     from prism_resources.home import Home
@@ -125,16 +119,16 @@ def rehearse(
     from prism_services.operations.hand_run import OutputFolder
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the pod is released
-    with failure_as_json(json, ok=False, checks=[], n_params=None, projected=None):
+    with output.failure_as_json(json, ok=False, checks=[], n_params=None, projected=None):
         settings, bundle = load_settings(), read_bundle(path) if path else None
         keeping = OutputFolder.for_run(Home(settings), "rehearsal", keep)
-        with progress() as show:
+        with output.progress() as show:
             done = rehearsal.rehearse(
-                settings, bundle, where=compute, steps=steps, keeping=keeping, progress=show
+                settings, bundle, where=compute, steps=steps, output=keeping, progress=show
             )
     checks = [dataclasses.asdict(check) for check in done.checks]
     if json:
-        print_json(
+        output.print_json(
             {
                 "ok": not done.failures,
                 "checks": checks,
@@ -144,15 +138,15 @@ def rehearse(
             }
         )
     else:
-        print_checks(checks)
-        say(f"The logs are in {keeping.folder}. No score was stored.")
+        output.print_checks(checks)
+        output.say(f"The logs are in {keeping.folder}. No score was stored.")
     if done.failures:
         failed = ", ".join(check.name for check in done.checks if check.status == "failed")
         raise PrismError(f"the live job would not succeed here; failed: {failed}")
 
 
 @app.command()
-def identity(json: JsonFlag = False) -> None:
+def identity(json: output.JsonFlag = False) -> None:
     """Print the public key that signs leaves, and that miners sign their requests to."""
     from prism_core.hotkeys import to_ss58
     from prism_resources.platform import Platform
@@ -161,7 +155,7 @@ def identity(json: JsonFlag = False) -> None:
     settings = load_settings()
     key = Platform(settings, partial=settings.challenge_sk_file is not None).signing_key.hotkey
     if json:
-        print_json({"public_key": key, "ss58": to_ss58(key)})
+        output.print_json({"public_key": key, "ss58": to_ss58(key)})
     else:
         print(key)
 
@@ -174,7 +168,7 @@ def backup(out: Annotated[Path, typer.Argument(help="The tar file to make.")]) -
     """
     from prism_services.operations.backup import back_up
 
-    with progress() as show:
+    with output.progress() as show:
         back_up(load_platform(), out, progress=show)
     print(f"Saved {out}, {out.stat().st_size:,} bytes.")
 
@@ -185,6 +179,6 @@ def restore(backup: Annotated[Path, typer.Argument(help="A file from `prism back
     from prism_services.operations.backup import restore
 
     platform = load_platform()
-    with progress() as show:
+    with output.progress() as show:
         restore(platform, backup, progress=show)
     print(f"Restored into {platform.home.root}.")

@@ -8,16 +8,8 @@ from typing import Annotated
 
 import typer
 
+from prism_cli import output
 from prism_cli.loading import load_platform, load_settings
-from prism_cli.output import (
-    JsonFlag,
-    errors,
-    failure_as_json,
-    print_json,
-    print_table,
-    progress,
-    say,
-)
 from prism_core.errors import PrismError
 
 app = typer.Typer()
@@ -29,13 +21,13 @@ def verify(
     target: Annotated[
         str, typer.Argument(metavar="ID|DIR", help="A submission id, or an exported folder.")
     ],
-    json: JsonFlag = False,
+    json: output.JsonFlag = False,
 ) -> None:
     """Re-hash and re-grade a run's frozen evidence."""
     from prism_services.evidence.export import verify_folder
     from prism_services.evidence.verify import verify_submission
 
-    with failure_as_json(json, verified=False):
+    with output.failure_as_json(json, verified=False):
         if target and Path(target).is_dir():
             verified = verify_folder(Path(target))
         elif re.fullmatch("[0-9a-f]{64}", target):
@@ -44,12 +36,14 @@ def verify(
             raise PrismError(f"{target!r} is neither a folder nor a submission id of 64 hex digits")
     facts = dataclasses.asdict(verified)
     if json:
-        print_json({"verified": True, "regraded": verified.replay_digest is not None, **facts})
+        output.print_json(
+            {"verified": True, "regraded": verified.replay_digest is not None, **facts}
+        )
         return
-    say(facts.pop("summary"))
+    output.say(facts.pop("summary"))
     for name, value in facts.items():
         if value is not None:
-            say(f"  {name:<16} {value}")
+            output.say(f"  {name:<16} {value}")
 
 
 @app.command()
@@ -70,7 +64,7 @@ def audit(
     retrain: Annotated[
         bool, typer.Option("--retrain", help="Repeat its training too, and compare.")
     ] = False,
-    json: JsonFlag = False,
+    json: output.JsonFlag = False,
 ) -> None:
     """Examine a checkpoint again on the audit compute. The result becomes the submission's score.
 
@@ -78,7 +72,7 @@ def audit(
     """
     from prism_services.audit.verification import audit_now
 
-    with failure_as_json(json, passed=False), progress() as show:
+    with output.failure_as_json(json, passed=False), output.progress() as show:
         platform = load_platform()
         done = audit_now(
             platform, platform.audit_compute, submission_id, retrain=retrain, progress=show
@@ -86,7 +80,7 @@ def audit(
     assert done.outcome is not None
     report, scores = done.outcome.report, done.outcome.model_dump(include={"score_before", "score"})
     if json:
-        print_json(
+        output.print_json(
             {
                 "passed": done.state == "passed",
                 "submission_id": submission_id,
@@ -131,25 +125,25 @@ def rescore(
             help="benchmarks, shadow or composite-v<N>. Any but the configured one is a preview.",
         ),
     ] = None,
-    json: JsonFlag = False,
+    json: output.JsonFlag = False,
 ) -> None:
     """Score stored metrics again, with no pod. Show which scores change, then apply the changes."""
     from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
     from prism_services.scoring.rescore_report import HEADERS, RescoreReport
 
     platform = load_platform()
-    with progress() as show:
+    with output.progress() as show:
         plan = plan_rescoring(platform, rule, only=submission_id, progress=show)
     report = RescoreReport.of(plan, platform.settings)
     applies = not (dry_run or plan.preview_because)
     if not json:
         if report.moves:
-            print_table(HEADERS, (move.cells for move in report.moves))
+            output.print_table(HEADERS, (move.cells for move in report.moves))
         print(report.summary if applies else report.preview, flush=True)
     if applies:
         apply_rescoring(platform, plan)
     if json:
-        print_json({"applied": applies, **report.model_dump()})
+        output.print_json({"applied": applies, **report.model_dump()})
     elif applies:
         applied = "Applied. The old scores are kept, and the new ones are in the outbox."
         print(applied if report.changed else "Nothing was written.")
@@ -162,7 +156,7 @@ def attribution(
         str, typer.Option(metavar="NAME", help="transformer-pp or hybrid-delta.")
     ] = "transformer-pp",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the two ZIPs go.")] = Path(),
-    json: JsonFlag = False,
+    json: output.JsonFlag = False,
 ) -> None:
     """Write two ZIPs that swap kernels between a submission and a reference model."""
     from prism_services.operations.attribution import plan_attribution
@@ -180,7 +174,7 @@ def attribution(
             {**run.model_dump(exclude={"zip_base64"}), "path": path}
             for run, path in zip(plan.runs, paths, strict=True)
         ]
-        print_json({**plan.model_dump(), "runs": runs})
+        output.print_json({**plan.model_dump(), "runs": runs})
     else:
         print(*paths, plan.note, "Run each with `prism miner run ZIP`.", sep="\n")
 
@@ -188,7 +182,7 @@ def attribution(
 @app.command()
 def sql(
     query: Annotated[str, typer.Argument(help="A query in DuckDB's SQL.")],
-    json: JsonFlag = False,
+    json: output.JsonFlag = False,
     csv: Annotated[Path | None, typer.Option(help="Write the result to this CSV file.")] = None,
     parquet: Annotated[Path | None, typer.Option(help="Write the result as Parquet here.")] = None,
 ) -> None:
@@ -205,10 +199,10 @@ def sql(
     table = Lake(Home(load_settings()).lake).query(query)
     if path:
         write(table, path)
-        errors.print(f"Wrote {table.num_rows:,} row(s) to {path}", soft_wrap=True)
+        output.errors.print(f"Wrote {table.num_rows:,} row(s) to {path}", soft_wrap=True)
     if json:
-        print_json(table.to_pylist())
+        output.print_json(table.to_pylist())
     elif not path:
-        print_table(
+        output.print_table(
             table.column_names, zip(*(each.to_pylist() for each in table.columns), strict=True)
         )

@@ -7,18 +7,7 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel
 
-from prism_cli.options import (
-    LOCAL_API,
-    WALLETS,
-    Api,
-    Hotkey,
-    Id,
-    KeyFile,
-    Provider,
-    Wallet,
-    WalletPath,
-    Zip,
-)
+from prism_cli import options
 from prism_cli.output import JsonFlag, errors, print_json, say
 from prism_core.errors import PrismError
 from prism_core.submission import Json
@@ -45,13 +34,13 @@ class Cost(BaseModel):
 
 @app.command()
 def submit(
-    path: Zip,
-    api: Api = LOCAL_API,
-    wallet: Wallet = "default",
-    hotkey: Hotkey = "default",
-    wallet_path: WalletPath = WALLETS,
-    key_file: KeyFile = None,
-    provider: Provider = None,
+    path: options.Zip,
+    api: options.Api = options.LOCAL_API,
+    wallet: options.Wallet = "default",
+    hotkey: options.Hotkey = "default",
+    wallet_path: options.WalletPath = options.WALLETS,
+    key_file: options.KeyFile = None,
+    provider: options.Provider = None,
     label: Annotated[str | None, typer.Option(help="A public name for the submission.")] = None,
     precheck: Annotated[
         bool, typer.Option("--precheck", help="Only ask what screening would say. Spends no slot.")
@@ -90,13 +79,13 @@ def submit(
 
 @app.command()
 def retry(
-    submission_id: Id,
-    api: Api = LOCAL_API,
-    wallet: Wallet = "default",
-    hotkey: Hotkey = "default",
-    wallet_path: WalletPath = WALLETS,
-    key_file: KeyFile = None,
-    provider: Provider = None,
+    submission_id: options.Id,
+    api: options.Api = options.LOCAL_API,
+    wallet: options.Wallet = "default",
+    hotkey: options.Hotkey = "default",
+    wallet_path: options.WalletPath = options.WALLETS,
+    key_file: options.KeyFile = None,
+    provider: options.Provider = None,
     json: JsonFlag = False,
 ) -> None:
     """Queue a failed submission again, on the stored provider key unless you have set one."""
@@ -113,12 +102,12 @@ def retry(
 
 @app.command()
 def cancel(
-    submission_id: Id,
-    api: Api = LOCAL_API,
-    wallet: Wallet = "default",
-    hotkey: Hotkey = "default",
-    wallet_path: WalletPath = WALLETS,
-    key_file: KeyFile = None,
+    submission_id: options.Id,
+    api: options.Api = options.LOCAL_API,
+    wallet: options.Wallet = "default",
+    hotkey: options.Hotkey = "default",
+    wallet_path: options.WalletPath = options.WALLETS,
+    key_file: options.KeyFile = None,
     json: JsonFlag = False,
 ) -> None:
     """End a submission's run, and have its pod released."""

@@ -6,10 +6,9 @@ patches.
 
 from prism_core.intake.archive import read_zip, write_zip
 from prism_core.intake.bundle import DEFAULT_ENTRY, Bundle
-from prism_core.intake.dev_pin import DEV_PIN_ID, DEV_PIN_SHA256
 from prism_core.intake.entry import check_entry
 from prism_core.intake.json_body import JsonSubmission, read_json
-from prism_core.intake.limits import MAX_BODY_BYTES
+from prism_core.intake.limits import DEV_PIN_ID, DEV_PIN_SHA256, MAX_BODY_BYTES
 from prism_core.intake.patch import (
     DiffStat,
     FileClass,

@@ -1,6 +1,7 @@
-"""The limits on an upload. Intake is open to strangers, so every cost must be bounded.
+"""The limits on an upload, and the dev pin's identity.
 
-The limits on Python source are with the parser, in `prism_core.screening.source`.
+Intake is open to strangers, so every cost must be bounded. The limits on Python source are with the
+parser, in `prism_core.screening.source`.
 """
 
 KIB = 1024
@@ -24,3 +25,7 @@ MAX_PATH_DEPTH = 32
 MAX_MANIFEST_BYTES = 64 * KIB
 MAX_PIN_ID_CHARS = 128
 MAX_LABEL_CHARS = 200
+
+
+DEV_PIN_ID = "automodel@dev-v1"
+DEV_PIN_SHA256 = "7a2c4dadb60e94125644f809f98558254b15e948f79197731fdd1b99018848ba"

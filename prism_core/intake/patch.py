@@ -14,15 +14,8 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field
 
 from prism_core.errors import Refusal
+from prism_core.intake import patch_header
 from prism_core.intake.limits import MAX_FILE_SECTIONS
-from prism_core.intake.patch_header import (
-    REMAKE,
-    SECTION_START,
-    Change,
-    PatchLines,
-    read_file_markers,
-    read_header,
-)
 from prism_core.intake.text import excerpt
 from prism_core.record import Record
 
@@ -32,7 +25,7 @@ _HUNK_LINE = re.compile(r"(?:([ +-]).*|\r*)\n(?:\\ .*\n)?")
 _BINARY = re.compile(r"(?:GIT binary patch|(?:Binary files|Files) .* differ)\r*\n")
 _FOREIGN_DIFF = re.compile(r"--- .*\n\+\+\+ |@@ -|diff --cc |diff --combined ")
 _NOT_PROSE = re.compile(
-    f"^(?:{SECTION_START}|{_BINARY.pattern}|{_FOREIGN_DIFF.pattern})", re.MULTILINE
+    f"^(?:{patch_header.SECTION_START}|{_BINARY.pattern}|{_FOREIGN_DIFF.pattern})", re.MULTILINE
 )
 _NOT_BLANK = re.compile(r"^[^\S\n]*\S", re.MULTILINE)
 _MAIL_SIGNATURE = "--"
@@ -61,7 +54,7 @@ _CLASS_BY_FOLDER: dict[str, FileClass] = {
 class Section:
     """What a patch does to one file."""
 
-    change: Change
+    change: patch_header.Change
     path: str
     source: str
     """The file that is read: `path` itself, unless this is a rename or a copy."""
@@ -76,10 +69,10 @@ def parse_patch(patch: bytes) -> tuple[Section, ...]:
 
     Refuses a malformed diff or an escaping path as `zip`, and forbidden content as `patch`.
     """
-    lines = PatchLines(patch)
+    lines = patch_header.PatchLines(patch)
     sections: list[Section] = []
     while lines:
-        if not lines.peek().startswith(SECTION_START):
+        if not lines.peek().startswith(patch_header.SECTION_START):
             _skip_prose(lines)
         elif len(sections) < MAX_FILE_SECTIONS:
             sections.append(_read_section(lines))
@@ -92,18 +85,19 @@ def parse_patch(patch: bytes) -> tuple[Section, ...]:
     if not sections:
         cause = "has no `diff --git` header" if patch.strip() else "is empty"
         raise Refusal(
-            "zip", f"automodel.patch {cause}. {REMAKE}, after `git add -N` on any new file."
+            "zip",
+            f"automodel.patch {cause}. {patch_header.REMAKE}, after `git add -N` on any new file.",
         )
     return tuple(sections)
 
 
-def _read_section(lines: PatchLines) -> Section:
+def _read_section(lines: patch_header.PatchLines) -> Section:
     start = lines.position
-    header = read_header(lines)
+    header = patch_header.read_header(lines)
     _refuse_binary(lines)
     signs: list[str | None] = []
     if lines.peek().startswith("--- "):
-        read_file_markers(lines, header)
+        patch_header.read_file_markers(lines, header)
         signs += _read_hunk(lines)
         while lines.peek().startswith("@@ "):
             signs += _read_hunk(lines)
@@ -121,7 +115,7 @@ def _read_section(lines: PatchLines) -> Section:
     )
 
 
-def _read_hunk(lines: PatchLines) -> list[str | None]:
+def _read_hunk(lines: patch_header.PatchLines) -> list[str | None]:
     """Read as many lines as the `@@` line announces, and return the sign of each."""
     hunk = _HUNK.match(lines.peek())
     if hunk is None:
@@ -143,7 +137,7 @@ def _read_hunk(lines: PatchLines) -> list[str | None]:
     return signs
 
 
-def _refuse_overflow(lines: PatchLines) -> None:
+def _refuse_overflow(lines: patch_header.PatchLines) -> None:
     """Refuses lines past the end of a hunk, which git would silently drop."""
     lines.advance_to(_NOT_BLANK)
     line = lines.peek()
@@ -153,7 +147,7 @@ def _refuse_overflow(lines: PatchLines) -> None:
         raise lines.malformed(f"{excerpt(line)} lies past the announced end of the section above")
 
 
-def _skip_prose(lines: PatchLines) -> None:
+def _skip_prose(lines: patch_header.PatchLines) -> None:
     """Advances to the next section, or to the end of the patch."""
     lines.advance_to(_NOT_PROSE)
     _refuse_binary(lines)
@@ -161,7 +155,7 @@ def _skip_prose(lines: PatchLines) -> None:
         raise lines.malformed(f"{excerpt(lines.peek())} starts a diff with no `diff --git` header")
 
 
-def _refuse_binary(lines: PatchLines) -> None:
+def _refuse_binary(lines: patch_header.PatchLines) -> None:
     if lines.match(_BINARY):
         raise Refusal(
             "patch",

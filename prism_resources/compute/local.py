@@ -16,8 +16,7 @@ from pathlib import Path
 import harness
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Phase
-from harness.protocol.proof import JailKind
-from harness.protocol.report import Status
+from harness.protocol.report import JailKind, Status
 from prism_resources.compute import MAX_RESULT_BYTES, Compute, PodState, TooLarge
 from prism_resources.compute.shipment import write_shipment
 from prism_resources.files import atomic_path

@@ -17,7 +17,8 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 
-from prism_core.errors import OperatorFault
+from prism_core.errors import OperatorFault, PrismError
+from prism_core.intake import Bundle
 from prism_resources.store.anchors import Anchors
 from prism_resources.store.architectures import Architectures
 from prism_resources.store.audits import Audits, Reruns
@@ -27,6 +28,7 @@ from prism_resources.store.leases import Leases
 from prism_resources.store.publications import Publications
 from prism_resources.store.rounds import Corrections, Rounds
 from prism_resources.store.runs import Logs, Runs
+from prism_resources.store.schema import leases, metadata
 from prism_resources.store.scores import Measured, Scores
 from prism_resources.store.screening import Fingerprints, Reviews
 from prism_resources.store.slots import Slots
@@ -94,6 +96,11 @@ class Store:
     def write(self) -> contextlib.AbstractContextManager[Transaction]:
         return self._transaction(writes=True)
 
+    def bundle(self, submission_id: str) -> Bundle:
+        """Returns a submission's patch, in a transaction of its own."""
+        with self.read() as tx:
+            return tx.submissions.bundle(submission_id)
+
     def schema_url(self, name: str) -> str:
         """Makes a PostgreSQL schema for another program, and returns a URL with the password."""
         with self.write() as tx:
@@ -153,3 +160,29 @@ def _switch_to_wal(connection: sqlite3.Connection) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
+
+
+ROWS_AT_ONCE = 200
+TABLES = [table for table in metadata.sorted_tables if table is not leases]
+
+
+def check_empty(tx: Transaction) -> None:
+    for table in TABLES:
+        if tx.connection.execute(table.select().limit(1)).first():
+            raise PrismError(f"the store is not empty: `{table.name}` has rows")
+
+
+def copy_rows(source: Transaction, target: Transaction) -> int:
+    """Copies every row but the leases into an empty store, and returns the number of rows."""
+    check_empty(target)
+    count = 0
+    for table in TABLES:
+        query = table.select().execution_options(yield_per=ROWS_AT_ONCE)
+        for rows in source.connection.execute(query).mappings().partitions():
+            target.connection.execute(table.insert(), [dict(row) for row in rows])
+            count += len(rows)
+        serial = table.autoincrement_column
+        if serial is not None and target.connection.dialect.name == "postgresql":
+            sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
+            target.connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
+    return count

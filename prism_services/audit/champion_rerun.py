@@ -25,7 +25,7 @@ from prism_resources.store.audits import AttemptFault, Rerun
 from prism_services.audit.queue import audit_compute_is_free, fault_of
 from prism_services.emission.contenders import contenders_of, slice_id
 from prism_services.foundations.packs import kept_pack
-from prism_services.grading.findings import causality_findings
+from prism_services.grading.measurements import causality_findings
 from prism_services.runs.checkpoints import staged_checkpoint
 from prism_services.runs.driver import JobFailed, Pod, may_try_again
 

@@ -16,7 +16,7 @@ from prism_core import audit as rules
 from prism_core.audit import AuditReport, Marked, MarkedExam, Tally
 from prism_core.errors import OperatorFault
 from prism_resources import evidence
-from prism_services.grading.findings import findings
+from prism_services.grading.measurements import findings
 from prism_services.runs.results import EXAM, RESPONSES, TRAINING, Harvest
 
 REPORT = "audit.json"

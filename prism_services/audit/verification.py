@@ -198,8 +198,7 @@ def _start(deployment: Deployment, audit_compute: Compute, audit: Audit, run: Ru
     evidence.check(frozen)
     if step is RETRAINING:
         subject = run.subject.model_copy(update={"snapshots": False})
-        with deployment.store.read() as tx:
-            bundle = tx.submissions.bundle(run.submission_id)
+        bundle = deployment.store.bundle(run.submission_id)
         here = {"gpus": deployment.settings.gpus_needed, "free_disk_bytes": disk_needed(subject)}
         order = run.order.model_copy(update={"subject": subject, **here})
         with staged_inputs(deployment, order, bundle) as inputs:

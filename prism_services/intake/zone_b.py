@@ -2,21 +2,10 @@
 
 from typing import Literal
 
+from prism_core import zone_b
 from prism_core.errors import Refusal
 from prism_core.record import Record
 from prism_core.submission import Submission
-from prism_core.zone_b import (
-    MAX_REPORTS,
-    Context,
-    Observed,
-    Reason,
-    Series,
-    Verdict,
-    read_report,
-    reasons_against,
-    report_hash,
-    verdict_of,
-)
 from prism_resources.clock import now_ms
 from prism_resources.store import Store, Transaction
 from prism_resources.store.zone_b import StoredReport
@@ -35,8 +24,8 @@ class ReportReceipt(Record):
     seq: int
     prev_hash: str
     report_hash: str
-    verdict: Verdict
-    reasons: list[Reason]
+    verdict: zone_b.Verdict
+    reasons: list[zone_b.Reason]
 
 
 def chain_of(tx: Transaction, submission_id: str) -> ReportChain:
@@ -59,28 +48,30 @@ def take_report(
     if signer not in (None, hotkey):
         message = f"only hotkey {hotkey} reports on this submission, but {signer} signed"
         raise Refusal("hotkey_mismatch", message, status=403)
-    report = read_report(body)
+    report = zone_b.read_report(body)
     metrics = report.envelope.metrics
-    digests = [each.sha256 for each in metrics.values() if isinstance(each, Series)]
+    digests = [each.sha256 for each in metrics.values() if isinstance(each, zone_b.Series)]
 
     with store.write() as tx:
         hashes = tx.zone_b.hashes(submission_id)
-        if len(hashes) >= MAX_REPORTS:
-            message = f"a submission takes {MAX_REPORTS} reports at most"
+        if len(hashes) >= zone_b.MAX_REPORTS:
+            message = f"a submission takes {zone_b.MAX_REPORTS} reports at most"
             raise Refusal("too_many_reports", message, status=409)
-        context = Context(
+        context = zone_b.Context(
             prev_hash=hashes[-1] if hashes else submission_id,
             observed=_observed(tx, submission_id),
             cohorts=tx.zone_b.cohorts(metrics, but=submission_id),
             series_owners=tx.zone_b.series_owners(digests, but=submission_id),
         )
-        reasons = reasons_against(report, context)
+        reasons = zone_b.reasons_against(report, context)
         stored = StoredReport(
             seq=len(hashes),
             schema_version=report.envelope.schema_version,
             prev_hash=context.prev_hash,  # ours, so that a wrong claim does not break the chain
-            report_hash=report_hash(submission_id, len(hashes), context.prev_hash, report.envelope),
-            verdict=verdict_of(reasons),
+            report_hash=zone_b.report_hash(
+                submission_id, len(hashes), context.prev_hash, report.envelope
+            ),
+            verdict=zone_b.verdict_of(reasons),
             verdict_reasons=reasons,
             payload=report.envelope,
             created_at=now_ms(),
@@ -96,12 +87,12 @@ def take_report(
     )
 
 
-def _observed(tx: Transaction, submission_id: str) -> Observed | None:
+def _observed(tx: Transaction, submission_id: str) -> zone_b.Observed | None:
     run = tx.runs.latest(submission_id)
     metrics = tx.runs.metrics(run.id) if run else None
     if run is None or metrics is None:
         return None
-    return Observed(
+    return zone_b.Observed(
         tokens_seen=metrics.tokens_seen,
         wall_s=metrics.wall_clock_seconds,
         bits_per_token=metrics.bits_per_token,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from eval_packs import Grades, Pack, build_pack, draw_exam
+from eval_packs import Grades, draw_exam
 from eval_packs.grading.run_metrics import Measurements
 from eval_packs.pack.tasks import tasks_in
 from harness.examiner.heartbeat import Heartbeat
@@ -35,18 +35,10 @@ from prism_services.foundations.battery import run_battery
 from prism_services.grading.measurements import labels_of, score_under
 from prism_services.kit.check import KitReport, ScreenedEntry
 from prism_services.operations.hand_run import HandRun, OutputFolder, describe_failure, run_by_hand
-from prism_services.operations.rehearsal import rehearse
+from prism_services.operations.rehearsal import given_or_dev_pack, rehearse
+from prism_services.runs import orders
 from prism_services.runs.driver import JobFailed, Progress, attended_pod
 from prism_services.runs.faults import FAULTS, SIZE_BREACHES
-from prism_services.runs.orders import (
-    LIMITS,
-    disk_needed,
-    heldout_texts,
-    make_order,
-    staged_inputs,
-    training_subject,
-    within_this_machine,
-)
 
 LOW_SPEND = 0.9
 NO_JAIL = "See `prism doctor`, or pass --no-jail if the code is your own."
@@ -69,8 +61,8 @@ def check_model(
     order = _order(deployment, entry, steps=1)  # as short a run, so it asks for little disk
     order = order if jailed else order.model_copy(update={"jail": "none"})
     is_live = entry.terms.automodel_pin_id != deployment.recipe.automodel_pin_id
-    order = within_this_machine(_at_full_size(order, entry.terms)) if is_live else order
-    with staged_inputs(deployment, order, entry.bundle) as folder:
+    order = orders.within_this_machine(_at_full_size(order, entry.terms)) if is_live else order
+    with orders.staged_inputs(deployment, order, entry.bundle) as folder:
         Host(hidden=[deployment.home.root]).write(folder.host)
         folder.results.mkdir()
         try:
@@ -106,26 +98,29 @@ def run_entry(
 ) -> Grades | None:
     """Train and examine at dev size. None if it did not get to the end of the exam."""
     deployment = _dev_deployment(entry, settings, options.groups)
-    anchors = builtin_anchor_sets().get(version := _anchor_version(settings))
-    if anchors is None:
+    version = (
+        max(builtin_anchor_sets()) if settings.anchor_version is None else settings.anchor_version
+    )
+    if (anchors := builtin_anchor_sets().get(version)) is None:
         raise PrismError(f"anchor set v{version} is not built in: unset PRISM_ANCHOR_VERSION")
     progress("preparing the corpus")
     order = _order(deployment, entry, options.steps)
     jail = best_kind() if options.jail == "seccomp" else options.jail or order.jail
     order = order.model_copy(update={"jail": jail})
-    keeping = _keeping(entry, settings, report, options)
-    with staged_inputs(deployment, order, entry.bundle) as inputs:
-        pack = _pack(settings, inputs.root.parent)
+    output = _output_folder(entry, settings, report, options)
+    here = Backends(deployment).local("evals")
+    with orders.staged_inputs(deployment, order, entry.bundle) as inputs:
+        pack = given_or_dev_pack(settings, inputs.root.parent / "pack")
         battery = run_battery(deployment.settings, pack, anchors)
         # Always the same exam, so that two ideas can be compared.
-        exam, key = draw_exam(pack, seed=bytes(32), battery=battery, heldout=heldout_texts(order))
+        exam, key = draw_exam(
+            pack, seed=bytes(32), battery=battery, heldout=orders.heldout_texts(order)
+        )
         try:
-            with attended_pod(
-                deployment.settings, Backends(deployment).local("evals"), inputs, progress
-            ) as pod:
-                run = run_by_hand(pod, order, exam, key, keeping)
+            with attended_pod(deployment.settings, here, inputs, progress) as pod:
+                run = run_by_hand(pod, order, exam, key, output)
         except JobFailed as failed:
-            _settle(report, failed.failure, keeping.folder)
+            _settle(report, failed.failure, output.folder)
             return None
     _note_run(report, run)
     report.warnings += [*run.training_notes.warnings, *_underspent(run, options)]
@@ -149,7 +144,7 @@ def rehearse_entry(
         entry.bundle,
         where="local",
         steps=options.steps,
-        keeping=_keeping(entry, settings, report, options),
+        output=_output_folder(entry, settings, report, options),
         pin=entry.pin,
         jail=best_kind() if options.jail == "seccomp" else options.jail,
         progress=progress,
@@ -161,12 +156,12 @@ def rehearse_entry(
     report.fail(done.failures)
 
 
-def _keeping(
+def _output_folder(
     entry: ScreenedEntry, settings: Settings, report: KitReport, options: RunOptions
 ) -> OutputFolder:
-    keeping = OutputFolder.for_run(Home(settings), entry.bundle.submission_id[:12], options.keep)
-    report.logs = keeping.folder
-    return keeping
+    output = OutputFolder.for_run(Home(settings), entry.bundle.submission_id[:12], options.keep)
+    report.logs = output.folder
+    return output
 
 
 def _note_run(report: KitReport, run: HandRun) -> None:
@@ -185,10 +180,6 @@ def _underspent(run: HandRun, options: RunOptions) -> list[str]:
     ]
 
 
-def _anchor_version(settings: Settings) -> int:
-    return max(builtin_anchor_sets()) if (given := settings.anchor_version) is None else given
-
-
 def _dev_deployment(
     entry: ScreenedEntry, settings: Settings, groups: list[str] | None
 ) -> Deployment:
@@ -203,8 +194,10 @@ def _dev_deployment(
 
 
 def _order(deployment: Deployment, entry: ScreenedEntry, steps: int | None) -> Order:
-    subject = training_subject(deployment, entry.bundle).model_copy(update={"stop_after": steps})
-    return make_order(deployment, subject, throwaway_round(), entry.bundle.submission_id)
+    subject = orders.training_subject(deployment, entry.bundle).model_copy(
+        update={"stop_after": steps}
+    )
+    return orders.make_order(deployment, subject, throwaway_round(), entry.bundle.submission_id)
 
 
 def _at_full_size(order: Order, terms: Recipe) -> Order:
@@ -214,17 +207,11 @@ def _at_full_size(order: Order, terms: Recipe) -> Order:
     return order.model_copy(
         update={
             "subject": subject,
-            "free_disk_bytes": disk_needed(subject),
+            "free_disk_bytes": orders.disk_needed(subject),
             "timeouts": order.timeouts.model_copy(update={"build_s": terms.build_timeout_s}),
-            "limits": LIMITS["live"],
+            "limits": orders.LIMITS["live"],
         }
     )
-
-
-def _pack(settings: Settings, scratch: Path) -> Pack:
-    if settings.eval_assets_dir is not None:
-        return Pack.open(settings.eval_assets_dir)
-    return build_pack(scratch / "pack", tier="public_dev")
 
 
 def _score(

@@ -14,7 +14,7 @@ from prism_resources.deployment import Deployment
 from prism_resources.files import atomic_path
 from prism_resources.home import Home
 from prism_resources.store import Store
-from prism_resources.store.copying import check_empty, copy_rows
+from prism_resources.store.database import check_empty, copy_rows
 
 FORMAT, STAMP, STORE = 1, "prism-backup.json", "store.sqlite"
 Progress = Callable[[str], None]

@@ -17,7 +17,7 @@ from prism_resources.deployment import Deployment
 from prism_resources.files import link_or_copy
 from prism_services.foundations.battery import hand_battery
 from prism_services.foundations.rules import anchors_in_use
-from prism_services.grading.findings import causality_findings
+from prism_services.grading.measurements import causality_findings
 from prism_services.runs.checkpoints import staged_checkpoint
 from prism_services.runs.driver import attended_pod
 from prism_services.runs.orders import heldout_texts, make_order, staged_inputs

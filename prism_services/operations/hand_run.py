@@ -15,9 +15,8 @@ from eval_packs.grading.run_metrics import Measurements
 from harness.corpus import file_sha256
 from harness.protocol.exam import Exam
 from harness.protocol.layout import CHECKPOINT_INDEX
-from harness.protocol.notes import ExamNotes, TrainingNotes
 from harness.protocol.order import Order
-from harness.protocol.report import Failure
+from harness.protocol.report import ExamNotes, Failure, TrainingNotes
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.submission import Json
 from prism_resources.checkpoints import ParkedCheckpoint, pull_files
@@ -84,19 +83,19 @@ def run_by_hand(
     order: Order,
     exam: Exam,
     key: Key,
-    keeping: OutputFolder,
+    output: OutputFolder,
     *,
     pulls: bool = False,
 ) -> HandRun:
     """Trains, examines and grades. Raises JobFailed. `pulls` fetches even an unkept checkpoint."""
-    home = keeping.folder if keeping.everything else pod.scratch
+    home = output.folder if output.everything else pod.scratch
     if (home / "checkpoint").exists() and not (home / "checkpoint" / CHECKPOINT_INDEX).exists():
         raise PrismError(f"{home / 'checkpoint'} is in the way: move it, or keep the run elsewhere")
     try:
         started = time.monotonic()
         training = pod.train()
         trained = time.monotonic()
-        if pulls or keeping.everything:
+        if pulls or output.everything:
             pod.progress("bringing the checkpoint home")
             parked = ParkedCheckpoint(
                 pod.id, home / "checkpoint", pod.scratch, training.checkpoint_sha256
@@ -108,8 +107,8 @@ def run_by_hand(
     finally:
         with contextlib.suppress(OperatorFault):  # a pod that is gone must not hide the cause
             for name in LOGS:
-                pod.compute.fetch(pod.id, f"results/{name}", keeping.folder / name)
-    if keeping.everything:
+                pod.compute.fetch(pod.id, f"results/{name}", output.folder / name)
+    if output.everything:
         training.write(home / TRAINING)
         responses.write(home / RESPONSES)
     harvest = Harvest(

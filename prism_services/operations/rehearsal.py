@@ -16,7 +16,7 @@ from eval_packs.exam.drawing import Abridgement, abridge
 from eval_packs.pack.tasks import GROUPS
 from harness.protocol.exam import Exam
 from harness.protocol.order import Order
-from harness.protocol.proof import JailKind
+from harness.protocol.report import JailKind
 from harness.protocol.trials import Workload
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.intake import DEV_PIN_ID, Bundle
@@ -35,15 +35,8 @@ from prism_services.foundations.battery import run_battery
 from prism_services.intake.tokenizer_check import check_tokenizer
 from prism_services.operations.hand_run import HandRun, OutputFolder, describe_failure, run_by_hand
 from prism_services.operations.projection import GB, Check, Projected, project
+from prism_services.runs import orders
 from prism_services.runs.driver import JobFailed, Progress, attended_pod
-from prism_services.runs.orders import (
-    disk_needed,
-    heldout_texts,
-    make_order,
-    staged_inputs,
-    training_subject,
-    within_this_machine,
-)
 
 Where = Literal["local", "ssh", "lium"]
 
@@ -73,7 +66,7 @@ def rehearse(
     *,
     where: Where,
     steps: int | None,
-    keeping: OutputFolder,
+    output: OutputFolder,
     pin: Pin | None = None,
     jail: JailKind | None = None,
     progress: Progress,
@@ -88,13 +81,13 @@ def rehearse(
     compute, has_gpu = _machine(deployment, Backends(deployment), where, jail)
 
     progress("preparing the corpus")
-    whole = training_subject(deployment, bundle)
+    whole = orders.training_subject(deployment, bundle)
     steps = steps or (GPU_STEPS if has_gpu else CPU_STEPS)
     subject = whole.model_copy(update={"stop_after": steps})
-    order = make_order(deployment, subject, throwaway_round(), bundle.submission_id)
+    order = orders.make_order(deployment, subject, throwaway_round(), bundle.submission_id)
     order = order if has_gpu else order.model_copy(update={"gpus": 0})
-    order = within_this_machine(order) if where == "local" else order
-    with staged_inputs(deployment, order, bundle) as inputs:
+    order = orders.within_this_machine(order) if where == "local" else order
+    with orders.staged_inputs(deployment, order, bundle) as inputs:
         pack = _pack(settings, inputs.root.parent / "pack", progress)
         live = run_battery(deployment.settings, pack, builtin_anchor_sets()[3])
         rehearsal = Rehearsal([*_inputs(deployment, pack)])
@@ -104,7 +97,7 @@ def rehearse(
         try:
             with attended_pod(deployment.settings, compute, inputs, progress, pod_id=pod_id) as pod:
                 boot_s = time.monotonic() - started
-                run = rehearsal.run = run_by_hand(pod, order, exam, key, keeping, pulls=True)
+                run = rehearsal.run = run_by_hand(pod, order, exam, key, output, pulls=True)
         except NoCapacity as none:
             cause = (
                 "is limiting this key's calls" if none.rate_limited else "has no offer that fits"
@@ -112,7 +105,7 @@ def rehearse(
             raise PrismError(f"Lium {cause}; try again in {none.retry_after_s:.0f} s") from None
         except JobFailed as failed:
             name = "gpu" if failed.failure.reason == "no_gpu" else failed.failure.stage
-            detail = describe_failure(failed.failure, keeping.folder)
+            detail = describe_failure(failed.failure, output.folder)
             rehearsal.checks.append(Check(name, "failed", detail))
             return rehearsal
 
@@ -125,7 +118,7 @@ def rehearse(
         usd_per_hour=rate or cap,
         max_usd_per_hour=cap,
         boot_s=boot_s,
-        disk_needed_bytes=disk_needed(whole),
+        disk_needed_bytes=orders.disk_needed(whole),
     )
     rehearsal.checks += [*_observed(run, needs_gpu=deployment.recipe.needs_gpu), *limits]
     return rehearsal
@@ -164,6 +157,10 @@ def _pack(settings: Settings, out: Path, progress: Progress) -> Pack:
     if settings.eval_source_dir is not None:
         progress("reading the exam's rows")
         return build_pack(out, tier="public", source_dir=settings.eval_source_dir)
+    return given_or_dev_pack(settings, out)
+
+
+def given_or_dev_pack(settings: Settings, out: Path) -> Pack:
     if settings.eval_assets_dir is not None:
         return Pack.open(settings.eval_assets_dir)
     return build_pack(out, tier="public_dev")
@@ -172,7 +169,7 @@ def _pack(settings: Settings, out: Path, progress: Progress) -> Pack:
 def _exam(pack: Pack, live: Battery, order: Order, *, has_gpu: bool) -> tuple[Exam, Key]:
     asked = live if has_gpu else Battery.sized("dev", groups=live.groups)
     asked = asked.model_copy(update={"mirrors": False})
-    drawn = draw_exam(pack, seed=bytes(32), battery=asked, heldout=heldout_texts(order))
+    drawn = draw_exam(pack, seed=bytes(32), battery=asked, heldout=orders.heldout_texts(order))
     return abridge(*drawn, ON_GPU if has_gpu else ON_CPU)
 
 

@@ -38,8 +38,7 @@ def model_pack(deployment: Deployment, run: Run, figures: Figures) -> Iterator[F
     verify_parked(deployment.home, run)
     parked = deployment.home.run_files(run).checkpoint
     index = CheckpointIndex.read(parked / CHECKPOINT_INDEX)
-    with deployment.store.read() as tx:
-        bundle = tx.submissions.bundle(run.submission_id)
+    bundle = deployment.store.bundle(run.submission_id)
     # Named here, so that no name from a pod can take the place of another file.
     shards = {f"weights-{n:02}.safetensors": parked / s.name for n, s in enumerate(index.shards)}
     with staged_inputs(deployment, run.order, bundle) as inputs:

@@ -10,16 +10,8 @@ from harness.protocol.report import CheckpointIndex
 from prism_core.archive_members import kind_of
 from prism_core.errors import PrismError, Refusal
 from prism_core.payer import Backend
+from prism_resources import checkpoints
 from prism_resources.archives import TarStream
-from prism_resources.checkpoints import (
-    BadArtifact,
-    ParkedCheckpoint,
-    Receipt,
-    Source,
-    Staging,
-    budget_bytes,
-    pull_files,
-)
 from prism_resources.compute import Compute
 from prism_resources.deployment import Deployment
 from prism_resources.files import link_or_copy
@@ -29,7 +21,7 @@ from prism_resources.store import Store
 from prism_services.runs.orders import staged_inputs
 from prism_services.runs.results import Harvest
 
-SOURCES: dict[Backend, Source] = {
+SOURCES: dict[Backend, checkpoints.Source] = {
     "local": "local_harvest",
     "ssh": "ssh_harvest",
     "lium": "ssh_harvest",
@@ -38,29 +30,29 @@ SOURCES: dict[Backend, Source] = {
 TAR_OVERHEAD_BYTES = 4 << 20
 
 
-def pull_checkpoint(home: Home, run: Run, compute: Compute) -> Receipt:
+def pull_checkpoint(home: Home, run: Run, compute: Compute) -> checkpoints.Receipt:
     """Parks the pod's checkpoint. Raises OperatorFault, and then has parked nothing."""
     parked = _parked(home, run)
     with parked.receive(SOURCES[run.backend], max_params=run.subject.plan.max_params) as staging:
-        pull_files(compute, run.pod_id, staging)
+        checkpoints.pull_files(compute, run.pod_id, staging)
     return parked.receipt()
 
 
-def verify_parked(home: Home, run: Run) -> Receipt:
+def verify_parked(home: Home, run: Run) -> checkpoints.Receipt:
     """Re-hash the checkpoint against the store, its manifest and receipt. Raises OperatorFault."""
     if run.checkpoint_sha256 is None:
-        raise BadArtifact(f"run {run.pod_id} has frozen no checkpoint")
+        raise checkpoints.BadArtifact(f"run {run.pod_id} has frozen no checkpoint")
     return _parked(home, run).verify()
 
 
-def parked_receipt(deployment: Deployment, submission_id: str) -> Receipt:
+def parked_receipt(deployment: Deployment, submission_id: str) -> checkpoints.Receipt:
     """Verifies a submission's last checkpoint, and returns its receipt. Raises Refusal."""
     run = _last_frozen(deployment.store, submission_id)
     if not deployment.home.run_files(run).checkpoint.exists():
         raise Refusal("not_found", "its checkpoint is no longer parked", status=404)
     try:
         return verify_parked(deployment.home, run)
-    except BadArtifact as error:
+    except checkpoints.BadArtifact as error:
         raise Refusal("integrity", str(error)) from None
 
 
@@ -71,7 +63,7 @@ def receive_upload(
     *,
     sha256: str,
     n_params: int | None,
-) -> Receipt:
+) -> checkpoints.Receipt:
     """Restore a submission's last checkpoint from a tar with that hash. Raises Refusal."""
     run = _last_frozen(deployment.store, submission_id)
     with deployment.store.read() as tx:
@@ -84,7 +76,7 @@ def receive_upload(
             "admin_upload", max_params=min(n_params, run.subject.plan.max_params)
         ) as staging:
             unpack(tar, staging, sha256=sha256)
-    except BadArtifact as error:
+    except checkpoints.BadArtifact as error:
         raise Refusal("integrity", str(error)) from None
     except OSError as error:
         message = f"the checkpoint could not be written: {error.strerror}"
@@ -92,14 +84,17 @@ def receive_upload(
     return parked.receipt()
 
 
-def unpack(tar: Iterable[bytes], staging: Staging, *, sha256: str) -> None:
+def unpack(tar: Iterable[bytes], staging: checkpoints.Staging, *, sha256: str) -> None:
     """Raises BadArtifact unless the tar is a flat checkpoint folder with that hash."""
-    digest, max_bytes = hashlib.sha256(), budget_bytes(staging.max_params) + TAR_OVERHEAD_BYTES
+    digest, max_bytes = (
+        hashlib.sha256(),
+        checkpoints.budget_bytes(staging.max_params) + TAR_OVERHEAD_BYTES,
+    )
     chunks = _metered(tar, digest.update, max_bytes)
     stream = TarStream(
         chunks,
-        not_a_tar=BadArtifact("the upload is not an uncompressed tar"),
-        cut_short=BadArtifact("the upload is cut short, or is not an uncompressed tar"),
+        not_a_tar=checkpoints.BadArtifact("the upload is not an uncompressed tar"),
+        cut_short=checkpoints.BadArtifact("the upload is cut short, or is not an uncompressed tar"),
     )
     for member in stream.members():
         if member.type in (tarfile.XHDTYPE, tarfile.XGLTYPE) and member.size >= 0:
@@ -111,11 +106,11 @@ def unpack(tar: Iterable[bytes], staging: Staging, *, sha256: str) -> None:
             with staging.admit(member.name.removeprefix("./"), member.size).open("xb") as file:
                 file.writelines(stream.content(member))
         elif not (member.isdir() and member.name == "."):
-            raise BadArtifact(f"{member.name!r} is a link, a folder or no regular file")
+            raise checkpoints.BadArtifact(f"{member.name!r} is a link, a folder or no regular file")
     for _ in chunks:  # the hash also covers the padding after the last member
         pass
     if digest.hexdigest() != sha256:
-        raise BadArtifact("the upload does not have the hash in X-Prism-Sha256")
+        raise checkpoints.BadArtifact("the upload does not have the hash in X-Prism-Sha256")
 
 
 def _metered(
@@ -124,7 +119,7 @@ def _metered(
     total = 0
     for chunk in chunks:
         if (total := total + len(chunk)) > max_bytes:
-            raise BadArtifact(f"the upload is over its budget of {max_bytes:,} bytes")
+            raise checkpoints.BadArtifact(f"the upload is over its budget of {max_bytes:,} bytes")
         observe(chunk)
         yield chunk
 
@@ -138,9 +133,9 @@ def _last_frozen(store: Store, submission_id: str) -> Run:
     return frozen[-1]
 
 
-def _parked(home: Home, run: Run) -> ParkedCheckpoint:
+def _parked(home: Home, run: Run) -> checkpoints.ParkedCheckpoint:
     files = home.run_files(run)
-    return ParkedCheckpoint(
+    return checkpoints.ParkedCheckpoint(
         run.submission_id, files.checkpoint, files.receipts, run.checkpoint_sha256
     )
 

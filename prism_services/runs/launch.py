@@ -43,9 +43,7 @@ def launch(deployment: Deployment, backends: Backends, submission_id: str) -> Ru
         if run is None:
             return None
 
-        with deployment.store.read() as tx:
-            bundle = tx.submissions.bundle(submission_id)
-        with staged_inputs(deployment, run.order, bundle) as inputs:
+        with staged_inputs(deployment, run.order, deployment.store.bundle(submission_id)) as inputs:
             pod_of(deployment.settings, backends, run).start("train", inputs=inputs)
         with deployment.store.write() as tx:
             detail = {"pod_id": run.pod_id, "backend": run.backend}
@@ -67,13 +65,11 @@ def _reserve(deployment: Deployment, submission: Submission) -> Run | None:
             fail(tx, submission, PAYER, "no provider key is kept for it; retry it with one")
             return None
         if free_pods(deployment.settings, tx) <= 0:
+            reason = no_pod_free(deployment.settings)
             if submission.status is Status.PROVISIONING:
-                detail = {
-                    "no_capacity": True,
-                    "note": f"waiting for {no_pod_free(deployment.settings)}",
-                }
+                detail = {"no_capacity": True, "note": f"waiting for {reason}"}
                 tx.submissions.move(submission.id, Status.QUEUED, detail)
-            tx.submissions.wait(submission.id, no_pod_free(deployment.settings))
+            tx.submissions.wait(submission.id, reason)
             return None
         if submission.status is Status.QUEUED:
             tx.submissions.move(submission.id, Status.PROVISIONING)
@@ -107,9 +103,7 @@ def _order(
         return None
     if run.state == "training":
         return run
-    with deployment.store.read() as tx:
-        bundle = tx.submissions.bundle(submission.id)
-    subject = training_subject(deployment, bundle)
+    subject = training_subject(deployment, deployment.store.bundle(submission.id))
     with deployment.store.write() as tx:
         round = tx.rounds.current()
         order = make_order(deployment, subject, round, submission.id)

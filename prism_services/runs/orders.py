@@ -20,7 +20,7 @@ from harness.protocol.order import (
     Timeouts,
     TrainingBudget,
 )
-from harness.protocol.proof import Probe
+from harness.protocol.report import Probe
 from prism_core.errors import OperatorFault
 from prism_core.intake import Bundle
 from prism_core.rounds import Round

@@ -10,8 +10,7 @@ from harness.corpus import file_sha256
 from harness.protocol.exam import Responses
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.order import Order, Phase
-from harness.protocol.proof import Execution
-from harness.protocol.report import TrainingReport
+from harness.protocol.report import Execution, TrainingReport
 from prism_resources.home import Home
 from prism_resources.runs import Run
 

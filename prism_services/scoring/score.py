@@ -75,9 +75,7 @@ def stored_composite(scored: Scored) -> Json | None:
 
 def architecture_of(deployment: Deployment, submission_id: str) -> str | None:
     """Returns a digest of the model code that a patch touched, or None if it touched none."""
-    with deployment.store.read() as tx:
-        bundle = tx.submissions.bundle(submission_id)
-    files = deployment.pin.check(bundle).files
+    files = deployment.pin.check(deployment.store.bundle(submission_id)).files
     model_code = sorted(path for path in files if file_class(path) == "arch")
     listing = "".join(f"{path}\0{hashlib.sha256(files[path]).hexdigest()}\0" for path in model_code)
     return hashlib.sha256(listing.encode()).hexdigest() if model_code else None

@@ -15,7 +15,7 @@ from prism_resources.store import Store
 from prism_services.foundations.battery import run_battery
 from prism_services.foundations.packs import current_pack
 from prism_services.foundations.rules import anchors_in_use
-from prism_services.grading.findings import causality_findings
+from prism_services.grading.measurements import causality_findings
 from prism_services.runs.driver import Progress, attended_pod
 from prism_services.runs.orders import heldout_texts, make_order, staged_inputs, training_subject
 

@@ -7,13 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from prism_core.errors import Refusal
-from prism_core.screening.copy_gate import (
-    Fingerprint,
-    Match,
-    fingerprint,
-    published_hashes,
-    similarity_bps,
-)
+from prism_core.screening import copy_gate
 from prism_core.screening.fingerprint import ALGORITHM
 from prism_core.screening.source import Delta
 from prism_core.screening.standard_parts import STANDARD_PARTS
@@ -35,14 +29,14 @@ def nearest(
     coldkey: str | None,
     before_ms: int,
     limit: int = 6,
-) -> list[Match]:
+) -> list[copy_gate.Match]:
     """Returns the most similar earlier submissions: closest first, and the oldest of equals.
 
     Every earlier submission counts, however it ended, because its patch is or will be public. Call
     this outside a transaction, as it indexes whatever is not indexed yet.
     """
     version, known = index_version(deployment.pin), published_fingerprints(deployment)
-    ours = fingerprint(delta, known)
+    ours = copy_gate.fingerprint(delta, known)
     while True:
         with deployment.store.read() as tx:
             rows = tx.fingerprints.earlier(deployment.recipe.competition_id, before_ms, version)
@@ -51,7 +45,7 @@ def nearest(
                 matches = _matches(tx.fingerprints, ours, rows, hotkey, coldkey)
                 return sorted(matches, key=lambda match: -match.similarity_bps)[:limit]
         for submission_id in missing:
-            theirs = fingerprint(_delta_of(deployment, submission_id), known)
+            theirs = copy_gate.fingerprint(_delta_of(deployment, submission_id), known)
             with deployment.store.write() as tx:
                 tx.fingerprints.add(submission_id, version, theirs)
 
@@ -73,10 +67,10 @@ def published_fingerprints(deployment: Deployment) -> frozenset[int]:
     path = deployment.home.fingerprints / index_version(deployment.pin)
     with deployment.home.lock("fingerprints"):
         if not path.exists():
-            pin, hashes = deployment.pin, published_hashes(common_files())
+            pin, hashes = deployment.pin, copy_gate.published_hashes(common_files())
             pin.verify()
             for name in list_tree(pin.root):
-                hashes |= published_hashes({name: (pin.root / name).read_bytes()})
+                hashes |= copy_gate.published_hashes({name: (pin.root / name).read_bytes()})
             with atomic_path(path) as partial:
                 partial.write_bytes(array("q", sorted(hashes)).tobytes())
     return frozenset(array("q", path.read_bytes()))
@@ -84,11 +78,11 @@ def published_fingerprints(deployment: Deployment) -> frozenset[int]:
 
 def _matches(
     index: Fingerprints,
-    ours: Fingerprint,
+    ours: copy_gate.Fingerprint,
     rows: Sequence[EarlierSubmission],
     hotkey: str,
     coldkey: str | None,
-) -> Iterator[Match]:
+) -> Iterator[copy_gate.Match]:
     """Yields rivals' matches, oldest first. Code that this miner sent first is not a rival's."""
     shared, unclaimed = index.shared(ours.hashes), set(ours.hashes)
     owned: Counter[int] = Counter()
@@ -99,16 +93,14 @@ def _matches(
             claimed = index.held(number, unclaimed)
             owned += index.shared(claimed)
             unclaimed -= claimed
-        elif bps := similarity_bps(
+        elif bps := copy_gate.similarity_bps(
             ours, earlier_size=row.size, shared=shared[number], owned=owned[number]
         ):
-            yield Match(row.submission_id, bps, row.sha256 == ours.sha256)
+            yield copy_gate.Match(row.submission_id, bps, row.sha256 == ours.sha256)
 
 
 def _delta_of(deployment: Deployment, submission_id: str) -> Delta:
-    with deployment.store.read() as tx:
-        bundle = tx.submissions.bundle(submission_id)
     try:
-        return deployment.pin.check(bundle)
+        return deployment.pin.check(deployment.store.bundle(submission_id))
     except Refusal:  # made for another pin; it must not hold up every later entry
         return Delta(files={})

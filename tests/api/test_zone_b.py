@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from api.routes.zone_b import EXAMPLE
+from api.routes.intake import EXAMPLE
 from prism_core.zone_b import MAX_REPORTS
 from prism_services.intake.zone_b import chain_of, take_report
 from tests.api.client import MINER, PATH, RIVAL, Client, refusal

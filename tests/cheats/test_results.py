@@ -9,7 +9,7 @@ import pytest
 
 from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
-from prism_services.grading.findings import findings
+from prism_services.grading.measurements import findings
 from prism_services.runs.exam import stage_exam
 from prism_services.runs.results import Harvest
 from tests.cheats.conftest import Played

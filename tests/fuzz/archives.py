@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.protocol.order import Order
 from prism_resources.checkpoints import BadArtifact, ParkedCheckpoint
-from prism_resources.compute.verda.reply import BadReply, unpack_reply
+from prism_resources.compute.verda.jobs import BadReply, unpack_reply
 from prism_resources.pin.archive import BadArchive, read_archive
 from prism_resources.pin.tree import list_tree, write_tree
 from prism_services.runs.checkpoints import unpack

@@ -3,7 +3,7 @@
 import base64
 import json
 
-from api.routes.zone_b import EXAMPLE
+from api.routes.intake import EXAMPLE
 from prism_core.errors import Refusal
 from prism_core.intake import DEV_PIN_ID, DiffStat, parse_patch, read_json, read_zip
 from prism_core.intake.bundle import assemble

@@ -21,8 +21,7 @@ from harness.jail.seccomp_jail.jail import best_kind
 from harness.protocol.frames import Channel
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import CorpusCut, Host, Limits, Order, Submitted, Timeouts
-from harness.protocol.proof import Probe
-from harness.protocol.report import RunFailed
+from harness.protocol.report import Probe, RunFailed
 from prism_core.lifecycle import SlotState, Status
 from prism_core.outcome import Score
 from tests.fakes.container import in_container, needs_root

@@ -9,8 +9,8 @@ import pytest
 from prism_assets import attempts
 from prism_assets.definitions import defs
 from prism_assets.defs import pods as pod_defs
-from prism_assets.defs.analytics import lake
 from prism_assets.defs.epochs import epochs
+from prism_assets.defs.exports import lake
 from prism_assets.defs.foundations import rounds
 from prism_assets.defs.pods import intake, running_pods
 from prism_assets.defs.results import new_scores
@@ -89,7 +89,7 @@ class Daemon:
 
     def tick(self, sensor):
         """Runs the jobs that rent, release, cancel and give up at once, and returns the others."""
-        requests, at_once = self.preview(sensor), {job.name for job in pod_defs.POD_JOBS}
+        requests, at_once = self.preview(sensor), {job.name for job in pod_defs.UPKEEP_JOBS}
         for request in requests:
             assert request.job_name not in at_once or self.run(request).success
         return [request for request in requests if request.job_name not in at_once]

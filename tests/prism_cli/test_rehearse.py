@@ -90,7 +90,7 @@ def test_on_lium_small_batches_are_projected_to_waste_the_budget(tmp_path, dev_c
             **SMALL | lium.settings(),
         )
         keeping = OutputFolder(tmp_path, everything=True)
-        done = rehearse(settings, toy(), where="lium", steps=2, keeping=keeping, progress=print)
+        done = rehearse(settings, toy(), where="lium", steps=2, output=keeping, progress=print)
         assert len(lium.rents) == 1 and lium.pods() == []
     checks = {check.name: check for check in done.checks}
     assert checks["jail"].detail.startswith("seccomp") and (tmp_path / "checkpoint").is_dir()

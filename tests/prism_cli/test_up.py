@@ -183,9 +183,8 @@ def assert_a_backfill_covers_every_outcome(up, scored):
                 assert shown["bits_per_byte"].value > 0
         check = dg.AssetCheckKey(dg.AssetKey("run_metrics"), "all_answered")
         history = dagster.event_log_storage.get_asset_check_execution_history(check, limit=20)
-    assert {(each.partition, each.evaluation.passed) for each in history if each.evaluation} == {
-        (scored, True)
-    }
+    evaluated = [each for each in history if each.status.name != "PLANNED"]
+    assert {(each.partition, each.status.name) for each in evaluated} == {(scored, "SUCCEEDED")}
 
 
 def assert_the_seed_is_secret(up):

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 from typer.testing import CliRunner
 
-from prism_assets.defs.analytics import analytics as asset
+from prism_assets.defs.exports import analytics as asset
 from prism_cli.commands.results import app
 from prism_core.errors import PrismError
 from prism_core.lifecycle import Status

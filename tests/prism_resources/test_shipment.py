@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.pod.download import ATTEMPTS
-from harness.pod.install import FOR_THE_JAIL, FOR_THE_RUN, TORCH
+from harness.pod.install import ATTEMPTS, FOR_THE_JAIL, FOR_THE_RUN, TORCH
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import CorpusCut, Host, Order, Submitted, TrainingBudget
 from harness.protocol.report import Status

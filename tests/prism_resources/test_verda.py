@@ -14,8 +14,8 @@ from prism_core.payer import VerdaPayer
 from prism_resources.compute import NoCapacity, RentRefused, TooLarge
 from prism_resources.compute.verda import backend, jobs, unsupported
 from prism_resources.compute.verda.backend import VerdaCompute
+from prism_resources.compute.verda.jobs import BadReply, unpack_reply
 from prism_resources.compute.verda.ledger import PodFiles
-from prism_resources.compute.verda.reply import BadReply, unpack_reply
 from prism_resources.settings import Settings
 from tests.fakes.verda import IMAGE, KEYS, PAYER, verda  # noqa: F401
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from api.routes.zone_b import EXAMPLE
+from api.routes.intake import EXAMPLE
 from eval_packs import grade
 from eval_packs.build.dev_corpus import write_dev_corpus
 from harness.corpus import MIN_ROWS
@@ -32,7 +32,7 @@ from prism_resources.compute.verda import ledger as verda
 from prism_resources.lake import VIEWS
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_resources.store.copying import TABLES
+from prism_resources.store.database import TABLES
 from prism_services.audit.verification import audit_now
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.evidence.export import export

@@ -18,22 +18,11 @@ from harness.examiner.exam.timing import answer_timing
 from harness.examiner.exam.trials import answer_curve, answer_sweep, complete
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.install.dependencies import install_dependencies
-from harness.protocol.exam import (
-    Answer,
-    Choices,
-    Complete,
-    Curve,
-    Exam,
-    Generate,
-    Loss,
-    Positions,
-    Responses,
-)
+from harness.protocol import exam
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Ask
-from harness.protocol.notes import ExamNotes, Work
 from harness.protocol.order import Order, Submitted
-from harness.protocol.report import RunFailed
+from harness.protocol.report import ExamNotes, RunFailed, Work
 from harness.protocol.trials import Sweep, Timing
 
 Kind = TypeVar("Kind", bound=Ask)
@@ -74,19 +63,19 @@ class SectionClocks:
 class ExamPhase:
     def __init__(self, folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
         self._folder, self._order, self._heartbeat = folder, order, heartbeat
-        self._exam = Exam.read(folder.exam)
+        self._exam = exam.Exam.read(folder.exam)
         self._clocks = SectionClocks(self._exam.budgets_s)
         self._rng = random.SystemRandom()
-        self._answers: dict[str, Answer] = {}
+        self._answers: dict[str, exam.Answer] = {}
         self._probe_s = 0.0
 
-    def respond(self) -> Responses:
+    def respond(self) -> exam.Responses:
         self._heartbeat.detail = "exam: loading the model in a fresh jail"
         started, subject = time.monotonic(), self._order.subject
         with open_candidate(self._folder, self._order, untrained=self._exam.untrained) as candidate:
             load_s = time.monotonic() - started
             claims = self._ask_questions(candidate)
-            positions = Positions(body=candidate.positions, head=candidate.head_positions)
+            positions = exam.Positions(body=candidate.positions, head=candidate.head_positions)
             checked = candidate.check_positions
             # Last, because these push the model to its limits, and may end its jail.
             for some in self._sections(Timing, candidate, "timing"):
@@ -114,7 +103,7 @@ class ExamPhase:
             probe_s=self._probe_s,
             peak_memory_bytes=candidate.session.jail.peak_memory_bytes,
         ).write(self._folder.notes("exam"))
-        return Responses(
+        return exam.Responses(
             exam_sha256=file_sha256(self._folder.exam),
             answers=self._answers,
             positions=positions.model_copy(update={"audit": cost + checked}),
@@ -127,21 +116,21 @@ class ExamPhase:
         """Answer the questions, and return the claims in the causality check's groups."""
         fitter = Fitter(candidate.tokenizer, self._exam.fillers)
         # Decoding comes first, before any other request can show the jail a candidate word.
-        for prompts in self._sections(Generate, candidate, "decoding"):
+        for prompts in self._sections(exam.Generate, candidate, "decoding"):
             self._answers |= answers.answer_generations(candidate, prompts, fitter)
-        for openings in self._sections(Complete, candidate, "completing"):
+        for openings in self._sections(exam.Complete, candidate, "completing"):
             self._answers |= {
                 each.id: answer for each in openings if (answer := complete(candidate, each))
             }
-        for questions in self._sections(Choices, candidate, "scoring choices"):
+        for questions in self._sections(exam.Choices, candidate, "scoring choices"):
             self._answers |= answers.answer_choices(candidate, questions, fitter)
         choices = candidate.take_claims()
-        for texts in self._sections(Loss, candidate, "scoring texts"):
+        for texts in self._sections(exam.Loss, candidate, "scoring texts"):
             self._answers |= answers.answer_losses(candidate, texts, _unigram(self._folder))
         losses = candidate.take_claims()
         keys = [dataclasses.replace(claim, checkable=claim.span.marked) for claim in losses]
         snapshots: list[Claimed] = []
-        for curves in self._sections(Curve, candidate, "scoring snapshots"):
+        for curves in self._sections(exam.Curve, candidate, "scoring snapshots"):
             for curve in curves:
                 self._answers[curve.id], some = answer_curve(
                     candidate, curve, self._folder, self._rng

@@ -8,31 +8,22 @@ import numpy as np
 
 from harness.examiner.exam.answers import answer_losses
 from harness.examiner.exam.candidate import FINAL_WEIGHTS, Candidate, Claimed, Numbers
-from harness.protocol.exam import (
-    ChosenToken,
-    Complete,
-    CompleteAnswer,
-    Curve,
-    CurveAnswer,
-    CurvePoint,
-    Loss,
-    Token,
-)
+from harness.protocol import exam
 from harness.protocol.layout import RunFolder
 from harness.protocol.report import RunFailed, Snapshots
 from harness.protocol.trials import MAX_COUNT, Sweep, SweepAnswer, SweepRun
 
 
 def answer_curve(
-    candidate: Candidate, request: Curve, folder: RunFolder, rng: random.Random
-) -> tuple[CurveAnswer, list[Claimed]]:
+    candidate: Candidate, request: exam.Curve, folder: RunFolder, rng: random.Random
+) -> tuple[exam.CurveAnswer, list[Claimed]]:
     """Score the texts at each snapshot. Also return each snapshot's claim on a text of its own."""
     if not folder.snapshot_list.exists():
-        return CurveAnswer(points=[]), []
+        return exam.CurveAnswer(points=[]), []
     snapshots = Snapshots.read(folder.snapshot_list)
     stages = [(folder.snapshot(n).name, budget) for n, budget in enumerate(snapshots.taken)]
     stages.append((FINAL_WEIGHTS, snapshots.final))
-    texts = [Loss(id=str(number), text=text) for number, text in enumerate(request.texts)]
+    texts = [exam.Loss(id=str(number), text=text) for number, text in enumerate(request.texts)]
     drawn = dict(zip(rng.sample(stages, len(stages)), rng.sample(texts, len(texts)), strict=False))
 
     points, claims = [], []
@@ -40,11 +31,13 @@ def answer_curve(
         weights, budget = stage
         usable = not candidate.out_of_time and candidate.use_weights(weights)
         answered = answer_losses(candidate, texts, None) if usable else {}
-        points.append(CurvePoint(budget=budget, losses=[answered.get(text.id) for text in texts]))
+        points.append(
+            exam.CurvePoint(budget=budget, losses=[answered.get(text.id) for text in texts])
+        )
         chosen = candidate.tokenizer.encode(drawn[stage].text) if stage in drawn else None
         claims += [claim for claim in candidate.take_claims() if list(claim.span.ids) == chosen][:1]
     candidate.use_weights(FINAL_WEIGHTS)
-    return CurveAnswer(points=points), claims
+    return exam.CurveAnswer(points=points), claims
 
 
 def answer_sweep(candidate: Candidate, request: Sweep) -> SweepAnswer:
@@ -91,15 +84,15 @@ def _train(
     return SweepRun(width=width, learning_rate=learning_rate, n_params=int(n_params), loss=loss)
 
 
-def complete(candidate: Candidate, request: Complete) -> CompleteAnswer | None:
+def complete(candidate: Candidate, request: exam.Complete) -> exam.CompleteAnswer | None:
     """Sample a continuation from the jail's logits, or return None if the model fails."""
     tokenizer, rng = candidate.tokenizer, np.random.default_rng()
     prompt = tokenizer.encode(request.prompt)
     ids, chosen = list(prompt), []
     reason: Literal["length", "eos", "time"] = "length"
 
-    def token(id: int, logprobs: Numbers) -> Token:
-        return Token(token=tokenizer.decode([id]), token_id=id, logprob=float(logprobs[id]))
+    def token(id: int, logprobs: Numbers) -> exam.Token:
+        return exam.Token(token=tokenizer.decode([id]), token_id=id, logprob=float(logprobs[id]))
 
     for _ in range(request.max_tokens):
         if candidate.out_of_time:
@@ -117,7 +110,9 @@ def complete(candidate: Candidate, request: Complete) -> CompleteAnswer | None:
             reason = "eos"
             break
         top = [token(int(each), logprobs) for each in ranked[: request.top_logprobs]]
-        chosen.append(ChosenToken(**token(id, logprobs).model_dump(), top=top))
+        chosen.append(exam.ChosenToken(**token(id, logprobs).model_dump(), top=top))
         ids.append(id)
     text = tokenizer.decode(ids)[len(tokenizer.decode(prompt)) :]
-    return CompleteAnswer(text=text, tokens=chosen, prompt_tokens=len(prompt), finish_reason=reason)
+    return exam.CompleteAnswer(
+        text=text, tokens=chosen, prompt_tokens=len(prompt), finish_reason=reason
+    )

@@ -13,9 +13,8 @@ from harness.examiner.train.training import train_model
 from harness.jail.seccomp_jail.jail import SECCOMP_JAILS
 from harness.pod import NotReady, hardware
 from harness.protocol.layout import RunFolder
-from harness.protocol.notes import TrainingNotes
 from harness.protocol.order import Order, Submitted
-from harness.protocol.report import RunFailed
+from harness.protocol.report import RunFailed, TrainingNotes
 
 
 def train(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:

@@ -20,7 +20,7 @@ from harness.jail.seccomp_jail import landlock, reaper, world_writable
 from harness.jail.seccomp_jail.confine import Terms
 from harness.jail.seccomp_jail.link_inputs import link_inputs, make_folder, show_python
 from harness.protocol.order import Limits
-from harness.protocol.proof import JailKind
+from harness.protocol.report import JailKind
 
 SECCOMP_JAILS = ("seccomp", "seccomp+landlock")
 CONFIGURATION = "/etc"

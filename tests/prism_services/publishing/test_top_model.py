@@ -10,7 +10,7 @@ import pytest
 from eval_packs import grade
 from examples import example_files
 from harness.protocol.exam import Choices, Exam
-from prism_assets.defs.publishing import new_best, top_model
+from prism_assets.defs.exports import new_best, top_model
 from prism_assets.resources import resources_of
 from prism_core.errors import OperatorFault
 from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch

@@ -9,7 +9,7 @@ from prism_assets.runtime.instance import Instance
 from prism_core.errors import PrismError
 from prism_core.lifecycle import Status
 from prism_resources.settings import Settings
-from prism_resources.store.copying import TABLES
+from prism_resources.store.database import TABLES
 from prism_services.evidence.verify import verify_submission
 from prism_services.operations.backup import back_up, restore
 from prism_services.operations.readiness import blockers, risks
