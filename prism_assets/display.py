@@ -4,7 +4,7 @@ import base64
 import io
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -16,14 +16,15 @@ MaybeResult = Iterator[Result | dg.AssetCheckResult]
 """For an asset that may have nothing to show yet, such as the pod run of a rejected patch."""
 
 
-def check_spec(
-    asset: str, partitions: dg.PartitionsDefinition[str], name: str, description: str
-) -> dg.AssetCheckSpec:
-    """Declares a check whose results are kept for each partition."""
+def check_specs(
+    asset: str, partitions: dg.PartitionsDefinition[str], descriptions: Mapping[str, str]
+) -> list[dg.AssetCheckSpec]:
+    """Declares an asset's checks, by name. Their results are kept for each partition."""
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
-        return dg.AssetCheckSpec(
-            name, asset=asset, description=description, partitions_def=partitions
-        )
+        return [
+            dg.AssetCheckSpec(name, asset=asset, description=text, partitions_def=partitions)
+            for name, text in descriptions.items()
+        ]
 
 
 def with_checks(

@@ -7,7 +7,6 @@ import dagster as dg
 
 from prism_core.errors import OperatorFault
 from prism_resources.settings import Settings, load_settings, variable_name
-from prism_services.grading.chunks import chunks_of
 
 FANS_OUT = {"prism/fans_out": "true"}
 """On a job, or on an op so that a backfill of its asset is known by it."""
@@ -35,8 +34,10 @@ def here_or_on_workers(context: dg.InitExecutorContext) -> dg.Executor:
 
 
 def fan_out(settings: Settings, ids: Sequence[str]) -> Iterator[dg.DynamicOutput[list[str]]]:
-    for number, chunk in enumerate(chunks_of(settings, ids)):
-        yield dg.DynamicOutput(chunk, mapping_key=str(number))
+    """Yields at least one chunk, because Dagster skips whatever follows a fan-out of none."""
+    size = settings.rescore_chunk_runs
+    for number, at in enumerate(range(0, len(ids) or 1, size)):
+        yield dg.DynamicOutput(list(ids[at : at + size]), mapping_key=str(number))
 
 
 def check_terms(context: dg.OpExecutionContext, settings: Settings) -> None:

@@ -4,7 +4,7 @@ import dagster as dg
 
 from prism_assets import partitions
 from prism_assets.attempts import Attempts, sensor, sensor_result
-from prism_assets.defs.submissions import nothing_yet, score, submission_asset
+from prism_assets.defs.submissions import if_reached, score, submission_asset
 from prism_assets.display import MaybeResult
 from prism_assets.resources import AuditComputeParam, DeploymentParam
 from prism_services.audit.champion_rerun import advance_rerun, due_rerun
@@ -25,11 +25,11 @@ def audit(
     latest = advance_audit(deployment, audit_compute, context.partition_key)
     if latest and latest.fault:
         context.log.warning(f"Audit {latest.id} broke: {latest.fault.error}")
+    shown = None
     if latest and latest.outcome:
-        shown = latest.outcome.model_dump(mode="json", exclude={"review"})
-        yield dg.MaterializeResult(metadata={"passed": latest.state == "passed", **shown})
-    else:
-        yield from nothing_yet(context, deployment.store)
+        outcome = latest.outcome.model_dump(mode="json", exclude={"review"})
+        shown = {"passed": latest.state == "passed", **outcome}
+    yield from if_reached(context, deployment.store, shown)
 
 
 @dg.asset(group_name="epochs", deps=[score], pool=POOL, output_required=False)
@@ -38,9 +38,8 @@ def champion_rerun(
 ) -> MaybeResult:
     """Under `sig`, the champion's kept checkpoint on a new slice. The next epoch weighs it."""
     if rerun := advance_rerun(deployment, audit_compute):
-        shown = {
-            name: getattr(rerun, name) for name in ("submission_id", "round", "state", "verdict")
-        }
+        fields = ("submission_id", "round", "state", "verdict")
+        shown = {name: getattr(rerun, name) for name in fields}
         if rerun.fault:
             context.log.warning(f"Re-run {rerun.id} broke: {rerun.fault.error}")
             shown["error"] = dg.MetadataValue.text(rerun.fault.error)
@@ -65,9 +64,8 @@ def audits(
     if (due := due_audit(deployment, audit_compute)) is None:
         return dg.SensorResult(skip_reason="No audit is due, or the audit compute is at work.")
     submission_id, step = due
-    request = Attempts.of(context.instance, f"audit/{step}").next_request(
-        audit_job.name, submission_id
-    )
+    attempts = Attempts.of(context.instance, f"audit/{step}")
+    request = attempts.next_request(audit_job.name, submission_id)
     return sensor_result([request], adding_to=partitions.submissions)
 
 
@@ -80,9 +78,8 @@ def champion(
     """Under `sig`, has the champion examined again on each new slice."""
     if (step := due_rerun(deployment, audit_compute)) is None:
         return dg.SensorResult(skip_reason="No re-run is due, or one is on its pod.")
-    return sensor_result(
-        [Attempts.of(context.instance, f"rerun/{step}").next_request(rerun_job.name)]
-    )
+    attempts = Attempts.of(context.instance, f"rerun/{step}")
+    return sensor_result([attempts.next_request(rerun_job.name)])
 
 
 defs = dg.Definitions(

@@ -12,20 +12,22 @@ from prism_assets.attempts import Attempts, sensor, sensor_result
 from prism_assets.defs.audits import audit, champion_rerun
 from prism_assets.defs.rescoring import rescoring
 from prism_assets.defs.submissions import score
-from prism_assets.display import MaybeResult, check_spec, checked, is_backfill, table, with_checks
+from prism_assets.display import MaybeResult, check_specs, checked, is_backfill, table, with_checks
 from prism_assets.partitions import all_partitions
 from prism_assets.resources import ChainParam, DeploymentParam, GatewayParam, StoreParam
 from prism_core.eligibility import rank_key
 from prism_core.emission.credit import leaf_value
 from prism_core.hotkeys import to_ss58
-from prism_core.leaves import Leaf, verify_leaf
+from prism_core.leaves import verify_leaf
 from prism_core.metagraph import BURN_UID, Metagraph
 from prism_core.outcome import describe
+from prism_core.submission import Json
 from prism_resources.store import Store
 from prism_services.emission.leaves import compose_leaves, deliver_leaves, due_epoch
 from prism_services.foundations.rounds import observe_chain
 
 POOL, LEAF_CHECK = "emitter", "one_valid_leaf_per_hotkey"
+LEAF_CHECKS = {LEAF_CHECK: "The leaves are those of the expected set, signed by the present key."}
 WRONG_KEY = (
     "If the signing key has been changed since, these leaves stand as they were signed. If not, "
     "check BASE_CHALLENGE_SK_FILE against the key that the gateway has for this challenge."
@@ -59,13 +61,9 @@ def metagraph(
         yield from _nothing(context, f"Epoch {number} was not seen while it lasted.")
         return
     members = sorted((uid, to_ss58(hotkey)) for hotkey, uid in found.uids.items())
-    yield dg.MaterializeResult(
-        metadata={
-            "block": found.block,
-            "hotkeys": len(members),
-            "members": table(("uid", "hotkey"), members),
-        }
-    )
+    listed = table(("uid", "hotkey"), members)
+    shown: Json = {"block": found.block, "hotkeys": len(members), "members": listed}
+    yield dg.MaterializeResult(metadata=shown)
 
 
 def _stored_metagraph(store: Store, number: int) -> Metagraph | None:
@@ -86,14 +84,7 @@ def _stored_metagraph(store: Store, number: int) -> Metagraph | None:
             skippable=True,
         )
     ],
-    check_specs=[
-        check_spec(
-            "epoch_leaves",
-            partitions.epochs,
-            LEAF_CHECK,
-            "The leaves are those of the expected set, signed by the present key.",
-        )
-    ],
+    check_specs=check_specs("epoch_leaves", partitions.epochs, LEAF_CHECKS),
     can_subset=True,
     pool=POOL,
 )
@@ -106,17 +97,14 @@ def epoch_leaves(context: dg.AssetExecutionContext, deployment: DeploymentParam)
     signed = [leaf.hotkey for leaf in leaves if verify_leaf(deployment.signing_key.hotkey, leaf)]
     leaves.sort(key=lambda leaf: rank_key(leaf_value(leaf.outcome), leaf.hotkey))
     paid = ((to_ss58(leaf.hotkey), value) for leaf in leaves if (value := leaf_value(leaf.outcome)))
+    rows = ((to_ss58(leaf.hotkey), describe(leaf.outcome), leaf.signature.hex()) for leaf in leaves)
     shown = {
         "leaves": len(leaves),
         "paid": table(("hotkey", "score"), paid),
-        "all leaves": table(("hotkey", "outcome", "signature"), map(_leaf_row, leaves)),
+        "all leaves": table(("hotkey", "outcome", "signature"), rows),
     }
     is_complete = signed == sorted(expected.uids)
     yield from with_checks(context, shown, [checked(LEAF_CHECK, is_complete, advice=WRONG_KEY)])
-
-
-def _leaf_row(leaf: Leaf) -> tuple[str, str, str]:
-    return to_ss58(leaf.hotkey), describe(leaf.outcome), leaf.signature.hex()
 
 
 @epoch_asset(deps=[epoch_leaves], pool=POOL)
@@ -160,12 +148,10 @@ def epochs(
         revisions[tip] = 0
     if not revisions:
         return dg.SensorResult(skip_reason=f"Epoch {tip} is delivered, and no new score is due.")
-    requests = (
-        Attempts.of(context.instance, f"epoch/{number}/{revision}").next_request(
-            emit_job.name, str(number)
-        )
-        for number, revision in revisions.items()
-    )
+    requests = []
+    for number, revision in revisions.items():
+        attempts = Attempts.of(context.instance, f"epoch/{number}/{revision}")
+        requests.append(attempts.next_request(emit_job.name, str(number)))
     return sensor_result(requests, adding_to=partitions.epochs)
 
 

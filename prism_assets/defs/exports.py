@@ -17,10 +17,8 @@ from prism_services.reporting.lake import publish, watermark
 def analytics(deployment: DeploymentParam, lake: LakeParam) -> Result:
     """The analysts' views, as Parquet for `prism sql` and as one file for any DuckDB client."""
     rows = {f"{view}_rows": count for view, count in publish(deployment).items()}
-    paths = {"path": lake.root, "duckdb": lake.database}
-    return dg.MaterializeResult(
-        metadata={**{name: dg.MetadataValue.path(path) for name, path in paths.items()}, **rows}
-    )
+    path, database = dg.MetadataValue.path(lake.root), dg.MetadataValue.path(lake.database)
+    return dg.MaterializeResult(metadata={"path": path, "duckdb": database, **rows})
 
 
 lake_job = dg.define_asset_job(
@@ -51,12 +49,11 @@ def lake(context: dg.SensorEvaluationContext, store: StoreParam) -> dg.SensorRes
 def top_model(deployment: DeploymentParam, publishers: PublishersParam) -> MaybeResult:
     """The best eligible model, on each target that has a token. Repeating it sends nothing."""
     if published := publish_top_model(deployment, publishers):
-        yield dg.MaterializeResult(
-            metadata={
-                each.target: {"submission": each.submission_id, "score": each.score, **each.detail}
-                for each in published
-            }
-        )
+        shown = {
+            each.target: {"submission": each.submission_id, "score": each.score, **each.detail}
+            for each in published
+        }
+        yield dg.MaterializeResult(metadata=shown)
 
 
 publish_job = dg.define_asset_job(

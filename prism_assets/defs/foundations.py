@@ -12,7 +12,7 @@ from eval_packs.pack.files import MAX_ROWS
 from harness.corpus import training_texts
 from prism_assets import partitions
 from prism_assets.attempts import Attempts, sensor
-from prism_assets.display import MaybeResult, Result, check_spec, checked, table
+from prism_assets.display import MaybeResult, Result, check_specs, checked, table
 from prism_assets.resources import ChainParam, DeploymentParam
 from prism_services.foundations.packs import build_and_adopt, round_pack
 from prism_services.foundations.rounds import (
@@ -36,6 +36,7 @@ PACK_CHECKS = {
     "private_disjoint": "No private row has the content of a public one.",
     _OVERLAP: f"No row shares a run of {RUN_WORDS} words with the training corpus.",
 }
+ANCHOR_CHECKS = {"frozen": "Its bytes still have their recorded hash."}
 
 
 @dg.asset(group_name="foundations", kinds={"git"})
@@ -79,7 +80,7 @@ class PackSource(dg.Config):
     partitions_def=partitions.tiers,
     deps=[open_round],
     pool="packs",
-    check_specs=[check_spec("eval_pack", partitions.tiers, *each) for each in PACK_CHECKS.items()],
+    check_specs=check_specs("eval_pack", partitions.tiers, PACK_CHECKS),
 )
 def eval_pack(
     context: dg.AssetExecutionContext,
@@ -138,14 +139,7 @@ def check_pack(pack: Pack, corpus: Iterable[str]) -> list[dg.AssetCheckResult]:
 @dg.asset(
     group_name="foundations",
     partitions_def=partitions.anchor_versions,
-    check_specs=[
-        check_spec(
-            "anchor_set",
-            partitions.anchor_versions,
-            "frozen",
-            "Its bytes still have their recorded hash.",
-        )
-    ],
+    check_specs=check_specs("anchor_set", partitions.anchor_versions, ANCHOR_CHECKS),
 )
 def anchor_set(context: dg.AssetExecutionContext, deployment: DeploymentParam) -> MaybeResult:
     """The numbers that a composite is measured against. `prism anchors` makes new versions."""

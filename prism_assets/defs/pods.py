@@ -113,9 +113,8 @@ def _request(
 def _work_name(due: Due) -> str:
     """A provider is asked many times, and each time is a piece of work of its own."""
     name = f"{due.submission.id}/{due.submission.attempt}/{due.step}"
-    return (
-        f"{name}/{due.run.not_before_ms}" if due.run and due.step in ("rent", "release") else name
-    )
+    asks_provider = due.step in ("rent", "release")
+    return f"{name}/{due.run.not_before_ms}" if due.run and asks_provider else name
 
 
 def _next_request(

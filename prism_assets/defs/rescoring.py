@@ -57,9 +57,8 @@ def apply_scores(
     applies = not (config.dry_run or plan.preview_because)
     summary = report.summary if applies else report.preview
     moves = [move.cells for move in report.moves[:MOVES_SHOWN]]
-    context.log.info(
-        "\n".join([summary, *(str(dict(zip(HEADERS, m, strict=True))) for m in moves)])
-    )
+    lines = (str(dict(zip(HEADERS, cells, strict=True))) for cells in moves)
+    context.log.info("\n".join([summary, *lines]))
     if applies:
         rescore.apply_rescoring(deployment, plan)
     results.clear()
@@ -140,9 +139,8 @@ def rules(context: dg.SensorEvaluationContext, store: StoreParam) -> dg.SensorRe
         names = rule_names(tx)
     known = context.instance.get_dynamic_partitions(str(partitions.rules.name))
     if new := [name for name in names if name not in known]:
-        return dg.SensorResult(
-            dynamic_partitions_requests=[partitions.rules.build_add_request(new)]
-        )
+        added = partitions.rules.build_add_request(new)
+        return dg.SensorResult(dynamic_partitions_requests=[added])
     return dg.SensorResult(skip_reason="Every rule has its partition.")
 
 

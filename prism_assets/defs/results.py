@@ -157,8 +157,7 @@ def new_scores(context: dg.SensorEvaluationContext, store: StoreParam) -> dg.Sen
         return dg.SensorResult(skip_reason="Every score is shown.", cursor=cursor)
     attempts = Attempts.of(context.instance, f"show/{unshown[0][0]}")
     to_show = ToShow(submission_ids=sorted({id for _, id in unshown}))
-    request = attempts.next_request(show_scores.name, show=to_show)
-    return sensor_result([request])
+    return sensor_result([attempts.next_request(show_scores.name, show=to_show)])
 
 
 defs = dg.Definitions(jobs=[show_scores], sensors=[new_scores])

@@ -17,11 +17,12 @@ from prism_assets.defs.results import (
     score_metadata,
     verdict_metadata,
 )
-from prism_assets.display import MaybeResult, check_spec, checked, is_backfill, table, with_checks
+from prism_assets.display import MaybeResult, check_specs, checked, is_backfill, table, with_checks
 from prism_assets.partitions import all_partitions
 from prism_assets.resources import ComputeParam, DeploymentParam, ReviewerParam, StoreParam
 from prism_core.hotkeys import to_ss58
 from prism_core.intake.patch import diffstat
+from prism_core.submission import Json
 from prism_resources.store import Store
 from prism_services.audit.queue import show_waits
 from prism_services.grading.grade import grade_run
@@ -42,11 +43,15 @@ METRICS_CHECKS = {
 """Warnings for the operator. They change no score."""
 
 
-def nothing_yet(context: dg.AssetExecutionContext, store: Store) -> MaybeResult:
-    """Skips an asset that this submission has not reached. A backfill shows its outcome instead."""
-    if is_backfill(context) and context.selected_asset_keys:
+def if_reached(context: dg.AssetExecutionContext, store: Store, shown: Json | None) -> MaybeResult:
+    """Materialises an asset with this metadata, or skips one that the submission has not reached.
+
+    A backfill shows the submission's outcome instead of skipping.
+    """
+    if shown is None and is_backfill(context) and context.selected_asset_keys:
         with store.read() as tx:
             shown = outcome_metadata(tx, context.partition_key)
+    if shown is not None:
         yield dg.MaterializeResult(metadata=shown)
 
 
@@ -75,10 +80,8 @@ def screening(
     context: dg.AssetExecutionContext, deployment: DeploymentParam, reviewer: ReviewerParam
 ) -> MaybeResult:
     """The verdict of the copy gate, static rules and reviewer. Only a clean one leads to a pod."""
-    if verdict := screen(deployment, reviewer, context.partition_key):
-        yield dg.MaterializeResult(metadata=verdict_metadata(verdict))
-    else:
-        yield from nothing_yet(context, deployment.store)
+    verdict = screen(deployment, reviewer, context.partition_key)
+    yield from if_reached(context, deployment.store, verdict_metadata(verdict) if verdict else None)
 
 
 @submission_asset(deps=[screening], kinds={"pytorch"})
@@ -86,13 +89,11 @@ def pod_run(
     context: dg.AssetExecutionContext, deployment: DeploymentParam, compute: ComputeParam
 ) -> MaybeResult:
     """A detached examiner, training the model in a jail. Skipped until a machine is up."""
+    shown = None
     if run := launch(deployment, compute, context.partition_key):
         rental = run.rental.model_dump() if run.rental else {}
-        yield dg.MaterializeResult(
-            metadata={"pod": run.pod_id, "backend": run.backend, "payer": run.payer, **rental}
-        )
-    else:
-        yield from nothing_yet(context, deployment.store)
+        shown = {"pod": run.pod_id, "backend": run.backend, "payer": run.payer, **rental}
+    yield from if_reached(context, deployment.store, shown)
 
 
 @submission_asset(deps=[pod_run, all_partitions(eval_pack)])
@@ -100,17 +101,15 @@ def checkpoint(
     context: dg.AssetExecutionContext, deployment: DeploymentParam, compute: ComputeParam
 ) -> MaybeResult:
     """The trained weights, parked and hashed. Only then is the exam drawn and sent."""
+    shown = None
     if run := stage_exam(deployment, compute, context.partition_key):
-        yield dg.MaterializeResult(
-            metadata={
-                "sha256": run.checkpoint_sha256,
-                "path": dg.MetadataValue.path(deployment.home.run_files(run).checkpoint),
-                "round": run.round,
-                "pack": run.pack_digest,
-            }
-        )
-    else:
-        yield from nothing_yet(context, deployment.store)
+        shown = {
+            "sha256": run.checkpoint_sha256,
+            "path": dg.MetadataValue.path(deployment.home.run_files(run).checkpoint),
+            "round": run.round,
+            "pack": run.pack_digest,
+        }
+    yield from if_reached(context, deployment.store, shown)
 
 
 @submission_asset(deps=[checkpoint])
@@ -118,17 +117,15 @@ def measurement(
     context: dg.AssetExecutionContext, deployment: DeploymentParam, compute: ComputeParam
 ) -> MaybeResult:
     """The model's raw responses, frozen as evidence. The pod is released, also after a failure."""
+    shown = None
     if run := harvest(deployment, compute, context.partition_key):
-        yield dg.MaterializeResult(
-            metadata={
-                "evidence": dg.MetadataValue.path(deployment.home.run_files(run).evidence),
-                "pod": run.pod_id,
-                "cost_usd": run.cost_usd,
-                "pod_is_gone": run.is_confirmed_gone,
-            }
-        )
-    else:
-        yield from nothing_yet(context, deployment.store)
+        shown = {
+            "evidence": dg.MetadataValue.path(deployment.home.run_files(run).evidence),
+            "pod": run.pod_id,
+            "cost_usd": run.cost_usd,
+            "pod_is_gone": run.is_confirmed_gone,
+        }
+    yield from if_reached(context, deployment.store, shown)
 
 
 @dg.multi_asset(
@@ -142,16 +139,14 @@ def measurement(
             skippable=True,
         )
     ],
-    check_specs=[
-        check_spec("run_metrics", partitions.submissions, *each) for each in METRICS_CHECKS.items()
-    ],
+    check_specs=check_specs("run_metrics", partitions.submissions, METRICS_CHECKS),
     can_subset=True,
 )
 def run_metrics(context: dg.AssetExecutionContext, deployment: DeploymentParam) -> MaybeResult:
     if metrics := grade_run(deployment, context.partition_key):
         yield from with_checks(context, metrics_metadata(metrics), _check_metrics(metrics))
     else:
-        yield from nothing_yet(context, deployment.store)
+        yield from if_reached(context, deployment.store, None)
 
 
 def _check_metrics(metrics: RunMetrics) -> list[dg.AssetCheckResult]:
@@ -182,10 +177,8 @@ def review(
     context: dg.AssetExecutionContext, deployment: DeploymentParam, reviewer: ReviewerParam
 ) -> MaybeResult:
     """The reviewer's verdict on the source together with what was measured."""
-    if verdict := reviews.review(deployment, reviewer, context.partition_key):
-        yield dg.MaterializeResult(metadata=verdict_metadata(verdict))
-    else:
-        yield from nothing_yet(context, deployment.store)
+    verdict = reviews.review(deployment, reviewer, context.partition_key)
+    yield from if_reached(context, deployment.store, verdict_metadata(verdict) if verdict else None)
 
 
 @submission_asset(deps=[review, all_partitions(anchor_set)])

@@ -13,7 +13,7 @@ import yaml
 from prism_assets import partitions
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.submission import Json
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 from prism_resources.platform import Platform
 from prism_resources.store import Store
 
@@ -98,8 +98,7 @@ class Instance:
         header = HEADER.format(f"../{overrides.name}")
         if path.exists() and not path.read_bytes().startswith(header.encode()):
             path.replace(path.with_suffix(".yaml.replaced"))  # somebody else wrote it
-        with atomic_path(path) as partial:
-            partial.write_text(header + yaml.safe_dump(config), encoding="utf-8")
+        write_file(path, (header + yaml.safe_dump(config)).encode())
 
     def cancel_runs_under_way(self) -> None:
         """Once no daemon runs: what the last one left would hold up its work, and look failed."""
@@ -141,16 +140,13 @@ class Instance:
         from prism_assets.defs.pods import JOB_NAMES
         from prism_services.runs.schedule import due_to_start, poll_pods
 
+        platform = self._platform
         while True:
-            for due in (
-                *poll_pods(self._platform, self._platform.compute),
-                *due_to_start(self._platform),
-            ):
+            for due in (*poll_pods(platform, platform.compute), *due_to_start(platform)):
                 self.run(JOB_NAMES[due.step], due.submission.id)
-            with self._platform.store.read() as tx:
-                if not any(
-                    n for status, n in tx.submissions.counts().items() if not status.is_final
-                ):
-                    return
+            with platform.store.read() as tx:
+                counts = tx.submissions.counts()
+            if all(status.is_final for status, count in counts.items() if count):
+                return
             on_wait()
             time.sleep(POLL_S)

@@ -1,25 +1,17 @@
-"""Cuts heavy work into chunks, and keeps their results until they are applied together."""
+"""Keeps the results of work that is done in chunks, until they are applied together."""
 
 import contextlib
 import pickle
 import shutil
 import time
-from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from prism_core.errors import OperatorFault
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 from prism_resources.home import Home
-from prism_resources.settings import Settings
 
 KEPT_S = 24 * 3600
 T = TypeVar("T")
-
-
-def chunks_of(settings: Settings, ids: Sequence[str]) -> list[list[str]]:
-    """Returns at least one chunk, because Dagster skips whatever follows a fan-out of none."""
-    size = settings.rescore_chunk_runs
-    return [list(ids[at : at + size]) for at in range(0, len(ids) or 1, size)]
 
 
 class ChunkResults(Generic[T]):
@@ -32,8 +24,7 @@ class ChunkResults(Generic[T]):
         self._folder = home.chunk_results / name
 
     def put(self, name: str, result: T) -> None:
-        with atomic_path(self._folder / name) as partial:
-            partial.write_bytes(pickle.dumps(result))
+        write_file(self._folder / name, pickle.dumps(result))
 
     def get(self, name: str) -> T:
         try:
