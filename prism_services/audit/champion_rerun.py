@@ -20,7 +20,7 @@ from prism_core.lifecycle import MAX_AUTO_RETRIES
 from prism_resources.compute import Compute, PodState
 from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
-from prism_resources.store import Transaction
+from prism_resources.store import Store, Transaction
 from prism_resources.store.audits import AttemptFault, Rerun
 from prism_services.audit.queue import audit_compute_is_free, fault_of
 from prism_services.emission.contenders import contenders_of, slice_id
@@ -43,10 +43,10 @@ def due_rerun(deployment: Deployment, audit_compute: Compute) -> str | None:
         if rerun is None:
             wanted = _wanted(deployment.settings, tx)
             return wanted and f"{wanted.submission_id}/{len(tx.reruns.of(wanted.submission_id))}"
-    is_busy = (
-        rerun.state == "examining" and _poll(deployment, audit_compute, rerun).state == "running"
-    )
-    return None if is_busy else f"{rerun.pod_id}/{rerun.state}"
+    pod = Pod(audit_compute, rerun.pod_id, deployment.settings)
+    if rerun.state == "examining" and _poll(deployment.store, pod, rerun).state == "running":
+        return None
+    return f"{rerun.pod_id}/{rerun.state}"
 
 
 def advance_rerun(deployment: Deployment, audit_compute: Compute) -> Rerun | None:
@@ -58,16 +58,14 @@ def advance_rerun(deployment: Deployment, audit_compute: Compute) -> Rerun | Non
                 rerun = tx.reruns.open(*wanted)
         if rerun is None:
             return None
+        pod = Pod(audit_compute, rerun.pod_id, deployment.settings)
+        take_step = _start if rerun.state == "opened" else _harvest
         try:
-            rerun = (
-                _start(deployment, audit_compute, rerun)
-                if rerun.state == "opened"
-                else _harvest(deployment, audit_compute, rerun)
-            )
+            rerun = take_step(deployment, pod, rerun)
         except (PrismError, OSError) as error:
             rerun = _failed(deployment, rerun, fault_of(error))
         if rerun.ended_at_ms is not None:
-            _pod(deployment.settings, audit_compute, rerun).release_or_leave()
+            pod.release_or_leave()
         return rerun
 
 
@@ -80,21 +78,15 @@ def _wanted(settings: Settings, tx: Transaction) -> Wanted | None:
         return None
     uids = epoch.metagraph.uids
     rows = [row for row in contenders_of(settings, tx, epoch.number) if row.hotkey in uids]
-    champion = next(
-        (row for row in rows if row.submission_id == standing.champion_submission), None
-    )
-    if champion is None:
+    crowned = (row for row in rows if row.submission_id == standing.champion_submission)
+    if (champion := next(crowned, None)) is None:
         return None
 
     slices, awaited = [], awaiting_rerun(rows, standing)
     for run in (tx.runs.latest(row.submission_id) for row in rows if awaited):
-        if (
-            run
-            and run.round
-            and run.pack_digest
-            and slice_id(tx, run.round, run.pack_digest) in awaited
-        ):
-            slices.append((run.round, run.pack_digest))
+        drawn = (run.round, run.pack_digest) if run and run.round and run.pack_digest else None
+        if drawn and slice_id(tx, *drawn) in awaited:
+            slices.append(drawn)
     # With no challenger waiting, the moment is drawn, so the champion cannot know it beforehand.
     round = tx.rounds.current()
     digest = tx.rounds.current_pack("private", round.number) or tx.rounds.current_pack("private")
@@ -107,10 +99,8 @@ def _wanted(settings: Settings, tx: Transaction) -> Wanted | None:
 
 
 def _attempts(tx: Transaction, of: Wanted | Rerun) -> list[Rerun]:
-    earlier = tx.reruns.of(of.submission_id)
-    return [
-        each for each in earlier if (each.round, each.pack_digest) == (of.round, of.pack_digest)
-    ]
+    earlier, drawn = tx.reruns.of(of.submission_id), (of.round, of.pack_digest)
+    return [each for each in earlier if (each.round, each.pack_digest) == drawn]
 
 
 def _is_due(attempts: Sequence[Rerun]) -> bool:
@@ -130,31 +120,27 @@ def _draw(deployment: Deployment, rerun: Rerun) -> tuple[Exam, Key]:
     return draw_exam(pack, seed=seed, battery=battery)
 
 
-def _pod(settings: Settings, audit_compute: Compute, rerun: Rerun) -> Pod:
-    return Pod(audit_compute, rerun.pod_id, settings)
-
-
-def _start(deployment: Deployment, audit_compute: Compute, rerun: Rerun) -> Rerun:
+def _start(deployment: Deployment, pod: Pod, rerun: Rerun) -> Rerun:
     with staged_checkpoint(deployment, rerun.submission_id) as (inputs, _):
         _draw(deployment, rerun)[0].write(inputs.exam)
-        _pod(deployment.settings, audit_compute, rerun).start("exam", inputs=inputs)
+        pod.start("exam", inputs=inputs)
     with deployment.store.write() as tx:
         return tx.reruns.start(rerun.id)
 
 
-def _poll(deployment: Deployment, audit_compute: Compute, rerun: Rerun) -> PodState:
-    polled = _pod(deployment.settings, audit_compute, rerun).poll("exam", rerun)
-    with deployment.store.write() as tx:
+def _poll(store: Store, pod: Pod, rerun: Rerun) -> PodState:
+    polled = pod.poll("exam", rerun)
+    with store.write() as tx:
         tx.reruns.note_contact(rerun.id, polled.contact)
     return polled.pod
 
 
-def _harvest(deployment: Deployment, audit_compute: Compute, rerun: Rerun) -> Rerun:
-    if (pod := _poll(deployment, audit_compute, rerun)).state == "running":
+def _harvest(deployment: Deployment, pod: Pod, rerun: Rerun) -> Rerun:
+    if (job := _poll(deployment.store, pod, rerun)).state == "running":
         return rerun
-    if pod.failure is not None:
-        raise JobFailed(pod.failure)
-    responses = _pod(deployment.settings, audit_compute, rerun).result(Responses)
+    if job.failure is not None:
+        raise JobFailed(job.failure)
+    responses = pod.result(Responses)
     if finding := next(causality_findings(responses), None):
         return _failed(deployment, rerun, AttemptFault(error=finding.code, is_own=True))
     return _judge(deployment, rerun, responses)

@@ -43,13 +43,13 @@ def complete(deployment: Deployment, audit_compute: Compute, asked: Prompt) -> J
     with deployment.store.read() as tx:
         row = _model(deployment.settings, tx, asked.model)
         run = tx.runs.latest(row.id)
-    if run is None or run.checkpoint_sha256 is None:
-        raise _unavailable(f"submission {row.id} has no checkpoint")
     started = time.monotonic()
     try:
+        if run is None or run.checkpoint_sha256 is None:
+            raise PrismError(f"submission {row.id} has no checkpoint")
         answer = _generate(deployment, audit_compute, row.id, asked)
     except (PrismError, OSError) as error:
-        raise _unavailable(str(error)) from None
+        raise Refusal("inference_unavailable", str(error), status=503) from None
     reply = {
         "model": {
             "kind": "top" if asked.model == "top" else "submission",
@@ -70,10 +70,8 @@ def complete(deployment: Deployment, audit_compute: Compute, asked: Prompt) -> J
     }
     entry = {"at_ms": now_ms(), **asked.model_dump(exclude={"model"}), **reply}
     del entry["logprobs"]  # a hundred entries are read at once
-    with (
-        deployment.home.lock("playground"),
-        deployment.home.run_files(run).playground_journal.open("a") as file,
-    ):
+    path = deployment.home.run_files(run).playground_journal
+    with deployment.home.lock("playground"), path.open("a") as file:
         file.write(json.dumps(entry) + "\n")
     return reply
 
@@ -90,9 +88,8 @@ def journal(home: Home, run: Run) -> list[Json]:
 def _model(settings: Settings, tx: Transaction, name: str) -> Submission:
     if name != "top":
         if (row := tx.submissions.find(name)) is None:
-            raise Refusal(
-                "unknown_submission", f"no submission has the id {name[:64]!r}", status=404
-            )
+            message = f"no submission has the id {name[:64]!r}"
+            raise Refusal("unknown_submission", message, status=404)
         return row
     rows = tx.submissions.newest(statuses=[Status.TERMINATED])
     paid = best_first(filter(settings.pay_rules.is_payable, rows))
@@ -109,13 +106,7 @@ def _generate(
         staged_checkpoint(deployment, submission_id) as (inputs, _),
         leased_pod(deployment, audit_compute, inputs) as pod,
     ):
-        answer = pod.run_exam(Exam(requests=[request], budgets_s=[DECODING_S])).answers.get(
-            request.id
-        )
-    if not isinstance(answer, CompleteAnswer):
+        responses = pod.run_exam(Exam(requests=[request], budgets_s=[DECODING_S]))
+    if not isinstance(answer := responses.answers.get(request.id), CompleteAnswer):
         raise PrismError("the model gave no finite answer to this prompt")
     return answer
-
-
-def _unavailable(message: str) -> Refusal:
-    return Refusal("inference_unavailable", message, status=503)

@@ -24,8 +24,6 @@ POD_RESPONSES = f"pod.{RESPONSES}"
 CHECKPOINT_RESPONSES = f"checkpoint.{RESPONSES}"
 UNTRAINED_RESPONSES = f"untrained.{RESPONSES}"
 RETRAINED_RESPONSES, RETRAINED_TRAINING = f"retrained.{RESPONSES}", f"retrained.{TRAINING}"
-
-
 MIN_RETRAINED_TOKENS = 0.98
 """Of the pod's. A machine that the wall cap stopped short of that proves nothing."""
 

@@ -1,7 +1,6 @@
 """Ends an audit: freezes its evidence, and makes its result the submission's score."""
 
 import shutil
-from pathlib import Path
 
 from prism_core.audit import AuditReport
 from prism_core.evidence import MANIFEST
@@ -44,11 +43,8 @@ def settle(deployment: Deployment, audit: Audit, report: AuditReport) -> Audit:
 
 def _rescore(tx: Transaction, run: Run, report: AuditReport) -> AuditOutcome:
     id, findings = run.submission_id, report.findings
-    row, metrics, review = (
-        tx.submissions.get(id),
-        tx.runs.metrics(run.id),
-        tx.runs.verdict(id, run.id),
-    )
+    row = tx.submissions.get(id)
+    metrics, review = tx.runs.metrics(run.id), tx.runs.verdict(id, run.id)
     assert metrics is not None and review is not None
     verdict = review
     if findings:
@@ -76,12 +72,9 @@ def _freeze(home: Home, audit: Audit, run: Run, report: AuditReport) -> None:
     renamed = {RESPONSES: POD_RESPONSES, EXAM_LOG: f"pod.{EXAM_LOG}"}
     with atomic_path(destination) as partial:
         partial.mkdir()
-        for path in (*_files(frozen), *_files(results)):
-            shutil.copyfile(path, partial / renamed.get(path.name, path.name))
+        for path in (*frozen.glob("[!.]*"), *results.glob("[!.]*")):
+            if path.name != MANIFEST:
+                shutil.copyfile(path, partial / renamed.get(path.name, path.name))
         audited_responses(frozen, results).write(partial / RESPONSES)
         (partial / REPORT).write_text(report.model_dump_json(indent=1), encoding="utf-8")
         evidence.freeze(partial)
-
-
-def _files(folder: Path) -> list[Path]:
-    return [path for path in folder.glob("[!.]*") if path.name != MANIFEST]

@@ -51,14 +51,8 @@ class Step(NamedTuple):
 
 
 CHECKPOINT = Step("checkpoint", "exam", names.CHECKPOINT_RESPONSES)
-
-
 UNTRAINED = Step("untrained", "exam", names.UNTRAINED_RESPONSES)
-
-
 RETRAINING = Step("retrained", "train", names.RETRAINED_TRAINING)
-
-
 RETRAINED = Step("retrained", "exam", names.RETRAINED_RESPONSES)
 
 

@@ -10,9 +10,9 @@ import secrets
 from collections.abc import Callable, Iterator
 
 from prism_core.emission import Emission, emit_epoch
+from prism_core.emission.credit import leaf_value
 from prism_core.errors import OperatorFault
 from prism_core.leaves import Leaf, sign_leaf
-from prism_core.outcome import Score
 from prism_core.weights import seal
 from prism_resources.deployment import Deployment
 from prism_resources.gateway import Gateway
@@ -79,7 +79,7 @@ def deliver_leaves(deployment: Deployment, gateway: Gateway | None, number: int)
             unsent = tx.epochs.leaves(number, after_revision=epoch.delivered_revision)
         if gateway is not None:
             # A set is not atomic. With the unpaid first, a seal midway never sees two winners.
-            for leaf in sorted(unsent, key=_is_paid):
+            for leaf in sorted(unsent, key=lambda leaf: leaf_value(leaf.outcome) > 0):
                 with deployment.store.write() as tx:
                     hold(tx)
                 gateway.post(leaf)
@@ -102,10 +102,6 @@ def _emission(settings: Settings, tx: Transaction, epoch: Epoch) -> Emission:
     )
 
 
-def _is_paid(leaf: Leaf) -> bool:
-    return isinstance(leaf.outcome, Score) and leaf.outcome.value > 0
-
-
 @contextlib.contextmanager
 def _emitter_lease(deployment: Deployment) -> Iterator[Callable[[Transaction], None]]:
     """Yields a call that renews the lease, and raises if it has been lost."""
@@ -117,9 +113,8 @@ def _emitter_lease(deployment: Deployment) -> Iterator[Callable[[Transaction], N
 
     with deployment.store.write() as tx:
         if not tx.leases.take(LEASE, holder, seconds=seconds):
-            raise OperatorFault(
-                f"another emitter holds the lease, for up to {seconds:g} s if it died"
-            )
+            message = f"another emitter holds the lease, for up to {seconds:g} s if it died"
+            raise OperatorFault(message)
     try:
         yield hold
     finally:

@@ -60,9 +60,8 @@ def _revealed(store: Store, round: Round) -> RevealedRound:
         return RevealedRound.of(round)
     with store.read() as tx:
         is_open = tx.rounds.current().number == round.number
-    cause = (
-        f"it lasts through epoch {round.last_epoch}" if is_open else "its runs and audits must end"
-    )
+    lasts = f"it lasts through epoch {round.last_epoch}"
+    cause = lasts if is_open else "its runs and audits must end"
     raise PrismError(
         f"round {round.number} is not revealed yet ({cause}), "
         "and an export would give away its seed and answers"

@@ -15,7 +15,7 @@ from harness.protocol.order import Order, Submitted
 from harness.protocol.report import CheckpointIndex, TrainingReport
 from prism_core.errors import PrismError
 from prism_core.evidence import Correction, ExportedResult, ReplayBasis
-from prism_core.outcome import Score
+from prism_core.outcome import value_of
 from prism_core.rounds import Round
 from prism_core.scoring.anchors import AnchorSet
 from prism_core.scoring.final import Rule
@@ -124,7 +124,7 @@ def earned(submission_id: str, metrics: Json, claimed: ExportedResult, source: s
     """Returns the score that the metrics earn, under the verdict and rule that a result names."""
     rule = _claimed_rule(claimed, source)
     scored = score_under(rule, submission_id, metrics, claimed.verdict, require_private=False)
-    return scored.outcome.value if isinstance(scored.outcome, Score) else None
+    return value_of(scored.outcome)
 
 
 def _claimed_rule(claimed: ExportedResult, source: str) -> Rule:

@@ -12,7 +12,7 @@ from prism_core.audit import AuditReport
 from prism_core.errors import PrismError
 from prism_core.evidence import EvidenceManifest, ExportedResult
 from prism_core.lifecycle import Status
-from prism_core.outcome import Score
+from prism_core.outcome import value_of
 from prism_core.rounds import Round
 from prism_core.submission import Submission
 from prism_resources import evidence
@@ -137,11 +137,7 @@ def _expect(path: Path, sha256: str, source: str) -> None:
 
 
 def _stored_result(
-    home: Home,
-    tx: Transaction,
-    submission: Submission,
-    run: Run,
-    metrics: RunMetrics | None,
+    home: Home, tx: Transaction, submission: Submission, run: Run, metrics: RunMetrics | None
 ) -> ExportedResult | None:
     if run.state == "failed":
         return None
@@ -152,7 +148,7 @@ def _stored_result(
     anchors = None if anchor_version is None else anchor_set(tx, anchor_version)
     result = ExportedResult(
         verdict=verdict,
-        score=submission.outcome.value if isinstance(submission.outcome, Score) else None,
+        score=value_of(submission.outcome),
         replay_digest=metrics.replay_digest,
         grader_version=metrics.grader_version,
         scoring_mode=mode,
@@ -161,10 +157,8 @@ def _stored_result(
     )
     if (list_id := metrics.corrections_id) is None:
         return result
-    if result.score not in (
-        None,
-        regraded := earned(submission.id, metrics.to_json(), result, STORE),
-    ):
+    regraded = earned(submission.id, metrics.to_json(), result, STORE)
+    if result.score not in (None, regraded):
         raise PrismError(
             f"submission {submission.id} was regraded under a corrected key but not yet rescored: "
             f"it now earns {regraded}, and the store has {result.score}. Run `prism rescore`"

@@ -101,7 +101,7 @@ def check_rules(deployment: Deployment, tx: Transaction) -> None:
     """Raises OperatorFault, saying what to do, if the settings cannot be scored or paid under."""
     settings = deployment.settings
     anchors_in_use(settings, tx)  # in every mode, it shapes the exam
-    configured_rule(deployment.settings, tx)
+    configured_rule(settings, tx)
     if settings.profile != "live":
         return
     if settings.emission_mode == "sig":

@@ -13,16 +13,11 @@ from prism_core.evidence import Correction
 from prism_core.submission import Json, Submission
 from prism_resources import evidence
 from prism_resources.deployment import Deployment
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 from prism_resources.runs import Run
 from prism_resources.store import Transaction, exports
 from prism_services.grading.measurements import basis_of, measurements
-from prism_services.runs.results import (
-    EXAM,
-    STORE,
-    Harvest,
-    standing_evidence,
-)
+from prism_services.runs.results import EXAM, STORE, Harvest, standing_evidence
 from prism_services.runs.steps import step
 
 
@@ -99,8 +94,7 @@ def _grade(
 def save_files(deployment: Deployment, run: Run, grading: Grading) -> None:
     """Writes the items and traces. Call it first, as a run is regraded until it has metrics."""
     save_items(deployment, run.submission_id, grading.items)
-    with atomic_path(deployment.home.run_files(run).traces) as partial:
-        partial.write_text(grading.traces)
+    write_file(deployment.home.run_files(run).traces, grading.traces.encode())
 
 
 def save_metrics(tx: Transaction, run: Run, metrics: RunMetrics) -> None:
@@ -114,9 +108,8 @@ def save_items(deployment: Deployment, submission_id: str, items: Iterable[Json]
 
     with deployment.store.read() as tx:
         is_secret = bool(exports.on_a_slice_in_use(tx.connection, submission_id))
-    (deployment.withheld_lake if is_secret else deployment.lake).write(
-        ITEMS, items, part=submission_id
-    )
+    lake = deployment.withheld_lake if is_secret else deployment.lake
+    lake.write(ITEMS, items, part=submission_id)
 
 
 def run_corrections(tx: Transaction, run: Run, key: Key, list_id: int | None) -> list[Correction]:

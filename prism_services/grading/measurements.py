@@ -147,14 +147,9 @@ def score_under(
     rule: Rule, submission_id: str, metrics: Json, verdict: Verdict, *, require_private: bool
 ) -> Scored:
     """Scores a METRICS_JSON under a rule. Every G2 task that the exam was to ask is required."""
-    required = [task("g2", name).metric for name in metrics["battery"]["asked"]["g2_tasks"]]
+    asked = [task("g2", name).metric for name in metrics["battery"]["asked"]["g2_tasks"]]
     return final_score(
-        submission_id,
-        metrics,
-        verdict,
-        rule=rule,
-        required=required,
-        require_private=require_private,
+        submission_id, metrics, verdict, rule=rule, required=asked, require_private=require_private
     )
 
 

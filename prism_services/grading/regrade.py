@@ -81,9 +81,8 @@ def apply_regrading(
         for id in ids:
             _current(tx, results.get(id))
     for id in ids:
-        with deployment.home.lock(
-            id
-        ):  # or an audit that ends just now would lose its items to these
+        # Without the lock, an audit that ends just now would lose its items to these.
+        with deployment.home.lock(id):
             with deployment.store.read() as tx:
                 each = _current(tx, results.get(id))
             save_files(deployment, each.run, each.grading)

@@ -42,9 +42,8 @@ def cost(deployment: Deployment) -> Cost:
             if (usd := run.cost_usd if settings.rents_pods else 0.0) is not None:
                 prices.append(usd)
     hourly = settings.max_price_per_gpu_hour * settings.pod_gpu_count if settings.rents_pods else 0
-    gpu = (
-        ",".join(Wanted.of(settings).names) if "lium" in settings.compute else settings.pod_gpu_name
-    )
+    is_lium = "lium" in settings.compute
+    gpu = ",".join(Wanted.of(settings).names) if is_lium else settings.pod_gpu_name
     return Cost(
         gpu=gpu if settings.rents_pods else None,
         gpu_count=settings.pod_gpu_count if settings.rents_pods else None,

@@ -95,7 +95,8 @@ def pack_checkout(start: Path, settings: Settings, *, out: Path | None = None) -
         _git(folder, "read-tree", TAG, index=index)
         _git(folder, "add", "--update", index=index)
         new = _git(folder, "ls-files", "-z", "-o", "--exclude-standard", *patterns, index=index)
-        names = [name for name in new.split(b"\0")[:-1] if not _is_same_file(folder, name, out)]
+        own_zip = out and out.resolve()
+        names = [name for name in new.split(b"\0")[:-1] if folder / os.fsdecode(name) != own_zip]
         if nested := next((name for name in names if name.endswith(b"/")), None):
             raise PrismError(f"{os.fsdecode(nested)} is a git repository: remove its .git")
         _git(folder, "update-index", "--add", "-z", "--stdin", index=index, feed=b"\0".join(names))
@@ -104,10 +105,6 @@ def pack_checkout(start: Path, settings: Settings, *, out: Path | None = None) -
     bundle = assemble(_text(folder / BASE), patch, manifest)
     _pin(terms_for(settings, bundle.pin_id), folder / KEPT_PIN).check(bundle)
     return bundle
-
-
-def _is_same_file(folder: Path, name: bytes, path: Path | None) -> bool:
-    return path is not None and folder / os.fsdecode(name) == path.resolve()
 
 
 def _text(path: Path) -> str:

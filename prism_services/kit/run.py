@@ -98,10 +98,9 @@ def run_entry(
 ) -> Grades | None:
     """Train and examine at dev size. None if it did not get to the end of the exam."""
     deployment = _dev_deployment(entry, settings, options.groups)
-    version = (
-        max(builtin_anchor_sets()) if settings.anchor_version is None else settings.anchor_version
-    )
-    if (anchors := builtin_anchor_sets().get(version)) is None:
+    built_in = builtin_anchor_sets()
+    version = max(built_in) if settings.anchor_version is None else settings.anchor_version
+    if (anchors := built_in.get(version)) is None:
         raise PrismError(f"anchor set v{version} is not built in: unset PRISM_ANCHOR_VERSION")
     progress("preparing the corpus")
     order = _order(deployment, entry, options.steps)
@@ -194,9 +193,8 @@ def _dev_deployment(
 
 
 def _order(deployment: Deployment, entry: ScreenedEntry, steps: int | None) -> Order:
-    subject = orders.training_subject(deployment, entry.bundle).model_copy(
-        update={"stop_after": steps}
-    )
+    whole = orders.training_subject(deployment, entry.bundle)
+    subject = whole.model_copy(update={"stop_after": steps})
     return orders.make_order(deployment, subject, throwaway_round(), entry.bundle.submission_id)
 
 

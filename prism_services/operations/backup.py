@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from prism_core.archive_members import kind_of
@@ -15,9 +15,9 @@ from prism_resources.files import atomic_path
 from prism_resources.home import Home
 from prism_resources.store import Store
 from prism_resources.store.database import check_empty, copy_rows
+from prism_services.runs.driver import Progress
 
 FORMAT, STAMP, STORE = 1, "prism-backup.json", "store.sqlite"
-Progress = Callable[[str], None]
 
 
 def back_up(deployment: Deployment, out: Path, *, progress: Progress = lambda _: None) -> None:
@@ -41,11 +41,11 @@ def back_up(deployment: Deployment, out: Path, *, progress: Progress = lambda _:
 
 def restore(deployment: Deployment, backup: Path, *, progress: Progress = lambda _: None) -> None:
     """Restores a backup into a new home and an empty database. It replaces nothing."""
-    with _alone(deployment.home), deployment.home.scratch() as scratch:
+    with _alone(deployment.home), deployment.home.scratch() as folder:
         with deployment.store.read() as tx:
             check_empty(tx)
         progress(f"unpacking {backup}")
-        folder = _unpacked(backup, scratch)
+        _unpack(backup, folder)
         moves = {path: deployment.home.restored_to(path.name) for path in folder.glob("home/*")}
         if taken := [str(path) for path in moves.values() if path.exists()]:
             raise PrismError(f"restore into a new home: {', '.join(sorted(taken))} would be lost")
@@ -57,7 +57,7 @@ def restore(deployment: Deployment, backup: Path, *, progress: Progress = lambda
                     shutil.move(path, destination)
 
 
-def _unpacked(backup: Path, folder: Path) -> Path:
+def _unpack(backup: Path, folder: Path) -> None:
     try:
         with tarfile.open(backup) as archive:
             # Debian 12's Python has no `filter=`, so members are checked on their way in.
@@ -70,7 +70,6 @@ def _unpacked(backup: Path, folder: Path) -> Path:
         raise PrismError(
             f"{backup} is of format {found} or has no store; this PRISM reads {FORMAT}"
         )
-    return folder
 
 
 def _plain(member: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -1,6 +1,6 @@
 """Examines one model on one pack, with the examiner, jail and grader of a real run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from prism_services.foundations.battery import hand_battery
 from prism_services.foundations.rules import anchors_in_use
 from prism_services.grading.measurements import causality_findings
 from prism_services.runs.checkpoints import staged_checkpoint
-from prism_services.runs.driver import attended_pod
+from prism_services.runs.driver import Progress, attended_pod
 from prism_services.runs.orders import heldout_texts, make_order, staged_inputs
 from prism_services.runs.results import Harvest
 
@@ -43,7 +43,7 @@ def examine(
     *,
     groups: list[str] | None = None,
     reference_logprobs: bool = False,
-    progress: Callable[[str], None] = lambda _: None,
+    progress: Progress = lambda _: None,
 ) -> Examined:
     """`model` is `hf:<name or folder>`, or the id of a submission that has been trained."""
     progress(f"fetching {model}")

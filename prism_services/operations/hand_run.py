@@ -89,17 +89,16 @@ def run_by_hand(
 ) -> HandRun:
     """Trains, examines and grades. Raises JobFailed. `pulls` fetches even an unkept checkpoint."""
     home = output.folder if output.everything else pod.scratch
-    if (home / "checkpoint").exists() and not (home / "checkpoint" / CHECKPOINT_INDEX).exists():
-        raise PrismError(f"{home / 'checkpoint'} is in the way: move it, or keep the run elsewhere")
+    checkpoint = home / "checkpoint"
+    if checkpoint.exists() and not (checkpoint / CHECKPOINT_INDEX).exists():
+        raise PrismError(f"{checkpoint} is in the way: move it, or keep the run elsewhere")
     try:
         started = time.monotonic()
         training = pod.train()
         trained = time.monotonic()
         if pulls or output.everything:
             pod.progress("bringing the checkpoint home")
-            parked = ParkedCheckpoint(
-                pod.id, home / "checkpoint", pod.scratch, training.checkpoint_sha256
-            )
+            parked = ParkedCheckpoint(pod.id, checkpoint, pod.scratch, training.checkpoint_sha256)
             with parked.receive("local_harvest", max_params=training.n_params) as staging:
                 pull_files(pod.compute, pod.id, staging)
         pull_s = time.monotonic() - trained

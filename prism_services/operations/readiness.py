@@ -16,6 +16,7 @@ from prism_services.foundations.rounds import known_metagraph
 from prism_services.foundations.rules import check_rules
 
 HAS_PASSWORD = re.compile(r"://[^/@]*:.+@|password\s*=")
+READ_LATE = ("ssh_key", "admin_tokens", "topmodel_github_token", "topmodel_hf_token")
 
 
 def blockers(settings: Settings) -> Iterator[str]:
@@ -48,7 +49,8 @@ def blockers(settings: Settings) -> Iterator[str]:
         ("chain_endpoint" if is_drawn_by_round else "home", pack),
         ("home", rules),
     ]
-    checks += [(name, getattr(settings, name).read_bytes) for name in _files_read_late(settings)]
+    read_late = {f"{name}_file": getattr(settings, f"{name}_file") for name in READ_LATE}
+    checks += [(name, path.read_bytes) for name, path in read_late.items() if path]
     found = []
     for needs, check in checks:
         try:
@@ -59,11 +61,6 @@ def blockers(settings: Settings) -> Iterator[str]:
         except OSError as error:
             found.append(f"{variable_name(needs)}: {error}")
     yield from dict.fromkeys(found)  # a database that is down fails several alike
-
-
-def _files_read_late(settings: Settings) -> list[str]:
-    late = ("ssh_key", "admin_tokens", "topmodel_github_token", "topmodel_hf_token")
-    return [f"{name}_file" for name in late if getattr(settings, f"{name}_file")]
 
 
 def risks(settings: Settings) -> Iterator[str]:

@@ -18,7 +18,7 @@ from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
 from prism_core.record import Record
 from prism_core.submission import Labels, Submission
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 from prism_resources.home import Home
 from prism_resources.store.scores import Scale
 
@@ -45,8 +45,7 @@ def record_reference(home: Home, model: str, pack_digest: str, grades: Grades) -
         reference = Reference(
             model=model, pack_digest=pack_digest, grader_version=GRADER_VERSION, rows=rows
         )
-        with atomic_path(home.reference(model, pack_digest)) as partial:
-            partial.write_text(reference.model_dump_json(), encoding="utf-8")
+        write_file(home.reference(model, pack_digest), reference.model_dump_json().encode())
 
 
 def find_reference(home: Home, model: str, pack_digest: str) -> Reference | None:
@@ -125,9 +124,7 @@ def figures_of(
             task=name,
             rows=len(found.clusters),
             accuracy=found.value,
-            reference=reference.over(task("g2", name).metric, found.clusters)
-            if reference
-            else None,
+            reference=reference and reference.over(task("g2", name).metric, found.clusters),
         )
         for name, found in battery.benchmarks.items()
     ]

@@ -6,17 +6,14 @@ a failed audit and a newly measured reference all take the same path.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from prism_core.eligibility import best_first
 from prism_core.errors import OperatorFault
-from prism_core.outcome import Score
-from prism_core.submission import Submission
+from prism_core.outcome import value_of
 from prism_resources.deployment import Deployment
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 from prism_resources.publishers import Publisher
 from prism_resources.runs import Run
-from prism_resources.settings import Settings
 from prism_resources.store.publications import Publication
 from prism_services.foundations.rules import configured_rule
 from prism_services.publishing.model_card import (
@@ -82,27 +79,17 @@ def _change(deployment: Deployment, publisher: Publisher) -> Change | None:
     with deployment.store.read() as tx:
         submission = tx.submissions.get(shown)
     # One that is still publishable only awaits its rescoring under a new rule.
-    return (
-        None if _is_publishable(deployment.settings, submission) else Change(publisher, shown, None)
-    )
-
-
-def _is_publishable(settings: Settings, submission: Submission) -> bool:
-    outcome = submission.outcome
-    return (
-        isinstance(outcome, Score)
-        and outcome.value > 0
-        and settings.pay_rules.is_payable(submission)
-    )
+    if value_of(submission.outcome) and deployment.settings.pay_rules.is_payable(submission):
+        return None
+    return Change(publisher, shown, None)
 
 
 def _best(deployment: Deployment, incumbent: str | None) -> tuple[Run, Figures] | None:
     """Returns the best model under the configured rule. A tie leaves the incumbent in place."""
+    settings = deployment.settings
     with deployment.store.read() as tx:
-        scale = scale_of(configured_rule(deployment.settings, tx))
-        eligible = best_first(
-            filter(deployment.settings.pay_rules.is_payable, tx.scores.on_scale(scale))
-        )
+        scale = scale_of(configured_rule(settings, tx))
+        eligible = best_first(filter(settings.pay_rules.is_payable, tx.scores.on_scale(scale)))
         if not eligible:
             return None
         tied = {each.id: each for each in eligible if each.outcome == eligible[0].outcome}
@@ -111,7 +98,7 @@ def _best(deployment: Deployment, incumbent: str | None) -> tuple[Run, Figures] 
         metrics = tx.runs.metrics(run.id) if run else None
     if run is None or metrics is None:
         raise OperatorFault(f"the best submission, {best.id}, has no measured run to publish")
-    name, digest = deployment.settings.topmodel_reference, metrics.battery.pack_digest
+    name, digest = settings.topmodel_reference, metrics.battery.pack_digest
     return run, figures_of(best, scale, metrics, find_reference(deployment.home, name, digest))
 
 
@@ -119,20 +106,15 @@ def _apply(deployment: Deployment, change: Change) -> Publication:
     publisher, marker = change.publisher, deployment.home.publishing_marker(change.publisher.target)
     if change.model is None:
         score, card = 0, withdrawal_card(change.submission_id)
-        _mark(marker, change.submission_id)
+        write_file(marker, change.submission_id.encode())
         landed = publisher.replace_card(card, f"Withdraw {change.submission_id[:12]}")
     else:
         score = change.model[1].score
         with model_pack(deployment, *change.model) as files:
-            _mark(marker, change.submission_id)
+            write_file(marker, change.submission_id.encode())
             landed = publisher.publish(files, f"Publish {change.submission_id[:12]} at {score}")
     with deployment.store.write() as tx:
         detail = {**landed, "fingerprint": change.fingerprint}
         publication = tx.publications.record(change.submission_id, publisher.target, score, detail)
     marker.unlink()
     return publication
-
-
-def _mark(marker: Path, submission_id: str) -> None:
-    with atomic_path(marker) as partial:
-        partial.write_text(submission_id)

@@ -15,17 +15,15 @@ Interval = tuple[float, float]
 
 def metric_interval(metric: Metric) -> Interval | None:
     """Returns Wilson's interval for items that are right or wrong, and else the normal interval."""
-    values, n = list(metric.clusters.values()), len(metric.clusters)
+    values, n, z = list(metric.clusters.values()), len(metric.clusters), Z_95_TWO_SIDED
     if n < 2 or metric.censored:
         return None
     if set(values) <= {0, 1}:
-        shrink, p = 1 / (1 + Z_95_TWO_SIDED**2 / n), metric.value
-        centre = (p + Z_95_TWO_SIDED**2 / (2 * n)) * shrink
-        reach = (
-            Z_95_TWO_SIDED * math.sqrt(p * (1 - p) / n + (Z_95_TWO_SIDED / (2 * n)) ** 2) * shrink
-        )
+        shrink, p = 1 / (1 + z**2 / n), metric.value
+        centre = (p + z**2 / (2 * n)) * shrink
+        reach = z * math.sqrt(p * (1 - p) / n + (z / (2 * n)) ** 2) * shrink
     else:
-        centre, reach = metric.value, Z_95_TWO_SIDED * statistics.stdev(values) / math.sqrt(n)
+        centre, reach = metric.value, z * statistics.stdev(values) / math.sqrt(n)
     return max(0.0, centre - reach), centre + reach
 
 
@@ -51,9 +49,7 @@ def benchmarks_interval(metrics: RunMetrics) -> Interval | None:
 
 
 def composite_interval(composite: Json) -> Interval | None:
-    """Returns an interval around the estimate. The score is a lower bound, so it lies near its
-    foot.
-    """
+    """Returns an interval around the estimate. The score, a lower bound, lies near its foot."""
     if "se" not in composite:
         return None
     centre, reach = composite["composite"], Z_95_TWO_SIDED * composite["se"]

@@ -5,19 +5,16 @@ own. So the items of a private slice wait outside the lake for as long as the sl
 """
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from prism_resources.deployment import Deployment
 from prism_resources.store import Store, exports
-
-if TYPE_CHECKING:  # every Dagster run imports this module, and few need DuckDB or pandas
-    pass
 
 JAILS = "SELECT DISTINCT run_id, jail FROM run_metrics"
 
 
 def publish(deployment: Deployment) -> dict[str, int]:
     """Bring the views up to one snapshot of the store, and return each one's number of rows."""
+    # Imported late: every Dagster run imports this module, and few need DuckDB or pandas.
     from prism_resources.lake import ITEMS
 
     lake, withheld = deployment.lake, deployment.withheld_lake

@@ -12,9 +12,7 @@ def patch_is_public(submission: Submission) -> bool:
 
 
 def why_withheld(tx: Transaction, run: Run) -> str | None:
-    """Returns why the prompts and answers of a run's exam may not be shown yet, if there is a
-    reason.
-    """
+    """Returns why the prompts and answers of a run's exam may not be shown yet, or else None."""
     if run.round is None:
         return "no exam has been drawn for this run"
     if not tx.rounds.get(run.round).is_revealed:

@@ -70,11 +70,9 @@ def receive_upload(
         n_params = tx.submissions.get(submission_id).n_params or n_params
     if n_params is None:
         raise Refusal("n_params_unknown", "the run was never graded, so send X-Prism-N-Params")
-    parked = _parked(deployment.home, run)
+    parked, max_params = _parked(deployment.home, run), min(n_params, run.subject.plan.max_params)
     try:
-        with parked.receive(
-            "admin_upload", max_params=min(n_params, run.subject.plan.max_params)
-        ) as staging:
+        with parked.receive("admin_upload", max_params=max_params) as staging:
             unpack(tar, staging, sha256=sha256)
     except checkpoints.BadArtifact as error:
         raise Refusal("integrity", str(error)) from None
@@ -86,10 +84,8 @@ def receive_upload(
 
 def unpack(tar: Iterable[bytes], staging: checkpoints.Staging, *, sha256: str) -> None:
     """Raises BadArtifact unless the tar is a flat checkpoint folder with that hash."""
-    digest, max_bytes = (
-        hashlib.sha256(),
-        checkpoints.budget_bytes(staging.max_params) + TAR_OVERHEAD_BYTES,
-    )
+    digest = hashlib.sha256()
+    max_bytes = checkpoints.budget_bytes(staging.max_params) + TAR_OVERHEAD_BYTES
     chunks = _metered(tar, digest.update, max_bytes)
     stream = TarStream(
         chunks,
@@ -99,10 +95,8 @@ def unpack(tar: Iterable[bytes], staging: checkpoints.Staging, *, sha256: str) -
     for member in stream.members():
         if member.type in (tarfile.XHDTYPE, tarfile.XGLTYPE) and member.size >= 0:
             stream.skip(member)  # times and owners, which we drop
-        elif kind_of(member) in (
-            "file",
-            "escaping",
-        ):  # `admit` refuses all but a checkpoint's names
+        elif kind_of(member) in ("file", "escaping"):
+            # `admit` refuses all but a checkpoint's names.
             with staging.admit(member.name.removeprefix("./"), member.size).open("xb") as file:
                 file.writelines(stream.content(member))
         elif not (member.isdir() and member.name == "."):

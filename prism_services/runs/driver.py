@@ -141,9 +141,8 @@ class Pod:
             try:
                 return kind.read(self.fetch(f"results/{name}", Path(scratch)))
             except ValidationError:
-                raise OperatorFault(
-                    f"pod {self.id} reports success, but has no usable {name}"
-                ) from None
+                message = f"pod {self.id} reports success, but has no usable {name}"
+                raise OperatorFault(message) from None
 
     def release_or_leave(self) -> None:
         """Releases a pod on the operator's own machine, or leaves it to the reconciler."""

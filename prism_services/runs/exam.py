@@ -1,7 +1,5 @@
 """Stages a run's exam. The weights are parked first, so the exam cannot have shaped them."""
 
-from pathlib import Path
-
 from eval_packs import Key, draw_exam
 from harness import corpus
 from harness.protocol.exam import Exam
@@ -34,8 +32,11 @@ def stage_exam(deployment: Deployment, backends: Backends, submission_id: str) -
         if run.round is None:
             run = _bind(deployment, run, corpus.file_sha256(files.checkpoint / CHECKPOINT_INDEX))
         if not files.exam.exists():
-            with atomic_path(files.exam) as partial:
-                _draw(deployment, run, partial)
+            exam, key = exam_of(deployment, run)
+            with atomic_path(files.exam) as folder:
+                folder.mkdir()
+                exam.write(folder / EXAM)
+                (folder / KEY).write_text(key.model_dump_json(), encoding="utf-8")
         pod.start("exam", exam=files.exam / EXAM)
         with deployment.store.write() as tx:
             return tx.runs.update(run.id, state="examining")
@@ -68,10 +69,3 @@ def exam_of(deployment: Deployment, run: Run) -> tuple[Exam, Key]:
         battery=run.battery,
         heldout=heldout_texts(run.order),
     )
-
-
-def _draw(deployment: Deployment, run: Run, destination: Path) -> None:
-    exam, key = exam_of(deployment, run)
-    destination.mkdir()
-    exam.write(destination / EXAM)
-    (destination / KEY).write_text(key.model_dump_json(), encoding="utf-8")

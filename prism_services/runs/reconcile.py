@@ -24,9 +24,8 @@ def reconcile(
     ]
     if deployment.settings.allow_operator_lium:
         chores.append(partial(_operator_account, deployment.store, backends))
-    chores += [
-        partial(_miner_account, deployment, backends, each) for each in deployment.vault.ids()
-    ]
+    for submission_id in deployment.vault.ids():
+        chores.append(partial(_miner_account, deployment, backends, submission_id))
     run_concurrently(chores, wait_s=wait_s)
 
 

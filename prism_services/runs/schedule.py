@@ -21,8 +21,6 @@ Step = Literal["start", "rent", "stage_exam", "finish", "release", "cancel"]
 WATCH_WAIT_S = 2
 """How long a sensor's tick waits for its polls. A slower pod is noted when it answers."""
 BEFORE_POD = (Status.QUEUED, Status.SIMILARITY, Status.LLM_REVIEW, Status.PROVISIONING)
-
-
 IN_LINE = (Status.QUEUED, Status.SIMILARITY, Status.LLM_REVIEW)
 
 
@@ -84,9 +82,8 @@ def poll_pods(deployment: Deployment, backends: Backends) -> list[Due]:
     with deployment.store.read() as tx:
         ids = {run.submission_id for run in tx.runs.unreleased()} | {*tx.submissions.cancelling()}
         ids |= {row.id for row in tx.submissions.newest(statuses=[Status.SCORING])}
-        found = [
-            due for due in _due(tx, map(tx.submissions.get, sorted(ids))) if due.step != "start"
-        ]
+        rows = map(tx.submissions.get, sorted(ids))
+        found = [due for due in _due(tx, rows) if due.step != "start"]
     # A step that is at work rents and releases by itself.
     return [
         due

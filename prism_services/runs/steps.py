@@ -141,11 +141,9 @@ def settle_failure(
         return
     fault = FAULTS[failure.stage]
     if fault is IN_EXAM:  # whatever that jail wrote could quote the exam
-        message = f"{summary}; what a model says during its exam is not shown"
-    else:
-        message = told
+        told = f"{summary}; what a model says during its exam is not shown"
     # The exam's log is shown only for a failure that came before the first question.
     name = EXAM_LOG if (evidence / EXAM_LOG).exists() else TRAIN_LOG
     if fault in (INSTALL_DEPS, TRAIN_SCRIPT) and (log := log_tail(evidence / name)):
-        message += f"\n\nThe end of the log:\n{log}"
-    fail(tx, submission, fault, message)
+        told += f"\n\nThe end of the log:\n{log}"
+    fail(tx, submission, fault, told)

@@ -58,21 +58,13 @@ def plan_rescoring(
     progress: Callable[[str], None] = lambda _: None,
 ) -> RescorePlan:
     """Plans under the named or the configured rule, for one submission or all. Writes nothing."""
+    settings = deployment.settings
     with deployment.store.read() as tx:
-        rule = (
-            configured_rule(deployment.settings, tx)
-            if rule_name is None
-            else rule_named(tx, rule_name)
-        )
+        rule = configured_rule(settings, tx) if rule_name is None else rule_named(tx, rule_name)
         if only is not None:
-            _check_rescorable(deployment.settings, tx, only)
+            _check_rescorable(settings, tx, only)
         among = None if only is None else [only]
-        return _plan(
-            deployment.settings,
-            tx,
-            rule,
-            [_rescored(deployment.settings, tx, rule, among, progress)],
-        )
+        return _plan(settings, tx, rule, [_rescored(settings, tx, rule, among, progress)])
 
 
 def to_rescore(deployment: Deployment, rule_name: str) -> list[str]:
@@ -97,16 +89,12 @@ def plan_of_chunks(
 
 def apply_rescoring(deployment: Deployment, plan: RescorePlan) -> None:
     """Records the plan's scores, or raises PrismError if the plan is refused or out of date."""
+    settings, rule = deployment.settings, plan.rule
     with deployment.store.write() as tx:
-        rule = plan.rule
-        if why := _why_preview(deployment.settings, tx, rule) or _why_mixed(
-            deployment.settings, tx, rule, plan.versions
-        ):
+        if why := _why_preview(settings, tx, rule) or _why_mixed(settings, tx, rule, plan.versions):
             raise PrismError(f"nothing was rescored: {why}")
-        if (
-            overtaken := plan.versions.items()
-            - tx.measured.score_versions(*deployment.settings.pay_rules.contest).items()
-        ):
+        stored = tx.measured.score_versions(*settings.pay_rules.contest)
+        if overtaken := plan.versions.items() - stored.items():
             raise PrismError(
                 f"nothing was rescored: submission {min(overtaken)[0]} was regraded or rescored "
                 "in the meantime. Rescore again"
@@ -158,11 +146,8 @@ def _plan(
     changes = dict(sorted(change for part in parts for change in part.changes.items()))
     rows, epoch = {row.id: row for row in tx.submissions.newest()}, tx.epochs.newest()
     registered = epoch.metagraph.uids if epoch else {}
-    eligible = [
-        r
-        for r in rows.values()
-        if r.miner_hotkey in registered and settings.pay_rules.is_eligible(r)
-    ]
+    present = (row for row in rows.values() if row.miner_hotkey in registered)
+    eligible = [row for row in present if settings.pay_rules.is_eligible(row)]
     return RescorePlan(
         rule=rule,
         rows=rows,

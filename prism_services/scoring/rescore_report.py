@@ -74,9 +74,8 @@ class RescoreReport(Record):
     @property
     def preview(self) -> str:
         """What the rescoring would change, for when it is not applied."""
-        return (
-            self._in_words("would change", "would change", "would stay") + " Nothing was written."
-        )
+        words = self._in_words("would change", "would change", "would stay")
+        return f"{words} Nothing was written."
 
     def _in_words(self, change: str, changes: str, stays: str) -> str:
         old, new = (id[:12] if id else "nobody" for id in (self.old_champion, self.new_champion))

@@ -26,10 +26,8 @@ def score(deployment: Deployment, submission_id: str) -> Submission:
             return submission
         digest = architecture_of(deployment, submission_id)  # runs git, so not under the write lock
         with deployment.store.write() as tx:
-            rule, private = (
-                configured_rule(deployment.settings, tx),
-                deployment.settings.requires_private,
-            )
+            rule = configured_rule(deployment.settings, tx)
+            private = deployment.settings.requires_private
             document = metrics.to_json()
             scored = score_under(rule, submission_id, document, verdict, require_private=private)
             if isinstance(scored.outcome, NoScore):

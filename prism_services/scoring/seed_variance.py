@@ -2,8 +2,9 @@
 
 from eval_packs import Grades, Key, draw_exam, grade
 from eval_packs.pack.files import MAX_ROWS
-from harness.protocol.exam import Exam
+from harness.protocol.exam import Exam, Responses
 from harness.protocol.order import Order
+from harness.protocol.report import TrainingReport
 from prism_core.emission.variance import MIN_REPLICATES, SeedVariance, seed_variance
 from prism_core.errors import PrismError
 from prism_core.intake import Bundle
@@ -41,13 +42,16 @@ def replicate(
     progress("drawing the exam")
     orders = _orders(deployment, bundle, seeds)
     exam, key = _exam(deployment, orders[0])
-    graded = []
+    here, graded = backends.local("evals"), []
     for number, order in enumerate(orders, start=1):
         name = f"run {number} of {seeds}"
         try:
-            graded.append(
-                _run(deployment, backends, bundle, order, exam, key, _prefixed(name, progress))
-            )
+            with (
+                staged_inputs(deployment, order, bundle) as inputs,
+                attended_pod(deployment.settings, here, inputs, _prefixed(name, progress)) as pod,
+            ):
+                training, responses = pod.train(), pod.run_exam(exam)
+            graded.append(_grade_whole(key, responses, training))
         except PrismError as error:
             raise PrismError(f"{name} failed, so nothing was stored: {error}") from error
     runs = [each.model_dump(include={"metrics"})["metrics"] for each in graded]
@@ -79,21 +83,8 @@ def _exam(deployment: Deployment, order: Order) -> tuple[Exam, Key]:
     )
 
 
-def _run(
-    deployment: Deployment,
-    backends: Backends,
-    bundle: Bundle,
-    order: Order,
-    exam: Exam,
-    key: Key,
-    progress: Progress,
-) -> Grades:
-    with (
-        staged_inputs(deployment, order, bundle) as inputs,
-        attended_pod(deployment.settings, backends.local("evals"), inputs, progress) as pod,
-    ):
-        training = pod.train()
-        responses = pod.run_exam(exam)
+def _grade_whole(key: Key, responses: Responses, training: TrainingReport) -> Grades:
+    """Raises PrismError unless the model is causal and answered every request."""
     if finding := next(causality_findings(responses), None):
         raise PrismError(finding.message)
     grades = grade(key, responses, training)

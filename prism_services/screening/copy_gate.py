@@ -13,7 +13,7 @@ from prism_core.screening.source import Delta
 from prism_core.screening.standard_parts import STANDARD_PARTS
 from prism_examples import example_files
 from prism_resources.deployment import Deployment
-from prism_resources.files import atomic_path
+from prism_resources.files import write_file
 from prism_resources.pin import Pin
 from prism_resources.pin.tree import list_tree
 from prism_resources.store.screening import EarlierSubmission, Fingerprints
@@ -71,8 +71,7 @@ def published_fingerprints(deployment: Deployment) -> frozenset[int]:
             pin.verify()
             for name in list_tree(pin.root):
                 hashes |= copy_gate.published_hashes({name: (pin.root / name).read_bytes()})
-            with atomic_path(path) as partial:
-                partial.write_bytes(array("q", sorted(hashes)).tobytes())
+            write_file(path, array("q", sorted(hashes)).tobytes())
     return frozenset(array("q", path.read_bytes()))
 
 

@@ -71,11 +71,8 @@ def _static_rules(settings: Settings, delta: Delta) -> Judgement | None:
         return None
     verdict = Verdict.against([Finding(f.code, str(f)) for f in found], reviewer="static rules")
     findings = [each.model_dump(mode="json") for each in found]
-    return verdict, {
-        "gate": "static_source",
-        "cheat_kind": found[0].cheat_kind,
-        "findings": findings,
-    }
+    detail = {"gate": "static_source", "cheat_kind": found[0].cheat_kind, "findings": findings}
+    return verdict, detail
 
 
 def _reviewed(
@@ -103,12 +100,11 @@ def _reviewed(
 
 
 def _judged_similar(similarity: Similarity, reviewer: str) -> Judgement:
+    sentences = [f"The similarity review says {similarity.kind}.", *similarity.evidence]
     verdict = Verdict(
         verdict="cheat" if similarity.kind == "copied" else "suspicious",
         cheat_codes=("near_identical_harness_copy",),
-        rationale=" ".join(
-            [f"The similarity review says {similarity.kind}.", *similarity.evidence]
-        ),
+        rationale=" ".join(sentences),
         reviewer=reviewer,
     )
     return verdict, {"gate": "llm_similarity", "similarity": similarity.model_dump(mode="json")}
