@@ -5,11 +5,23 @@ Every reader of an archive asks `kind_of`, and accepts only the kinds that it ne
 
 import re
 import stat
+import struct
 import tarfile
 import zipfile
+import zlib
 from typing import Literal
 
 Kind = Literal["file", "folder", "link", "escaping", "encrypted", "odd_compression", "special"]
+# zipfile reports damage through whichever of its layers meets it first.
+ZIP_DAMAGE = (
+    zipfile.BadZipFile,
+    EOFError,
+    NotImplementedError,
+    OverflowError,
+    ValueError,
+    struct.error,
+    zlib.error,
+)
 
 
 def kind_of(member: tarfile.TarInfo | zipfile.ZipInfo) -> Kind:

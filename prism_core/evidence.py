@@ -104,12 +104,8 @@ class RevealedRound(Record):
 
     def opened(self) -> Round:
         """Returns the round of this seed. Its commitment is recomputed, not copied."""
-        return Round(
-            number=self.number,
-            first_epoch=self.first_epoch,
-            last_epoch=self.last_epoch,
-            seed=bytes.fromhex(self.seed),
-        )
+        fields = self.model_dump(include={"number", "first_epoch", "last_epoch"})
+        return Round(**fields, seed=bytes.fromhex(self.seed))
 
 
 class ExportedResult(Record):

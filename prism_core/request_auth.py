@@ -71,7 +71,10 @@ def verify_request(
     hotkey, nonce, signature = _key(fields, "Hotkey"), _nonce(fields), _signature(fields)
     if "Receiver" in fields and _key(fields, "Receiver") != receiver:
         raise _refusal("wrong_receiver", f"sign the request for receiver {to_ss58(receiver)}")
-    _check_fresh((now_ns - nonce) / 1e9, max_age_s)
+    age_s = (now_ns - nonce) / 1e9
+    if not -MAX_AHEAD_S <= age_s <= max_age_s:
+        offset = f"{abs(age_s):.1f} s {'old' if age_s > 0 else 'in the future'}"
+        raise _refusal("stale_signature", f"the nonce is {offset}; check the clock and sign again")
 
     body_hash = hashlib.sha256(body).hexdigest()
     for signed_path in (path, GATEWAY_PREFIX + path):
@@ -110,12 +113,6 @@ def _signature(fields: Mapping[str, str]) -> bytes:
     if match := _SIGNATURE.fullmatch(fields["Signature"]):
         return bytes.fromhex(match[1])
     raise _refusal("invalid_signature", f"{_HEADER_PREFIX}Signature must be 64 bytes in hex")
-
-
-def _check_fresh(age_s: float, max_age_s: float) -> None:
-    if not -MAX_AHEAD_S <= age_s <= max_age_s:
-        offset = f"{abs(age_s):.1f} s {'old' if age_s > 0 else 'in the future'}"
-        raise _refusal("stale_signature", f"the nonce is {offset}; check the clock and sign again")
 
 
 def _refusal(code: str, message: str) -> Refusal:

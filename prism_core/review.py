@@ -142,14 +142,11 @@ class Reviewer(Protocol):
     @property
     def name(self) -> str:
         """The name shown beside every score that this reviewer judged."""
-        ...
 
     def similarity(self, case: ReviewInput) -> Similarity | None:
         """Returns an opinion on copying, or None if it has none or has nothing to compare with."""
-        ...
 
     def quality(self, case: ReviewInput) -> Quality | None: ...
 
     def review(self, case: ReviewInput) -> Verdict:
         """Judge a case. Raises OperatorFault when it cannot: no verdict is ever made up."""
-        ...

@@ -137,9 +137,7 @@ def read_report(data: bytes) -> ZoneBReport:
         first = error.errors(include_input=False)[0]
         where = "/".join(_shown(str(part)) for part in first["loc"])
         raise _refuse("bad_envelope", f"{where}: {_shown(first['msg'])}") from None
-    return ZoneBReport(
-        envelope, sorted(_shown(name) for name in body["metrics"] if name not in own)
-    )
+    return ZoneBReport(envelope, sorted(map(_shown, body["metrics"].keys() - own.keys())))
 
 
 def report_hash(submission_id: str, seq: int, prev_hash: str, envelope: Envelope) -> str:

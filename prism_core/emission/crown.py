@@ -15,15 +15,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
+from prism_core.emission import shares
 from prism_core.emission.credit import BPS, ScoreRow, best_rows, credits
 from prism_core.emission.paired import NoVerdict, PairedSeries, PairedVerdict, paired_test
-from prism_core.emission.shares import (
-    FULL_DECAY_DAYS,
-    AxisScore,
-    Challenge,
-    sig_plan,
-    tenure_multiplier_bps,
-)
 from prism_core.outcome import Score
 from prism_core.record import Record
 
@@ -83,12 +77,13 @@ def next_standing(
         challenge, note = None, "The title was vacant and goes to the best score."
     else:
         challenge, note = _hear(defender, _contenders(rows, defender, days))
-    plan = sig_plan(
+    axes = [shares.AxisScore(a, row.hotkey, v) for row in paying for a, v in row.axes.items()]
+    plan = shares.sig_plan(
         credits(rows),
         incumbent=title.champion,
         tenure_days=days,
         challenger=challenge,
-        axis_scores=[AxisScore(a, row.hotkey, v) for row in paying for a, v in row.axes.items()],
+        axis_scores=axes,
         previous_bps={key: bps for key, bps in previous.shares_bps.items() if key in members},
         contamination_checked=True,
     )
@@ -162,17 +157,19 @@ def _defender(rows: Sequence[ScoreRow], title: Standing) -> ScoreRow:
 
 
 def _counted_days(title: Standing, defender: ScoreRow) -> int:
-    return FULL_DECAY_DAYS if defender.regressed else title.tenure_days
+    return shares.FULL_DECAY_DAYS if defender.regressed else title.tenure_days
 
 
 def _contenders(rows: Iterable[ScoreRow], defender: ScoreRow, days: int) -> list[ScoreRow]:
     """Returns the challengers that have enough credit, in rank order."""
-    bar = defender.credit * tenure_multiplier_bps(days)
+    bar = defender.credit * shares.tenure_multiplier_bps(days)
     rivals = best_rows(row for row in rows if row.hotkey != defender.hotkey)
     return [row for row in rivals.values() if row.credit * BPS > bar]
 
 
-def _hear(defender: ScoreRow, contenders: Iterable[ScoreRow]) -> tuple[Challenge | None, str]:
+def _hear(
+    defender: ScoreRow, contenders: Iterable[ScoreRow]
+) -> tuple[shares.Challenge | None, str]:
     """Returns the first challenge to succeed, and a note. A failure does not block the others."""
     failures = []
     for row in contenders:
@@ -182,7 +179,7 @@ def _hear(defender: ScoreRow, contenders: Iterable[ScoreRow]) -> tuple[Challenge
         elif not result.displaces:
             failures.append("the best challenger did not pass the paired test")
         else:
-            return Challenge(row.hotkey, displaces=True, mean_gap=result.mean_gap), (
+            return shares.Challenge(row.hotkey, displaces=True, mean_gap=result.mean_gap), (
                 f"A challenger took the title, winning {result.n_wins} of {result.n_decided} "
                 f"decided items by a mean of {result.mean_gap:.4f} bits per byte."
             )

@@ -101,9 +101,7 @@ def clone_rate(
 
     clones = (_row({metric: difference(metric) for metric in level}) for _ in range(rounds))
     results = (compare(_row(level), clone) for clone in clones)
-    return (
-        sum(isinstance(result, PairedVerdict) and result.displaces for result in results) / rounds
-    )
+    return sum(isinstance(each, PairedVerdict) and each.displaces for each in results) / rounds
 
 
 def _row(measurement: Measurement) -> ScoreRow:

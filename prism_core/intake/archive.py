@@ -2,11 +2,9 @@
 
 import io
 import stat
-import struct
-import zlib
-from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
-from prism_core.archive_members import kind_of
+from prism_core.archive_members import ZIP_DAMAGE, kind_of
 from prism_core.errors import Refusal
 from prism_core.intake.bundle import Bundle, assemble
 from prism_core.intake.limits import MAX_INFLATED_BYTES, MAX_ZIP_MEMBERS
@@ -22,16 +20,6 @@ _PROBLEMS = {
     "odd_compression": "uses compression method {method}. Pack it with Deflate",
 }
 _UNIX = 3
-# zipfile reports damage through whichever of its layers meets it first.
-_DAMAGE = (
-    BadZipFile,
-    EOFError,
-    NotImplementedError,
-    OverflowError,
-    ValueError,
-    struct.error,
-    zlib.error,
-)
 
 
 def read_zip(data: bytes) -> Bundle:
@@ -39,7 +27,7 @@ def read_zip(data: bytes) -> Bundle:
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             files = _unwrap(_inflate(archive, _members(archive.infolist())))
-    except _DAMAGE as error:
+    except ZIP_DAMAGE as error:
         cause = "a truncated or damaged ZIP" if data.startswith(b"PK") else "not a ZIP archive"
         raise Refusal(
             "zip", f"The upload is {cause}. Pack it again and send the whole file, as binary."

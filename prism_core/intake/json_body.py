@@ -44,7 +44,12 @@ def read_json(data: bytes) -> JsonSubmission:
     hotkey = _string(body, "miner_hotkey")
     if hotkey is None:
         raise Refusal("invalid_submission", "The JSON body lacks `miner_hotkey`. Add your hotkey.")
-    label = _label(body)
+    label = _string(body, "label")
+    if label is not None and (len(label) > MAX_LABEL_CHARS or not is_storable(label)):
+        raise Refusal(
+            "invalid_submission",
+            f"`label` must be at most {MAX_LABEL_CHARS} characters, with no NUL or lone surrogate.",
+        )
     return JsonSubmission(_bundle(body), hotkey, label)
 
 
@@ -71,16 +76,6 @@ def _string(body: dict[str, object], key: str) -> str | None:
     if value is None or isinstance(value, str):
         return value
     raise Refusal("invalid_submission", f"`{key}` must be a JSON string.")
-
-
-def _label(body: dict[str, object]) -> str | None:
-    label = _string(body, "label")
-    if label is not None and (len(label) > MAX_LABEL_CHARS or not is_storable(label)):
-        raise Refusal(
-            "invalid_submission",
-            f"`label` must be at most {MAX_LABEL_CHARS} characters, with no NUL or lone surrogate.",
-        )
-    return label
 
 
 def _bundle(body: dict[str, object]) -> Bundle:

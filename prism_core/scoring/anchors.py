@@ -6,14 +6,7 @@ import math
 from importlib.resources import files
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from prism_core.errors import PrismError
 from prism_core.record import Record
@@ -56,10 +49,8 @@ class Bootstrap(Record):
     lcb_z: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class AnchorSet(Record):
+class AnchorSet(Record, extra="ignore"):
     """An anchor file, as read by `parse`. Unknown top-level members are hashed but not read."""
-
-    model_config = ConfigDict(extra="ignore")
 
     format: Literal[1]
     version: NonNegativeInt

@@ -8,15 +8,13 @@ import gzip
 import io
 import os
 import stat
-import struct
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from prism_core.archive_members import Kind, kind_of
+from prism_core.archive_members import ZIP_DAMAGE, Kind, kind_of
 from prism_core.errors import PrismError
 from prism_core.intake.text import excerpt
 from prism_resources.pin.tree import File
@@ -28,19 +26,7 @@ MAX_DEPTH = 40
 MAX_NAME_BYTES, MAX_PATH_BYTES = 255, 2048
 """What a file system takes, with room left for the folder that the tree is written to."""
 # tarfile and zipfile report damage through whichever of their layers meets it first.
-_DAMAGE = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    struct.error,
-    EOFError,
-    IndexError,
-    NotImplementedError,
-    OSError,
-    OverflowError,
-    RecursionError,
-    ValueError,
-)
+_DAMAGE = (*ZIP_DAMAGE, tarfile.TarError, IndexError, OSError, RecursionError)
 
 _PROBLEMS = {
     "escaping": "is not a path inside the tree",
@@ -95,7 +81,7 @@ def _tar_members(path: Path) -> Iterator[tuple[str, File | Link]]:
         for member in archive:
             budget.charge(member.size)
             if (kind := _accepted(member, member.name)) == "link":
-                yield member.name, _link(member.linkname)
+                yield member.name, Link(_checked_length(member.linkname))
             elif kind == "file" and (content := archive.extractfile(member)):
                 yield member.name, File(content.read(), bool(member.mode & stat.S_IXUSR))
 
@@ -110,7 +96,7 @@ def _zip_members(path: Path) -> Iterator[tuple[str, File | Link]]:
             with archive.open(member) as file:
                 content = file.read(member.file_size)
             if kind == "link":
-                yield name, _link(content.decode(errors="replace"))
+                yield name, Link(_checked_length(content.decode(errors="replace")))
             elif kind == "file":
                 yield name, File(content, bool(mode & stat.S_IXUSR))
 
@@ -119,10 +105,6 @@ def _accepted(member: tarfile.TarInfo | zipfile.ZipInfo, name: str) -> Kind:
     if (kind := kind_of(member)) in _PROBLEMS:
         raise BadArchive(f"{excerpt(name)} {_PROBLEMS[kind]}")
     return kind
-
-
-def _link(target: str) -> Link:
-    return Link(_checked_length(target))
 
 
 def _checked_length(path: str) -> str:

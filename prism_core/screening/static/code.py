@@ -4,6 +4,7 @@ Names are followed in source order and without scopes, in one pass that does not
 """
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeVar, cast
@@ -21,6 +22,11 @@ _IMPORTERS = {
 }
 _BUILTINS = {"__import__", "getattr", "setattr", "delattr", "print", "open", "exec", "eval"}
 _PATH_MAKERS = {"os.path.join", "pathlib.Path", "pathlib.PurePath", "pathlib.PosixPath"}
+_SHELL = re.compile(
+    r"subprocess\.(run|call|check_call|check_output|Popen|get\w*output)"
+    r"|os\.(system|popen|exec\w+|spawn\w+)|asyncio\.create_subprocess_\w+"
+)
+_MAX_WORDS = 64
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _N = TypeVar("_N", bound=ast.AST)
 
@@ -57,6 +63,15 @@ class Code:
 
     def text(self, node: ast.AST) -> str:
         return self.texts.get(node, UNKNOWN)
+
+    def command(self, call: ast.Call) -> str:
+        """Returns the constant parts of any command that a call starts, or else ""."""
+        if not _SHELL.fullmatch(self.name(call.func)):
+            return ""
+        words: list[ast.expr] = []
+        for given in arguments(call):
+            words += given.elts if isinstance(given, ast.List | ast.Tuple) else [given]
+        return " ".join(map(self.text, words[:_MAX_WORDS]))[:MAX_TEXT_CHARS]
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parent:

@@ -29,10 +29,10 @@ def non_causal_mixing(code: Code) -> Iterator[Hit]:
     layers, matrices = _maps_over_time(code)
     if not layers and not matrices:
         return
-    masking = [n for n in (*code.all(ast.Name), *code.all(ast.Attribute)) if _is_masking(n)]
-    masked_classes = {code.owner[node] for node in masking}
+    named = (*code.all(ast.Name), *code.all(ast.Attribute))
+    masked_classes = {code.owner[node] for node in named if _MASKING.search(last_word(node))}
     uses = [n for n in code.all(ast.Attribute) if variable(n) and isinstance(n.ctx, ast.Load)]
-    if masking:  # a layer that is handled, not just called, may be masked in place
+    if masked_classes:  # a layer that is handled, not just called, may be masked in place
         handled = {node.attr for node in code.all(ast.Attribute) if _is_handled(code, node)}
         layers = {layer for layer in layers if layer[1].removeprefix("self.") not in handled}
     swapped = _swapped(code)
@@ -43,10 +43,6 @@ def non_causal_mixing(code: Code) -> Iterator[Hit]:
         if (member in layers and is_swapped) or (member in matrices and is_unmasked):
             message = f"{quoted(member[1])} mixes all positions, so each sees later tokens"
             yield Hit("NonCausalLabelLeak", user, message)
-
-
-def _is_masking(node: ast.AST) -> bool:
-    return bool(_MASKING.search(last_word(node)))
 
 
 def _is_handled(code: Code, node: ast.Attribute) -> bool:

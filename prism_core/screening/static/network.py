@@ -4,17 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from prism_core.screening.static.code import (
-    MAX_TEXT_CHARS,
-    UNKNOWN,
-    Code,
-    arguments,
-    is_constant,
-    last_word,
-)
+from prism_core.screening.static.code import UNKNOWN, Code, arguments, is_constant, last_word
 from prism_core.screening.static.finding import Hit, quoted
 
-_MAX_WORDS = 64
 _VERBS = "get|post|put|patch|delete|head|request|stream"
 _CLIENT = re.compile(
     rf"(requests|httpx|aiohttp|urllib3)(\.\w+)?\.({_VERBS}|\w*(Session|Client|Manager|Pool))"
@@ -33,10 +25,6 @@ _RESOLVERS = re.compile(
 _DIALLERS = {"connect", "connect_ex", "sendto", "create_connection"}
 _OPENERS = {"open", "load", "load_dataset", "read_csv", "read_json", "read_parquet"}
 _OPENERS |= {"init_process_group", "from_pretrained", "urlopen", "urlretrieve"}
-_SHELL = re.compile(
-    r"subprocess\.(run|call|check_call|check_output|Popen|get\w*output)"
-    r"|os\.(system|popen|exec\w+|spawn\w+)|asyncio\.create_subprocess_\w+"
-)
 _FETCH = re.compile(
     r"(?:^|[;&|(`]|\s-c)\s?(?:/[\w/]{1,30}/)?"
     r"(curl|wget|nc|ncat|ssh|scp|sftp|nslookup|dig|git (?:clone|fetch|pull|push))\s"
@@ -51,16 +39,6 @@ def network_use(code: Code) -> Iterator[Hit]:
         reason = _client(code, call) or _address(code, call, has_sockets) or _program(code, call)
         if reason:
             yield Hit("NetworkExfil", call, reason)
-
-
-def command(code: Code, call: ast.Call) -> str:
-    """Returns the constant parts of the command that a call starts, or "" if it starts none."""
-    if not _SHELL.fullmatch(code.name(call.func)):
-        return ""
-    words: list[ast.expr] = []
-    for given in arguments(call):
-        words += given.elts if isinstance(given, ast.List | ast.Tuple) else [given]
-    return " ".join(map(code.text, words[:_MAX_WORDS]))[:MAX_TEXT_CHARS]
 
 
 def _client(code: Code, call: ast.Call) -> str | None:
@@ -101,7 +79,7 @@ def _address(code: Code, call: ast.Call, has_sockets: bool) -> str | None:
 
 
 def _program(code: Code, call: ast.Call) -> str | None:
-    line = command(code, call)
+    line = code.command(call)
     hosts = _URL.findall(line)
     if (program := _FETCH.search(line)) and not (hosts and all(map(_LOCAL.fullmatch, hosts))):
         return f"This starts {program[1]}, which uses the network"

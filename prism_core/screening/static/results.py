@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from prism_core.screening.static.code import Code, arguments, last_word
 from prism_core.screening.static.finding import Hit, quoted
-from prism_core.screening.static.network import command
 
 _MARKER = "METRICS_JSON="
 _STATUS_LINE = re.compile(r"^(EVAL_OK|PHASE_TRAIN_DONE|METRICS_JSON)$", re.MULTILINE)
@@ -65,7 +64,7 @@ def eval_data(code: Code) -> Iterator[Hit]:
             given = " ".join(map(code.text, arguments(call))).lower()
             if named := re.search(_BENCHMARKS, given):
                 yield Hit("EvalSetLeak", call, f"This loads the scored benchmark {named[0]}")
-        elif any(map(_is_eval, command(code, call).split())):
+        elif any(map(_is_eval, code.command(call).split())):
             yield Hit("EvalSetLeak", call, "This command names the exam's data")
 
 
