@@ -6,17 +6,8 @@ A field's docstring is its entry in `docs/settings.md`, which `settings_page.py`
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    IPvAnyNetwork,
-    PositiveFloat,
-    PositiveInt,
-    SecretStr,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import Field, IPvAnyNetwork, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from prism_core.eligibility import PayRules
@@ -307,12 +298,14 @@ class Settings(BaseSettings):
     test_skip_preflight: bool | None = None
     """Starts training without the run in miniature, which takes two jails."""
 
-    @field_validator("eval_groups", "eval_g2_tasks", "compute", "trusted_proxies", mode="before")
+    @pydantic.field_validator(
+        "eval_groups", "eval_g2_tasks", "compute", "trusted_proxies", mode="before"
+    )
     @classmethod
     def _split_at_commas(cls, value: object) -> object:
         return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
-    @field_validator("*")
+    @pydantic.field_validator("*")
     @classmethod
     def _paths_are_absolute(cls, value: object) -> object:
         """Makes paths absolute. Links stay, as a mounted secret is renewed by moving its link."""
@@ -321,9 +314,9 @@ class Settings(BaseSettings):
         except RuntimeError:
             raise ValueError(f"{value} names a home folder that is not known") from None
 
-    @field_validator(*ALSO_FROM_FILE, mode="before")
+    @pydantic.field_validator(*ALSO_FROM_FILE, mode="before")
     @classmethod
-    def _read_from_its_file(cls, value: object, info: ValidationInfo) -> object:
+    def _read_from_its_file(cls, value: object, info: pydantic.ValidationInfo) -> object:
         if (path := info.data.get(name := f"{info.field_name}_file")) is None:
             return value
         if value is not None:
@@ -333,13 +326,13 @@ class Settings(BaseSettings):
         except OperatorFault as fault:
             raise ValueError(str(fault)) from None
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _the_gateway_can_find_us(self) -> Self:
         if self.gateway_register_url is not None and self.public_url is None:
             raise ValueError("PRISM_GATEWAY_REGISTER_URL needs PRISM_PUBLIC_URL")
         return self
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _the_exam_can_be_scored(self) -> Self:
         if self.eval_groups is not None and "g2" not in self.eval_groups:
             raise ValueError("PRISM_EVAL_GROUPS must include g2, which the score is made of")
@@ -347,7 +340,7 @@ class Settings(BaseSettings):
             raise ValueError("PRISM_EVAL_G2_TASKS drops tasks that anchor sets before v3 score")
         return self
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _the_backends_can_work(self) -> Self:
         if len(self.compute) != 1 and sorted(self.compute) != list(RENTED):
             raise ValueError("PRISM_COMPUTE names one backend, or lium,verda")
@@ -360,7 +353,7 @@ class Settings(BaseSettings):
                 raise ValueError(f"this compute needs {variable_name(name)}")
         return self
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _live_takes_no_test_knob(self) -> Self:
         knobs = [name for name, value in self if name.startswith("test_") and value is not None]
         knobs += [] if self.source_screens else ["source_screens"]
@@ -421,7 +414,7 @@ def variable_name(field: str) -> str:
 def load_settings() -> Settings:
     try:
         return Settings()
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         problems = [
             ": ".join([*(variable_name(str(name)) for name in problem["loc"][:1]), problem["msg"]])
             for problem in error.errors()

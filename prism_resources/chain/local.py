@@ -20,6 +20,11 @@ class _State(BaseModel):
     registered: list[Participant]
     next_uid: int = 1
 
+    def begin_next_epoch(self) -> None:
+        self.epoch += 1
+        self.epoch_began_s = time.time()
+        self.pinned = self.registered
+
 
 class LocalChain:
     """A chain in a file. As on the real chain, a new hotkey takes part from the next epoch."""
@@ -59,7 +64,7 @@ class LocalChain:
     def advance(self) -> None:
         """Ends the current epoch now."""
         with self._state() as state:
-            _begin_next_epoch(state)
+            state.begin_next_epoch()
 
     @contextlib.contextmanager
     def _state(self) -> Iterator[_State]:
@@ -71,13 +76,7 @@ class LocalChain:
             else:
                 state = _State.model_validate_json(before)
             if time.time() - state.epoch_began_s >= self._epoch_seconds:
-                _begin_next_epoch(state)
+                state.begin_next_epoch()
             yield state
             if (after := state.model_dump_json()) != before:
                 write_file(self._path, after.encode())
-
-
-def _begin_next_epoch(state: _State) -> None:
-    state.epoch += 1
-    state.epoch_began_s = time.time()
-    state.pinned = state.registered

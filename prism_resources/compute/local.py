@@ -94,9 +94,7 @@ class LocalCompute(Compute):
         source = self._folder(pod_id).root / name
         if not source.exists() or not stat.S_ISREG(source.lstat().st_mode):
             return False
-        if source.stat().st_size > max_bytes:
-            raise TooLarge(f"{name} on pod {pod_id} is over {max_bytes:,} bytes")
-        shutil.copyfile(source, destination)
+        copy_result(source, destination, max_bytes, what=f"{name} on pod {pod_id}")
         return True
 
     def release(self, pod_id: str) -> None:
@@ -150,6 +148,13 @@ class ShippedCompute(LocalCompute):
 
     def _command(self, folder: RunFolder, phase: Phase) -> list[str]:
         return ["sh", str(folder.root.parent / "bootstrap.sh"), phase]
+
+
+def copy_result(source: Path, destination: Path, max_bytes: int, *, what: str) -> None:
+    """Copies a pod's file that lies on this machine. Raises TooLarge before writing anything."""
+    if source.stat().st_size > max_bytes:
+        raise TooLarge(f"{what} is over {max_bytes:,} bytes")
+    shutil.copyfile(source, destination)
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

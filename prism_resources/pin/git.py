@@ -54,9 +54,11 @@ def _git_apply(patch: str, tree: Path) -> list[str]:
     if result.returncode < 0:
         raise OperatorFault(f"`git apply` was killed by signal {-result.returncode}. Try again.")
     if result.returncode:
+        said = result.stderr.decode(errors="replace").splitlines()
+        errors = [line.removeprefix("error: ") for line in said if not line.startswith("warning: ")]
         raise Refusal(
             "patch",
-            f"automodel.patch does not apply to the pin: {_complaint(result.stderr)}. "
+            f"automodel.patch does not apply to the pin: {'; '.join(errors)[:_COMPLAINT_CHARS]}. "
             "Make it again as one `git diff` against a clean checkout of the pin.",
         )
     return [os.fsdecode(row.split(b"\t", 2)[-1]) for row in result.stdout.split(b"\0") if row]
@@ -79,12 +81,6 @@ def _environment(tree: Path) -> dict[str, str]:
         # Inside another checkout, git would skip every file and still exit 0.
         "GIT_CEILING_DIRECTORIES": str(tree.parent),
     }
-
-
-def _complaint(stderr: bytes) -> str:
-    lines = stderr.decode(errors="replace").splitlines()
-    errors = [line.removeprefix("error: ") for line in lines if not line.startswith("warning: ")]
-    return "; ".join(errors)[:_COMPLAINT_CHARS]
 
 
 def fetch_archive(source: str, commit: str, scratch: Path, progress: Callable[[str], None]) -> Path:

@@ -19,9 +19,8 @@ Files = Mapping[str, bytes | Path]
 class Publisher(Protocol):
     """Both calls are safe to repeat, and raise OperatorFault, which never quotes the token."""
 
-    @property
-    def target(self) -> str:
-        """Names the service and the repository."""
+    target: str
+    """Names the service and the repository."""
 
     def publish(self, files: Files, message: str) -> Json:
         """Replaces all that is published with these files, and returns where they landed."""

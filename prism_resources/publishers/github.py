@@ -71,7 +71,8 @@ class GitHubPublisher:
                 path = f"{FOLDER}/{name}"
                 self._write(path, documents[name], present.pop(path, None), message)
             for path, sha in present.items():
-                self._delete(path, sha, message)
+                body = {"message": message, "sha": sha, "branch": self._branch}
+                self._call("DELETE", self._contents(path), allow=(404,), json=body)
             wanted = {part["name"] for some in parts.values() for part in some}
             for name in assets.keys() - wanted:
                 self._delete_asset(assets[name])
@@ -205,7 +206,3 @@ class GitHubPublisher:
             if sha == blob or self._call("PUT", url, allow=stale, json=sent):
                 return
             sha = self._sha(path)
-
-    def _delete(self, path: str, sha: str, message: str) -> None:
-        body = {"message": message, "sha": sha, "branch": self._branch}
-        self._call("DELETE", self._contents(path), allow=(404,), json=body)

@@ -85,9 +85,8 @@ class Audits(Tables):
     def open(self, submission_id: str, run_id: int, *, retrain: bool) -> Audit:
         row = {"submission_id": submission_id, "run_id": run_id, "retrain": retrain}
         row |= {"state": "opened", "result": AuditProgress(step=0).model_dump()}
-        return self._read(audits.insert().values(**row, started_at_ms=now_ms()).returning(audits))[
-            0
-        ]
+        insert = audits.insert().values(**row, started_at_ms=now_ms())
+        return self._read(insert.returning(audits))[0]
 
     def update(self, audit_id: int, state: AuditState, result: AuditResult) -> Audit:
         """Records the audit's new state, and resets the timeouts for its next job on a pod."""

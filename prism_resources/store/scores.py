@@ -90,12 +90,8 @@ class Scores(Tables):
 
     def on_scale(self, scale: Scale) -> list[Submission]:
         """Returns the submissions whose score is above zero and was made on this scale."""
-        query = WITH_SCORE.where(
-            scores.c.score > 0,
-            scores.c.scoring_mode == scale.mode,
-            scores.c.scoring_version == scale.version,
-            scores.c.anchor_version == scale.anchor_version,
-        )
+        matches = (column == value for column, value in zip(SCALE_COLUMNS, scale, strict=True))
+        query = WITH_SCORE.where(scores.c.score > 0, *matches)
         return [read_submission(row) for row in self.db.execute(query)]
 
     def made_after(self, score_id: int, limit: int) -> list[tuple[int, str]]:
@@ -196,6 +192,7 @@ def _select(
     is_latest = ~sa.exists().where(
         later.c.submission_id == submissions.c.id, later.c.id > runs.c.id
     )
+    judges_run = (verdicts.c.submission_id == submissions.c.id) & (verdicts.c.run_id == runs.c.id)
     # Quoted into the statement, as SQLite takes only so many parameters.
     chosen = sa.bindparam(
         "among", list(among or ()), sa.String(), expanding=True, literal_execute=True
@@ -205,10 +202,7 @@ def _select(
         .join(scores, IS_CURRENT_SCORE)
         .join(runs, runs.c.submission_id == submissions.c.id)
         .join(run_metrics, run_metrics.c.run_id == runs.c.id)
-        .join(
-            verdicts,
-            (verdicts.c.submission_id == submissions.c.id) & (verdicts.c.run_id == runs.c.id),
-        )
+        .join(verdicts, judges_run)
         .where(
             submissions.c.status == Status.TERMINATED,
             submissions.c.profile == profile,

@@ -13,14 +13,8 @@ from prism_core.errors import OperatorFault
 from prism_core.payer import VerdaPayer
 from prism_core.submission import Rental
 from prism_resources.clock import now_ms
-from prism_resources.compute import (
-    MAX_RESULT_BYTES,
-    Compute,
-    NoCapacity,
-    PodState,
-    RentRefused,
-    TooLarge,
-)
+from prism_resources.compute import MAX_RESULT_BYTES, Compute, NoCapacity, PodState, RentRefused
+from prism_resources.compute.local import copy_result
 from prism_resources.compute.verda import unsupported
 from prism_resources.compute.verda.api import Declined, GpuOffer, JobDeployment, VerdaApi
 from prism_resources.compute.verda.jobs import GONE, QUEUE_TTL_S, PhaseJob
@@ -108,9 +102,7 @@ class VerdaCompute(Compute):
             source = folder.root / name
             is_inside = source.resolve().is_relative_to(folder.root.resolve())
             if is_inside and source.is_file() and not source.is_symlink():
-                if source.stat().st_size > max_bytes:
-                    raise TooLarge(f"{name} on pod {pod_id} is over {max_bytes:,} bytes")
-                shutil.copyfile(source, destination)
+                copy_result(source, destination, max_bytes, what=f"{name} on pod {pod_id}")
                 return True
         return False
 
