@@ -54,7 +54,4 @@ class Battery(Record):
         """Each section's time limit, in the order of `SECTIONS`. Empty if there is no limit."""
         if self.budget_s is None:
             return {}
-        return {
-            **{name: share * self.budget_s for name, share in SHARES.items()},
-            "g6": G6_BUDGET_S,
-        }
+        return {name: share * self.budget_s for name, share in SHARES.items()} | {"g6": G6_BUDGET_S}

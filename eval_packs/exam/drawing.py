@@ -8,17 +8,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from eval_packs.build.sources import embedded
+from eval_packs.exam import key as keys
 from eval_packs.exam.battery import SECTIONS, Battery
-from eval_packs.exam.key import (
-    AnyEntry,
-    ChoiceEntry,
-    HeldoutEntry,
-    Key,
-    KeyEntry,
-    LineEntry,
-    TextEntry,
-    WordEntry,
-)
+from eval_packs.exam.key import Key
 from eval_packs.exam.questions import Question
 from eval_packs.exam.selection import select
 from eval_packs.groups.g7_inference_cost import timing_request
@@ -36,7 +28,7 @@ KEY_TOKEN_METRIC = "org.g1.bits_per_byte_key_token"
 CURVE_TEXTS = 12
 """One for each snapshot, so that the audit can probe each on a text of its own."""
 TRIAL_TEXTS = 64
-_QUESTION_FIELDS = KeyEntry.model_fields.keys() - {"id", "row"}
+_QUESTION_FIELDS = keys.KeyEntry.model_fields.keys() - {"id", "row"}
 
 
 def draw_exam(
@@ -86,7 +78,7 @@ def is_drawn_with(key: Key, seed: bytes) -> bool:
     return all(
         entry.id == _item_id(seed, key.pack_digest, entry.group, entry.task, entry.row)
         for entry in key.entries
-        if not (isinstance(entry, TextEntry) and entry.key_tokens)  # it shares a document's id
+        if not (isinstance(entry, keys.TextEntry) and entry.key_tokens)  # it shares a document's id
     )
 
 
@@ -96,8 +88,8 @@ class _ExamWriter:
     def __init__(self, pack: Pack, seed: bytes, battery: Battery) -> None:
         self._pack, self._digest, self._seed, self._battery = pack, pack.digest, seed, battery
         self.requests: list[Request] = []
-        self.entries: list[AnyEntry] = []
-        self.heldout: list[HeldoutEntry] = []
+        self.entries: list[keys.AnyEntry] = []
+        self.heldout: list[keys.HeldoutEntry] = []
         self.trials: dict[str, str] = {}
 
     def ask(self, question: Question) -> None:
@@ -110,20 +102,19 @@ class _ExamWriter:
             pairs = [item.pairs[i] for i in order]
             self.requests.append(Choices(id=id, section=section, pairs=pairs, fit=fit))
             self.entries.append(
-                ChoiceEntry(**place, order=order, divisors=item.divisors, gold=item.gold)
+                keys.ChoiceEntry(**place, order=order, divisors=item.divisors, gold=item.gold)
             )
         elif isinstance(item, LineItem):
             request = Generate(id=id, section=section, prompt=item.prompt, until="line", fit=fit)
             self.requests.append(request)
-            self.entries.append(LineEntry(**place, answers=item.answers))
+            self.entries.append(keys.LineEntry(**place, answers=item.answers))
         else:
             self.requests.append(Generate(id=id, section=section, prompt=item.prompt, until="word"))
-            reference = (
-                self._opaque(f"reference/{id}") if self._battery.reference_logprobs else None
-            )
-            if reference:
+            reference = None
+            if self._battery.reference_logprobs:
+                reference = self._opaque(f"reference/{id}")
                 self.requests.append(Choices(id=reference, section=section, pairs=[item.reference]))
-            self.entries.append(WordEntry(**place, word=item.word, reference_id=reference))
+            self.entries.append(keys.WordEntry(**place, word=item.word, reference_id=reference))
 
     def ask_losses(self, heldout: Sequence[str]) -> None:
         """Asks for each text's loss. Key tokens come from held-out text, or else from prose."""
@@ -131,7 +122,7 @@ class _ExamWriter:
         for row, text in enumerate(heldout):
             id = self._opaque(f"heldout/{row}/{text}")
             self._ask_loss(id, text, key_row=row if has_g1 else None)
-            self.heldout.append(HeldoutEntry(id=id, utf8_bytes=len(text.encode())))
+            self.heldout.append(keys.HeldoutEntry(id=id, utf8_bytes=len(text.encode())))
         for source in tasks_in(["g1"] if has_g1 else []):
             for position, item in enumerate(self._pack.items(source)[: self._battery.g1_documents]):
                 assert isinstance(item, TextItem)
@@ -139,7 +130,7 @@ class _ExamWriter:
                 has_keys = source.name == "prose" and not heldout
                 self._ask_loss(id, item.text, key_row=position if has_keys else None)
                 self.entries.append(
-                    TextEntry(
+                    keys.TextEntry(
                         id=id,
                         group="g1",
                         task=source.name,
@@ -166,7 +157,7 @@ class _ExamWriter:
         self.requests.append(Loss(id=id, section=SECTIONS.index("g1"), text=text, spans=spans))
         if key_row is not None:
             self.entries.append(
-                TextEntry(
+                keys.TextEntry(
                     id=id,
                     group="g1",
                     task="key_token",

@@ -15,7 +15,6 @@ from eval_packs.groups.g5_long_context.measures import line_is_right
 from harness.protocol.exam import Choices, Exam, Generate
 
 WORD = re.compile(r"\w+|\S")
-Features = dict[str, Sequence[float]]
 
 
 def blind_right(exam: Exam, key: Key) -> dict[tuple[str, str], float]:
@@ -52,7 +51,7 @@ def _best_choosing(items: Sequence[tuple[ChoiceEntry, Choices]]) -> float:
     return sum(1 / len(entry.order) for entry, _ in items) + max([0.0, *gains.values()])
 
 
-def _features(entry: ChoiceEntry, request: Choices) -> Features:
+def _features(entry: ChoiceEntry, request: Choices) -> dict[str, Sequence[float]]:
     """Returns each surface feature's value for each choice, in the order shown."""
     texts = [choice for _, choice in request.pairs]
     words = [WORD.findall(text) or [""] for text in texts]

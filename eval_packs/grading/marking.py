@@ -13,17 +13,7 @@ from eval_packs.exam.key import AnyEntry, ChoiceEntry, Key, LineEntry, TextEntry
 from eval_packs.grading.metrics import bits_per_byte, usable_loss
 from eval_packs.groups.g5_long_context.measures import line_is_right
 from eval_packs.pack.words import first_word
-from harness.protocol.exam import (
-    Answer,
-    Choices,
-    ChoicesAnswer,
-    Exam,
-    Generate,
-    GenerateAnswer,
-    Loss,
-    Request,
-    Responses,
-)
+from harness.protocol import exam as protocol
 from prism_core.record import Record
 
 FORMAT = 1
@@ -53,10 +43,10 @@ class GradedItem(Record):
     answered: bool
 
 
-def mark(entry: AnyEntry, answers: Mapping[str, Answer]) -> GradedItem:
+def mark(entry: AnyEntry, answers: Mapping[str, protocol.Answer]) -> GradedItem:
     """Grades one item. An answer that is absent, malformed or impossible counts as wrong."""
     answer = answers.get(entry.id)
-    text = answer.text if isinstance(answer, GenerateAnswer) else None
+    text = answer.text if isinstance(answer, protocol.GenerateAnswer) else None
     logprobs, answered = None, text is not None
     correct: bool | None = None
     if isinstance(entry, TextEntry):
@@ -88,16 +78,18 @@ def pick(logprobs: Sequence[float], divisors: Sequence[int]) -> int:
     return max(range(len(logprobs)), key=lambda i: logprobs[i] / divisors[i])
 
 
-def _logprobs(answer: Answer | None, order: Sequence[int]) -> list[float] | None:
+def _logprobs(answer: protocol.Answer | None, order: Sequence[int]) -> list[float] | None:
     """Returns the log-probabilities in source order, or None if the answer is unusable."""
-    if not isinstance(answer, ChoicesAnswer) or len(answer.logprobs) != len(order):
+    if not isinstance(answer, protocol.ChoicesAnswer) or len(answer.logprobs) != len(order):
         return None
     if max(answer.logprobs) > 0:
         return None
     return [logprob for _, logprob in sorted(zip(order, answer.logprobs, strict=True))]
 
 
-def inference_traces(exam: Exam, key: Key, responses: Responses) -> dict[str, Any]:
+def inference_traces(
+    exam: protocol.Exam, key: Key, responses: protocol.Responses
+) -> dict[str, Any]:
     requests = {request.id: request for request in exam.requests}
     turns: Counter[tuple[str, str]] = Counter()
 
@@ -125,11 +117,13 @@ def inference_traces(exam: Exam, key: Key, responses: Responses) -> dict[str, An
     }
 
 
-def _trace(entry: AnyEntry, request: Request, responses: Responses) -> dict[str, Any]:
+def _trace(
+    entry: AnyEntry, request: protocol.Request, responses: protocol.Responses
+) -> dict[str, Any]:
     """Returns one item's trace. It omits a long context and keeps the end of a long prompt."""
     graded, answer = mark(entry, responses.answers), responses.answers.get(entry.id)
     trace = graded.model_dump(include={"group", "task", "cluster", "value", "answered"})
-    if isinstance(entry, ChoiceEntry) and isinstance(request, Choices):
+    if isinstance(entry, ChoiceEntry) and isinstance(request, protocol.Choices):
         pairs = [pair for _, pair in sorted(zip(entry.order, request.pairs, strict=True))]
         trace["prompt"] = pairs[entry.gold][0][-CAPS["prompt_chars"] :]
         trace["choices"] = [choice[: CAPS["choice_chars"]] for _, choice in pairs]
@@ -140,12 +134,12 @@ def _trace(entry: AnyEntry, request: Request, responses: Responses) -> dict[str,
                 {"sum_lp": total, "norm_lp": total / divisor}
                 for total, divisor in zip(graded.logprobs, entry.divisors, strict=True)
             ]
-    elif isinstance(entry, WordEntry | LineEntry) and isinstance(request, Generate):
+    elif isinstance(entry, WordEntry | LineEntry) and isinstance(request, protocol.Generate):
         gold = entry.word if isinstance(entry, WordEntry) else entry.answers[0]
         trace["prompt"] = request.prompt[-CAPS["prompt_chars"] :]
         trace["gold"] = gold[: CAPS["choice_chars"]]
-        if isinstance(answer, GenerateAnswer):
+        if isinstance(answer, protocol.GenerateAnswer):
             trace["generated"] = answer.text[: CAPS["generated_chars"]]
-    elif isinstance(request, Loss):
+    elif isinstance(request, protocol.Loss):
         trace["excerpt"] = request.text[:EXCERPT_CHARS]
     return trace

@@ -62,11 +62,8 @@ def _long_context(results: Sequence[Timed | Untimed]) -> dict[str, Metric]:
     if long.recall_nats is None or long.recall_nats < MIN_RECALL_NATS:
         reason = "the model does not recall the first quarter of its prompt"
         return _censored(reason, TTFT, TPOT, STATE)
-    seconds = {TTFT: long.prefill_s, TPOT: long.steps_s / long.workload.steps}
-    times = {
-        key: Metric(value=1000 * value, clusters={f"L{LONG}": 1000 * value})
-        for key, value in seconds.items()
-    }
+    times_ms = {TTFT: 1000 * long.prefill_s, TPOT: 1000 * (long.steps_s / long.workload.steps)}
+    times = {key: Metric(value=ms, clusters={f"L{LONG}": ms}) for key, ms in times_ms.items()}
     return times | _state(results)
 
 

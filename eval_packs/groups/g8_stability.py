@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from eval_packs.exam.questions import Size
 from eval_packs.grading.metrics import Metric
-from harness.protocol.trials import Sweep, SweepAnswer
+from harness.protocol.trials import SMALL_BUILD, Sweep, SweepAnswer
 
 STABILITY, SLOPE = "org.g8.mup_lr_stability", "org.g8.mup_scaling_slope"
 WIDTHS = (1.0, 4.0)
@@ -21,10 +21,7 @@ GEOMETRY: dict[Size, dict[str, int]] = {
         "d_model": 16, "n_layer": 1, "n_head": 1, "mlp_hidden": 32, "attn_heads": 1,
         "delta_key_dim": 8, "delta_value_dim": 16,
     },
-    "live": {
-        "d_model": 128, "n_layer": 4, "n_head": 4, "mlp_hidden": 320, "attn_heads": 4,
-        "delta_key_dim": 64, "delta_value_dim": 128,
-    },
+    "live": SMALL_BUILD,
 }  # fmt: skip
 BATCHES: dict[Size, dict[str, int]] = {
     # With fewer steps the luckiest batch decides, and not the learning rate.

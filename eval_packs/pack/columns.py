@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field
 
-from eval_packs.pack.items import DocumentItem, Item, Passage, QaItem, RagItem, TextItem
+from eval_packs.pack.items import DocumentItem, Item, QaItem, RagItem, TextItem
 from eval_packs.pack.rows import Row, explain
 from prism_core.errors import PrismError
 
@@ -118,13 +118,7 @@ class Helmet(Columns):
     )
 
     def render(self, row: int) -> RagItem:
-        return RagItem(
-            row=row,
-            corpus=self.corpus,
-            question=self.question,
-            answers=self.answers,
-            passages=[Passage(title=each.title, text=each.text) for each in self.passages],
-        )
+        return RagItem(row=row, **self.model_dump())
 
 
 class HelmetDemo(Helmet):

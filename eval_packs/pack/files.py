@@ -48,10 +48,9 @@ class Contents:
 
     def describe(self) -> str:
         replaced = self.source.stands_in_for
+        stand_in = replaced and f"a stand-in for {replaced}"
         taken = f"{len(self.items)} rows from {self.source.name}"
-        return "; ".join(
-            filter(None, [taken, replaced and f"a stand-in for {replaced}", self.note])
-        )
+        return "; ".join(filter(None, [taken, stand_in, self.note]))
 
 
 class PackFile(Record):

@@ -19,15 +19,10 @@ def as_longbench(rows: Iterable[Row]) -> Iterator[Row]:
     for number, (place, own, others) in enumerate(_questions(rows)):
         choices = [each.answers[0] for each in _among(own, others[:3], number)]
         document = _among(own, others, number // 4)
-        yield Row(
-            place,
-            {
-                "context": "\n\n".join(each.context for each in document),
-                "question": own.question,
-                "answer": "ABCD"[choices.index(own.answers[0])],
-                **{f"choice_{letter}": text for letter, text in zip("ABCD", choices, strict=False)},
-            },
-        )
+        context = "\n\n".join(each.context for each in document)
+        answer = "ABCD"[choices.index(own.answers[0])]
+        lettered = {f"choice_{letter}": text for letter, text in zip("ABCD", choices, strict=False)}
+        yield Row(place, dict(lettered, context=context, question=own.question, answer=answer))
 
 
 def as_helmet_rag(rows: Iterable[Row]) -> Iterator[Row]:

@@ -4,16 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from eval_packs.pack import benchmark_columns as g2
 from eval_packs.pack import columns, stand_ins
-from eval_packs.pack.benchmark_columns import (
-    Arc,
-    BoolQ,
-    HellaSwag,
-    Lambada,
-    OpenBookQa,
-    Piqa,
-    Winogrande,
-)
 from eval_packs.pack.columns import Columns
 from eval_packs.pack.rows import Row
 from prism_core.errors import PrismError
@@ -117,31 +109,23 @@ def _g2(name: str, columns: type[Columns], rows: int, hub: HubSplit) -> Task:
 _TRAIN, _TEST_AND_TRAIN = ("train",), ("test", "train")
 _ARC = "allenai/ai2_arc"
 _WIKITEXT = HubSplit("Salesforce/wikitext", "wikitext-103-raw-v1", "test", ("validation",))
+_WINOGRANDE = HubSplit("allenai/winogrande", "winogrande_xl", further=_TRAIN)
+_OPENBOOKQA = HubSplit("allenai/openbookqa", "main", further=_TEST_AND_TRAIN)
 
 TASKS = (
     _g1("code", HubSplit("bigcode/the-stack-smol", None, "train", data_dir="data/python")),
     _g1("prose", HubSplit("allenai/paloma", "c4_en", "val", ("test",), if_denied=_WIKITEXT)),
     _g1("math", HubSplit("HuggingFaceTB/finemath", "finemath-3plus", "train")),
     _g1("fresh_crawl", HubSplit("HuggingFaceFW/fineweb", "CC-MAIN-2025-26", "train")),
-    _g2("lambada", Lambada, 400, HubSplit("EleutherAI/lambada_openai", split="test")),
-    _g2("hellaswag", HellaSwag, 400, HubSplit("Rowan/hellaswag", further=_TRAIN)),
+    _g2("lambada", g2.Lambada, 400, HubSplit("EleutherAI/lambada_openai", split="test")),
+    _g2("hellaswag", g2.HellaSwag, 400, HubSplit("Rowan/hellaswag", further=_TRAIN)),
     # The copy that lm-evaluation-harness reads; `datasets` no longer runs loading scripts.
-    _g2("piqa", Piqa, 400, HubSplit("baber/piqa", further=_TRAIN)),
-    _g2("arc_easy", Arc, 400, HubSplit(_ARC, "ARC-Easy", further=_TEST_AND_TRAIN)),
-    _g2("arc_challenge", Arc, 200, HubSplit(_ARC, "ARC-Challenge", further=_TEST_AND_TRAIN)),
-    _g2(
-        "winogrande",
-        Winogrande,
-        200,
-        HubSplit("allenai/winogrande", "winogrande_xl", further=_TRAIN),
-    ),
-    _g2("boolq", BoolQ, 200, HubSplit("google/boolq", further=_TRAIN)),
-    _g2(
-        "openbookqa",
-        OpenBookQa,
-        200,
-        HubSplit("allenai/openbookqa", "main", further=_TEST_AND_TRAIN),
-    ),
+    _g2("piqa", g2.Piqa, 400, HubSplit("baber/piqa", further=_TRAIN)),
+    _g2("arc_easy", g2.Arc, 400, HubSplit(_ARC, "ARC-Easy", further=_TEST_AND_TRAIN)),
+    _g2("arc_challenge", g2.Arc, 200, HubSplit(_ARC, "ARC-Challenge", further=_TEST_AND_TRAIN)),
+    _g2("winogrande", g2.Winogrande, 200, _WINOGRANDE),
+    _g2("boolq", g2.BoolQ, 200, HubSplit("google/boolq", further=_TRAIN)),
+    _g2("openbookqa", g2.OpenBookQa, 200, _OPENBOOKQA),
     Task(
         group="g5",
         name="filler",

@@ -205,9 +205,8 @@ class MemoryCgroup:
 
 def _own_group() -> tuple[Path, CgroupVersion] | None:
     with contextlib.suppress(OSError):
-        entries = [
-            line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()
-        ]
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        entries = [line.split(":", 2) for line in lines]
         groups = {controllers: path.lstrip("/") for _, controllers, path in entries}
         if "memory" in groups:
             return CGROUP_ROOT / "memory" / groups["memory"], V1
@@ -220,7 +219,6 @@ def _sweep(parent: Path) -> None:
     """Remove the empty groups of examiners that were killed."""
     for folder in parent.glob(f"{CGROUP_PREFIX}*"):
         with contextlib.suppress(OSError, ValueError):
-            if not psutil.pid_exists(
-                int(folder.name.removeprefix(CGROUP_PREFIX).partition("-")[0])
-            ):
+            examiner = int(folder.name.removeprefix(CGROUP_PREFIX).partition("-")[0])
+            if not psutil.pid_exists(examiner):
                 folder.rmdir()

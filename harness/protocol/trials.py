@@ -6,6 +6,11 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from harness.protocol.message import MAX_WHOLE, Ask, Message, Rows, Text
 
+SMALL_BUILD = {
+    "d_model": 128, "n_layer": 4, "n_head": 4, "mlp_hidden": 320, "attn_heads": 4,
+    "delta_key_dim": 64, "delta_value_dim": 128,
+}  # fmt: skip
+"""The geometry that a `live` sweep builds, and that the preflight tries."""
 MAX_COUNT = MAX_WHOLE
 
 # Bounded, so that no arithmetic on an answer overflows or divides by zero.

@@ -57,12 +57,8 @@ def answer_choices(
     encoded = []
     for request in requests:
         prefix = fitter.prefix(request.fit, request.pairs[0][0]) if request.fit else ""
-        encoded.append(
-            [
-                encode_pair(candidate.tokenizer, prefix + context, rest)
-                for context, rest in request.pairs
-            ]
-        )
+        texts = [(prefix + context, rest) for context, rest in request.pairs]
+        encoded.append([encode_pair(candidate.tokenizer, *pair) for pair in texts])
     spans, numbers = [span for pairs in encoded for span, _ in pairs], itertools.count()
     questions = [[next(numbers) for _ in pairs] for pairs in encoded]
     claimed = iter(candidate.logprobs(spans, shared_logprobs(candidate, spans, questions)))

@@ -29,14 +29,10 @@ from harness.protocol.frames import RAISED_AT_THE_END
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import SAMPLE_ROWS, Host, Order, Submitted
 from harness.protocol.report import RunFailed, TokenizerReport
-from harness.protocol.trials import Sweep, Timing, Workload
+from harness.protocol.trials import SMALL_BUILD, Sweep, Timing, Workload
 
 MAX_DRAWS = 32
 """Ends the preflight for code whose optimiser is not torch's, and so is never seen to step."""
-SMALL_BUILD = {
-    "d_model": 128, "n_layer": 4, "n_head": 4, "mlp_hidden": 320, "attn_heads": 4,
-    "delta_key_dim": 64, "delta_value_dim": 128,
-}  # fmt: skip
 
 
 @dataclass
