@@ -9,7 +9,15 @@ from prism_core.intake.bundle import DEFAULT_ENTRY, Bundle
 from prism_core.intake.entry import check_entry
 from prism_core.intake.json_body import JsonSubmission, read_json
 from prism_core.intake.limits import DEV_PIN_ID, DEV_PIN_SHA256, MAX_BODY_BYTES
-from prism_core.intake.patch import DiffStat, Section, diffstat, file_class, parse_patch
+from prism_core.intake.patch import (
+    DiffStat,
+    FileClass,
+    FileStat,
+    Section,
+    diffstat,
+    file_class,
+    parse_patch,
+)
 from prism_core.intake.paths import new_files_patch
 
 __all__ = [
@@ -19,6 +27,8 @@ __all__ = [
     "MAX_BODY_BYTES",
     "Bundle",
     "DiffStat",
+    "FileClass",
+    "FileStat",
     "JsonSubmission",
     "Section",
     "check_entry",
