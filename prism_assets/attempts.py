@@ -4,6 +4,7 @@ Dagster fires a sensor's run key only once, ever. So each request is tagged with
 work, and its run key is that name and the number of runs so far.
 """
 
+import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -68,10 +69,13 @@ class Attempts:
             backoff_s = min(FIRST_BACKOFF_S * 2 ** (self.failures - 1), LONGEST_BACKOFF_S)
             if time.time() < max(record.end_time or 0 for record in self.records) + backoff_s:
                 return None
+        # An operator may have deleted a run, so the next number may be in use already.
+        used = {record.dagster_run.tags.get("dagster/run_key") for record in self.records}
+        keys = (f"{self.work}/{number}" for number in itertools.count(len(self.records)))
         return dg.RunRequest(
             job_name=job_name,
             partition_key=partition_key,
-            run_key=f"{self.work}/{len(self.records)}",
+            run_key=next(key for key in keys if key not in used),
             tags={WORK_TAG: self.work},
             # Unless the JSON logger is named, Dagster's own logger writes prose.
             run_config=dg.RunConfig(ops=ops, loggers={"console": {}}),

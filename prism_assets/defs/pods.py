@@ -124,7 +124,7 @@ def _next_request(
     # Hours of training are worth more patience than a step that has cost nothing yet.
     patience_s = settings.pod_silence_s if row.status is Status.RUNNING else 0
     is_hopeless = attempts.failures > MAX_AUTO_RETRIES and attempts.failing_for_s >= patience_s
-    if is_hopeless and due.step != "release":
+    if is_hopeless and due.step not in ("release", "cancel"):
         failing = FailingStep(attempt=row.attempt, failing_step=due.step)
         giving_up = Attempts.of(context.instance, f"{attempts.work}/give_up")
         return giving_up.next_request(give_up.name, row.id, fail=failing)

@@ -97,7 +97,7 @@ class Scores(Tables):
     def made_after(self, score_id: int, limit: int) -> list[tuple[int, str]]:
         """Returns the id and the submission of the next scores that were recorded."""
         query = sa.select(scores.c.id, scores.c.submission_id).where(scores.c.id > score_id)
-        return list(self.db.execute(query.order_by(scores.c.id).limit(limit)).tuples())
+        return [(a, b) for a, b in self.db.execute(query.order_by(scores.c.id).limit(limit))]
 
     def latest_id(self, submission_id: str) -> int | None:
         latest = sa.select(sa.func.max(scores.c.id)).filter_by(submission_id=submission_id)

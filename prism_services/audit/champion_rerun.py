@@ -15,7 +15,6 @@ from eval_packs.grading.metrics import Metric
 from harness.protocol.exam import Exam, Responses
 from prism_core.emission import awaiting_rerun
 from prism_core.emission.crown import judge_rerun, rerun_draw
-from prism_core.errors import PrismError
 from prism_core.lifecycle import MAX_AUTO_RETRIES
 from prism_resources.compute import Compute, PodState
 from prism_resources.deployment import Deployment
@@ -62,7 +61,8 @@ def advance_rerun(deployment: Deployment, audit_compute: Compute) -> Rerun | Non
         take_step = _start if rerun.state == "opened" else _harvest
         try:
             rerun = take_step(deployment, pod, rerun)
-        except (PrismError, OSError) as error:
+        except Exception as error:  # noqa: BLE001
+            # Whatever broke, the attempt must end, or it would hold the audit compute for good.
             rerun = _failed(deployment, rerun, fault_of(error))
         if rerun.ended_at_ms is not None:
             pod.release_or_leave()

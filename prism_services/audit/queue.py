@@ -1,5 +1,6 @@
 """Chooses the next score to audit, and has audits, re-runs and the playground take turns."""
 
+import logging
 import secrets
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from prism_resources.store.audits import AttemptFault
 from prism_services.foundations.rounds import awaiting_audit
 from prism_services.runs.driver import AttendedPod, JobFailed, attended_pod, may_try_again
 from prism_services.runs.faults import FAULTS
+from prism_services.runs.steps import cause_of
 
 
 def next_to_audit(settings: Settings, tx: Transaction) -> Submission | None:
@@ -61,6 +63,9 @@ IN_USE, LEASE_S = "audit-compute", 900
 """The lease is long enough for a checkpoint to be sent, as nothing renews it meanwhile."""
 
 
+log = logging.getLogger(__name__)
+
+
 def audit_compute_is_free(tx: Transaction) -> bool:
     """Returns whether a job may start. Sharing the machine would spoil an audit's timings."""
     return not (tx.audits.unfinished() or tx.reruns.unfinished() or tx.leases.is_held(IN_USE))
@@ -101,4 +106,6 @@ def fault_of(error: Exception) -> AttemptFault:
     if isinstance(error, JobFailed) and FAULTS[error.failure.stage] is not OPERATOR:
         cause = f"{error.failure.reason} at stage {error.failure.stage}"
         return AttemptFault(error=cause, is_own=True)
-    return AttemptFault(error=str(error))
+    if not isinstance(error, PrismError | OSError):
+        log.error("an attempt broke unexpectedly", exc_info=error)
+    return AttemptFault(error=cause_of(error))

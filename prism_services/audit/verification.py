@@ -86,7 +86,8 @@ def advance_audit(
             return audit
         try:
             audit = _take_step(deployment, audit_compute, audit)
-        except (PrismError, OSError) as error:
+        except Exception as error:  # noqa: BLE001
+            # Whatever broke, the attempt must end, or it would hold the audit compute for good.
             audit = _give_up_attempt(deployment.store, audit, fault_of(error))
         if audit.ended_at_ms is not None:
             shutil.rmtree(deployment.home.audit_results(audit.id), ignore_errors=True)

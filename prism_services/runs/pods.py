@@ -27,7 +27,7 @@ from prism_resources.settings import Settings
 from prism_resources.store import Transaction
 from prism_services.runs.driver import HOUR_MS, Pod, Poll, judge
 from prism_services.runs.results import EXAM_LOG, ORDER, RESPONSES, TRAIN_LOG, TRAINING
-from prism_services.runs.steps import Busy, fail, step
+from prism_services.runs.steps import Busy, cause_of, fail, step
 
 DETAIL_CHARS = 300
 MINUTE_MS = 60_000
@@ -68,6 +68,9 @@ def pod_state(
         polled = judge(fault, run, settings)
     if polled.fault is not None and polled.pod.failure is None:
         raise OperatorFault(polled.fault)
+    if job != "boot" and (run.phase_result, polled.pod.state) == ("done", "running"):
+        # Failing makes the sensor pause. It would otherwise request this step again at once.
+        raise OperatorFault("its pod reported the end of its job, but has no result yet")
     return polled.pod
 
 
@@ -224,8 +227,8 @@ def release(deployment: Deployment, backends: Backends, run: Run) -> None:
         compute.release(run.pod_id)
         rental = compute.rental(run.pod_id)
         log.info("pod %s is released", run.pod_id)
-    except (PrismError, OSError) as error:
-        log.warning("the end of pod %s is not confirmed: %s", run.pod_id, error)
+    except Exception as error:  # noqa: BLE001  (nothing here may keep a run from being scored)
+        log.warning("the end of pod %s is not confirmed: %s", run.pod_id, cause_of(error))
         silent_since_ms = run.silent_since_ms or now_ms()
         # A payer may revoke the key. The provider's own time limit then ends the pod.
         lifetime_ms = deployment.recipe.pod_lifetime_hours_cap * HOUR_MS
@@ -248,7 +251,7 @@ def _await_release(
     deployment: Deployment, run: Run, silent_since_ms: int, error: Exception
 ) -> None:
     """Each attempt is a Dagster run, so the pauses between them grow."""
-    reason = f"the end of pod {run.pod_id} to be confirmed: {error}"
+    reason = f"the end of pod {run.pod_id} to be confirmed: {cause_of(error)}"
     pause_ms = min(now_ms() - silent_since_ms, LONGEST_RELEASE_PAUSE_MS)
     again_ms = now_ms() + max(pause_ms, round(1000 * deployment.settings.pod_poll_s))
     with deployment.store.write() as tx:

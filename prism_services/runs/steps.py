@@ -66,6 +66,11 @@ def step(
             raise
 
 
+def cause_of(error: BaseException) -> str:
+    """Returns what may be shown of an error. Only our own errors are known to quote no secret."""
+    return str(error) if isinstance(error, PrismError | OSError) else type(error).__name__
+
+
 def is_busy(home: Home, submission_id: str) -> bool:
     """Returns whether a step is at work on the submission."""
     with contextlib.suppress(TimeoutError), home.lock(submission_id, timeout_s=0):
@@ -80,9 +85,7 @@ def _logged(name: str, level: int) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        # Only our own errors are known to quote no secret.
-        cause = error if isinstance(error, PrismError | OSError) else type(error).__name__
-        log.error("step %s failed: %s", name, cause)
+        log.error("step %s failed: %s", name, cause_of(error))
         raise
     log.log(level, "step %s ended after %.1f s", name, time.monotonic() - began)
 

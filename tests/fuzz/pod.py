@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from eval_packs import grade
 from eval_packs.grading.marking import inference_traces
+from eval_packs.grading.run_metrics import Measurements
 from harness.protocol.exam import Exam
 from harness.protocol.layout import CHECKPOINT_INDEX
 from harness.protocol.report import Status
@@ -120,7 +121,8 @@ def _exam():
 
 def grade_and_score(harvest):
     grades = grade(harvest.key, harvest.responses, harvest.training)
-    metrics = measurements(harvest, grades)
+    metrics = measurements(harvest, grades).to_json()
+    Measurements.model_validate(json.loads(json.dumps(metrics)))  # as the store reads them back
     check_storable([metrics, basis_of(harvest, grades).digest])
     check_storable([item.model_dump() for item in grades.items])
     traces = inference_traces(_exam(), harvest.key, harvest.responses)

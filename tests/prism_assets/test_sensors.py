@@ -371,3 +371,16 @@ def test_the_score_asset_follows_a_score_that_changes_elsewhere(platform, daemon
         tx.scores.record(entry, Score(5), mode="benchmarks", labels=row(platform, entry).labels)
     daemon.run_next(new_scores)
     assert (shown(), daemon.due(new_scores)) == ((entry, 5), [])
+
+
+def test_work_is_requested_again_after_one_of_its_runs_was_deleted(daemon):
+    def fail_once():
+        request = attempts.Attempts.of(daemon.instance, "work").next_request("publish_lake")
+        request = request.with_replaced_attrs(
+            tags={**request.tags, "dagster/run_key": request.run_key}
+        )
+        return daemon.record(request, RunStatus.CANCELED)
+
+    first, _ = fail_once(), fail_once()
+    daemon.instance.delete_run(first.run_id)
+    assert fail_once().tags["dagster/run_key"] == "work/2"

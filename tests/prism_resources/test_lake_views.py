@@ -18,10 +18,10 @@ from prism_core.submission import Labels, Rental
 from prism_resources.lake import VIEWS, frames
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from prism_resources.store import exports
+from prism_resources.store import exports, schema
 from prism_resources.store.zone_b import StoredReport
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
-from prism_services.foundations.rounds import observe_chain
+from prism_services.foundations.rounds import observe_chain, rounds_to_reveal
 from prism_services.grading import grade
 from prism_services.reporting import lake as analytics
 from prism_services.reporting.visibility import why_withheld
@@ -78,7 +78,8 @@ def filled(tmp_path_factory):
         provider_pod_id="p", gpu="H100", gpu_count=1, usd_per_hour=2, image="i", rented_at_ms=5
     )
     with platform.store.write() as tx:
-        tx.runs.update(run.id, rental=rental, cost_usd=3.5, released_at_ms=9, order=SECRET)
+        tx.runs.update(run.id, rental=rental, cost_usd=3.5, released_at_ms=9)
+        tx.connection.execute(schema.runs.update().filter_by(id=run.id).values(order=SECRET))
         labels = Labels(profile="dev", attested=True)
         tx.scores.record(run.submission_id, Score(7), mode="benchmarks", labels=labels)
         tx.submissions.move(run.submission_id, Status.TERMINATED)
@@ -164,7 +165,8 @@ def test_items_wait_while_their_private_slice_is_in_use(platform, serves_every_r
     mark = analytics.watermark(platform.store)
     with platform.store.write() as tx:
         tx.rounds.add(Round(number=number + 1, first_epoch=900, last_epoch=901, seed=bytes(32)))
-        tx.rounds.reveal_finished()
+        for finished in rounds_to_reveal(platform.settings, tx):
+            tx.rounds.reveal(finished)
         assert bool(why_withheld(tx, tx.runs.get(saved.id))) == serves_every_round
     assert analytics.watermark(platform.store) != mark
     assert analytics.publish(platform)["run_items"] == (0 if serves_every_round else 4)
@@ -189,7 +191,7 @@ def test_a_data_frame_takes_parameters_and_keeps_its_types(filled, tmp_path):
     sql = (
         "SELECT step, sum(seq) AS n FROM zone_b_self_reported WHERE kind = ? GROUP BY 1 ORDER BY 1"
     )
-    frame = frames.query(sql, "series", home=filled[0].home)
+    frame = frames.query(sql, "series", home=filled[0].home.root)
     assert [str(kind) for kind in frame.dtypes] == ["Int64", "float64"]
     assert frame["step"].isna().tolist() == [False, True]
     with pytest.raises(PrismError, match="no lake at"):
@@ -199,7 +201,9 @@ def test_a_data_frame_takes_parameters_and_keeps_its_types(filled, tmp_path):
 def test_the_command_exports_csv_and_parquet(filled, tmp_path):
     def sql(*options):
         arguments = ["SELECT label, score FROM submissions", *map(str, options)]
-        return CliRunner().invoke(app, arguments, env={"PRISM_HOME": str(filled[0].home)})
+        return CliRunner().invoke(
+            app, ["sql", *arguments], env={"PRISM_HOME": str(filled[0].home.root)}
+        )
 
     assert sql("--csv", tmp_path / "a").stdout == ""
     assert (tmp_path / "a").read_text() == '"label","score"\n"\'=cmd",7\n'

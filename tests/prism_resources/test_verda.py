@@ -190,6 +190,13 @@ def test_no_exam_is_sent_before_training_has_ended(job, compute, stand_in, tmp_p
     assert stand_in.jobs == [job]
 
 
+def test_a_glance_downloads_nothing(job, compute, tmp_path):
+    job.complete(tar(STATUS, (SHARD, b"w" * 1200)))
+    for look, has_arrived in ((compute().glance, False), (compute().poll, True)):
+        assert look(POD, "train").state == "done"
+        assert compute().fetch(POD, SHARD, tmp_path / "got") is has_arrived
+
+
 def test_a_download_that_broke_off_is_made_again(job, compute, stand_in, tmp_path):
     job.complete(tar(STATUS, (SHARD, b"w" * 1200)))
     stand_in.lose = ["result"]

@@ -160,3 +160,12 @@ def test_a_rerun_on_a_box_that_stops_answering_ends(reign, monkeypatch):
     assert champion_rerun.due_rerun(platform, box)
     ended = champion_rerun.advance_rerun(platform, box)
     assert (ended.state, ended.fault.is_own) == ("failed", False)
+
+
+def test_an_error_that_nobody_foresaw_ends_the_attempt_and_is_not_quoted(reign):
+    platform, box = reign[0], FailingPods(None)
+    for _ in range(8):
+        turn(platform)
+    box.start = lambda pod_id, phase: int("a secret")
+    ended = champion_rerun.advance_rerun(platform, box)
+    assert (ended.state, ended.fault.error, box.live) == ("failed", "ValueError", set())

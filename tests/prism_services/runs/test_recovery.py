@@ -245,3 +245,18 @@ def test_the_reconciler_deletes_our_strays_and_nobody_elses_pod(platform, pods, 
     reconcile(platform, platform.compute, platform.audit_compute)
     assert pods.live == {*ours, "prism-0123456789ab-1"}
     assert platform.compute.own.pods() == []
+
+
+def test_a_release_that_breaks_unexpectedly_is_awaited_and_not_quoted(platform, pods, entry):
+    ticks(platform)
+    pods.state, pods.faults["release"] = PodState.lost("it died"), ValueError("a secret")
+    ticks(platform)
+    assert row(platform, entry).waiting_for.endswith("to be confirmed: ValueError")
+
+
+def test_a_job_that_has_ended_but_has_no_result_yet_fails_its_step(platform, pods, entry):
+    ticks(platform)
+    pods.glance = lambda pod_id, phase: PodState("done", "")
+    with pytest.raises(OperatorFault, match="no result yet"):
+        ticks(platform)
+    assert row(platform, entry).status is Status.RUNNING
