@@ -97,4 +97,5 @@ print(json.dumps([[key.to_user_string() for key in keys], list(sys.modules)]))
 def test_prism_up_serves_the_location_that_workspace_yaml_names():
     [entry] = yaml.safe_load((ROOT / "workspace.yaml").read_text())["load_from"]
     module = entry["python_module"]
+    assert "[tool.dg" not in (ROOT / "pyproject.toml").read_text()  # `dagster dev` would prefer it
     assert CODE[1::2] == (module["module_name"], module["location_name"])

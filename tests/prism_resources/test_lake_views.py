@@ -45,8 +45,12 @@ def add_run(platform, hotkey, accuracy=0.5, tier="public_dev"):
     metrics = run_metrics(accuracy, 2.0) | {"tokens_seen": 1000, "eval_tier": tier}
     metrics["battery"]["metrics"]["org.g2.piqa_acc"]["clusters"] = {SECRET: 1.0}
     submission_id = add_reviewed(platform, hotkey, metrics, label="=cmd")
-    with platform.store.read() as tx:
-        return tx.runs.latest(submission_id)
+    with platform.store.write() as tx:
+        run = tx.runs.latest(submission_id)
+        # The lake reads the stored JSON, of which these few figures are enough.
+        stored = schema.run_metrics.update().filter_by(run_id=run.id)
+        tx.connection.execute(stored.values(metrics=metrics))
+        return run
 
 
 def items(run):
