@@ -57,7 +57,7 @@ class CheckpointManifest(Record):
     files: list[StoredFile]
 
 
-class Receipt(CheckpointManifest):
+class CheckpointReceipt(CheckpointManifest):
     submission_id: str
     source: Source
     staged_at_unix: int
@@ -134,7 +134,7 @@ class ParkedCheckpoint:
             yield staging
             staging.index()
             manifest = self._survey(staging.folder)
-            receipt = Receipt(
+            receipt = CheckpointReceipt(
                 **dict(manifest),
                 submission_id=self.submission_id,
                 source=source,
@@ -144,11 +144,11 @@ class ParkedCheckpoint:
                 write_file(self.receipts / name, document.model_dump_json(indent=2).encode())
             self._park(staging.folder)  # last, so that whatever is parked has its receipt
 
-    def receipt(self) -> Receipt:
+    def receipt(self) -> CheckpointReceipt:
         """Returns the receipt as it was written, without checking the files against it."""
-        return self._document(RECEIPT, Receipt)
+        return self._document(RECEIPT, CheckpointReceipt)
 
-    def verify(self) -> Receipt:
+    def verify(self) -> CheckpointReceipt:
         """Hashes every file again, and returns the receipt if it still describes them."""
         receipt, found = self.receipt(), self._survey(self.checkpoint)
         if self._document(MANIFEST, CheckpointManifest) != found:

@@ -14,7 +14,7 @@ from api.routes.request_docs import CHECKPOINT
 from harness.protocol.exam import ChosenToken
 from prism_core.errors import Refusal
 from prism_core.hotkeys import parse_hotkey
-from prism_resources.checkpoints import Receipt
+from prism_resources.checkpoints import CheckpointReceipt
 from prism_services.audit import playground
 from prism_services.runs.checkpoints import parked_receipt, receive_upload
 
@@ -40,13 +40,13 @@ def reset_gating(hotkey: str, platform: PlatformParam) -> Reset:
 
 
 @router.get("/artifacts/{submission_id}")
-def get_receipt(submission_id: str, platform: PlatformParam) -> Receipt:
+def get_receipt(submission_id: str, platform: PlatformParam) -> CheckpointReceipt:
     """Hash every file of a parked checkpoint again, and get its receipt."""
     return parked_receipt(platform, _check_id(submission_id))
 
 
 @router.post("/artifacts/{submission_id}/receive", openapi_extra=CHECKPOINT)
-def receive(submission_id: str, request: Request, platform: PlatformParam) -> Receipt:
+def receive(submission_id: str, request: Request, platform: PlatformParam) -> CheckpointReceipt:
     """Restore a checkpoint from an uncompressed tar of its folder, hashed in `X-Prism-Sha256`."""
     _check_id(submission_id)
     sha256 = request.headers.get("x-prism-sha256", "").lower()

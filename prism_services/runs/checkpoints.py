@@ -30,7 +30,7 @@ SOURCES: dict[Backend, checkpoints.Source] = {
 TAR_OVERHEAD_BYTES = 4 << 20
 
 
-def pull_checkpoint(home: Home, run: Run, compute: Compute) -> checkpoints.Receipt:
+def pull_checkpoint(home: Home, run: Run, compute: Compute) -> checkpoints.CheckpointReceipt:
     """Parks the pod's checkpoint. Raises OperatorFault, and then has parked nothing."""
     parked = _parked(home, run)
     with parked.receive(SOURCES[run.backend], max_params=run.subject.plan.max_params) as staging:
@@ -38,14 +38,14 @@ def pull_checkpoint(home: Home, run: Run, compute: Compute) -> checkpoints.Recei
     return parked.receipt()
 
 
-def verify_parked(home: Home, run: Run) -> checkpoints.Receipt:
+def verify_parked(home: Home, run: Run) -> checkpoints.CheckpointReceipt:
     """Re-hash the checkpoint against the store, its manifest and receipt. Raises OperatorFault."""
     if run.checkpoint_sha256 is None:
         raise checkpoints.BadArtifact(f"run {run.pod_id} has frozen no checkpoint")
     return _parked(home, run).verify()
 
 
-def parked_receipt(deployment: Deployment, submission_id: str) -> checkpoints.Receipt:
+def parked_receipt(deployment: Deployment, submission_id: str) -> checkpoints.CheckpointReceipt:
     """Verifies a submission's last checkpoint, and returns its receipt. Raises Refusal."""
     run = _last_frozen(deployment.store, submission_id)
     if not deployment.home.run_files(run).checkpoint.exists():
@@ -63,7 +63,7 @@ def receive_upload(
     *,
     sha256: str,
     n_params: int | None,
-) -> checkpoints.Receipt:
+) -> checkpoints.CheckpointReceipt:
     """Restore a submission's last checkpoint from a tar with that hash. Raises Refusal."""
     run = _last_frozen(deployment.store, submission_id)
     with deployment.store.read() as tx:

@@ -32,7 +32,7 @@ POD, MODEL, API_KEY = "prism-sample-1", "sample/model", "a-sample-key"
 DOCUMENTS = {
     "pack": Manifest,
     "checkpoint": CheckpointIndex,
-    "checkpoint receipt": checkpoints.Receipt,
+    "checkpoint receipt": checkpoints.CheckpointReceipt,
     "evidence": evidence.EvidenceManifest,
     "export": evidence.Export,
     "order": Order,
