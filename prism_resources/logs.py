@@ -34,11 +34,13 @@ class JsonLines(logging.Formatter):
     """
 
     def format(self, record: logging.LogRecord) -> str:
+        # During a run, Dagster puts the run's name and id in front of the message.
+        message = getattr(record, "dagster_meta", {}).get("orig_message") or record.getMessage()
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage()[:MAX_MESSAGE_CHARS],
+            "message": message[:MAX_MESSAGE_CHARS],
             **getattr(record, "fields", {}),
         }
         if (submission_id := _submission_id.get()) is not None:

@@ -77,7 +77,12 @@ concurrency:
 
 pythonLogs:
   pythonLogLevel: INFO
-  managedPythonLoggers: [prism_services, prism_resources]
+  managedPythonLoggers:
+    - prism_resources
+    - prism_services.audit
+    - prism_services.runs.driver
+    - prism_services.runs.pods
+    - prism_services.runs.reconcile
 
 dagsterDaemon:
   image: *image

@@ -35,8 +35,13 @@ compute_logs:
   class: NoOpComputeLogManager
 python_logs:
   python_log_level: INFO
-  # What the services log during a run is shown in that run's log.
-  managed_python_loggers: [prism_services, prism_resources]
+  # A run's log shows each change of status, and what was done with pods.
+  managed_python_loggers:
+    - prism_resources
+    - prism_services.audit
+    - prism_services.runs.driver
+    - prism_services.runs.pods
+    - prism_services.runs.reconcile
 run_monitoring:
   enabled: true
   poll_interval_seconds: 10

@@ -114,8 +114,6 @@ def test_a_post_reaches_its_leaf_untouched_and_ctrl_c_stops_everything(up):
     for url in ("/v1/recipe", "/v1/status", "/v1/submissions", f"{detail}/events"):
         up.get(url)
 
-    assert_a_backfill_covers_every_outcome(up, submission_id)
-
     with dg.DagsterInstance.from_config(str(up.home / "dagster")) as dagster:
         runs = dagster.get_runs()
     assert [run.job_name for run in runs if run.is_failure] == [], up.output()
@@ -127,6 +125,10 @@ def test_a_post_reaches_its_leaf_untouched_and_ctrl_c_stops_everything(up):
         e["message"] for e in map(json.loads, lines) if e.get("submission_id") == submission_id
     ]
     assert {"step screen began", "step harvest began", "step score began"} <= set(story)
+    assert "now terminated" in [message.partition(":")[0] for message in story]
+
+    assert_a_backfill_covers_every_outcome(up, submission_id)
+    assert up.output().count("Traceback") == up.output().count("miner| Traceback")
 
     up.note_descendants()
     assert len(up.descendants) >= 3

@@ -92,7 +92,7 @@ def test_an_entry_is_indexed_once_even_if_it_no_longer_applies(platform, monkeyp
     first = submit(platform, SCAN, ALICE, 1)
     assert nearest(platform, SCAN) == [Match(first, 10_000, True)]
     monkeypatch.delattr(copy_gate, "_delta_of")
-    monkeypatch.delattr(copy_gate, "published_hashes")
+    monkeypatch.delattr("prism_core.screening.copy_gate.published_hashes")
     assert nearest(platform, SCAN) == [Match(first, 10_000, True)]
 
 
