@@ -16,6 +16,7 @@ from prism_resources.chain.local import LocalChain
 from prism_resources.platform import Platform
 from prism_resources.store.schema import metadata
 from prism_services.foundations.rounds import observe_chain
+from tests.support.rows import whole_metrics
 
 ITEMS_A_TASK, MINERS, DISTINCT_RUNS = 300, 256, 100
 PATCH = new_files_patch({"entry.py": "WIDTH = 1024\n" * 100})
@@ -89,7 +90,7 @@ def _metrics(rng: random.Random) -> Json:
         marks = {f"g2/{name}#{row}": float(rng.random() < 0.5) for row in range(ITEMS_A_TASK)}
         value = sum(marks.values()) / ITEMS_A_TASK
         metrics[task("g2", name).metric] = {"value": value, "clusters": marks}
-    return {
+    measured = {
         "replay_digest": rng.randbytes(32).hex(),
         "bpb": 1 + rng.random(),
         "eval_tier": "public",
@@ -102,3 +103,4 @@ def _metrics(rng: random.Random) -> Json:
             "mirror_defence": {"contamination_checked": False},
         },
     }
+    return whole_metrics(measured).to_json()

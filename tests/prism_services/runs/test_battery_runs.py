@@ -9,6 +9,7 @@ from prism_core.intake import DEV_PIN_ID
 from prism_examples import example_bundle
 from prism_services.evidence.verify import verify_submission
 from prism_services.foundations.packs import current_pack
+from prism_services.foundations.rounds import known_metagraph
 from tests import independent_verifier
 from tests.support import pipeline
 from tests.support.anchors import declared_keys
@@ -132,6 +133,7 @@ def test_memorising_the_public_rows_draws_a_mirror_penalty(make_platform, shared
     platform = make_platform(
         eval_tier="private", eval_source_dir=shared / "data/benchmarks", eval_g2_tasks=FOUR_TASKS
     )
+    known_metagraph(platform, platform.chain)
     pack = current_pack(platform)
     texts = [
         "".join(row.pairs[row.gold] if row.kind == "choice" else row.reference)
