@@ -17,6 +17,7 @@ from prism_services.grading.regrade import apply_regrading, regrade_chunk, to_re
 from prism_services.scoring.rescore import (
     apply_rescoring,
     plan_of_chunks,
+    plan_rescoring,
     rescore_chunk,
     to_rescore,
 )
@@ -100,3 +101,21 @@ def test_only_work_in_chunks_needs_the_celery_extra(monkeypatch):
     for job in ("rescore", "regrade"):
         with pytest.raises(OperatorFault, match=r"needs celery: .* \[celery\] extra"):
             executor(job)
+
+
+def test_a_regrade_shows_the_new_metrics_and_the_score_that_a_rescoring_would_give(tmp_path):
+    platform = chunked.corrected_field(tmp_path, 0)
+    [id] = to_regrade(platform.store)
+    chunked.correct(
+        platform, pipeline.latest_run(platform, id).pack_digest, tmp_path / "one", rows=1
+    )
+    result = defs.resolve_job_def("regrade").execute_in_process(
+        QUIET, resources=resources_of(platform)
+    )
+    metrics, score = (
+        each.metadata for each in result.asset_materializations_for_node("apply_grades")
+    )
+    assert metrics["replay_digest"].value == pipeline.metrics(platform, id)["replay_digest"]
+    assert score["score"].value == pipeline.row(platform, id).outcome.value
+    rescored = plan_rescoring(platform, "benchmarks").changes[id]
+    assert score["score_after_rescoring"].value == rescored.outcome.value

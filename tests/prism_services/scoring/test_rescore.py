@@ -303,6 +303,8 @@ def test_a_backfill_of_every_rule_applies_the_configured_one(field, shadow):
 
         preview = materialise("shadow", dry_run=True)
         assert (preview["applied"], preview["champion_changes"]) == (False, True)
+        assert "scores would change" in preview["summary"]
+        assert preview["summary"].endswith("Nothing was written.")
         assert [record.data["new score"] for record in preview["moves"].records] == [
             500_000,
             250_000,
