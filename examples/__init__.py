@@ -4,6 +4,7 @@ An example's folder holds a `prism.toml` and the files that its patch adds. `com
 all, and `attribution/` to the cells of an attribution.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from prism_core.errors import PrismError
@@ -23,8 +24,12 @@ def example_files(name: str) -> dict[str, str]:
     }
 
 
-def example_bundle(name: str, pin_id: str, *, note: str | None = None) -> Bundle:
+def example_bundle(
+    name: str, pin_id: str, *, note: str | None = None, changed: Mapping[str, str] = {}
+) -> Bundle:
     """A `note` goes into a file of its own, and so gives the patch an id of its own."""
-    files = example_files(name) | ({} if note is None else {"SUBMISSION.md": f"{note}\n"})
+    files = {**example_files(name), **changed} | (
+        {} if note is None else {"SUBMISSION.md": f"{note}\n"}
+    )
     manifest = (ROOT / name / "prism.toml").read_text(encoding="utf-8")
     return Bundle(pin_id=pin_id, patch=new_files_patch(files), prism_toml=manifest)

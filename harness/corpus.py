@@ -22,7 +22,7 @@ def file_sha256(path: Path) -> str:
 
 def cut_corpus(path: Path, *, train_rows: int, val_rows: int) -> CorpusCut:
     """Place the validation cut after `train_rows` rows, or at the end of a shorter corpus."""
-    found = sum(1 for _ in itertools.islice(_usable_rows(path), train_rows + val_rows + MIN_ROWS))
+    found = sum(1 for _ in itertools.islice(usable_rows(path), train_rows + val_rows + MIN_ROWS))
     if found < (needed := max(MIN_ROWS, val_rows + 1)):
         raise BadCorpus(
             f"{path} has {found} rows of {MIN_ROW_CHARS} characters or more; {needed} are needed"
@@ -44,17 +44,17 @@ def verify(cut: CorpusCut) -> None:
 
 
 def validation_texts(cut: CorpusCut) -> list[str]:
-    rows = _usable_rows(Path(cut.path))
+    rows = usable_rows(Path(cut.path))
     return list(itertools.islice(rows, cut.train_rows, cut.train_rows + cut.val_rows))
 
 
 def training_texts(cut: CorpusCut) -> Iterator[str]:
     """Yield every row outside the validation cut, except those that repeat a row inside it."""
     withheld = set(validation_texts(cut))
-    return (text for text in _usable_rows(Path(cut.path)) if text not in withheld)
+    return (text for text in usable_rows(Path(cut.path)) if text not in withheld)
 
 
-def _usable_rows(path: Path) -> Iterator[str]:
+def usable_rows(path: Path) -> Iterator[str]:
     import pyarrow.parquet
 
     try:

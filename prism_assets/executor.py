@@ -13,7 +13,7 @@ FANS_OUT = {"prism/fans_out": "true"}
 TERMS_TAG = "prism/terms"
 TERMS = (
     "profile", "scoring_mode", "anchor_version", "eval_require_private", "emission_mode",
-    "audit_compute", "pay_unattested",
+    "pay_unattested",
 )  # fmt: skip
 """The settings that decide a rescoring. None is secret."""
 

@@ -21,6 +21,7 @@ from prism_resources.platform import Platform
 from prism_resources.publishers import Publisher
 from prism_resources.settings import load_settings
 from prism_resources.store import Store
+from prism_services.foundations.terms import require_same_terms
 
 DeploymentParam = dg.ResourceParam[Deployment]
 StoreParam = dg.ResourceParam[Store]
@@ -37,7 +38,7 @@ DESCRIPTIONS = {
     "store": "Submissions, runs, scores and epochs, in SQLite or at BASE_DATABASE_URL.",
     "lake": "The analysts' Parquet files and DuckDB database.",
     "compute": "The pods that train and examine submissions, on the backends of PRISM_COMPUTE.",
-    "audit_compute": "The operator's own machine for audits and re-runs: PRISM_AUDIT_COMPUTE.",
+    "audit_compute": "The operator's own compute, which verifies claims: PRISM_AUDIT_COMPUTE.",
     "chain": "The subnet at BASE_CHAIN_ENDPOINT, or the dev profile's local chain.",
     "gateway": "Takes the signed leaves, at BASE_CHALLENGE_GATEWAY_ENDPOINT if that is set.",
     "reviewer": "The model at PRISM_OPENROUTER_URL or, without a key, the offline rules.",
@@ -64,4 +65,6 @@ def resources_of(platform: Platform | None = None) -> dict[str, dg.ResourceDefin
 @functools.lru_cache(maxsize=1)
 def _from_settings(environment: frozenset[tuple[str, str]]) -> Platform:
     """Kept until `environment` changes, as opening the store costs more than a sensor's tick."""
-    return Platform(load_settings())
+    platform = Platform(load_settings())
+    require_same_terms(platform, rule_too=False)  # a rescoring is what changes the rule
+    return platform

@@ -17,7 +17,8 @@ EXTRAS = {
     "chain": ("bittensor",),
     "train": ("torch", "transformers", "safetensors"),
     "server": (
-        "alembic", "dagster", "datasets", "duckdb", "fastapi", "huggingface_hub", "numpy",
+        "alembic", "dagster", "datasets", "duckdb", "fastapi", "fsspec",
+        "huggingface_hub", "numpy",
         "cryptography", "jinja2", "matplotlib", "pandas", "paramiko", "prometheus_client",
         "psutil", "psycopg2", "pyarrow", "sqlalchemy", "tokenizers", "uvicorn",
     ),

@@ -1,8 +1,8 @@
 """Decides what an audit concludes. docs/audit.md gives the reasons for each threshold.
 
-An audit examines the submitted checkpoint again, the untrained model, and optionally a retrained
-model, and compares their answers. The thresholds decide only who is called a cheat. An edit too
-small to cross them gains nothing either, because the audit's own result becomes the score.
+An audit examines the claimed checkpoint again, and then trains the entry again from its patch. The
+thresholds decide only who is called a cheat. A lie too small to cross them gains nothing either,
+because only the results of the operator's own training are paid.
 """
 
 import math
@@ -14,6 +14,8 @@ from pydantic import Field
 
 from prism_core.record import Record
 from prism_core.review import Finding
+from prism_core.scoring.ceiling import TaskResult, standard_error
+from prism_core.submission import Json
 
 FLIPS_BY_CHANCE = 1e-4
 """Rounding flips close answers equally often both ways. Fourteen flips one way are this rare."""
@@ -21,11 +23,8 @@ FAR_NATS = 2.0
 """bf16 moves a token's log-probability by up to 0.4, and by 0.9 where it reroutes an expert."""
 LOSS_TOLERANCE, RETRAINED_LOSS_TOLERANCE = 0.01, 0.03
 """Fractions of the loss. Rounding cancels in a mean, but in training it acts like a new seed."""
-RETRAINED_ACCURACY_TOLERANCE = 0.05
-UNTRAINED_BY_CHANCE = 1e-6
-"""The chance of a false charge on each task or group, of which there are about fifty."""
-MIN_BLIND_ACCURACY = 0.02
-"""A floor for tasks where no answer-blind rule scores, so that one lucky word cannot convict."""
+LEAD_STANDARD_ERRORS = 3.7
+"""Two honest runs on two draws differ by this much, in the claim's favour, once in 10,000 times."""
 HELDOUT = "held-out text"
 
 
@@ -65,13 +64,11 @@ class Gap(Record):
     """How far the claimed loss is below the checked loss, as a fraction, by kind of text."""
 
 
-class Tally(Record):
-    """The untrained model on one task or group."""
+class Lead(Record):
+    """How far the claimed mean G2 accuracy is above the verified one, and how far it may be."""
 
-    items: int
-    right: int
-    blind: float
-    """The accuracy of the best answer-blind rule on the same items."""
+    accuracy: float
+    limit: float
 
 
 class AuditReport(Record):
@@ -79,8 +76,11 @@ class AuditReport(Record):
 
     pod_manifest_sha256: str
     pod_gap: Gap | None = None
-    untrained: dict[str, Tally] = Field(default_factory=dict)
+    untrained: Json = Field(default_factory=dict)
+    """Empty, except in stored audits that also examined the model without its weights."""
     retrained_gap: Gap | None = None
+    """The claim against its verification. The two share no items, so it compares only losses."""
+    g2_lead: Lead | None = Field(default=None, exclude_if=lambda lead: lead is None)
     findings: list[Finding] = Field(default_factory=list)
 
 
@@ -114,26 +114,28 @@ def pod_findings(gap: Gap) -> Iterator[Finding]:
             yield Finding("results_not_reproduced", message)
 
 
-def untrained_findings(tallies: Mapping[str, Tally]) -> Iterator[Finding]:
-    for name, tally in tallies.items():
-        blind = max(tally.blind, MIN_BLIND_ACCURACY)
-        if at_least(tally.right, tally.items, blind) < UNTRAINED_BY_CHANCE:
-            yield Finding(
-                "answers_without_training",
-                f"With no weights loaded it gets {tally.right} of {tally.items} right on {name}, "
-                f"where the best answer-blind rule gets {tally.blind:.0%}.",
-            )
+def lead_between(claimed: Sequence[TaskResult], verified: Sequence[TaskResult]) -> Lead:
+    """Compares in the score's own terms, where every task weighs the same."""
+    lead = fmean(task.accuracy for task in claimed) - fmean(task.accuracy for task in verified)
+    noise = math.hypot(standard_error(claimed), standard_error(verified))
+    return Lead(accuracy=lead, limit=LEAD_STANDARD_ERRORS * noise)
 
 
-def retrained_findings(gap: Gap) -> Iterator[Finding]:
-    """Compares with a retrained model. Loss counts only on held-out text, where runs vary least."""
-    gain = gap.loss_gains.get(HELDOUT, 0.0)
-    if gain > RETRAINED_LOSS_TOLERANCE:
-        message = f"The checkpoint's held-out loss is {gain:.1%} below that of training again."
+def loss_gap(claimed: float, verified: float) -> Gap:
+    none = Flips(gained=0, lost=0)
+    gains = {HELDOUT: 1 - claimed / verified} if verified > 0 else {}
+    return Gap(items=0, flips=none, far_flips=none, loss_gains=gains)
+
+
+def retrained_findings(gap: Gap, lead: Lead) -> Iterator[Finding]:
+    if (gain := gap.loss_gains.get(HELDOUT, 0.0)) > RETRAINED_LOSS_TOLERANCE:
+        message = f"The claimed validation loss is {gain:.1%} below that of training again."
         yield Finding("training_not_reproduced", message)
-    lead = gap.flips.gained - gap.flips.lost
-    if gap.flips.is_one_sided and lead > RETRAINED_ACCURACY_TOLERANCE * gap.items:
-        message = f"The checkpoint gets {lead} more of {gap.items} right than training again does."
+    if lead.accuracy > lead.limit:
+        message = (
+            f"The claimed G2 is {100 * lead.accuracy:.1f} points above that of training again, "
+            f"and luck explains {100 * lead.limit:.1f}."
+        )
         yield Finding("training_not_reproduced", message)
 
 

@@ -118,6 +118,8 @@ class ExportedResult(Record):
     scoring_version: int = SCORING_VERSIONS["benchmarks"]
     anchor_set: str | None = None
     """The anchor set's exact text, so that it has the hash that was pre-registered."""
+    sealed_loss: float | None = Field(default=None, exclude_if=lambda loss: loss is None)
+    """Taken on trust, as the sealed text is no part of the evidence."""
     corrections: list[Correction] = Field(default_factory=list)
     """The corrections that were laid over the frozen key."""
 

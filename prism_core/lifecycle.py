@@ -6,6 +6,9 @@ from enum import StrEnum
 from prism_core.errors import PrismError
 
 MAX_AUTO_RETRIES = 3
+TRIES_WINDOW_DAYS = 7
+MAX_TRIES = {"exam": 3, "cancellation": 10}
+"""How many exams that end without a score, and cancellations, a coldkey may have in that time."""
 BLOCKED_WINDOW_MS = 30 * 60 * 1000
 
 

@@ -54,6 +54,17 @@ class Recipe(Record):
     eval_timeout_s: float
     min_plausible_bpb: float
     """Fewer bits a token than this on held-out text means that the model saw its labels."""
+    g2_ceiling: tuple[tuple[float, float], ...] = (
+        (0.6, 0.84), (0.7, 0.76), (0.8, 0.68), (0.9, 0.62), (1.0, 0.58), (1.2, 0.52), (1.6, 0.49),
+    )  # fmt: skip
+    """The highest mean G2 accuracy that each loss, in bits a byte, explains."""
+    sealed_documents: PositiveInt = 400
+    sealed_probes: PositiveInt
+    """How many positions of the sealed text the causality check asks again."""
+    sealed_urls: tuple[str, ...] = Field(default=(), exclude=True)
+    """Parquet files that the sealed text is drawn from. With none, corpus rows are held back."""
+    public_patches: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """The URL of each patch that anyone may build on, by its SHA-256."""
     needs_gpu: bool = Field(default=False, exclude=True)
     """Whether a run on the CPU is an operator fault. It is no term, so the digest omits it."""
 
@@ -69,6 +80,10 @@ class Recipe(Record):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
 
+_SHARD = (
+    "https://huggingface.co/datasets/HuggingFaceFW/fineweb-edu"
+    "/resolve/main/sample/10BT/{:03}_00000.parquet"
+)
 LIVE = Recipe(
     version="2.1.0",
     competition_id="prism-v2.1",
@@ -79,10 +94,7 @@ LIVE = Recipe(
     automodel_git_ref="v0.5.0",
     automodel_git_commit="d02f49cb314554715aabb97e8dba6599c9f6e9e0",
     dataset_ref="HuggingFaceFW/fineweb-edu sample/10BT/010_00000.parquet",
-    dataset_url=(
-        "https://huggingface.co/datasets/HuggingFaceFW/fineweb-edu"
-        "/resolve/main/sample/10BT/010_00000.parquet"
-    ),
+    dataset_url=_SHARD.format(10),
     dataset_sha256="e5a2eae25f057f0856a10bfae314c6ca8ea8bb08456d2131e9e89b2b8305e2f6",
     dataset_len_bytes=2_152_798_864,
     train_rows=2048,
@@ -101,6 +113,15 @@ LIVE = Recipe(
     checkpoint_timeout_s=300,
     eval_timeout_s=5400,
     min_plausible_bpb=1.0,
+    sealed_probes=16_384,
+    sealed_urls=tuple(_SHARD.format(number) for number in range(14) if number != 10),
+    public_patches={
+        "5d1b35de29548fb100b7d0b9adbf12efa9391d4189db847847f630d2e4026250": (
+            "https://raw.githubusercontent.com/BaseIntelligence/base"
+            "/0a9e88377ad5ddfb8a8a7a4fdba73821b44de355"
+            "/docs/external-miner/examples/dense-1b/automodel.patch"
+        )
+    },
     needs_gpu=True,
 )
 
@@ -128,6 +149,7 @@ DEV = Recipe(
     checkpoint_timeout_s=30,
     eval_timeout_s=900,
     min_plausible_bpb=0.0,
+    sealed_probes=1024,
 )
 
 RECIPES: dict[Profile, Recipe] = {"dev": DEV, "live": LIVE}

@@ -21,6 +21,9 @@ class Labels(Record):
     attested: bool = False
     contamination_checked: bool = False
     audited: bool = False
+    """Whether the score is the result of an audit."""
+    verified: bool = False
+    """Whether the operator's own compute trained the model. If not, the score is a claim."""
     reviewer: str | None = None
 
 
@@ -47,11 +50,24 @@ class Submission:
     error_detail: str | None = None
     pod_id: str | None = None
     bpb: float | None = None
+    bits_per_byte: float | None = None
+    """The loss on the validation cut."""
     n_params: int | None = None
     arch_id: str | None = None
     cancel_asked_at_ms: int | None = None
     outcome: Outcome | None = None
     labels: Labels | None = None
+    sealed_loss: float | None = None
+    """The verified model's bits a byte on the sealed text that is in use."""
+
+    @property
+    def is_verified(self) -> bool:
+        return self.labels is not None and self.labels.verified
+
+    @property
+    def owner(self) -> str:
+        """Whom limits and turns are counted by: the coldkey, or the hotkey if none is known."""
+        return self.miner_coldkey or self.miner_hotkey
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from harness.corpus import BadCorpus, cut_corpus
 from harness.protocol.order import CorpusCut
 from prism_core.errors import OperatorFault
 from prism_core.sr25519 import Keypair
+from prism_resources.held_back import hold_back
 from prism_resources.home import Home
 from prism_resources.pin import Pin, stage_dev_pin
 from prism_resources.settings import Settings, variable_name
@@ -23,7 +24,10 @@ if TYPE_CHECKING:  # imported when first used, because the miner's kit lacks the
     from prism_resources.store import Store
     from prism_resources.vault import Vault
 
-LIVE_NEEDS = ("automodel_pin_dir", "dataset_path", "challenge_sk_file", "chain_endpoint")
+LIVE_NEEDS = (
+    "automodel_pin_dir", "dataset_path", "challenge_sk_file", "chain_endpoint", "gateway_endpoint",
+    "openrouter_api_key_file",
+)  # fmt: skip
 
 
 class Deployment:
@@ -38,7 +42,7 @@ class Deployment:
         self.recipe = settings.recipe
         self.home = Home(settings)
         if settings.profile == "live" and not partial and (lacking := lacking_for_live(settings)):
-            raise OperatorFault(f"the live profile takes no dev stand-in: set {', '.join(lacking)}")
+            raise OperatorFault(f"the live profile cannot start safely: set {', '.join(lacking)}")
         self.home.make()
 
     @cached_property
@@ -77,6 +81,12 @@ class Deployment:
 
     @cached_property
     def corpus(self) -> CorpusCut:
+        """What runs train on. In `dev` that is the given corpus, less the rows held back."""
+        whole = self.given_corpus
+        return whole if self.recipe.sealed_urls else hold_back(self.home, whole)
+
+    @cached_property
+    def given_corpus(self) -> CorpusCut:
         path = self.settings.dataset_path
         if path is None:
             path = self.home.dev_corpus
@@ -119,5 +129,11 @@ class Deployment:
 
 
 def lacking_for_live(settings: Settings) -> list[str]:
-    needs = (*LIVE_NEEDS, *(["payer_vault_key_file"] if settings.rents_pods else []))
-    return [variable_name(name) for name in needs if getattr(settings, name) is None]
+    """Returns the variables that `live` has no safe default for, and that are unset."""
+    needs = [*LIVE_NEEDS]
+    needs += ["payer_vault_key_file", "audit_compute"] if settings.rents_pods else []
+    needs += ["ssh_host_key"] if "ssh" in (*settings.compute, settings.audit_compute) else []
+    lacking = [name for name in needs if getattr(settings, name) is None]
+    # The default, `local`, runs miners' code on the machine that holds the signing key.
+    lacking += [] if "compute" in settings.model_fields_set else ["compute"]
+    return [variable_name(name) for name in lacking]

@@ -44,7 +44,7 @@ class RunFiles:
         return self.checkpoint.with_name("playground.jsonl")
 
     def evidence_of(self, audit_id: int | None) -> Path:
-        """Returns the evidence folder of one of the run's audits or, for None, of its pod."""
+        """Returns the folder of an audit's exam of this checkpoint or, for None, of the run."""
         name = f"{self.evidence.name}-audit-{audit_id}" if audit_id else self.evidence.name
         return self.evidence.with_name(name)
 
@@ -65,6 +65,8 @@ class Home:
         self.packs = root / "packs"
         self.tokenizers = root / "tokenizers"
         self.fingerprints = root / "fingerprints"
+        self.public_patches = settings.public_patches_dir or root / "public-patches"
+        self.efforts = root / "efforts"
         self.plots = root / "plots"
         self.dev_corpus = root / "corpus" / "dev.parquet"
         self.chunk_results = root / "staging" / "chunks"
@@ -84,9 +86,16 @@ class Home:
             traces=self.root / "traces" / own.with_suffix(".json"),
         )
 
-    def audit_results(self, audit_id: int) -> Path:
-        """Returns the folder of what an audit's pods have sent back, until the audit ends."""
-        return self.root / "exams" / f"audit-{audit_id}"
+    def split_corpus(self, name: str) -> Path:
+        """Returns the folder of a dev corpus's two parts: the rows to train on, and the rest."""
+        return self.root / "corpus" / name
+
+    def sealed_text(self, sha256: str) -> Path:
+        return self.root / "sealed" / f"{sha256}.json"
+
+    def former_epochs(self, until_ms: int) -> Path:
+        """Returns the file that keeps the epochs and leaves of a chain that the store has left."""
+        return self.root / "former-epochs" / f"until-{until_ms}.json"
 
     def local_pods(self, group: PodGroup) -> Path:
         return self.root / group

@@ -17,6 +17,7 @@ from prism_resources.deployment import Deployment
 from prism_resources.files import read_secret
 from prism_resources.gateway import Gateway, Registry
 from prism_resources.llm import LlmReviewer
+from prism_resources.pin.public_patches import read_public_patches
 from prism_resources.publishers import Publisher, configured_publishers
 
 
@@ -26,6 +27,7 @@ class Platform(Deployment):
     def check(self) -> None:
         """Opens everything that a run depends on, so that a fault shows at start and not later."""
         self.pin.verify()
+        read_public_patches(self.home, self.recipe)
         _ = self.store, self.signing_key, self.chain, self.gateway, self.corpus, self.registry
         self.check_reviewer_key()
 
@@ -77,7 +79,10 @@ class Platform(Deployment):
 
     @cached_property
     def audit_compute(self) -> Compute:
-        return self.compute.own_machine(self.settings.audit_compute or "local", "audits")
+        if self.settings.audit_backend != "lium":
+            return self.compute.own_machine(self.settings.audit_backend, "audits")
+        assert self.compute.operator_payer is not None  # the settings see to that
+        return self.compute.rented(self.compute.operator_payer)
 
     @property
     def publishers(self) -> list[Publisher]:

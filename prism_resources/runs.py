@@ -51,6 +51,10 @@ class Run(PodContact):
     """How many of the pod's log lines have been read."""
     rental: Rental | None
     cost_usd: float | None
+    audit_id: int | None = None
+    """Set on a verification, which is the run that an audit makes on the operator's own compute."""
+    terms_id: int | None = None
+    """The store's terms when the order was made. None if the settings differed from them."""
 
     @cached_property
     def order(self) -> Order:

@@ -3,6 +3,8 @@
 A field's docstring is its entry in `docs/settings.md`, which `settings_page.py` generates.
 """
 
+import difflib
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,8 +14,11 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from prism_core.eligibility import PayRules
 from prism_core.errors import OperatorFault, PrismError
+from prism_core.packages import LISTED_PACKAGES
 from prism_core.payer import RENTED, Backend
+from prism_core.ranking import LOSS_MARGIN
 from prism_core.recipe import RECIPES, Profile, Recipe
+from prism_core.scoring.final import ScoringMode
 from prism_resources.files import read_line
 
 Group = Literal["g1", "g2", "g3", "g4", "g5", "g6", "g7", "g8"]
@@ -24,6 +29,10 @@ REPO = r"^[\w-][\w.-]*/[\w-][\w.-]*$"
 PLAIN_URL = r"^https?://[^@\s/?#]+(/[^\s#]*)?$"
 ALSO_FROM_FILE = ("database_url", "chain_endpoint", "gateway_endpoint", "celery_broker_url")
 """URLs that may hold a password. Each is declared after its `_file` field, which can fill it."""
+MISSPELT_LIKENESS = 0.9
+"""By difflib's ratio, this is one slip of a key in a short name, and two in a long one."""
+NOT_MISSPELT = ("BASE_CHAIN_ENDPOINTS",)
+"""Variables of the existing service that only look like ours."""
 RECIPE_OVERRIDES = {
     "seed_override": "seed",
     "seq_len": "seq_len",
@@ -38,6 +47,7 @@ RECIPE_OVERRIDES = {
     "test_max_params": "max_params",
     "test_train_rows": "train_rows",
     "test_val_rows": "val_rows",
+    "test_sealed_documents": "sealed_documents",
 }
 
 
@@ -84,7 +94,7 @@ class Settings(BaseSettings):
     gateway_endpoint: str | None = Field(
         default=None, validation_alias="BASE_CHALLENGE_GATEWAY_ENDPOINT"
     )
-    """Where leaves are posted. Unset or `dry-run`, they are only sealed here."""
+    """Where leaves are posted. With `dry-run`, or unset in `dev`, they are only sealed here."""
     gateway_register_url: str | None = Field(default=None, pattern=PLAIN_URL)
     """The whole URL of the gateway's registry, with no password. Set, the API registers there."""
     gateway_register_token_file: Path | None = None
@@ -110,7 +120,7 @@ class Settings(BaseSettings):
     source_screens: bool = True
     """Off, source is not screened and only the jail and the examiner judge. `dev` only."""
     openrouter_api_key_file: Path | None = None
-    """Set, a language model reviews each submission. Unset, the offline rules do."""
+    """Set, a language model reviews each submission. Unset, the offline rules do: `dev` only."""
     openrouter_url: str = Field(default="https://openrouter.ai/api/v1", pattern="^https?://")
     """OpenRouter, or any service with the same `/chat/completions`."""
     review_model: str = "openai/gpt-4o-mini"
@@ -121,8 +131,14 @@ class Settings(BaseSettings):
     """The pinned AutoModel checkout. `dev` has its own small pin."""
     dataset_path: Path | None = None
     """The corpus, as Parquet with a `text` column. `dev` generates one."""
+    public_patches_dir: Path | None = None
+    """Where `prism pin` puts the patches that belong to nobody. Unset, `public-patches/` in the
+    home."""
+    sealed_source: Path | None = None
+    """A Parquet file with a `text` column to draw the sealed text from. Unset, `live` reads the
+    other shards of its corpus from the Hub, and `dev` holds rows of its corpus back."""
     eval_tier: Literal["public_dev", "public", "private"] | None = None
-    """The tier that runs are examined on: `public_dev` in `dev`, `public` in `live`."""
+    """The tier that runs are examined on: `public_dev` in `dev`. `live` takes only `private`."""
     eval_assets_dir: Path | None = None
     """A built pack to examine on, whatever its tier, in place of the `eval_pack` asset's."""
     eval_source_dir: Path | None = None
@@ -147,8 +163,11 @@ class Settings(BaseSettings):
     """Epochs that share one secret seed."""
 
     # Scoring and pay
-    scoring_mode: Literal["benchmarks", "shadow", "composite"] = "benchmarks"
-    """What a score is made of: G2, bits a token, or all of G1 to G8."""
+    scoring_mode: ScoringMode = "benchmarks"
+    """What a score is made of: G2, bits a token, all of G1 to G8, or the sealed loss."""
+    loss_margin: float = Field(default=LOSS_MARGIN, ge=0, le=1)
+    """No entry outranks one whose sealed loss is lower by more than this fraction of that loss.
+    With 1, scores alone decide, and a table of answers can win."""
     anchor_version: int | None = Field(default=None, ge=0)
     """The anchor set. Unset, the one last activated, or else v3."""
     eval_require_private: bool = False
@@ -170,9 +189,12 @@ class Settings(BaseSettings):
 
     # Compute
     compute: Annotated[tuple[Backend, ...], NoDecode] = ("local",)
-    """Where runs happen: `local`, `ssh`, or `lium`, `verda` or `lium,verda` on miners' keys."""
-    audit_compute: Literal["local", "ssh"] | None = None
-    """The operator's own compute. Set, no score is paid before it has passed an audit there."""
+    """Where runs happen: `local`, `ssh`, or `lium`, `verda` or `lium,verda` on miners' keys.
+    `live` has no default."""
+    audit_compute: Literal["local", "ssh", "lium"] | None = None
+    """The operator's own compute, which verifies claims and measures sealed losses. `lium` rents
+    on PRISM_LIUM_API_KEY_FILE. Unset, it is PRISM_COMPUTE if that is `local` or `ssh`; if not,
+    `dev` takes `local`, and `live` does not start."""
     max_pods: PositiveInt | None = None
     """Runs at once: 256 if rented, else 1, as sharing a machine makes wall time unfair."""
     pod_poll_s: PositiveFloat = 10
@@ -189,7 +211,7 @@ class Settings(BaseSettings):
     ssh_key_file: Path | None = None
     """The private key for that box and for rented pods. Unset, one is made in the home."""
     ssh_host_key: str | None = None
-    """The box's public key, as `ssh-ed25519 AAAA...`. Unset, it is pinned at first contact."""
+    """The box's public key, as `ssh-ed25519 AAAA...`. Unset, `dev` pins it at first contact."""
 
     # Rented pods, and the keys that pay for them
     pod_gpu_name: str = "B200"
@@ -255,6 +277,8 @@ class Settings(BaseSettings):
     """Processes and threads in one jail."""
     package_index: str = Field(default="https://pypi.org/simple/", pattern=r"^https?://[^@\s]+$")
     """The one index that miners' dependencies come from. Pods see it, so it holds no password."""
+    extra_packages: Annotated[tuple[str, ...], NoDecode] = ()
+    """Comma-separated projects that miners may install at any size, beside the default list."""
     dependencies_mib: PositiveInt | None = None
     """For a submission's downloads, and again installed: 512 MiB in `dev`, 16 GiB in `live`."""
 
@@ -295,11 +319,24 @@ class Settings(BaseSettings):
     """Replaces the number of rows before the validation cut."""
     test_val_rows: PositiveInt | None = None
     """Replaces the size of the validation cut."""
+    test_sealed_documents: PositiveInt | None = None
+    """Replaces the size of the sealed text."""
     test_skip_preflight: bool | None = None
     """Starts training without the run in miniature, which takes two jails."""
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_stray_space(cls, given: dict[str, object]) -> dict[str, object]:
+        values = {k: v.strip() if isinstance(v, str) else v for k, v in given.items()}
+        return {name: value for name, value in values.items() if value != ""}
+
     @pydantic.field_validator(
-        "eval_groups", "eval_g2_tasks", "compute", "trusted_proxies", mode="before"
+        "eval_groups",
+        "eval_g2_tasks",
+        "compute",
+        "trusted_proxies",
+        "extra_packages",
+        mode="before",
     )
     @classmethod
     def _split_at_commas(cls, value: object) -> object:
@@ -347,7 +384,7 @@ class Settings(BaseSettings):
         for is_wanted, name in (
             ("ssh" in (*self.compute, self.audit_compute), "ssh_target"),
             ("verda" in self.compute, "pod_image_ref"),
-            (self.allow_operator_lium, "lium_api_key_file"),
+            (self.allow_operator_lium or self.audit_compute == "lium", "lium_api_key_file"),
         ):
             if is_wanted and getattr(self, name) is None:
                 raise ValueError(f"this compute needs {variable_name(name)}")
@@ -360,6 +397,8 @@ class Settings(BaseSettings):
         knobs += ["eval_groups"] if self.eval_groups else []
         if self.profile == "live" and knobs:
             raise ValueError(f"{', '.join(map(variable_name, knobs))} is for the dev profile only")
+        if self.profile == "live" and self.tier != "private":
+            raise ValueError("the live profile examines on the private tier: unset PRISM_EVAL_TIER")
         return self
 
     @property
@@ -379,13 +418,28 @@ class Settings(BaseSettings):
             profile=self.profile,
             competition_id=RECIPES[self.profile].competition_id,
             pays_unattested=self.pay_unattested,
-            requires_audit=self.audit_compute is not None,
             emission_mode=self.emission_mode,
+            loss_margin=self.loss_margin,
+            scores_are_losses=self.scoring_mode == "bits_per_byte",
         )
 
     @property
     def rents_pods(self) -> bool:
         return self.compute[0] in RENTED
+
+    @property
+    def audit_backend(self) -> Backend:
+        return self.audit_compute or ("local" if self.rents_pods else self.compute[0])
+
+    @property
+    def audits_share_the_gpus(self) -> bool:
+        """Whether runs and the audit compute's jobs must take turns on one machine."""
+        is_same = not self.rents_pods and self.audit_backend == self.compute[0]
+        return is_same and self.recipe.needs_gpu
+
+    @property
+    def listed_packages(self) -> list[str]:
+        return sorted({*LISTED_PACKAGES, *self.extra_packages})
 
     @property
     def gpus_needed(self) -> int:
@@ -401,7 +455,7 @@ class Settings(BaseSettings):
 
     @property
     def tier(self) -> Literal["public_dev", "public", "private"]:
-        return self.eval_tier or ("public" if self.profile == "live" else "public_dev")
+        return self.eval_tier or ("private" if self.profile == "live" else "public_dev")
 
 
 def variable_name(field: str) -> str:
@@ -411,7 +465,24 @@ def variable_name(field: str) -> str:
     return str(Settings.model_fields[field].validation_alias or f"PRISM_{field.upper()}")
 
 
+def unknown_variables() -> list[str]:
+    """Returns the variables that have one of our prefixes, and are no setting.
+
+    Kubernetes and the subnet's other services set such names, so they are no error. Raises
+    PrismError for one that is nearly a setting's name, since the default would apply in silence.
+    """
+    ours = set(map(variable_name, Settings.model_fields))
+    others = sorted(name for name in os.environ if name.upper() not in ours)
+    for name in (name for name in others if name not in NOT_MISSPELT):
+        spelt = name.strip().upper()
+        close = difflib.get_close_matches(spelt, ours, n=1, cutoff=MISSPELT_LIKENESS)
+        for meant in (*close, *({spelt.replace("PRISM_", "BASE_", 1)} & ours)):
+            raise PrismError(f"{name} is no setting. Did you mean {meant}?")
+    return [name for name in others if name.upper().startswith(("PRISM_", "BASE_"))]
+
+
 def load_settings() -> Settings:
+    unknown_variables()
     try:
         return Settings()
     except pydantic.ValidationError as error:

@@ -77,6 +77,7 @@ QUICK = {
     "max_train_steps": 8,
     "seq_len": 32,
     "test_val_rows": 8,
+    "test_sealed_documents": 4,
     "jail_threads": 1,
     "eval_groups": "g2",
     "flops_probe_samples": 0,

@@ -14,10 +14,11 @@ from prism_services.runs.schedule import place_of
 
 def submission_view(platform: Platform, tx: Transaction, row: Submission) -> Json:
     runs, events = tx.runs.of(row.id), tx.submissions.events(row.id)
-    metrics = tx.runs.metrics(runs[-1].id) if runs else None
+    run = tx.runs.latest(row.id)
+    metrics = tx.runs.metrics(run.id) if run else None
     reported = metrics.telemetry.loss_series if metrics else []
     rejection = events[-1].detail if row.status is Status.REJECTED else None
-    verdict = tx.runs.verdict(row.id, runs[-1].id) if runs else None
+    verdict = tx.runs.verdict(row.id, run.id) if run else None
     return {
         "row": row,
         "entry": entry_of(platform.settings, tx, row),

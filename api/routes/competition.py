@@ -1,4 +1,4 @@
-"""Routes about the competition as a whole: terms, status, slots, cost, rounds and anchor sets."""
+"""Routes about the competition as a whole: terms, status, slots, rounds, sealed texts, anchors."""
 
 from typing import Annotated, Literal, get_args
 
@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from api.dependencies import Paged, PageParam, PlatformParam
 from harness.protocol.order import SAMPLE_ROWS, DependencyFile
 from prism_core.hotkeys import parse_hotkey
+from prism_core.intake.limits import MAX_COMPRESSED_BYTES
 from prism_core.leaves import CHALLENGE_ID
 from prism_core.lifecycle import BLOCKED_WINDOW_MS, SlotState, Status
 from prism_core.payer import Backend
@@ -19,6 +20,8 @@ from prism_resources.clock import now_ms
 from prism_resources.compute.lium.offers import Wanted
 from prism_resources.settings import Settings
 from prism_resources.store.architectures import Architecture
+from prism_resources.store.sealed import SealedText
+from prism_services.audit.sealed_text import RetiredText, retired_text
 from prism_services.foundations.battery import BUDGET_S
 from prism_services.intake.payers import Cost, cost
 from prism_services.scoring.anchors import Catalogue, Preregistrations, catalogue, preregistrations
@@ -53,6 +56,10 @@ class Terms(Recipe):
     sample_rows: int
     miner_install_supported: bool
     miner_deps_members: tuple[str, ...]
+    max_compressed_bytes: int
+    """The limit on the patch without its tokenizer, under xz, together with unlisted packages."""
+    listed_packages: list[str]
+    loss_margin: float
 
 
 @router.get("/v1/recipe")
@@ -71,6 +78,9 @@ def recipe(platform: PlatformParam) -> Terms:
         sample_rows=SAMPLE_ROWS,
         miner_install_supported=True,
         miner_deps_members=get_args(DependencyFile),
+        max_compressed_bytes=MAX_COMPRESSED_BYTES,
+        listed_packages=settings.listed_packages,
+        loss_margin=settings.loss_margin,
     )
 
 
@@ -228,6 +238,26 @@ def list_rounds(platform: PlatformParam, page: PageParam) -> Rounds:
         found, next_offset = page.fetch(tx.rounds.newest)
     rows = [RoundRow.model_validate(round.public_fields()) for round in found]
     return Rounds(rounds=rows, next_offset=next_offset)
+
+
+class SealedTexts(Paged):
+    sealed_texts: list[SealedText]
+
+
+@router.get("/v1/sealed-texts")
+def list_sealed_texts(platform: PlatformParam, page: PageParam) -> SealedTexts:
+    """List the hashes of the sealed texts, newest first."""
+    with platform.store.read() as tx:
+        shown, next_offset = page.within(tx.sealed.texts()[::-1])
+    return SealedTexts(sealed_texts=shown, next_offset=next_offset)
+
+
+@router.get("/v1/sealed-texts/{sha256}")
+def get_retired_text(
+    sha256: Annotated[str, Path(examples=["a1" * 32])], platform: PlatformParam
+) -> RetiredText:
+    """Get a retired text's documents, and each verified model's loss on each document."""
+    return retired_text(platform, sha256)
 
 
 class AnchorPage(Catalogue, Paged):

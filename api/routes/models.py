@@ -37,6 +37,11 @@ class Row(BaseModel):
     arch_id: str | None
     score: ScoreBody | NoScoreBody | None
     labels: Labels | None
+    """`verified` is false for a claim, which is never paid."""
+    sealed_loss: float | None
+    """A verified model's bits a byte on the sealed text. It comes first in the order of pay."""
+    bits_per_byte: float | None
+    """The loss on the validation cut, by which claims are compared."""
     waiting_for: str | None
     waiting_since_ms: int | None
     error_detail: str | None
@@ -61,6 +66,8 @@ class RunBody(BaseModel):
     rental: Rental | None
     cost_usd: float | None
     """The provider's price for the time that the pod was held. Null until it is released."""
+    audit_id: int | None
+    """Set on a verification: the operator's own run of a claim."""
 
     @classmethod
     def of(cls, run: Run) -> Self:

@@ -1,6 +1,9 @@
 """Sets what an exam asks. The key records the battery, so the same exam can be drawn again."""
 
+import hmac
 from typing import Self
+
+from pydantic import Field
 
 from eval_packs.exam.questions import Size
 from eval_packs.pack.tasks import G2_TASKS, GROUPS
@@ -41,6 +44,11 @@ class Battery(Record):
     """Also asks for each LAMBADA answer's log-probability. That leaks it, so no contest may."""
     mirrors: bool = True
     budget_s: float | None = None
+    draw: int | None = Field(default=None, exclude_if=lambda draw: draw is None)
+    """Numbers a verification's own draw, whose questions no other run of its round is asked."""
+
+    def question_seed(self, seed: bytes) -> bytes:
+        return seed if self.draw is None else hmac.digest(seed, b"draw/%d" % self.draw, "sha256")
 
     @classmethod
     def sized(cls, size: Size, **changes: object) -> Self:

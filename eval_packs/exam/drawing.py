@@ -26,7 +26,7 @@ KEY_WORDS = re.compile(r" [A-Z]\w*| ?\b[^\W\d]*\d\w*")
 """Names and numbers, with the space before them. Spans of text mean the same to any tokenizer."""
 KEY_TOKEN_METRIC = "org.g1.bits_per_byte_key_token"
 CURVE_TEXTS = 12
-"""One for each snapshot, so that the audit can probe each on a text of its own."""
+"""One for each snapshot, so that the causality check can probe each on a text of its own."""
 TRIAL_TEXTS = 64
 _QUESTION_FIELDS = keys.KeyEntry.model_fields.keys() - {"id", "row"}
 
@@ -45,7 +45,7 @@ def draw_exam(
     if not all(heldout):
         raise PrismError("A held-out text is empty, so it has no loss per byte.")
     writer = _ExamWriter(pack, seed, battery)
-    selection = select(pack, battery, seed)
+    selection = select(pack, battery, battery.question_seed(seed))
     for question in selection.questions:
         writer.ask(question)
 

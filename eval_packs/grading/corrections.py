@@ -55,12 +55,13 @@ def differing_answers(kept: Pack, mended: Pack) -> list[Correction]:
 
 def for_key(key: Key, corrections: Iterable[Correction], seed: bytes) -> list[Correction]:
     """Returns the corrections to this exam's items, with choices numbered as in its key."""
+    question_seed = key.battery.question_seed(seed)
     entries, asked = {_place(entry): entry for entry in key.entries}, []
     for each in corrections:
         entry = entries.get(_place(each))
         if isinstance(entry, ChoiceEntry) and entry.task == "natural_mcq":
             assert isinstance(each.answer, int)
-            gold = choice_order(seed, entry.row, len(entry.order)).index(each.answer)
+            gold = choice_order(question_seed, entry.row, len(entry.order)).index(each.answer)
             asked.append(each.model_copy(update={"answer": gold}))
         elif entry is not None:
             asked.append(each)

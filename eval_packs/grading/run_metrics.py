@@ -4,6 +4,7 @@ The document is public, so it holds no prompt, key or trace. `to_json` gives the
 stored and served, whose keys are fixed by the existing service's protocol.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, PlainSerializer
@@ -14,9 +15,11 @@ from eval_packs.groups.contamination import MirrorDefence, MirrorPair
 from eval_packs.groups.g6_sample_efficiency import ProbePoint
 from eval_packs.pack.files import Tier
 from eval_packs.pack.tasks import task
-from harness.protocol.report import Budget, Dependencies, Flops, JailKind, Telemetry
+from harness.protocol.message import optional
+from harness.protocol.report import Budget, Dependencies, Effort, Flops, JailKind, Telemetry
 from prism_core.record import Record
 from prism_core.review import Finding
+from prism_core.scoring.ceiling import TaskResult
 from prism_core.submission import Json
 
 METRICS_VERSION = 2
@@ -49,6 +52,21 @@ class BatteryResults(Record):
         """The accuracy on each G2 task that was asked and graded, by the task's name."""
         keys = {name: task("g2", name).metric for name in self.asked.g2_tasks}
         return {name: self.metrics[key] for name, key in keys.items() if key in self.metrics}
+
+    @property
+    def g2_results(self) -> list[TaskResult]:
+        return g2_results(self.asked, self.metrics, self.chance)
+
+
+def g2_results(
+    asked: Battery, metrics: Mapping[str, Metric], chance: Mapping[str, float]
+) -> list[TaskResult]:
+    """Returns the result on each scored G2 task that was graded."""
+    keys = (key for name in asked.g2_tasks if (key := task("g2", name).metric) in metrics)
+    return [
+        TaskResult(metrics[key].value, max(1, len(metrics[key].clusters)), chance.get(key, 0.0))
+        for key in keys
+    ]
 
 
 class CheatGuard(Record):
@@ -83,6 +101,9 @@ class Measurements(Record):
     n_params: int
     budget: Budget
     flops: Flops
+    effort: Effort | None = optional()
+    effort_multiples: Effort | None = optional()
+    """The effort as multiples of what the reference entry needs at the cap, on that machine."""
     claimed_counters: dict[str, float | None]
     dependencies: Dependencies | None
     telemetry: Telemetry
@@ -112,7 +133,7 @@ class RunMetrics(Measurements):
     """Both are as they were stamped at intake, because a pod must have no say in them."""
     pod_manifest: Json
     audit_id: int | None = Field(default=None, exclude_if=lambda audit_id: audit_id is None)
-    """The audit whose responses were graded. None if they were the pod's."""
+    """Set only in stored metrics that were graded from an audit's exam of the pod's checkpoint."""
     manifest_sha256: str
     """The hash of the evidence, which a run's first grading records for good."""
     grader_version: int

@@ -138,6 +138,7 @@ def open_session(
     shared: Mapping[str, Path],
     *,
     module: str = "harness.runner",
+    keeps_log: bool = True,
 ) -> Iterator[Session]:
     """Start `module` in a jail that can read the tree, its dependencies and `shared`."""
     shared = {"tree": folder.tree, **shared}
@@ -170,7 +171,7 @@ def open_session(
             yield session
         finally:
             jail.stop()
-            if jail.log:
+            if jail.log and keeps_log:
                 jail.log.append_to(folder.log(phase))
 
 

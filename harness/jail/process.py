@@ -84,6 +84,10 @@ class Jail:
         """The most memory seen in use. A shared page counts for each process that maps it."""
         return self._watch.peak_bytes if self._watch else 0
 
+    def cpu_s(self) -> float | None:
+        """Return the CPU time used so far, or None for a process that runs with no jail."""
+        return self._watch.cpu_s() if self._watch else None
+
     def share(self, host: Path, inside: Path) -> Path:
         """Let the process read a file or folder, or reach a socket. Returns its path inside."""
         if self._seccomp and host.is_socket():

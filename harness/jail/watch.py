@@ -51,6 +51,7 @@ class Watch:
         seccomp: SeccompJail | None = None,
     ) -> None:
         self.peak_bytes = 0
+        self._cpu_s = 0.0
         self._root = psutil.Process(pid)
         self._limits, self._cgroup, self._kill = limits, cgroup, kill
         self._seccomp = seccomp
@@ -65,6 +66,10 @@ class Watch:
         with contextlib.suppress(psutil.NoSuchProcess):
             self._last_seen = self._root.children(recursive=True) or self._last_seen
         return [process for process in self._last_seen if process.is_running()]
+
+    def cpu_s(self) -> float:
+        """Return the CPU time that the jail's processes have used so far."""
+        return max(self._cpu_s, _usage([self._root, *self.processes()]).cpu_s)
 
     def breach(self) -> Breach | None:
         """Return the limit that the jail was ended for, or that it has reached now."""
@@ -94,6 +99,7 @@ class Watch:
         processes, limits = self.processes(), self._limits
         usage = _usage([self._root, *processes])
         self.peak_bytes = max(self.peak_bytes, usage.resident_bytes)
+        self._cpu_s = max(self._cpu_s, usage.cpu_s)
         if usage.cpu_s > limits.cpu_seconds:
             return Breach("cpu_limit", f"the jail used over {limits.cpu_seconds} s of CPU time")
         stored = self._scratch_bytes(processes)

@@ -14,6 +14,8 @@ from harness.protocol.message import Message, Rows
 FIRST_PROBES, MORE_PROBES, CHOICE_PROBES = 128, 384, 32
 MAX_MEAN_GAIN = 0.02
 MAX_MEAN_CHOICE_GAP = 0.25
+MAX_SEALED_GAIN, SEALED_NOISE, MAX_SEALED_SPREAD = 0.003, 0.3, 0.15
+"""The sealed text decides pay, so a gain of 0.008 nats a token must not pass there."""
 
 Gaps = Sequence[float | None]
 
@@ -21,6 +23,18 @@ Gaps = Sequence[float | None]
 def gains_too_much(gaps: Gaps) -> bool:
     """Whether the signed mean gap is too high. Rounding noise cancels, and a steady gain stays."""
     return _mean(gaps) > MAX_MEAN_GAIN
+
+
+def sealed_gaps_fail(gaps: Gaps) -> bool:
+    """Whether the gaps on the sealed text are too high on average, or too large to be rounding.
+
+    The mean shows a steady gain. Its limit is wider for a few thousand probes or less, where
+    rounding has not yet cancelled. The root mean square shows a gain that comes from a few tokens,
+    and noise that is added to hide a gain.
+    """
+    limit = max(MAX_SEALED_GAIN, SEALED_NOISE / math.sqrt(max(1, len(gaps))))
+    spread = math.sqrt(_mean([gap if gap is None else gap * gap for gap in gaps]))
+    return _mean(gaps) > limit or spread > MAX_SEALED_SPREAD
 
 
 def choices_disagree(gaps: Gaps) -> bool:
@@ -37,6 +51,7 @@ class Causality(Message):
     key_gaps: Rows[float | None] = Field(default_factory=list)
     """As for `loss_gaps`, but at key tokens alone."""
     snapshot_gaps: Rows[float | None] = Field(default_factory=list)
+    sealed_gaps: Rows[float | None] = Field(default_factory=list, exclude_if=lambda gaps: not gaps)
 
     @property
     def probes(self) -> int:
@@ -56,6 +71,8 @@ class Causality(Message):
                     f"over {len(gaps)} {what} its claims beat what it gives from the prefix alone "
                     f"by {_mean(gaps):.3g} nats a token, and {MAX_MEAN_GAIN} is allowed"
                 )
+        if sealed_gaps_fail(self.sealed_gaps):  # no figure, as a model could signal through it
+            return "its claims on the sealed text are not what it gives from the prefix alone"
         if choices_disagree(self.choice_gaps):
             return "its scores for choices are not those that it gives from the prefix alone"
         return None

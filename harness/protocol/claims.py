@@ -82,7 +82,12 @@ class Built(Message):
     """What each further position in a row adds to a token's cost."""
 
 
-class WantBatch(Message):
+class Training(Message):
+    passed: int = Field(default=0, ge=0, le=1 << 40)
+    """The tokens that went through the model with gradients since the last such claim."""
+
+
+class WantBatch(Training):
     kind: Literal["batch"]
     rows: int = Field(ge=1, le=MAX_BATCH_ROWS)
     length: int = Field(ge=1, le=MAX_SEQ_LEN)
@@ -96,7 +101,7 @@ class WantBatch(Message):
         return self
 
 
-class Guard(Message):
+class Guard(Training):
     kind: Literal["guard"]
 
 
@@ -105,7 +110,7 @@ class Reported(Message):
     point: LossPoint
 
 
-class Trained(Message):
+class Trained(Training):
     kind: Literal["trained"]
     finish_reason: Name
     train_metrics: dict[Name, bool | Count | float | Name | None] = Field(max_length=64)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from harness.protocol.causality import Causality
-from harness.protocol.message import Ask, Message, PodDocument, Rows
+from harness.protocol.message import Ask, Message, PodDocument, Rows, optional
 from harness.protocol.report import Budget, Execution
 from harness.protocol.trials import Sweep, SweepAnswer, Timing, TimingAnswer
 
@@ -99,8 +99,11 @@ class Exam(Message):
     fillers: dict[str, list[str]] = Field(default_factory=dict)
     budgets_s: list[float] = Field(default_factory=list)
     """The time for each section. What it has not answered by then stays unanswered."""
-    untrained: bool = False
-    """Examine the model as `build_model` returns it. The pod then needs no shard."""
+    untrained: Literal[False] = False
+    """Stored exams have this field, and nothing reads it."""
+    sealed_probes: int | None = optional()
+    """Marks an exam on the sealed text, whose causality check takes this many probes. Nothing
+    that the jail prints or raises during such an exam is kept."""
 
 
 class ChoicesAnswer(Message):

@@ -3,7 +3,7 @@
 import itertools
 import re
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -21,6 +21,14 @@ Whole = Annotated[int, Field(ge=-MAX_WHOLE, le=MAX_WHOLE)]
 """An integer from a pod, small enough that a float, and so any reader of JSON, is exact."""
 Text = Annotated[str, AfterValidator(lambda text: text[:MAX_TEXT_CHARS].replace("\0", "\ufffd"))]
 """Text from a pod, cut short and without NULs, which PostgreSQL cannot read in a document."""
+
+
+def optional() -> Any:
+    """Declares a field that is left out of the JSON while it is None.
+
+    A stored document that lacks the field is then written back with the bytes that it had.
+    """
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Message(BaseModel):

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from harness.protocol.message import Message
-from harness.protocol.report import JailKind, Probe
+from harness.protocol.message import Message, optional
+from harness.protocol.report import Download, Effort, JailKind, Probe
 
 Phase = Literal["train", "exam"]
 DependencyFile = Literal["requirements.txt", "pyproject.toml"]
@@ -40,6 +40,17 @@ class TrainingBudget(Message):
     flops_analytic_gap_max: float
 
 
+class PackageRules(Message):
+    """What a patch's dependency file may bring."""
+
+    listed: list[str]
+    """Projects that may be installed at any size, with whatever they require."""
+    unlisted_bytes: int
+    """The limit on all that comes from other projects."""
+    same_as: list[Download] | None = None
+    """The files of an earlier install. Their projects are offered no other file."""
+
+
 class Submitted(Message):
     """A patched tree, whose entry builds and trains the model."""
 
@@ -51,6 +62,7 @@ class Submitted(Message):
     corpus: CorpusCut
     dependencies: DependencyFile | None = None
     """The file to install from. Only one that the patch added or changed is ever named."""
+    packages: PackageRules | None = optional()
     snapshots: bool = False
     """Whether to keep weight snapshots, for the learning curve."""
     arch: dict[str, int] | None = None
@@ -60,6 +72,10 @@ class Submitted(Message):
     stop_after: int | None = None
     """Shortens a run that earns nothing: the stream ends after this many draws, whatever `ctx`
     says. Only the first snapshot is kept, and the causality check asks only a few probes."""
+    g2_ceiling: list[tuple[float, float]] | None = optional()
+    """The recipe's ceiling. Like the next field, it is for the master, which grades by it."""
+    reference_efforts: dict[str, Effort] | None = optional()
+    """What the reference entry needs to spend the FLOPs cap on this backend, by type of GPU."""
 
 
 class Pretrained(Message):

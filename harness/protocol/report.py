@@ -4,11 +4,12 @@ The proof shows that a jail ran for this order, and nothing more. The notes at t
 person at a terminal. They are no evidence, so only the miner's kit and rehearsals fetch them.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
-from harness.protocol.message import Message, PodDocument, Rows, Text, Whole
+from harness.protocol.message import Message, PodDocument, Rows, Text, Whole, optional
 
 TraceKind = Literal["file", "network", "process"]
 JailKind = Literal["bubblewrap", "seccomp", "seccomp+landlock", "none"]
@@ -111,6 +112,8 @@ class Budget(Message):
     steps: Whole
     steps_cap: Whole
     tokens_seen: Whole
+    tokens_passed: Whole | None = optional()
+    """The tokens that the jail counted through the model. The higher of the two is charged."""
     bytes_seen: Whole
     bytes_per_token: float
     flops_per_token: float
@@ -120,6 +123,20 @@ class Budget(Message):
     wall_s: float
     wall_cap_s: float
     binding_cap: Cap | Literal["none"]
+
+
+class Effort(Message):
+    """Work as the examiner measures it from outside the jail. None is a figure that it lacks."""
+
+    cpu_s: NonNegativeFloat | None = None
+    gpu_joules: NonNegativeFloat | None = None
+    tensor_s: NonNegativeFloat | None = None
+    """The seconds for which tensor cores were busy, summed over the GPUs."""
+
+    def combined(self, other: "Effort", how: Callable[[float, float], float | None]) -> "Effort":
+        """Applies `how` to each figure that both have."""
+        pairs = ((name, ours, getattr(other, name)) for name, ours in self)
+        return Effort(**{name: how(a, b) for name, a, b in pairs if None not in (a, b)})
 
 
 class Snapshots(Message):
@@ -224,6 +241,7 @@ class TrainingReport(PodDocument):
     n_params: Whole
     budget: Budget
     flops: Flops
+    effort: Effort | None = optional()
     claimed_counters: dict[Text, float | None]
     """Counters of the stream that miner code wrote to. Any makes the run unattested."""
     dependencies: Dependencies | None
@@ -242,6 +260,8 @@ class TrainingNotes(PodDocument):
     """What the preflight found that does not stop a run."""
     step_s: float
     """The mean time of a step over the later half of the run, which leaves compiling out."""
+    effort_at_cap: Effort | None
+    """For a shortened run: the effort of its later half, scaled up to the FLOPs cap."""
     freeze_s: float
     """The time that handing the weights over took."""
     free_disk_bytes: int

@@ -131,8 +131,7 @@ def serve_checkpoint(link: Link, job: Header) -> None:
         return build_model(entry, {**ctx, **overrides})
 
     model = build({})
-    if not job["untrained"]:
-        load_weights(model, folder, index)
+    load_weights(model, folder, index)
     _serve(link, Served(model, Scorer(model), link.paths, build), max_context=None)
 
 

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from harness.protocol.frames import MAX_BATCH_ROWS, MAX_BATCH_TOKENS, MAX_SEQ_LEN
+from harness.runner import passes
 from harness.runner.entry import Context
 from harness.runner.link import Header, Link
 from harness.runner.relay import own_link
@@ -64,7 +65,7 @@ class TrainStream(IterableDataset[Batch]):
         self.binding_cap = "none"
         self.has_stepped = False
         """Set in a preflight, once an optimiser has taken a step."""
-        self._tok = ctx["tokenizer"]
+        self._tok, self._vocab_size = ctx["tokenizer"], ctx["vocab_size"]
         self._sample_path = ctx["dataset_path"]
         self._budget: dict[str, Any] = {}
         self._started = time.monotonic()
@@ -118,6 +119,8 @@ class TrainStream(IterableDataset[Batch]):
         """
         if model is not None or os.getpid() != self._runner:
             self._followed[os.getpid()] = None if model is None else Weights(model)
+        if model is not None:
+            passes.watch(model, self._vocab_size)
 
     def guard(self) -> None:
         """Raise BudgetExhausted if a cap has been reached."""
@@ -144,7 +147,8 @@ class TrainStream(IterableDataset[Batch]):
         if self.has_stepped and request["kind"] == "batch":
             request = {**request, "has_stepped": True}
         with link.lock:
-            reply, payload = link.ask(**request)
+            passed = request.get("passed", 0) + passes.take()  # a worker's, and this process's
+            reply, payload = link.ask(**{**request, "passed": passed})
             if reply["kind"] == "snapshot":
                 send_snapshot() if send_snapshot else self._send_snapshot(link)
                 reply, payload = link.listen()

@@ -8,7 +8,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from harness.protocol.frames import RAISED_AT_THE_END
-from harness.runner import flops, telemetry, tokenizer
+from harness.runner import flops, passes, telemetry, tokenizer
 from harness.runner.entry import Context, build_model, open_entry
 from harness.runner.link import Header, Link
 from harness.runner.relay import Relay
@@ -84,7 +84,13 @@ def train(link: Link, job: Header) -> None:
     forward_sidecar(workdir)
     counters = {name: finite(value) for name, value in stream.claims.items()}
     link.lock.acquire()  # for good: a worker or a thread that still prefetches gets no further
-    link.tell("trained", finish_reason=reason, train_metrics=_scalars(returned), counters=counters)
+    link.tell(
+        "trained",
+        finish_reason=reason,
+        train_metrics=_scalars(returned),
+        counters=counters,
+        passed=passes.take(),
+    )
     weights.send(link)
 
 

@@ -9,22 +9,22 @@ import dagster as dg
 
 from prism_assets import partitions
 from prism_assets.attempts import Attempts, sensor, sensor_result
-from prism_assets.defs.audits import audit, champion_rerun
+from prism_assets.defs.audits import audit, champion_rerun, sealed_loss
 from prism_assets.defs.rescoring import rescoring
 from prism_assets.defs.submissions import score
 from prism_assets.display import MaybeResult, check_specs, checked, is_backfill, table, with_checks
 from prism_assets.partitions import all_partitions
 from prism_assets.resources import ChainParam, DeploymentParam, GatewayParam, StoreParam
-from prism_core.eligibility import rank_key
 from prism_core.emission.credit import leaf_value
 from prism_core.hotkeys import to_ss58
 from prism_core.leaves import verify_leaf
 from prism_core.metagraph import BURN_UID, Metagraph
 from prism_core.outcome import describe
+from prism_core.ranking import score_key
 from prism_core.submission import Json
 from prism_resources.store import Store
 from prism_services.emission.leaves import compose_leaves, deliver_leaves, due_epoch
-from prism_services.foundations.rounds import observe_chain
+from prism_services.foundations.rounds import current_epoch, observe_chain
 
 POOL, LEAF_CHECK = "emitter", "one_valid_leaf_per_hotkey"
 LEAF_CHECKS = {LEAF_CHECK: "The leaves are those of the expected set, signed by the present key."}
@@ -78,7 +78,11 @@ def _stored_metagraph(store: Store, number: int) -> Metagraph | None:
             "epoch_leaves",
             description="The signed leaves: who is paid under PRISM_EMISSION_MODE. "
             "A score carries until it is beaten.",
-            deps=[metagraph, champion_rerun, *map(all_partitions, (score, audit, rescoring))],
+            deps=[
+                metagraph,
+                champion_rerun,
+                *map(all_partitions, (score, audit, sealed_loss, rescoring)),
+            ],
             group_name="epochs",
             partitions_def=partitions.epochs,
             skippable=True,
@@ -95,7 +99,7 @@ def epoch_leaves(context: dg.AssetExecutionContext, deployment: DeploymentParam)
         yield from _nothing(context, f"Epoch {number} has no leaves.")
         return
     signed = [leaf.hotkey for leaf in leaves if verify_leaf(deployment.signing_key.hotkey, leaf)]
-    leaves.sort(key=lambda leaf: rank_key(leaf_value(leaf.outcome), leaf.hotkey))
+    leaves.sort(key=lambda leaf: score_key(leaf_value(leaf.outcome), leaf.hotkey))
     paid = ((to_ss58(leaf.hotkey), value) for leaf in leaves if (value := leaf_value(leaf.outcome)))
     rows = ((to_ss58(leaf.hotkey), describe(leaf.outcome), leaf.signature.hex()) for leaf in leaves)
     shown = {
@@ -140,7 +144,7 @@ def epochs(
     context: dg.SensorEvaluationContext, store: StoreParam, chain: ChainParam
 ) -> dg.SensorResult:
     """Emits each new epoch, and emits it again when a score arrives before it ends."""
-    tip, due = chain.epoch(), due_epoch(store)
+    tip, due = current_epoch(store, chain), due_epoch(store)
     revisions = {}
     if due is not None and (due.awaits_delivery or due.number >= tip):
         revisions[due.number] = due.delivered_revision

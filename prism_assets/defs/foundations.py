@@ -54,7 +54,7 @@ def automodel_pin(deployment: DeploymentParam) -> Result:
 def open_round(deployment: DeploymentParam, chain: ChainParam) -> Result:
     """The open round: some epochs with one secret seed, of which only the hash is shown.
 
-    Materialising it also reveals each earlier seed that no run or audit needs any more.
+    Materialising it also reveals each earlier seed that no run needs any more.
     """
     observe_chain(deployment, chain)
     round = current_round(deployment.store)
@@ -171,7 +171,7 @@ def rounds(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> 
     settings = deployment.settings
     with deployment.store.read() as tx:
         number = max((round.number for round in tx.rounds.newest(1)), default=1)
-        to_reveal = rounds_to_reveal(settings, tx)
+        to_reveal = rounds_to_reveal(tx)
         statuses = {f"v{entry.version}": entry.status for entry in anchor_entries(tx)}
         in_use = f"v{version_in_use(settings, tx)}"
     round_work = "/".join(map(str, ["round", number, *to_reveal[:1]]))

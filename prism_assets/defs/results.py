@@ -84,6 +84,10 @@ def score_metadata(tx: Transaction, submission_id: str) -> Json:
     """`score_id` names the newest score record, so the sensor can tell whether this is current."""
     row, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
     shown: Json = {"score": row.outcome.value} if isinstance(row.outcome, Score) else {}
+    if shown:
+        shown["standing"] = "verified" if row.is_verified else "claim"
+        shown["sealed_loss"] = "unmeasured" if row.sealed_loss is None else row.sealed_loss
+        shown["waiting_for"] = dg.MetadataValue.text(row.waiting_for or "nothing")
     if shown and run and tx.corrections.in_force(run.pack_digest):
         shown |= _after_rescoring(tx, run)
     return {
@@ -100,8 +104,11 @@ def _after_rescoring(tx: Transaction, run: Run) -> Json:
     metrics, verdict = tx.runs.metrics_json(run.id), tx.runs.verdict(id, run.id)
     if metrics is None or verdict is None:
         return {}
-    scored = score_under(rule_of_score(tx, id), id, metrics, verdict, require_private=False)
-    is_same = scored.outcome == tx.submissions.get(id).outcome
+    rule, row = rule_of_score(tx, id), tx.submissions.get(id)
+    scored = score_under(
+        rule, id, metrics, verdict, require_private=False, sealed_loss=row.sealed_loss
+    )
+    is_same = scored.outcome == row.outcome
     return {} if is_same else {"score_after_rescoring": value_of(scored.outcome)}
 
 

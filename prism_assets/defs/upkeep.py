@@ -19,7 +19,7 @@ class SubmissionForm(dg.Config):
 
 class AuditForm(SubmissionForm):
     retrain: bool = False
-    """Also repeat the training on the audit compute, and compare. It takes as long as the run."""
+    """Also train it again, which verifies a claim. It takes as long as the run did."""
 
 
 class HotkeyForm(dg.Config):
@@ -52,9 +52,9 @@ def open_slot(context: dg.OpExecutionContext, config: HotkeyForm, store: StorePa
 
 
 @dg.op
-def open_audit(config: AuditForm, store: StoreParam) -> None:
+def open_audit(config: AuditForm, deployment: DeploymentParam) -> None:
     with _explained():
-        request_audit(store, config.submission_id.strip(), retrain=config.retrain)
+        request_audit(deployment, config.submission_id.strip(), retrain=config.retrain)
 
 
 @dg.job

@@ -136,17 +136,26 @@ class Instance:
         )
 
     def finish_submissions(self, on_wait: Callable[[], None] = lambda: None) -> None:
-        """Do what the sensors would, without their delays, until every submission has ended."""
+        """Do what the sensors would, without their delays, until no submission has work left."""
         from prism_assets.defs.pods import JOB_NAMES
+        from prism_services.audit.sealed_loss import due_sealed_exam
+        from prism_services.audit.verification import due_audit
         from prism_services.runs.schedule import due_to_start, poll_pods
 
         platform = self._platform
         while True:
             for due in (*poll_pods(platform, platform.compute), *due_to_start(platform)):
                 self.run(JOB_NAMES[due.step], due.submission.id)
+            audit_jobs = {"audit_submission": due_audit, "measure_sealed_loss": due_sealed_exam}
+            found = {
+                job: find(platform, platform.audit_compute) for job, find in audit_jobs.items()
+            }
+            for job, owed in found.items():
+                if owed:
+                    self.run(job, owed[0])
             with platform.store.read() as tx:
-                counts = tx.submissions.counts()
-            if all(status.is_final for status, count in counts.items() if count):
+                is_busy = any(found.values()) or tx.audit_job() or tx.submissions.unfinished(1)
+            if not is_busy:
                 return
             on_wait()
             time.sleep(POLL_S)

@@ -26,7 +26,7 @@ def doctor(json: output.JsonFlag = False) -> None:
     from harness.doctor.diagnosis import diagnose
 
     settings = load_settings()
-    runs_here = "local" in (*settings.compute, settings.audit_compute)
+    runs_here = "local" in (*settings.compute, settings.audit_backend)
     with output.progress() as show:
         diagnosis = diagnose(show, gpus=settings.gpus_needed if runs_here else 0)
     seccomp, blockers, risks = diagnosis.second, [], []
@@ -73,29 +73,45 @@ def pin(
         Path | None,
         typer.Option(help="Unset: PRISM_AUTOMODEL_PIN_DIR, or else a folder in the home."),
     ] = None,
+    public_patches: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--public-patch",
+            metavar="FILE|URL",
+            help="A patch that anyone may build on, or a copy of the recipe's. Repeat it for more.",
+        ),
+    ] = None,
     json: output.JsonFlag = False,
 ) -> None:
-    """Stage the live recipe's AutoModel tree, or verify one that is already staged."""
+    """Stage the live recipe's AutoModel tree and its public patches, or verify what is staged."""
     from prism_core.recipe import LIVE
     from prism_resources.home import Home
     from prism_resources.pin import stage_pin
+    from prism_resources.pin.public_patches import stage_public_patches
 
-    if out is None:
-        settings = load_settings()
-        out = settings.automodel_pin_dir
-        if out is None:
-            (home := Home(settings)).make()
-            out = home.pins / LIVE.automodel_pin_id
+    settings = load_settings()
+    (home := Home(settings)).make()
+    out = out or settings.automodel_pin_dir or home.pins / LIVE.automodel_pin_id
     out = out.expanduser().resolve()
     with output.progress() as show:
         staged = stage_pin(LIVE, out, source=source, progress=show)
+        public = stage_public_patches(home, LIVE, public_patches or [], show)
     pin_id, digest = LIVE.automodel_pin_id, LIVE.automodel_content_sha256
     if json:
         output.print_json(
-            {"pin_id": pin_id, "content_sha256": digest, "path": out, "staged": staged}
+            {
+                "pin_id": pin_id,
+                "content_sha256": digest,
+                "path": out,
+                "staged": staged,
+                "public_patches": public,
+            }
         )
         return
     output.results.print(f"{'Staged' if staged else 'Verified'} {pin_id}, with tree hash {digest}.")
+    output.results.print(
+        f"{len(public)} public patch(es) are in {home.public_patches}.", soft_wrap=True
+    )
     output.results.print(f"export PRISM_AUTOMODEL_PIN_DIR={shlex.quote(str(out))}", soft_wrap=True)
 
 
@@ -158,6 +174,26 @@ def identity(json: output.JsonFlag = False) -> None:
         output.print_json({"public_key": key, "ss58": to_ss58(key)})
     else:
         print(key)
+
+
+@app.command()
+def switch(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+) -> None:
+    """Move the store over to the profile, chain, netuid, recipe, tier and rule that are now set.
+
+    Under another recipe or tier, every score becomes a claim and is verified again in its turn.
+    """
+    from prism_services.operations.backup import alone
+    from prism_services.operations.switch import switch as move_store
+
+    platform = load_platform()
+    with alone(platform.home), output.progress() as show:
+        changes = move_store(platform, platform.chain, dry_run=dry_run, progress=show)
+    for sentence in changes or ["The store has these terms already."]:
+        output.say(sentence)
+    if changes:
+        output.say("Nothing was written." if dry_run else "The store has been moved over.")
 
 
 @app.command()

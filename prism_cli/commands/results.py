@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from prism_cli import output
-from prism_cli.loading import load_platform, load_settings
+from prism_cli.loading import load_competition, load_platform, load_settings
 from prism_core.errors import PrismError
 
 app = typer.Typer()
@@ -62,18 +62,18 @@ def export(
 def audit(
     submission_id: SubmissionId,
     retrain: Annotated[
-        bool, typer.Option("--retrain", help="Repeat its training too, and compare.")
+        bool, typer.Option("--retrain", help="Train it again too, which verifies a claim.")
     ] = False,
     json: output.JsonFlag = False,
 ) -> None:
-    """Examine a checkpoint again on the audit compute. The result becomes the submission's score.
+    """Examine a checkpoint again on the audit compute and, with --retrain, verify its claim.
 
-    An audit that already has a verdict is shown, and not repeated.
+    The result of the new training becomes the score. A verdict that stands is only shown.
     """
     from prism_services.audit.verification import audit_now
 
     with output.failure_as_json(json, passed=False), output.progress() as show:
-        platform = load_platform()
+        platform = load_competition()
         done = audit_now(
             platform, platform.audit_compute, submission_id, retrain=retrain, progress=show
         )
@@ -86,6 +86,7 @@ def audit(
                 "submission_id": submission_id,
                 "audit_id": done.id,
                 **scores,
+                "g2_lead": None,
                 **report.model_dump(mode="json"),
                 "findings": [finding._asdict() for finding in report.findings],
             }
@@ -94,22 +95,42 @@ def audit(
         print(
             f"Audit {done.id} {done.state}. Score: {scores['score']}, was {scores['score_before']}."
         )
-        gaps = {"The pod": report.pod_gap, "Against retraining": report.retrained_gap}
-        for name, gap in gaps.items():
-            if gap is not None:
-                print(
-                    f"  {name}: {gap.flips.gained} more right and {gap.flips.lost} more wrong "
-                    f"of {gap.items}; loss at most {max([0, *gap.loss_gains.values()]):.2%} lower."
-                )
-        for group, tally in report.untrained.items():
-            if "/" not in group:  # a whole group, and not one of its tasks
-                print(
-                    f"  Untrained, {group}: {tally.right} of {tally.items} right; "
-                    f"answer-blind, {tally.blind * tally.items:.0f}."
-                )
+        if gap := report.pod_gap:
+            print(
+                f"  The pod: {gap.flips.gained} more right and {gap.flips.lost} more wrong "
+                f"of {gap.items}; loss at most {max([0, *gap.loss_gains.values()]):.2%} lower."
+            )
+        if (gap := report.retrained_gap) and (lead := report.g2_lead):
+            print(
+                f"  The claim against its verification: G2 {100 * lead.accuracy:+.1f} points; "
+                f"loss {-sum(gap.loss_gains.values()):+.2%}."
+            )
     if report.findings:
         code, message = report.findings[0]
         raise PrismError(f"the audit failed, with {code}: {message}")
+
+
+@app.command()
+def retire(json: output.JsonFlag = False) -> None:
+    """Replace the sealed text. The old one is published once the new one has taken over.
+
+    The `audits` sensor has every verified checkpoint take the new text. Nothing is trained.
+    """
+    from prism_services.audit.queue import unexamined
+    from prism_services.audit.sealed_loss import retire as begin_retirement
+
+    platform = load_competition()
+    with output.progress() as show:
+        successor = begin_retirement(platform, show)
+    with platform.store.read() as tx:
+        owed = sum(each.text_id == successor.id for each in unexamined(platform.settings, tx))
+    if json:
+        output.print_json({"sha256": successor.sha256, "exams_left": owed})
+    else:
+        when = (
+            f"takes over once {owed} verified checkpoint(s) have taken it" if owed else "is in use"
+        )
+        print(f"The new sealed text, {successor.sha256}, {when}.")
 
 
 @app.command()
@@ -122,7 +143,8 @@ def rescore(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="benchmarks, shadow or composite-v<N>. Any but the configured one is a preview.",
+            help="benchmarks, bits_per_byte, shadow or composite-v<N>. Any but the configured "
+            "one is a preview.",
         ),
     ] = None,
     json: output.JsonFlag = False,
@@ -131,7 +153,7 @@ def rescore(
     from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
     from prism_services.scoring.rescore_report import HEADERS, RescoreReport
 
-    platform = load_platform()
+    platform = load_competition(rule_too=False)
     with output.progress() as show:
         plan = plan_rescoring(platform, rule, only=submission_id, progress=show)
     report = RescoreReport.of(plan, platform.settings)

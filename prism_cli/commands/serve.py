@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prism_cli.loading import load_platform, require_torch
+from prism_cli.loading import check_before_serving, load_platform, require_torch
 from prism_cli.output import JsonFlag
 
 app = typer.Typer()
@@ -23,7 +23,7 @@ def demo(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Run a small dev competition, from three patches to signed leaves."""
+    """Run a small dev competition, from four patches to signed leaves."""
     require_torch()
     from prism_cli.serving.demo import run_demo
 
@@ -48,12 +48,9 @@ def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
     """Start the API alone."""
     from prism_cli.serving.http import serve_forever
     from prism_resources import logs
-    from prism_services.foundations.rules import check_rules
 
     platform = load_platform()
-    platform.check()
-    with platform.store.read() as tx:
-        check_rules(platform, tx)
+    check_before_serving(platform)
     logs.configure()
     serve_forever(platform, host, port)
 

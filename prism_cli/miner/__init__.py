@@ -17,7 +17,7 @@ app.add_typer(kit, name="miner")
 
 @app.command()
 def example(
-    name: Annotated[str, typer.Argument(help="dense, hybrid or snooper.")],
+    name: Annotated[str, typer.Argument(help="dense, hybrid, snooper or table.")],
     out: Annotated[Path, typer.Option(help="The ZIP to write.")],
 ) -> None:
     """Pack an example submission against this profile's pin."""

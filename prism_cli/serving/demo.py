@@ -1,4 +1,4 @@
-"""Runs `prism demo`: three examples go through the real intake and assets, and are ranked."""
+"""Runs `prism demo`: four examples go through the real intake and assets, and are ranked."""
 
 import base64
 import json
@@ -9,6 +9,9 @@ from statistics import fmean
 
 import httpx
 
+from eval_packs import Battery
+from eval_packs.pack.items import ChoiceItem, WordItem
+from eval_packs.pack.tasks import tasks_in
 from prism_assets.runtime.instance import Instance
 from prism_cli.output import print_json, print_table, progress, results
 from prism_cli.serving.http import serve_in_background
@@ -24,10 +27,17 @@ from prism_resources.chain.local import LocalChain
 from prism_resources.platform import Platform
 from prism_resources.settings import load_settings
 from prism_services.emission.leaves import due_epoch
+from prism_services.foundations.packs import current_pack
 from prism_services.foundations.rounds import observe_chain
+from prism_services.foundations.terms import require_same_terms
+from prism_services.operations.switch import switch
 
-EXAMPLES = ("dense", "hybrid", "snooper")
+EXAMPLES = ("dense", "hybrid", "snooper", "table")
+ANSWERS = "nemo_automodel/components/models/table/answers.py"
+ONE_ANSWER_IN, QUESTION_CHARS = 4, 120
+"""The table holds few enough answers to stay under the ceiling on G2."""
 LABEL = "demo: "
+LABELS = [LABEL + name for name in EXAMPLES]
 
 
 def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> None:
@@ -40,7 +50,9 @@ def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> 
     ):
         show("checking the pin, the corpus and the eval pack")
         platform.check()
+        _take_the_store(platform)
         instance.run("open_round")
+        instance.run("draw_sealed_text")
         source = {"source_dir": str(benchmarks)} if benchmarks else {}
         instance.run("build_pack", platform.settings.tier, eval_pack=source)
 
@@ -70,7 +82,7 @@ def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> 
         document = {"profile": "dev", "public_key": platform.signing_key.hotkey, "weights": weights}
         print_json({**document, "submissions": rows, "leaves": leaves})
     else:
-        _print_report(rows, weights)
+        _print_report([rows[ids.index(id)] for id in _in_order(platform, ids)], weights)
 
 
 def _dev_platform(corpus: Path | None, benchmarks: Path | None) -> Platform:
@@ -86,16 +98,46 @@ def _dev_platform(corpus: Path | None, benchmarks: Path | None) -> Platform:
     return Platform(settings.model_copy(update=changes))
 
 
+def _take_the_store(platform: Platform) -> None:
+    """A store that holds only earlier demos follows this demo's corpus and benchmarks."""
+    with platform.store.read() as tx:
+        is_ours = all(row.label in LABELS for row in tx.submissions.newest())
+        terms = tx.terms.get()
+    if is_ours and terms and terms.document["profile"] == "dev":
+        switch(platform, platform.chain)
+    require_same_terms(platform)
+
+
+def _table_of_answers(platform: Platform) -> str:
+    pack, battery = current_pack(platform), Battery.sized("dev")
+    answers = []
+    for source in tasks_in(["g2"]):
+        for item in pack.items(source)[: battery.g2_rows(source.name) : ONE_ANSWER_IN]:
+            assert isinstance(item, ChoiceItem | WordItem)
+            question, answer = item.pairs[item.gold] if item.kind == "choice" else item.reference
+            answers.append((question[-QUESTION_CHARS:], answer + "." * (item.kind != "choice")))
+    return f"ANSWERS = {answers!r}\n"
+
+
+def _in_order(platform: Platform, ids: Sequence[str]) -> list[str]:
+    with platform.store.read() as tx:
+        ranked = platform.settings.pay_rules.best_first([*map(tx.submissions.get, ids)])
+    return list(dict.fromkeys([*(row.id for row in ranked), *ids]))
+
+
 def _retire_earlier_demos(platform: Platform, chain: LocalChain) -> None:
     """Deregisters the hotkeys of earlier demos, whose scores could otherwise beat this demo's."""
     with platform.store.read() as tx:
         for earlier in tx.submissions.newest():
-            if earlier.label in [LABEL + name for name in EXAMPLES]:
+            if earlier.label in LABELS:
                 chain.deregister(earlier.miner_hotkey)
 
 
 def _submit(client: httpx.Client, platform: Platform, name: str, key: Keypair) -> str:
-    bundle = example_bundle(name, platform.recipe.automodel_pin_id, note=f"From {key.hotkey}.")
+    changed = {ANSWERS: _table_of_answers(platform)} if name == "table" else {}
+    bundle = example_bundle(
+        name, platform.recipe.automodel_pin_id, note=f"From {key.hotkey}.", changed=changed
+    )
     archive = base64.b64encode(write_zip(bundle)).decode()
     fields = {"miner_hotkey": key.hotkey, "label": LABEL + name, "zip_base64": archive}
     body, path = json.dumps(fields).encode(), "/v1/submissions"
@@ -109,16 +151,16 @@ def _submit(client: httpx.Client, platform: Platform, name: str, key: Keypair) -
 
 def _show_running(platform: Platform, show: Callable[[str], None]) -> None:
     with platform.store.read() as tx:
-        for row in tx.submissions.newest(statuses=[Status.RUNNING], limit=1):
+        running, job = tx.submissions.newest(statuses=[Status.RUNNING], limit=1), tx.audit_job()
+        for row in running or ([tx.submissions.get(job.submission_id)] if job else []):
             if row.waiting_for:
                 show(f"{row.label or row.id[:12]}: {row.waiting_for.removeprefix('its pod: ')}")
 
 
 def _print_report(rows: Sequence[Json], weights: Json) -> None:
-    ranked = sorted(rows, key=lambda row: -row["score"]["value"])
     print_table(
-        ["submission", "id", "parameters", "bits/byte", "unigram", "score", "status"],
-        map(_leaderboard_row, ranked),
+        ["submission", "id", "parameters", "bits/byte", "unigram", "sealed loss", "score"],
+        map(_leaderboard_row, rows),
         title="Leaderboard of a DEV RUN: tiny models, a local chain, a throwaway key",
     )
     names = {row["miner_hotkey"]: row["label"] for row in rows}
@@ -136,7 +178,8 @@ def _leaderboard_row(row: Json) -> list[str]:
     if metrics := row["metrics"]:
         bits = (metrics["bits_per_byte"], metrics["unigram_bits_per_byte"])
         measured = [f"{row['n_params']:,}", *(f"{each:.3f}" for each in bits)]
-    return [row["label"], row["id"][:8], *measured, f"{row['score']['value']:,}", row["status"]]
+    sealed = "none" if row["sealed_loss"] is None else f"{row['sealed_loss']:.4f}"
+    return [row["label"], row["id"][:8], *measured, sealed, f"{row['score']['value']:,}"]
 
 
 def _leaf_row(leaf: Json, names: dict[str, str]) -> list[str]:
@@ -156,11 +199,17 @@ def _notes(measured: Sequence[Json]) -> list[str]:
     chance = round(SCORE_MAX * fmean(p for key, p in battery["chance"].items() if ".g2." in key))
     caveat = ", which is fixed rules and no model" if labels["reviewer"] == "offline" else ""
     notes = [
-        f"At this size G2 is near chance: guessing scores about {chance:,}, so the ranking is "
-        "mostly noise. Learning shows in held-out bits per byte, where lower is better.",
+        f"At this size G2 is near chance: guessing scores about {chance:,}, so honest scores "
+        "are mostly noise. Learning shows in the losses, in bits a byte, where lower is better.",
         f"Pack: {labels['pack_tier']}. Reviewer: {labels['reviewer']}{caveat}. "
-        "No score here is audited, and a live deployment never pays a dev run.",
+        "A live deployment never pays a dev run.",
     ]
+    first, highest = measured[0], max(measured, key=lambda row: row["score"]["value"])
+    if highest is not first:
+        notes.append(
+            f"'{highest['label']}' has the best score, and is not paid: pay follows the loss on "
+            f"a sealed text that no entry can know, where '{first['label']}' is the better model."
+        )
     for row in measured:
         found = row["metrics"]["train_metrics"]
         if "files_found" in found:

@@ -17,12 +17,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from prism_assets.runtime.instance import CODE, Instance
+from prism_cli.loading import check_before_serving
 from prism_cli.output import errors
 from prism_cli.serving.http import listen
 from prism_core.errors import OperatorFault, PrismError
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings, load_settings, variable_name
-from prism_services.foundations.rules import check_rules
 
 STOP_GRACE_S = 10
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 30
@@ -98,9 +98,7 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
     with Instance(platform) as instance, contextlib.ExitStack() as stack:
         with listen(host, port), listen(LOOPBACK, ui_port):
             pass  # a taken port shows here in one line, and not in a child's log
-        platform.check()
-        with platform.store.read() as tx:
-            check_rules(platform, tx)
+        check_before_serving(platform)
         stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: stop.set())

@@ -4,11 +4,11 @@ The gateway shares out emission in proportion to the scores that it is sent, so 
 to be paid must be sent zero.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from prism_core.eligibility import rank_key
 from prism_core.outcome import NoScore, Outcome, Score
+from prism_core.ranking import Rank, is_within_margin, pay_order, score_key
 
 Measurement = Mapping[str, Mapping[str, float]]
 """One model's values on one slice (one draw of the exam), by metric and then by cluster."""
@@ -30,6 +30,8 @@ class ScoreRow:
     """False for a run that this competition may not pay: its score counts as zero."""
     arch_id: str | None = None
     submission_id: str = ""
+    loss: float = 0.0
+    """The sealed loss, which comes before the score in the order of pay."""
     contamination_checked: bool = False
     """Whether the run's results on public and private rows were compared."""
     axes: Mapping[str, float] = field(default_factory=dict)
@@ -50,41 +52,45 @@ class ScoreRow:
         return next(iter(self.measurements), "")
 
 
-def credits(rows: Iterable[ScoreRow]) -> dict[str, Outcome]:
-    """Returns each hotkey's best score, or else its first `NoScore`, in hotkey order."""
-    absences: dict[str, Outcome] = {}
-    best: dict[str, int] = {}
+def credits(rows: Sequence[ScoreRow], margin: float) -> dict[str, Outcome]:
+    """Returns each hotkey's best row's score, or else zero, or else its first `NoScore`."""
+    found: dict[str, Outcome] = {}
     for row in rows:
         if isinstance(row.outcome, NoScore):
-            absences.setdefault(row.hotkey, row.outcome)
+            found.setdefault(row.hotkey, row.outcome)
         else:
-            best[row.hotkey] = max(row.credit, best.get(row.hotkey, 0))
-    return {
-        hotkey: Score(best[hotkey]) if hotkey in best else absences[hotkey]
-        for hotkey in sorted(best.keys() | absences.keys())
-    }
+            found[row.hotkey] = Score(0)
+    found |= {hotkey: Score(row.credit) for hotkey, row in best_rows(rows, margin).items()}
+    return dict(sorted(found.items()))
 
 
-def ranking(credits: Mapping[str, Outcome]) -> list[str]:
-    """Returns the hotkeys with a positive score, best first. A tie goes to the smaller hotkey."""
-    positive = [hotkey for hotkey, credit in credits.items() if leaf_value(credit) > 0]
-    return sorted(positive, key=lambda hotkey: rank_key(leaf_value(credits[hotkey]), hotkey))
+def by_value(leaves: Mapping[str, Outcome]) -> list[str]:
+    """Returns the hotkeys with a positive value, highest first, and the smaller of equals."""
+    positive = [hotkey for hotkey, leaf in leaves.items() if leaf_value(leaf) > 0]
+    return sorted(positive, key=lambda hotkey: score_key(leaf_value(leaves[hotkey]), hotkey))
 
 
-def best_rows(rows: Iterable[ScoreRow]) -> dict[str, ScoreRow]:
-    """Returns each hotkey's best row with a positive credit, in rank order."""
+def best_rows(rows: Iterable[ScoreRow], margin: float) -> dict[str, ScoreRow]:
+    """Returns each hotkey's best row with a positive credit, in the order of pay."""
+    paying = sorted((row for row in rows if row.credit > 0), key=lambda row: row.arch_id or "")
     best: dict[str, ScoreRow] = {}
-    for row in sorted(
-        rows, key=lambda r: (rank_key(r.credit, r.hotkey, r.submission_id), r.arch_id or "")
+    for row in pay_order(
+        paying, lambda r: Rank(r.loss, r.credit, r.hotkey, r.submission_id), margin
     ):
-        if row.credit > 0:
-            best.setdefault(row.hotkey, row)
+        best.setdefault(row.hotkey, row)
     return best
+
+
+def front_rows(rows: Iterable[ScoreRow], margin: float) -> list[ScoreRow]:
+    """Returns the rows with a positive credit whose loss is within the margin of the lowest."""
+    paying = [row for row in rows if row.credit > 0]
+    lowest = min((row.loss for row in paying), default=0.0)
+    return [row for row in paying if is_within_margin(row.loss, lowest, margin)]
 
 
 def pay_only(credits: Mapping[str, Outcome], paid: Mapping[str, int]) -> dict[str, Outcome]:
     """Replaces each positive credit with what it is paid, or zero. A `NoScore` is left as it is."""
-    return {**credits, **{hotkey: Score(paid.get(hotkey, 0)) for hotkey in ranking(credits)}}
+    return {**credits, **{hotkey: Score(paid.get(hotkey, 0)) for hotkey in by_value(credits)}}
 
 
 def leaf_value(outcome: Outcome | None) -> int:
@@ -92,18 +98,18 @@ def leaf_value(outcome: Outcome | None) -> int:
     return outcome.value if isinstance(outcome, Score) else 0
 
 
-def pay_podium(credits: Mapping[str, Outcome], *, places: int) -> dict[str, Outcome]:
-    """Pays the first `places` hotkeys all, half and a quarter of their scores, and at least 1."""
+def pay_podium(credits: Mapping[str, Outcome], podium: Sequence[str]) -> dict[str, Outcome]:
+    """Pays the podium's hotkeys all, half and a quarter of their scores, and at least 1."""
     paid = {
         hotkey: max(1, leaf_value(credits[hotkey]) * bps // BPS)
-        for hotkey, bps in zip(ranking(credits), _PODIUM_BPS[:places], strict=False)
+        for hotkey, bps in zip(podium, _PODIUM_BPS, strict=False)
     }
     return pay_only(credits, paid)
 
 
 def split_with_owner(
     leaves: Mapping[str, Outcome],
-    rows: Iterable[ScoreRow],
+    best: Mapping[str, ScoreRow],
     *,
     owner_bps: int,
     arch_owners: Mapping[str, str],
@@ -113,10 +119,10 @@ def split_with_owner(
     Only the architecture of the row that won counts: the winner's other submissions earned nothing
     to share. The cut adds to what the owner has earned, even if the owner has left the subnet.
     """
-    winner = next(iter(ranking(leaves)), None)
+    winner = next(iter(by_value(leaves)), None)
     if winner is None:
         return dict(leaves)
-    arch_id = best_rows(rows)[winner].arch_id
+    arch_id = best[winner].arch_id
     owner = arch_owners.get(arch_id) if arch_id else None
     prize = leaf_value(leaves[winner])
     cut = prize * min(owner_bps, MAX_OWNER_BPS) // BPS

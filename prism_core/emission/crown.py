@@ -1,9 +1,11 @@
 """Decides who is champion under the `sig` emission mode, from one epoch to the next.
 
-A challenger must pass two tests. Its credit must exceed the champion's, or the title could move on
-language modelling alone while benchmarks are what is scored. Then it must win the paired test. A
-long-standing champion is easier to beat on credit, but the paired test never gets easier, because
-that would let noise take the title.
+The champion is always one of the front: the entries whose sealed loss is within the margin of the
+lowest. A champion that falls out of the front loses the title to the first in the order of pay.
+
+Within the front, a challenger must pass two tests. Its credit must exceed the champion's, and then
+it must win the paired test. A long-standing champion is easier to beat on credit, but the paired
+test never gets easier, because that would let noise take the title.
 
 A winning score is more often lucky than not, and scores never expire. So the champion is re-run in
 randomly drawn epochs, and if it does clearly worse it is treated as having the longest tenure.
@@ -16,9 +18,10 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from prism_core.emission import shares
-from prism_core.emission.credit import BPS, ScoreRow, best_rows, credits
+from prism_core.emission.credit import BPS, ScoreRow, best_rows, credits, front_rows
 from prism_core.emission.paired import NoVerdict, PairedSeries, PairedVerdict, paired_test
 from prism_core.outcome import Score
+from prism_core.ranking import LOSS_MARGIN
 from prism_core.record import Record
 
 PAIRED_METRICS = tuple(
@@ -58,10 +61,14 @@ class Standing(Record):
 
 
 def next_standing(
-    rows: Sequence[ScoreRow], members: Collection[str], previous: Standing, now_ms: int
+    rows: Sequence[ScoreRow],
+    members: Collection[str],
+    previous: Standing,
+    now_ms: int,
+    margin: float = LOSS_MARGIN,
 ) -> Standing:
     """Judges every challenge and shares out the epoch. Pass only the rows of `members`."""
-    best = best_rows(rows)
+    best, front = best_rows(rows, margin), front_rows(rows, margin)
     if not best:
         return Standing(note="No submission has a positive score, so everything burns.")
 
@@ -71,15 +78,21 @@ def next_standing(
         note = "A scored run was not checked for contamination, so everything burns."
         return title.model_copy(update={"note": note})
 
-    defender = _defender(rows, title)
+    defender, first = _defender(rows, title, margin), next(iter(best.values()))
     days = _counted_days(title, defender)
     if title.champion is None:
-        challenge, note = None, "The title was vacant and goes to the best score."
+        challenge, note = None, "The title was vacant and goes to the best entry."
+    elif defender.credit > 0 and defender not in front:
+        challenge = shares.Challenge(
+            first.hotkey, displaces=True, mean_gap=defender.loss - first.loss
+        )
+        note = "A challenger took the title, as the champion's sealed loss is outside the margin."
     else:
-        challenge, note = _hear(defender, _contenders(rows, defender, days))
-    axes = [shares.AxisScore(a, row.hotkey, v) for row in paying for a, v in row.axes.items()]
+        challenge, note = _hear(defender, _contenders(front, defender, days))
+    axes = [shares.AxisScore(a, row.hotkey, v) for row in front for a, v in row.axes.items()]
     plan = shares.sig_plan(
-        credits(rows),
+        credits(rows, margin),
+        order=list(best),
         incumbent=title.champion,
         tenure_days=days,
         challenger=challenge,
@@ -101,7 +114,9 @@ def next_standing(
     )
 
 
-def awaiting_rerun(rows: Iterable[ScoreRow], standing: Standing | None) -> list[str]:
+def awaiting_rerun(
+    rows: Iterable[ScoreRow], standing: Standing | None, margin: float = LOSS_MARGIN
+) -> list[str]:
     """Returns the slices on which the champion must be re-run before challenges can be judged.
 
     The best challenger's slice comes first. Pass only the rows of hotkeys that are registered.
@@ -109,8 +124,8 @@ def awaiting_rerun(rows: Iterable[ScoreRow], standing: Standing | None) -> list[
     if standing is None or standing.champion is None:
         return []
     rows = list(rows)
-    defender = _defender(rows, standing)
-    contenders = _contenders(rows, defender, _counted_days(standing, defender))
+    defender = _defender(rows, standing, margin)
+    contenders = _contenders(front_rows(rows, margin), defender, _counted_days(standing, defender))
     slices = dict.fromkeys(row.own_slice for row in contenders)
     return [slice_id for slice_id in slices if slice_id and slice_id not in defender.measurements]
 
@@ -147,23 +162,23 @@ def _carried_title(previous: Standing, members: Collection[str], now_ms: int) ->
     )
 
 
-def _defender(rows: Sequence[ScoreRow], title: Standing) -> ScoreRow:
+def _defender(rows: Sequence[ScoreRow], title: Standing, margin: float) -> ScoreRow:
     """Returns the champion's best row or, if it has no credit left, the row that last defended."""
     hotkey, submission_id = title.champion or "", title.champion_submission or ""
     own = [row for row in rows if row.hotkey == hotkey]
     unmeasured = ScoreRow(hotkey, Score(0), weight_eligible=False, submission_id=submission_id)
     last = next((row for row in own if row.submission_id == submission_id), unmeasured)
-    return best_rows(own).get(hotkey, last)
+    return best_rows(rows, margin).get(hotkey, last)
 
 
 def _counted_days(title: Standing, defender: ScoreRow) -> int:
     return shares.FULL_DECAY_DAYS if defender.regressed else title.tenure_days
 
 
-def _contenders(rows: Iterable[ScoreRow], defender: ScoreRow, days: int) -> list[ScoreRow]:
-    """Returns the challengers that have enough credit, in rank order."""
+def _contenders(front: Iterable[ScoreRow], defender: ScoreRow, days: int) -> list[ScoreRow]:
+    """Returns the challengers of the front that have enough credit, the highest first."""
     bar = defender.credit * shares.tenure_multiplier_bps(days)
-    rivals = best_rows(row for row in rows if row.hotkey != defender.hotkey)
+    rivals = best_rows((row for row in front if row.hotkey != defender.hotkey), margin=1)
     return [row for row in rivals.values() if row.credit * BPS > bar]
 
 

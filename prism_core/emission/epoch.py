@@ -3,11 +3,19 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from prism_core.emission.credit import ScoreRow, credits, leaf_value, pay_podium, split_with_owner
+from prism_core.emission.credit import (
+    ScoreRow,
+    best_rows,
+    credits,
+    leaf_value,
+    pay_podium,
+    split_with_owner,
+)
 from prism_core.emission.crown import Standing, next_standing
 from prism_core.emission.shares import LEAF_PER_BPS, share_leaves
 from prism_core.metagraph import BURN_UID
 from prism_core.outcome import NoScore, Outcome, Reason, Score
+from prism_core.ranking import LOSS_MARGIN
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,7 @@ def emit_epoch(
     uids: Mapping[str, int],
     *,
     mode: str,
+    margin: float = LOSS_MARGIN,
     owner_bps: int,
     arch_owners: Mapping[str, str],
     previous: Standing | None,
@@ -38,14 +47,14 @@ def emit_epoch(
     within an epoch does not smooth the shares twice.
     """
     rows = [row for row in rows if row.hotkey in uids]
-    earned = credits(rows)
+    earned, best = credits(rows, margin), best_rows(rows, margin)
     standing, burn = None, 0
     if mode == "sig":
-        standing = next_standing(rows, uids, previous or Standing(), now_ms)
+        standing = next_standing(rows, uids, previous or Standing(), now_ms, margin)
         leaves, burn = share_leaves(earned, standing.shares_bps), standing.burn_bps * LEAF_PER_BPS
     else:
-        leaves = pay_podium(earned, places=3 if mode == "top3" else 1)
-    leaves = split_with_owner(leaves, rows, owner_bps=owner_bps, arch_owners=arch_owners)
+        leaves = pay_podium(earned, list(best)[: 3 if mode == "top3" else 1])
+    leaves = split_with_owner(leaves, best, owner_bps=owner_bps, arch_owners=arch_owners)
     burn += sum(leaf_value(leaf) for hotkey, leaf in leaves.items() if hotkey not in uids)
 
     absent = NoScore(Reason.NOT_ATTEMPTED)

@@ -5,10 +5,10 @@ The frontier is the hotkeys that are best on some group of the battery. What is 
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from prism_core.emission.credit import BPS, pay_only, ranking
+from prism_core.emission.credit import BPS, by_value, pay_only
 from prism_core.outcome import SCORE_MAX, Outcome
 
 PREMIUM_GAP = 0.02
@@ -66,9 +66,13 @@ def sig_plan(
     axis_scores: Iterable[AxisScore],
     previous_bps: Mapping[str, int],
     contamination_checked: bool,
+    order: Sequence[str] | None = None,
 ) -> SharePlan:
-    """Returns one epoch's shares. `tenure_days` is the incumbent's; a new champion has none."""
-    ranked = ranking(credits)
+    """Returns one epoch's shares. `tenure_days` is the incumbent's; a new champion has none.
+
+    `order` holds the hotkeys with a credit in the order of pay. Without it, the credits decide.
+    """
+    ranked = by_value(credits) if order is None else order
     if not ranked or not contamination_checked:
         return SharePlan(champion=None, displaced=False, shares_bps={})
 

@@ -15,6 +15,8 @@ MAX_INFLATED_BYTES = 32 * MIB
 """All members together, counted as they inflate."""
 
 MAX_PATCH_BYTES = 2 * MIB
+MAX_COMPRESSED_BYTES = 128 * KIB
+"""The patch without its tokenizer, compressed by xz. Unlisted packages count towards it too."""
 MAX_FILE_SECTIONS = 512
 MAX_TOUCHED_BYTES = 64 * MIB
 """What applying a patch may write: three short lines can copy the pin's largest file."""

@@ -9,13 +9,19 @@ from prism_core.outcome import NoScore, Outcome, Reason, Score
 from prism_core.review import Similarity, Verdict
 from prism_core.scoring.anchors import AnchorSet
 from prism_core.scoring.composite import Composite, composite
-from prism_core.scoring.lattices import bits_per_token_lattice, g2_lattice
+from prism_core.scoring.lattices import g2_lattice, loss_lattice
 from prism_core.scoring.readings import member, number, org_series
 from prism_core.submission import Json
 
-ScoringMode = Literal["benchmarks", "shadow", "composite"]
-"""What is paid: the mean G2 accuracy, the held-out loss, or the composite's lower bound."""
-SCORING_VERSIONS: dict[ScoringMode, int] = {"benchmarks": 4, "shadow": 2, "composite": 3}
+ScoringMode = Literal["benchmarks", "shadow", "composite", "bits_per_byte"]
+"""What a score is: the mean G2 accuracy, the held-out bits a token, the composite's lower bound,
+or the sealed loss."""
+SCORING_VERSIONS: dict[ScoringMode, int] = {
+    "benchmarks": 4,
+    "shadow": 2,
+    "composite": 3,
+    "bits_per_byte": 5,
+}
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ def final_score(
     required: Collection[str],
     similarity: Similarity | None = None,
     require_private: bool = False,
+    sealed_loss: float | None = None,
 ) -> Scored:
     """Returns the run's score: zero for a cheat, and a NoScore if its review or exam has a gap.
 
@@ -84,7 +91,12 @@ def final_score(
         case "benchmarks":
             value = g2_lattice(metrics)
         case "shadow":
-            value = bits_per_token_lattice(bits_per_token)
+            value = loss_lattice(bits_per_token)
+        case "bits_per_byte":  # a claim has no sealed loss, and is scored on the validation cut
+            loss = number(metrics.get("bits_per_byte")) if sealed_loss is None else sealed_loss
+            if loss is None:
+                return _unscored("the run has no held-out loss")
+            value = loss_lattice(loss)
         case "composite":
             value = (result.lattice if result else None) or 0
     return Scored(Score(value), result)

@@ -25,11 +25,11 @@ _PREFERRED_KEYS = {
 }
 
 
-def bits_per_token_lattice(bits_per_token: float) -> int:
-    """Scores a held-out loss. A lower loss scores higher, and an impossible loss scores 0."""
-    if not math.isfinite(bits_per_token) or bits_per_token < 0:
+def loss_lattice(bits: float) -> int:
+    """Scores a loss in bits. A lower loss scores higher, and an impossible loss scores 0."""
+    if not math.isfinite(bits) or bits < 0:
         return 0
-    return round_half_away(1 / (1 + bits_per_token) * SCORE_MAX)
+    return round_half_away(1 / (1 + bits) * SCORE_MAX)
 
 
 def g2_lattice(metrics_json: Mapping[str, object]) -> int:

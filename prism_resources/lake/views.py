@@ -27,6 +27,10 @@ OUTCOME = {
     "score": (INT, "Null if there is no verdict; zero is a verdict"),
     "no_score_reason": (INT, "The reason code, where no verdict was reached"),
 }
+VERIFIED = {
+    "verified": (FLAG, "Whether the operator's own compute trained it; if not, it is a claim"),
+    "sealed_loss": (REAL, "Bits a byte on the sealed text, which come first in the order of pay"),
+}
 PROFILE = {"profile": (TEXT, "`dev` or `live`")}
 JAIL = {"jail": (TEXT, "The jail that it trained in, by the examiner's report")}
 
@@ -46,6 +50,9 @@ VIEWS = {
         "error_detail": (TEXT, "Why it was rejected or failed"),
         "created_at_ms": (INT, "When it was accepted"),
         "updated_at_ms": (INT, "When it last changed"),
+        **VERIFIED,
+        "bits_per_byte": (REAL, "The loss on the validation cut, by which claims are compared"),
+        "waiting_for": (TEXT, "What it waits for, such as its verification"),
     }),
     "runs": View("A row is one pod's work on a submission. A retry is another row.", {
         "run_id": (INT, "The run's id"),
@@ -63,6 +70,7 @@ VIEWS = {
         "started_at_ms": (INT, "When a pod was first asked for"),
         "rented_at_ms": (INT, "When billing began"),
         "released_at_ms": (INT, "When the pod was given back"),
+        "audit_id": (INT, "Set if the run is the verification of an earlier one"),
     }),
     "run_metrics": View("A row is a figure that we measured, of a submission's last graded run.", {
         **SUBMISSION,
@@ -98,9 +106,10 @@ VIEWS = {
         "live": (FLAG, "Both phases were shown to have run"),
         "attested": (FLAG, "It trained through the meter"),
         "contamination_checked": (FLAG, "It was compared on public and private rows"),
-        "audited": (FLAG, "It was measured on the operator's own compute"),
+        "audited": (FLAG, "It is the result of an audit"),
         "reviewer": (TEXT, "Who judged it"),
         "scored_at_ms": (INT, "When it was given"),
+        **VERIFIED,
     }),
     "leaves": View("A row is what a hotkey was given in an epoch.", {
         "epoch": (INT, "The epoch"),

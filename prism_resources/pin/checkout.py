@@ -44,6 +44,11 @@ class Pin:
             entry=bundle.entry,
         )
 
+    def patched_files(self, patch: bytes) -> dict[str, bytes]:
+        """Returns the files that any patch touches, as they are after it. Raises Refusal."""
+        _, patched = self._patch(parse_patch(patch), self._verified_listing())
+        return {path: file.content for path, file in patched.items()}
+
     def build_tree(self, bundle: Bundle, destination: Path) -> None:
         """Writes the whole patched tree to a new or empty folder. Refuses what `check` refuses."""
         if destination.exists() and any(destination.iterdir()):
@@ -84,18 +89,23 @@ class Pin:
                 f"Put {self.pin_id} in automodel.base and make the patch against it.",
             )
         listing = self._verified_listing()
-        _check_growth(sections, listing)
-        touched = {path for section in sections for path in (section.source, section.path)}
-        before = {path: read_file(self.root / path) for path in touched & listing.keys()}
-        patched = apply_sections(sections, before)
+        before, patched = self._patch(sections, listing)
         if patched == before:
             raise Refusal(
                 "patch", "automodel.patch changes nothing. Diff your work against the pin."
             )
-        untouched = listing.keys() - touched
+        untouched = listing.keys() - before.keys()
         _check_folders(untouched | patched.keys())
         self._check_manifest(bundle, untouched, patched)
         return untouched, before, patched
+
+    def _patch(
+        self, sections: Sequence[Section], listing: Mapping[str, Stamp]
+    ) -> tuple[dict[str, File], dict[str, File]]:
+        _check_growth(sections, listing)
+        touched = {path for section in sections for path in (section.source, section.path)}
+        before = {path: read_file(self.root / path) for path in touched & listing.keys()}
+        return before, apply_sections(sections, before)
 
     def _check_manifest(
         self, bundle: Bundle, untouched: set[str], patched: Mapping[str, File]

@@ -1,8 +1,11 @@
-"""Stores the jobs of the audit compute: audits, and the champion's re-runs on later slices."""
+"""Stores the jobs of the audit compute: audits, and the champion's re-runs on later slices.
+
+The third kind, an exam on the sealed text, is in `sealed.py`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
@@ -16,11 +19,12 @@ from prism_resources.clock import now_ms
 from prism_resources.runs import PodContact
 from prism_resources.store.rows import Tables, storable
 from prism_resources.store.schema import audits, reruns, submissions, verdicts
+from prism_resources.store.submissions import OWNER
 
-AuditState = Literal["opened", "examining", "passed", "failed", "faulted"]
+AuditState = Literal["opened", "booting", "examining", "passed", "failed", "faulted"]
 """`failed` is a verdict on the miner. `faulted` means that the attempt broke and is repeated."""
 RerunVerdict = Literal["Holds", "Regressed"]
-UNFINISHED = ("opened", "examining")
+UNFINISHED = ("opened", "booting", "examining")
 
 
 class AuditProgress(Record):
@@ -29,7 +33,7 @@ class AuditProgress(Record):
 
 
 class AttemptFault(Record):
-    """Why an attempt at an audit or a re-run broke."""
+    """Why an attempt at a job broke."""
 
     error: str
     is_own: bool = False
@@ -48,15 +52,29 @@ AuditResult = AuditProgress | AttemptFault | AuditOutcome
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit(PodContact):
+class AuditJob(PodContact):
+    """One attempt at some work on the audit compute. `examining` means that its pod is at work."""
+
+    table: ClassVar[sa.Table]
+    kind: ClassVar[str]
     id: int
     submission_id: str
+    state: str
+    ended_at_ms: int | None
+
+    @property
+    def pod_id(self) -> str:
+        return f"prism-{self.submission_id[:12]}-{self.kind}-{self.id}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit(AuditJob):
+    table, kind = audits, "audit"
     run_id: int
     retrain: bool
     state: AuditState
     result: AuditResult
     started_at_ms: int
-    ended_at_ms: int | None
 
     @property
     def step(self) -> int:
@@ -70,15 +88,6 @@ class Audit(PodContact):
     @property
     def outcome(self) -> AuditOutcome | None:
         return self.result if isinstance(self.result, AuditOutcome) else None
-
-    def pod_id(self, model: str) -> str:
-        return f"prism-audit-{self.id}-{model}"
-
-    @property
-    def pod_ids(self) -> list[str]:
-        """The ids of the audit's pods, one for each model that it examines."""
-        models = ("checkpoint", "untrained", *(["retrained"] if self.retrain else []))
-        return [self.pod_id(model) for model in models]
 
 
 class Audits(Tables):
@@ -98,8 +107,22 @@ class Audits(Tables):
         )
         return self._read(update.filter_by(id=audit_id).returning(audits))[0]
 
-    def note_contact(self, audit_id: int, contact: PodContact) -> None:
-        self._update(audits.c.id, audit_id, **vars(contact))
+    def note(self, job: AuditJob, contact: PodContact, state: str | None = None) -> None:
+        """Records what the polls of any kind of job have shown, and its state if that is new."""
+        self._update(job.table.c.id, job.id, **vars(contact), state=state or job.table.c.state)
+
+    def last_turns(self) -> dict[str, int]:
+        """Returns the id of each coldkey's latest audit."""
+        query = (
+            sa.select(OWNER, sa.func.max(audits.c.id))
+            .join_from(submissions, audits)
+            .group_by(OWNER)
+        )
+        return dict(self.db.execute(query).all())
+
+    def last_failed(self) -> bool:
+        query = sa.select(audits.c.state).order_by(audits.c.id.desc()).limit(1)
+        return self._value(query) == "failed"
 
     def of(self, submission_id: str) -> list[Audit]:
         return self._read(audits.select().filter_by(submission_id=submission_id).order_by("id"))
@@ -122,32 +145,20 @@ class Audits(Tables):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rerun(PodContact):
-    id: int
-    submission_id: str
+class Rerun(AuditJob):
+    table, kind = reruns, "rerun"
     round: int
     pack_digest: str
-    state: Literal["opened", "examining", "done", "failed"]
+    state: Literal["opened", "booting", "examining", "done", "failed"]
     metrics: dict[str, Metric] | None
     verdict: RerunVerdict | None
     fault: AttemptFault | None
-    ended_at_ms: int | None
-
-    @property
-    def pod_id(self) -> str:
-        return f"prism-rerun-{self.id}"
 
 
 class Reruns(Tables):
     def open(self, submission_id: str, round: int, pack_digest: str) -> Rerun:
         row = {"submission_id": submission_id, "round": round, "pack_digest": pack_digest}
         return self._read(reruns.insert().values(**row, state="opened").returning(reruns))[0]
-
-    def start(self, rerun_id: int) -> Rerun:
-        return self._change(rerun_id, state="examining")
-
-    def note_contact(self, rerun_id: int, contact: PodContact) -> None:
-        self._change(rerun_id, **vars(contact))
 
     def fail(self, rerun_id: int, fault: AttemptFault) -> Rerun:
         document = storable(fault.model_dump())

@@ -21,7 +21,7 @@ from prism_core.errors import OperatorFault, PrismError
 from prism_core.intake import Bundle
 from prism_resources.store.anchors import Anchors
 from prism_resources.store.architectures import Architectures
-from prism_resources.store.audits import Audits, Reruns
+from prism_resources.store.audits import AuditJob, Audits, Reruns
 from prism_resources.store.database_url import parse_database_url
 from prism_resources.store.epochs import Epochs
 from prism_resources.store.leases import Leases
@@ -31,13 +31,16 @@ from prism_resources.store.runs import Logs, Runs
 from prism_resources.store.schema import leases, metadata
 from prism_resources.store.scores import Measured, Scores
 from prism_resources.store.screening import Fingerprints, Reviews
+from prism_resources.store.sealed import Sealed
 from prism_resources.store.slots import Slots
 from prism_resources.store.submissions import Submissions
+from prism_resources.store.terms import TermsInForce
 from prism_resources.store.zone_b import ZoneB
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 WRITE_LOCK = int.from_bytes(b"PRISM")
 SQLITE_WAIT_S = 60
+PLAYGROUND_LEASE = "audit-compute"
 BEGIN = {
     ("sqlite", True): "BEGIN IMMEDIATE",
     ("postgresql", True): f"SELECT pg_advisory_xact_lock({WRITE_LOCK})",
@@ -69,7 +72,16 @@ class Transaction:
         self.zone_b = ZoneB(connection)
         self.logs = Logs(connection)
         self.audits = Audits(connection)
+        self.sealed = Sealed(connection)
+        self.terms = TermsInForce(connection)
         self.publications = Publications(connection)
+
+    def audit_job(self) -> AuditJob | None:
+        """Returns the job that the audit compute is at work on. It does one at a time."""
+        return self.audits.unfinished() or self.reruns.unfinished() or self.sealed.unfinished()
+
+    def audit_compute_is_taken(self) -> bool:
+        return self.audit_job() is not None or self.leases.is_held(PLAYGROUND_LEASE)
 
 
 class Store:

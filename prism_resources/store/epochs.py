@@ -9,10 +9,11 @@ from pydantic import TypeAdapter
 from prism_core.emission import Standing
 from prism_core.leaves import Leaf
 from prism_core.metagraph import Metagraph
+from prism_core.submission import Json
 from prism_core.weights import Seal
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables, outcome_columns, read_outcome
-from prism_resources.store.schema import epochs, leaves
+from prism_resources.store.schema import epochs, leaves, outbox
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +89,17 @@ class Epochs(Tables):
         document = {**vars(seal), "weights": list(seal.weights.items())}  # JSON has no integer keys
         update = epochs.update().filter_by(epoch=epoch.number, revision=epoch.revision)
         self.db.execute(update.values(delivered_revision=epoch.revision, seal=document))
+
+    def take_out_all(self) -> Json:
+        """Removes every epoch and leaf, and returns their rows. Scores await an epoch again."""
+        rows = {
+            table.name: [row._asdict() for row in self.db.execute(table.select())]
+            for table in (epochs, leaves)
+        }
+        self.db.execute(outbox.update().values(emitted_epoch=None))
+        self.db.execute(leaves.delete())
+        self.db.execute(epochs.delete())
+        return rows
 
     def _last(self, condition: sa.ColumnElement[bool]) -> Epoch | None:
         query = epochs.select().where(condition).order_by(epochs.c.epoch.desc()).limit(1)

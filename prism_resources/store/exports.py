@@ -148,7 +148,8 @@ def _rows(db: sa.Connection, view: str) -> Iterator[Json]:
         fields = row._asdict()
         if "signature" in fields:
             fields["signature"] = fields["signature"].hex()
-        yield {**(fields.pop("labels", None) or {}), **fields}
+        labels = fields.pop("labels", None)
+        yield {**({"verified": False, **labels} if labels else {}), **fields}
 
 
 def watermark(db: sa.Connection) -> str:

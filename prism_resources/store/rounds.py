@@ -1,26 +1,24 @@
 """Stores the rounds with their seeds, the eval packs in use, and corrections to their answers."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
 from prism_core.errors import OperatorFault
 from prism_core.evidence import Correction
-from prism_core.lifecycle import Status
 from prism_core.rounds import Round
 from prism_resources.clock import now_ms
 from prism_resources.store.audits import UNFINISHED
 from prism_resources.store.rows import Tables
+from prism_resources.store.runs import IS_LATEST
 from prism_resources.store.schema import (
-    audits,
     corrections,
     packs,
     reruns,
     rounds,
     run_metrics,
     runs,
-    submissions,
 )
 
 
@@ -50,23 +48,15 @@ class Rounds(Tables):
         secret = sa.select(sa.func.count()).where(rounds.c.revealed_at_ms.is_(None))
         return self.db.execute(secret).scalar_one() > 1
 
-    def finished(self, awaiting_audit: Collection[str]) -> list[int]:
-        """Returns the unrevealed, closed rounds whose seed no run, audit or re-run still needs."""
-        # Until a measured run is scored, nobody knows whether its audit is due.
-        is_unscored = (submissions.c.status == Status.SCORING) | (
-            (submissions.c.status == Status.QUEUED) & (submissions.c.attempt > 1)
-        )
-        awaited = runs.c.submission_id.in_(
-            sa.select(submissions.c.id).where(is_unscored | submissions.c.id.in_(awaiting_audit))
-        )
-        audited = runs.c.id.in_(sa.select(audits.c.run_id).where(audits.c.state.in_(UNFINISHED)))
+    def finished(self) -> list[int]:
+        """Returns the unrevealed, closed rounds whose seed no run or re-run still needs."""
         in_use: sa.ColumnElement[bool] = sa.exists().where(
-            runs.c.state.in_(("training", "examining"))
-            | ((runs.c.state == "harvested") & (awaited | audited)),
+            runs.c.state.in_(("training", "examining")),
             (runs.c.launch_round == rounds.c.number) | (runs.c.round == rounds.c.number),
         )
         in_use |= sa.exists().where(
-            reruns.c.state.in_(UNFINISHED), reruns.c.round == rounds.c.number
+            reruns.c.state.in_(UNFINISHED),
+            reruns.c.round == rounds.c.number,
         )
         query = sa.select(rounds.c.number).where(
             rounds.c.revealed_at_ms.is_(None), rounds.c.number < self.current().number, ~in_use
@@ -76,13 +66,18 @@ class Rounds(Tables):
     def reveal(self, number: int) -> None:
         self._update(rounds.c.number, number, revealed_at_ms=now_ms())
 
-    def adopt_pack(self, digest: str, tier: str, round: int | None = None) -> None:
-        """Puts a pack to use, for the round whose seed drew it or, with no round, for any."""
-        if self.current_pack(tier, round) != digest:
-            self._insert(packs, digest=digest, tier=tier, round=round, adopted_at_ms=now_ms())
+    def adopt_pack(
+        self, digest: str, tier: str, round: int | None = None, run_id: int | None = None
+    ) -> None:
+        """Puts a pack to use: for one run, for the round whose seed drew it, or else for any."""
+        if self.current_pack(tier, round, run_id) != digest:
+            used_by = {"round": round, "run_id": run_id}
+            self._insert(packs, digest=digest, tier=tier, **used_by, adopted_at_ms=now_ms())
 
-    def current_pack(self, tier: str, round: int | None = None) -> str | None:
-        query = sa.select(packs.c.digest).where(packs.c.tier == tier, packs.c.round == round)
+    def current_pack(
+        self, tier: str, round: int | None = None, run_id: int | None = None
+    ) -> str | None:
+        query = sa.select(packs.c.digest).filter_by(tier=tier, round=round, run_id=run_id)
         return self._value(query.order_by(packs.c.id.desc()).limit(1))
 
     def pack_serves(self, digest: str, round: int) -> bool:
@@ -118,7 +113,9 @@ class Corrections(Tables):
             sa.select(runs.c.submission_id)
             .join(latest, latest.c.pack_digest == runs.c.pack_digest)
             .join(run_metrics)
-            .where(runs.c.state == "harvested", graded_with.is_distinct_from(latest.c.id))
+            .where(
+                runs.c.state == "harvested", IS_LATEST, graded_with.is_distinct_from(latest.c.id)
+            )
         )
         if pack_digest is not None:
             query = query.where(runs.c.pack_digest == pack_digest)

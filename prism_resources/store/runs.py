@@ -20,12 +20,24 @@ from prism_resources.store.schema import log_lines, run_metrics, runs, verdicts
 KEPT_LINES = 400
 
 
+def _counts(run: sa.FromClause) -> sa.ColumnElement[bool]:
+    """A verification replaces the run that it checks only once it has brought a result."""
+    return run.c.audit_id.is_(None) | (run.c.state == "harvested")
+
+
+_later = runs.alias()
+IS_LATEST = _counts(runs) & ~sa.exists().where(
+    _later.c.submission_id == runs.c.submission_id, _later.c.id > runs.c.id, _counts(_later)
+)
+
+
 class RunChanges(TypedDict, total=False):
     """The fields of `Run` that a service may set."""
 
     state: RunState
     order: Order
     launch_round: int
+    terms_id: int | None
     checkpoint_sha256: str
     round: int
     pack_digest: str
@@ -48,11 +60,13 @@ class Runs(Tables):
         launch_round: int,
         order: str = "",
         payer: str = "operator",
+        audit_id: int | None = None,
     ) -> Run:
         insert = runs.insert().values(
             submission_id=submission_id,
             backend=backend,
             payer=payer,
+            audit_id=audit_id,
             state="renting",
             order=order,
             launch_round=launch_round,
@@ -63,7 +77,8 @@ class Runs(Tables):
         return _run(self.db.execute(insert.returning(runs)).one())
 
     def latest(self, submission_id: str) -> Run | None:
-        query = runs.select().where(runs.c.submission_id == submission_id)
+        """Returns the run that the submission's state and score rest on."""
+        query = runs.select().where(runs.c.submission_id == submission_id, _counts(runs))
         row = self.db.execute(query.order_by(runs.c.id.desc()).limit(1)).first()
         return None if row is None else _run(row)
 
@@ -75,9 +90,13 @@ class Runs(Tables):
         return [_run(row) for row in self.db.execute(query)]
 
     def unreleased(self) -> list[Run]:
-        """Returns the runs whose pod may still exist."""
-        query = runs.select().where(runs.c.released_at_ms.is_(None)).order_by(runs.c.id)
+        """Returns the runs whose pod may still exist. A verification's pod is its audit's care."""
+        query = runs.select().filter_by(released_at_ms=None, audit_id=None).order_by(runs.c.id)
         return [_run(row) for row in self.db.execute(query)]
+
+    def of_audit(self, audit_id: int) -> Run | None:
+        row = self.db.execute(runs.select().filter_by(audit_id=audit_id)).first()
+        return None if row is None else _run(row)
 
     def update(self, run_id: int, **changes: Unpack[RunChanges]) -> Run:
         if "state" in changes:  # the polls so far were about the previous job

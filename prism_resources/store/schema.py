@@ -37,6 +37,7 @@ submissions = _table(
     sa.Column("error_detail", sa.Text),
     sa.Column("pod_id", sa.Text),
     sa.Column("bpb", sa.Double),
+    sa.Column("bits_per_byte", sa.Double),
     sa.Column("n_params", sa.BigInteger),
     sa.Column("arch_id", sa.Text, index=True),
     sa.Column("cancel_asked_at_ms", sa.BigInteger),
@@ -103,6 +104,7 @@ packs = _table(
     sa.Column("digest", Hex, nullable=False),
     sa.Column("tier", sa.Text, nullable=False),
     sa.Column("round", sa.ForeignKey("rounds.number")),  # set if that round's seed drew its rows
+    sa.Column("run_id", sa.Integer),  # set if it was drawn for that verification alone
     sa.Column("adopted_at_ms", sa.BigInteger, nullable=False),
 )
 
@@ -127,6 +129,8 @@ runs = _table(
     sa.Column("cost_usd", sa.Double),
     sa.Column("started_at_ms", sa.BigInteger, nullable=False),
     sa.Column("released_at_ms", sa.BigInteger, index=True),
+    sa.Column("audit_id", sa.Integer),  # set on a verification
+    sa.Column("terms_id", sa.Integer),
 )
 
 run_metrics = _table(
@@ -209,6 +213,7 @@ scores = _table(
     sa.Column("anchor_version", sa.Integer),
     sa.Column("composite", Document),
     sa.Column("labels", Document, nullable=False),
+    sa.Column("sealed_loss", sa.Double),
     sa.Column("scored_at_ms", sa.BigInteger, nullable=False),
 )
 
@@ -261,7 +266,7 @@ reruns = _table(
     *_pod_contact(),
 )
 
-# A run's kept checkpoint, examined again on the operator's own compute.
+# An attempt to check a run on the operator's own compute.
 audits = _table(
     "audits",
     sa.Column("id", sa.Integer, primary_key=True),
@@ -273,6 +278,49 @@ audits = _table(
     sa.Column("started_at_ms", sa.BigInteger, nullable=False),
     sa.Column("ended_at_ms", sa.BigInteger),
     *_pod_contact(),
+)
+
+# The documents are in a file of the home, which is named by their hash.
+sealed_texts = _table(
+    "sealed_texts",
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("sha256", Hex, nullable=False),
+    sa.Column("documents", sa.Integer, nullable=False),
+    sa.Column("drawn_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("in_use_since_ms", sa.BigInteger),
+    sa.Column("retired_at_ms", sa.BigInteger),
+)
+
+# A verified run's kept checkpoint, examined on a sealed text.
+sealed_exams = _table(
+    "sealed_exams",
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("submission_id", sa.ForeignKey("submissions.id"), nullable=False, index=True),
+    sa.Column("run_id", sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("text_id", sa.ForeignKey("sealed_texts.id"), nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("losses", Document),
+    sa.Column("fault", Document),
+    sa.Column("ended_at_ms", sa.BigInteger),
+    *_pod_contact(),
+)
+
+# What the competition is run under. The last row is in force.
+terms = _table(
+    "terms",
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("document", Document, nullable=False),
+    sa.Column("rule", sa.Text, nullable=False),
+    sa.Column("adopted_at_ms", sa.BigInteger, nullable=False),
+)
+
+# Exams that ended without a score, cancellations and Zone B reports, by coldkey.
+tries = _table(
+    "tries",
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("owner", Hex, nullable=False, index=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("at_ms", sa.BigInteger, nullable=False),
 )
 
 publications = _table(

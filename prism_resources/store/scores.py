@@ -19,6 +19,7 @@ from prism_core.scoring.final import SCORING_VERSIONS, ScoringMode
 from prism_core.submission import Json, Labels, Submission
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables, outcome_columns, read_outcome
+from prism_resources.store.runs import IS_LATEST
 from prism_resources.store.schema import outbox, run_metrics, runs, scores, submissions, verdicts
 from prism_resources.store.submissions import IS_CURRENT_SCORE, WITH_SCORE, read_submission
 
@@ -39,6 +40,7 @@ class NewScore(NamedTuple):
     outcome: Outcome
     labels: Labels
     composite: Json | None
+    sealed_loss: float | None = None
 
 
 class Scores(Tables):
@@ -51,10 +53,11 @@ class Scores(Tables):
         labels: Labels,
         anchor_version: int | None = None,
         composite: Json | None = None,
+        sealed_loss: float | None = None,
     ) -> None:
         """Makes the outcome the submission's score, and puts the score in the outbox."""
         scale = Scale(mode, SCORING_VERSIONS[mode], anchor_version)
-        self.record_all([NewScore(submission_id, outcome, labels, composite)], scale)
+        self.record_all([NewScore(submission_id, outcome, labels, composite, sealed_loss)], scale)
 
     def record_all(self, new: Sequence[NewScore], scale: Scale) -> None:
         """Does what `record` does for many distinct submissions, in three statements."""
@@ -68,6 +71,7 @@ class Scores(Tables):
                 "anchor_version": scale.anchor_version,
                 "composite": each.composite,
                 "labels": each.labels.model_dump(),
+                "sealed_loss": each.sealed_loss,
                 "scored_at_ms": now_ms(),
                 **outcome_columns(each.outcome),
             }
@@ -148,6 +152,7 @@ class MeasuredRun:
     outcome: Outcome
     scale: Scale
     composite: Json | None
+    sealed_loss: float | None
 
 
 class Measured(Tables):
@@ -167,7 +172,7 @@ class Measured(Tables):
     def stream(
         self, profile: Profile, competition_id: str, *, among: Collection[str] | None = None
     ) -> Iterator[MeasuredRun]:
-        score = scores.c["score", "no_score_reason", "composite"]
+        score = scores.c["score", "no_score_reason", "composite", "sealed_loss"]
         columns = run_metrics.c.metrics, verdicts.c.verdict, *score, *SCALE_COLUMNS
         query = _select(profile, competition_id, among, *columns)
         for row in self.db.execute(query.execution_options(yield_per=METRICS_IN_MEMORY)):
@@ -178,6 +183,7 @@ class Measured(Tables):
                 outcome=read_outcome(row),
                 scale=Scale(row.scoring_mode, row.scoring_version, row.anchor_version),
                 composite=row.composite,
+                sealed_loss=row.sealed_loss,
             )
 
 
@@ -188,10 +194,6 @@ def _select(
     *columns: sa.ColumnElement[Any],
 ) -> sa.Select[Any]:
     """Selects each scored submission's id and `columns`, from its score and its latest run."""
-    later = runs.alias()
-    is_latest = ~sa.exists().where(
-        later.c.submission_id == submissions.c.id, later.c.id > runs.c.id
-    )
     judges_run = (verdicts.c.submission_id == submissions.c.id) & (verdicts.c.run_id == runs.c.id)
     # Quoted into the statement, as SQLite takes only so many parameters.
     chosen = sa.bindparam(
@@ -207,7 +209,7 @@ def _select(
             submissions.c.status == Status.TERMINATED,
             submissions.c.profile == profile,
             submissions.c.competition_id == competition_id,
-            is_latest,
+            IS_LATEST,
             sa.true() if among is None else submissions.c.id.in_(chosen),
         )
     )

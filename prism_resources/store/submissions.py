@@ -19,9 +19,10 @@ from prism_resources.store.schema import bundles, events, scores, submissions
 
 IS_CURRENT_SCORE = scores.c.id == submissions.c.score_id
 WITH_SCORE = sa.select(
-    submissions, scores.c.score, scores.c.no_score_reason, scores.c.labels
+    submissions, scores.c.score, scores.c.no_score_reason, scores.c.labels, scores.c.sealed_loss
 ).outerjoin(scores, IS_CURRENT_SCORE)
 
+OWNER = sa.func.coalesce(submissions.c.miner_coldkey, submissions.c.miner_hotkey)
 UNFINISHED = submissions.c.status.in_([each for each in Status if not each.is_final])
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class SubmissionChanges(TypedDict, total=False):
     error_detail: str | None
     pod_id: str
     bpb: float
+    bits_per_byte: float
     n_params: int | None
     arch_id: str
     cancel_asked_at_ms: int | None
@@ -89,15 +91,11 @@ class Submissions(Tables):
             query = query.where(submissions.c.miner_hotkey == miner_hotkey)
         return self._read(query.limit(limit).offset(offset))
 
-    def best(self, profile: str, competition_id: str, limit: int, offset: int) -> list[Submission]:
-        """Returns a page of `eligibility.best_first`. It sorts in SQL, to read only a page."""
-        query = WITH_SCORE.where(
-            scores.c.submission_id == submissions.c.id,
-            scores.c.score > 0,
-            submissions.c.profile == profile,
-            submissions.c.competition_id == competition_id,
-        ).order_by(scores.c.score.desc(), submissions.c.miner_hotkey, submissions.c.id)
-        return self._read(query.limit(limit).offset(offset))
+    def scored(self, profile: str, competition_id: str) -> list[Submission]:
+        """Returns a competition's submissions whose score is above zero."""
+        row = submissions.c
+        ours = row.profile == profile, row.competition_id == competition_id
+        return self._read(WITH_SCORE.where(scores.c.score > 0, *ours))
 
     def unfinished(self, limit: int) -> list[Submission]:
         """Returns the oldest submissions that have not ended."""
@@ -121,8 +119,8 @@ class Submissions(Tables):
         return list(self.db.scalars(sa.select(submissions.c.id).where(UNFINISHED, asked)))
 
     def has_pod_name(self, pod_id: str) -> bool:
-        """Returns whether a run of some stored submission could have this pod id."""
-        named = re.fullmatch(r"prism-([0-9a-f]{12})-\d+", pod_id)
+        """Returns whether work on some stored submission could have this pod id."""
+        named = re.fullmatch(r"prism-([0-9a-f]{12})-(\d+|[a-z]+-[0-9a-f]+)", pod_id)
         return named is not None and self._exists(submissions.c.id.startswith(named[1]))
 
     def counts(self) -> dict[Status, int]:

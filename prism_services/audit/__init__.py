@@ -1,1 +1,1 @@
-"""Checks scores on the operator's compute before they are paid. Start with `verification.py`."""
+"""The work of the operator's own compute, on which all pay rests. Start with `verification.py`."""

@@ -16,17 +16,18 @@ from harness.protocol.exam import Exam, Responses
 from prism_core.emission import awaiting_rerun
 from prism_core.emission.crown import judge_rerun, rerun_draw
 from prism_core.lifecycle import MAX_AUTO_RETRIES
-from prism_resources.compute import Compute, PodState
+from prism_core.scoring.ceiling import TaskResult, standard_error
+from prism_resources.compute import Compute
 from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
-from prism_resources.store import Store, Transaction
+from prism_resources.store import Transaction
 from prism_resources.store.audits import AttemptFault, Rerun
-from prism_services.audit.queue import audit_compute_is_free, fault_of
+from prism_services.audit import jobs
 from prism_services.emission.contenders import contenders_of, slice_id
 from prism_services.foundations.packs import kept_pack
 from prism_services.grading.measurements import causality_findings
 from prism_services.runs.checkpoints import staged_checkpoint
-from prism_services.runs.driver import JobFailed, Pod, may_try_again
+from prism_services.runs.driver import Pod, may_try_again
 
 
 class Wanted(NamedTuple):
@@ -43,7 +44,7 @@ def due_rerun(deployment: Deployment, audit_compute: Compute) -> str | None:
             wanted = _wanted(deployment.settings, tx)
             return wanted and f"{wanted.submission_id}/{len(tx.reruns.of(wanted.submission_id))}"
     pod = Pod(audit_compute, rerun.pod_id, deployment.settings)
-    if rerun.state == "examining" and _poll(deployment.store, pod, rerun).state == "running":
+    if jobs.is_at_work(deployment.store, pod, rerun, "exam"):
         return None
     return f"{rerun.pod_id}/{rerun.state}"
 
@@ -58,12 +59,11 @@ def advance_rerun(deployment: Deployment, audit_compute: Compute) -> Rerun | Non
         if rerun is None:
             return None
         pod = Pod(audit_compute, rerun.pod_id, deployment.settings)
-        take_step = _start if rerun.state == "opened" else _harvest
         try:
-            rerun = take_step(deployment, pod, rerun)
+            rerun = _take_step(deployment, pod, rerun)
         except Exception as error:  # noqa: BLE001
             # Whatever broke, the attempt must end, or it would hold the audit compute for good.
-            rerun = _failed(deployment, rerun, fault_of(error))
+            rerun = _failed(deployment, rerun, jobs.fault_of(error))
         if rerun.ended_at_ms is not None:
             pod.release_or_leave()
         return rerun
@@ -74,7 +74,7 @@ def _wanted(settings: Settings, tx: Transaction) -> Wanted | None:
     standing = epoch.standing if epoch and settings.emission_mode == "sig" else None
     if epoch is None or standing is None or standing.champion is None:
         return None
-    if not audit_compute_is_free(tx):
+    if not jobs.audit_compute_is_free(settings, tx):
         return None
     uids = epoch.metagraph.uids
     rows = [row for row in contenders_of(settings, tx, epoch.number) if row.hotkey in uids]
@@ -82,7 +82,7 @@ def _wanted(settings: Settings, tx: Transaction) -> Wanted | None:
     if (champion := next(crowned, None)) is None:
         return None
 
-    slices, awaited = [], awaiting_rerun(rows, standing)
+    slices, awaited = [], awaiting_rerun(rows, standing, settings.loss_margin)
     for run in (tx.runs.latest(row.submission_id) for row in rows if awaited):
         drawn = (run.round, run.pack_digest) if run and run.round and run.pack_digest else None
         if drawn and slice_id(tx, *drawn) in awaited:
@@ -120,26 +120,15 @@ def _draw(deployment: Deployment, rerun: Rerun) -> tuple[Exam, Key]:
     return draw_exam(pack, seed=seed, battery=battery)
 
 
-def _start(deployment: Deployment, pod: Pod, rerun: Rerun) -> Rerun:
-    with staged_checkpoint(deployment, rerun.submission_id) as (inputs, _):
-        _draw(deployment, rerun)[0].write(inputs.exam)
-        pod.start("exam", inputs=inputs)
-    with deployment.store.write() as tx:
-        return tx.reruns.start(rerun.id)
+def _take_step(deployment: Deployment, pod: Pod, rerun: Rerun) -> Rerun:
+    def start() -> None:
+        with staged_checkpoint(deployment, rerun.submission_id) as (inputs, _):
+            _draw(deployment, rerun)[0].write(inputs.exam)
+            pod.start("exam", inputs=inputs)
 
-
-def _poll(store: Store, pod: Pod, rerun: Rerun) -> PodState:
-    polled = pod.poll("exam", rerun)
-    with store.write() as tx:
-        tx.reruns.note_contact(rerun.id, polled.contact)
-    return polled.pod
-
-
-def _harvest(deployment: Deployment, pod: Pod, rerun: Rerun) -> Rerun:
-    if (job := _poll(deployment.store, pod, rerun)).state == "running":
-        return rerun
-    if job.failure is not None:
-        raise JobFailed(job.failure)
+    if not jobs.drive(deployment.store, pod, rerun, "exam", start):
+        with deployment.store.read() as tx:
+            return tx.reruns.of(rerun.submission_id)[-1]
     responses = pod.result(Responses)
     if finding := next(causality_findings(responses), None):
         return _failed(deployment, rerun, AttemptFault(error=finding.code, is_own=True))
@@ -171,6 +160,6 @@ def _judge(deployment: Deployment, rerun: Rerun, responses: Responses) -> Rerun:
 
 def _g2(metrics: Mapping[str, Metric]) -> tuple[float, float]:
     """Returns the mean G2 accuracy and its standard error. Two slices share no item to pair."""
-    tasks = [each for key, each in metrics.items() if key.startswith("org.g2.")]
-    variance = sum(each.value * (1 - each.value) / len(each.clusters) for each in tasks)
-    return fmean(each.value for each in tasks), math.sqrt(variance) / len(tasks)
+    g2 = (each for key, each in metrics.items() if key.startswith("org.g2."))
+    tasks = [TaskResult(each.value, len(each.clusters)) for each in g2]
+    return fmean(task.accuracy for task in tasks), standard_error(tasks)

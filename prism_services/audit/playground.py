@@ -8,7 +8,6 @@ from typing import Annotated
 from pydantic import Field
 
 from harness.protocol.exam import Complete, CompleteAnswer, Exam
-from prism_core.eligibility import best_first
 from prism_core.errors import PrismError, Refusal
 from prism_core.lifecycle import Status
 from prism_core.record import Record
@@ -20,7 +19,7 @@ from prism_resources.home import Home
 from prism_resources.runs import Run
 from prism_resources.settings import Settings
 from prism_resources.store import Transaction
-from prism_services.audit.queue import leased_pod
+from prism_services.audit.jobs import leased_pod
 from prism_services.runs.checkpoints import staged_checkpoint
 
 JOURNAL_SHOWN = 100
@@ -92,7 +91,7 @@ def _model(settings: Settings, tx: Transaction, name: str) -> Submission:
             raise Refusal("unknown_submission", message, status=404)
         return row
     rows = tx.submissions.newest(statuses=[Status.TERMINATED])
-    paid = best_first(filter(settings.pay_rules.is_payable, rows))
+    paid = settings.pay_rules.payable_in_order(rows)
     if not paid:
         raise Refusal("no_top_model", "no submission has a score that can be paid", status=404)
     return paid[0]
@@ -104,7 +103,7 @@ def _generate(
     request = Complete(id="prompt", **asked.model_dump(exclude={"model", "return_logprobs"}))
     with (
         staged_checkpoint(deployment, submission_id) as (inputs, _),
-        leased_pod(deployment, audit_compute, inputs) as pod,
+        leased_pod(deployment, audit_compute, submission_id, inputs) as pod,
     ):
         responses = pod.run_exam(Exam(requests=[request], budgets_s=[DECODING_S]))
     if not isinstance(answer := responses.answers.get(request.id), CompleteAnswer):

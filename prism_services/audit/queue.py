@@ -1,35 +1,64 @@
-"""Chooses the next score to audit, and has audits, re-runs and the playground take turns."""
+"""Chooses the next job of the audit compute, and shows each score what it waits for."""
 
-import logging
-import secrets
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import NamedTuple
 
-from harness.protocol.layout import RunFolder
-from prism_core.errors import PrismError
-from prism_core.lifecycle import OPERATOR
 from prism_core.submission import Submission
 from prism_resources.clock import now_ms
-from prism_resources.compute import Compute
 from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
 from prism_resources.store import Transaction
-from prism_resources.store.audits import AttemptFault
-from prism_services.foundations.rounds import awaiting_audit
-from prism_services.runs.driver import AttendedPod, JobFailed, attended_pod, may_try_again
-from prism_services.runs.faults import FAULTS
-from prism_services.runs.steps import cause_of
+from prism_services.runs.driver import may_try_again
 
 
-def next_to_audit(settings: Settings, tx: Transaction) -> Submission | None:
-    """Returns the highest score that waits, if the audit compute is free.
+class Unexamined(NamedTuple):
+    submission_id: str
+    text_id: int | None
+    """None while no sealed text has been drawn."""
 
-    A submission whose last audit broke sits out for a while, so that it holds up no other.
+
+def claims_to_verify(settings: Settings, tx: Transaction) -> list[Submission]:
+    if (epoch := tx.epochs.newest()) is None:
+        return []
+    rules = settings.pay_rules
+    return rules.claims_to_verify(tx.submissions.scored(*rules.contest), epoch.metagraph)
+
+
+def next_claim(settings: Settings, tx: Transaction) -> Submission | None:
+    """Returns the claim whose turn it is to be verified.
+
+    Coldkeys take turns, so that none can hold the queue with false claims. Among equals the best
+    claim is first, because verifying it may make the others needless. After a false claim the
+    oldest is first instead, as a liar with many coldkeys always has the best claim. A claim whose
+    last audit broke sits out for a while. Sealed exams are short, and go before any claim.
     """
-    for row in awaiting_audit(settings, tx) if audit_compute_is_free(tx) else ():
-        if may_try_again([audit.ended_at_ms or 0 for audit in tx.audits.of(row.id)]):
-            return row
+    if next_unexamined(settings, tx):
+        return None
+    claims, turns = claims_to_verify(settings, tx), tx.audits.last_turns()
+    if tx.audits.last_failed():
+        claims.sort(key=lambda claim: claim.created_at_ms)
+    for claim in sorted(claims, key=lambda claim: turns.get(claim.owner, 0)):
+        if may_try_again(
+            [audit.ended_at_ms or 0 for audit in tx.audits.of(claim.id) if audit.fault]
+        ):
+            return claim
+    return None
+
+
+def unexamined(settings: Settings, tx: Transaction) -> list[Unexamined]:
+    """Returns the sealed exams that are owed: on the text in use first, then on its successor."""
+    text_ids: list[int | None] = [text.id for text in tx.sealed.unretired()]
+    return [
+        Unexamined(submission_id, text_id)
+        for text_id in text_ids or [None]
+        for submission_id in tx.sealed.unexamined(settings.recipe.competition_id, text_id)
+    ]
+
+
+def next_unexamined(settings: Settings, tx: Transaction) -> Unexamined | None:
+    for owed in unexamined(settings, tx):
+        attempts = tx.sealed.exams(submission_id=owed.submission_id, text_id=owed.text_id or 0)
+        if may_try_again([each.ended_at_ms or 0 for each in attempts if each.fault], at_once=1):
+            return owed
     return None
 
 
@@ -45,67 +74,26 @@ def show_waits(deployment: Deployment) -> None:
 
 
 def _changed_waits(settings: Settings, tx: Transaction) -> dict[str, str | None]:
-    wanted = {row.id: _reason(tx, row.id) for row in awaiting_audit(settings, tx)}
+    wanted = {row.id: _claim_waits_for(tx, row.id) for row in claims_to_verify(settings, tx)}
+    for owed in reversed(unexamined(settings, tx)):
+        wanted[owed.submission_id] = _verified_waits_for(tx, owed)
     shown = tx.audits.shown_waits()
     return {id: wanted.get(id) for id in {*wanted, *shown} if wanted.get(id) != shown.get(id)}
 
 
-def _reason(tx: Transaction, submission_id: str) -> str:
-    audits = tx.audits.of(submission_id)
-    if not audits:
-        return "its audit: no score is paid before it has passed one, and the best go first"
-    if fault := audits[-1].fault:
-        return f"its audit, which broke and will be tried again: {fault.error}"
-    return "its audit, which is under way"
+def _claim_waits_for(tx: Transaction, submission_id: str) -> str:
+    last = next(reversed(tx.audits.of(submission_id)), None)
+    if last and last.fault:
+        return f"its verification, which broke and will be tried again: {last.fault.error}"
+    if last and last.ended_at_ms is None:
+        return "its verification, which is under way"
+    return "its verification: a claim is paid only once the operator has trained it again"
 
 
-IN_USE, LEASE_S = "audit-compute", 900
-"""The lease is long enough for a checkpoint to be sent, as nothing renews it meanwhile."""
-
-
-log = logging.getLogger(__name__)
-
-
-def audit_compute_is_free(tx: Transaction) -> bool:
-    """Returns whether a job may start. Sharing the machine would spoil an audit's timings."""
-    return not (tx.audits.unfinished() or tx.reruns.unfinished() or tx.leases.is_held(IN_USE))
-
-
-@contextmanager
-def leased_pod(
-    deployment: Deployment, audit_compute: Compute, inputs: RunFolder
-) -> Iterator[AttendedPod]:
-    """Yields a pod on the audit compute. If this process dies, the reconciler deletes the pod."""
-    pod_id = f"prism-playground-{secrets.token_hex(6)}"
-    names, renewed = (IN_USE, f"pod/{pod_id}"), time.monotonic()
-
-    def renew(_: str) -> None:
-        nonlocal renewed
-        if time.monotonic() - renewed > LEASE_S / 10:
-            renewed = time.monotonic()
-            with deployment.store.write() as tx:
-                for name in names:
-                    tx.leases.renew(name, pod_id, seconds=LEASE_S)
-
-    with deployment.store.write() as tx:
-        if not audit_compute_is_free(tx):
-            raise PrismError("the audit compute is at work on an audit, a re-run or another prompt")
-        for name in names:
-            tx.leases.take(name, pod_id, seconds=LEASE_S)
-    try:
-        with attended_pod(deployment.settings, audit_compute, inputs, renew, pod_id=pod_id) as pod:
-            yield pod
-    finally:
-        with deployment.store.write() as tx:
-            for name in names:
-                tx.leases.release(name, pod_id)
-
-
-def fault_of(error: Exception) -> AttemptFault:
-    """Says why an attempt broke. A model's own words are left out, as they could quote the exam."""
-    if isinstance(error, JobFailed) and FAULTS[error.failure.stage] is not OPERATOR:
-        cause = f"{error.failure.reason} at stage {error.failure.stage}"
-        return AttemptFault(error=cause, is_own=True)
-    if not isinstance(error, PrismError | OSError):
-        log.error("an attempt broke unexpectedly", exc_info=error)
-    return AttemptFault(error=cause_of(error))
+def _verified_waits_for(tx: Transaction, owed: Unexamined) -> str:
+    is_paid = tx.submissions.get(owed.submission_id).sealed_loss is not None
+    exam = f"its exam on the {'next ' * is_paid}sealed text"
+    attempts = tx.sealed.exams(submission_id=owed.submission_id, text_id=owed.text_id or 0)
+    if attempts and (fault := attempts[-1].fault):
+        return f"{exam}, which broke and will be tried again: {fault.error}"
+    return exam if is_paid else f"{exam}, which decides the order of pay"

@@ -25,6 +25,7 @@ def contenders_of(settings: Settings, tx: Transaction, epoch: int) -> list[Score
             weight_eligible=settings.pay_rules.is_payable(submission),
             arch_id=submission.arch_id,
             submission_id=submission.id,
+            loss=submission.sealed_loss or 0.0,
             contamination_checked=submission.labels.contamination_checked,
         )
         contends = row.weight_eligible and isinstance(row.outcome, Score) and row.outcome.value > 0

@@ -95,6 +95,7 @@ def _emission(settings: Settings, tx: Transaction, epoch: Epoch) -> Emission:
         contenders_of(settings, tx, epoch.number),
         epoch.metagraph.uids,
         mode=settings.emission_mode,
+        margin=settings.loss_margin,
         owner_bps=settings.owner_arch_credit_bps,
         arch_owners=tx.architectures.owners(),
         previous=before.standing if before else None,

@@ -123,7 +123,14 @@ def check_result(
 def earned(submission_id: str, metrics: Json, claimed: ExportedResult, source: str) -> int | None:
     """Returns the score that the metrics earn, under the verdict and rule that a result names."""
     rule = _claimed_rule(claimed, source)
-    scored = score_under(rule, submission_id, metrics, claimed.verdict, require_private=False)
+    scored = score_under(
+        rule,
+        submission_id,
+        metrics,
+        claimed.verdict,
+        require_private=False,
+        sealed_loss=claimed.sealed_loss,
+    )
     return value_of(scored.outcome)
 
 

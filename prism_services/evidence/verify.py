@@ -21,7 +21,7 @@ from prism_resources.evidence import BadEvidence
 from prism_resources.home import Home
 from prism_resources.runs import Run
 from prism_resources.store import Transaction
-from prism_services.audit.report import REPORT
+from prism_services.audit.verdict import REPORT
 from prism_services.evidence.replay import (
     Verification,
     check_probes,
@@ -96,6 +96,8 @@ def verify_submission(deployment: Deployment, submission_id: str) -> Verificatio
         summary = "Re-hashed and re-graded. The checkpoint, the seeds and the stored result agree."
         if folder != files.evidence:
             summary += " The responses are those of its audit."
+        if run.audit_id:
+            summary += " The run is its verification."
         if ended.awaits_regrading:
             summary += " Its pack has been corrected since: materialise its `run_metrics`."
     # Last, because the checks above can tell which file was edited, and this one cannot.
@@ -154,6 +156,7 @@ def _stored_result(
         scoring_mode=mode,
         scoring_version=version,
         anchor_set=anchors.content.decode() if anchors else None,
+        sealed_loss=submission.sealed_loss,
     )
     if (list_id := metrics.corrections_id) is None:
         return result

@@ -22,9 +22,13 @@ def build_and_adopt(
     *,
     source_dir: Path | None = None,
     rows: int | None = None,
+    run_id: int | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Pack:
-    """Builds a pack and puts it to use. A private pack is drawn with the open round's seed."""
+    """Builds a pack and puts it to use. A private pack is drawn with the open round's seed.
+
+    With `run_id`, the pack is a draw of its own that only that run is examined on.
+    """
     settings = deployment.settings
     round = current_round(deployment.store) if tier == "private" else None
     with tempfile.TemporaryDirectory(prefix="prism-pack-") as scratch:
@@ -33,13 +37,15 @@ def build_and_adopt(
             tier=tier,
             source_dir=source_dir or (None if tier == "public_dev" else settings.eval_source_dir),
             rows=settings.eval_pack_rows if rows is None else rows,
-            seed=round.derive("pack") if round else None,
+            seed=round.derive("pack", *([str(run_id)] if run_id else [])) if round else None,
             progress=progress,
         )
-        return adopt(deployment, built, round)
+        return adopt(deployment, built, round, run_id)
 
 
-def adopt(deployment: Deployment, pack: Pack, round: Round | None = None) -> Pack:
+def adopt(
+    deployment: Deployment, pack: Pack, round: Round | None = None, run_id: int | None = None
+) -> Pack:
     """Makes this the pack of its tier for every exam staged from now on, or in that round."""
     kept = deployment.home.packs / pack.digest
     with deployment.home.lock("packs"):
@@ -47,7 +53,7 @@ def adopt(deployment: Deployment, pack: Pack, round: Round | None = None) -> Pac
             with atomic_path(kept) as partial:
                 shutil.copytree(pack.path, partial)
     with deployment.store.write() as tx:
-        tx.rounds.adopt_pack(pack.digest, pack.tier, round.number if round else None)
+        tx.rounds.adopt_pack(pack.digest, pack.tier, round.number if round else None, run_id)
     return Pack.open(kept)
 
 
@@ -77,14 +83,22 @@ def current_pack(deployment: Deployment) -> Pack:
     return pack
 
 
+def verification_pack(deployment: Deployment, run_id: int) -> Pack:
+    """Returns rows that no miner's pod has been sent, where each round draws private rows."""
+    settings = deployment.settings
+    if settings.tier != "private" or settings.eval_assets_dir is not None:
+        return current_pack(deployment)
+    return build_and_adopt(deployment, "private", run_id=run_id)
+
+
 def pack_is_of_round(tx: Transaction, pack: Pack, round: Round) -> bool:
     """Returns False for a pack that was drawn for another round, whose seed may be public."""
     return pack.tier != "private" or tx.rounds.pack_serves(pack.digest, round.number)
 
 
 def check_fit_for_live(pack: Pack) -> None:
-    if pack.tier == "public_dev":
-        raise OperatorFault("the live profile does not examine on the public_dev pack")
+    if pack.tier != "private":
+        raise OperatorFault(f"the live profile examines on a private pack, not a {pack.tier} one")
     if lacking := [group for group in GROUPS if group not in pack.groups]:
         raise OperatorFault(f"the live profile needs a pack with {', '.join(lacking)} too")
     if pack.stand_ins:

@@ -1,16 +1,14 @@
 """Follows the chain's epochs, and opens and reveals rounds.
 
 A round is some epochs that share one secret seed, which draws their exams. Its hash is public from
-the start. The seed is revealed once no run or audit can profit from knowing it.
+the start. The seed is revealed once no run can profit from knowing it.
 """
 
 import secrets
 
 from prism_core.errors import OperatorFault
-from prism_core.lifecycle import Status
 from prism_core.metagraph import Metagraph
 from prism_core.rounds import Round
-from prism_core.submission import Submission
 from prism_resources.chain import Chain
 from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
@@ -19,7 +17,7 @@ from prism_resources.store import Store, Transaction
 
 def observe_chain(deployment: Deployment, chain: Chain) -> Metagraph:
     """Stores the current epoch, reopens the slots of hotkeys that left, and turns the rounds."""
-    number = chain.epoch()
+    number = current_epoch(deployment.store, chain)
     with deployment.store.read() as tx:
         known = tx.epochs.find(number)
     metagraph = known.metagraph if known else chain.metagraph()
@@ -32,33 +30,36 @@ def observe_chain(deployment: Deployment, chain: Chain) -> Metagraph:
         tx.epochs.add(metagraph)
         last = next(iter(tx.rounds.newest(1)), None)
         if last is None or metagraph.epoch > last.last_epoch:
-            tx.rounds.add(
-                Round(
-                    number=1 if last is None else last.number + 1,
-                    first_epoch=metagraph.epoch,
-                    last_epoch=metagraph.epoch + deployment.settings.round_epochs - 1,
-                    seed=secrets.token_bytes(32),
-                )
-            )
-        for finished in rounds_to_reveal(deployment.settings, tx):
+            open_round(deployment.settings, tx, metagraph.epoch)
+        for finished in rounds_to_reveal(tx):
             tx.rounds.reveal(finished)
     return metagraph
 
 
-def rounds_to_reveal(settings: Settings, tx: Transaction) -> list[int]:
+def current_epoch(store: Store, chain: Chain) -> int:
+    """Reads the chain's epoch. Raises OperatorFault if it is behind the store's newest.
+
+    Leaves of an earlier epoch are never signed, so all pay would otherwise stop in silence.
+    """
+    with store.read() as tx:
+        newest = max(tx.epochs.numbers(1, 0), default=0)
+    if (number := chain.epoch()) < newest:
+        raise OperatorFault(
+            f"the chain is at epoch {number}, and the store has seen epoch {newest}. If this node "
+            "lags, wait or use another. If it is another chain, run `prism switch`"
+        )
+    return number
+
+
+def open_round(settings: Settings, tx: Transaction, first_epoch: int) -> None:
+    number = 1 + max((round.number for round in tx.rounds.newest(1)), default=0)
+    epochs = {"first_epoch": first_epoch, "last_epoch": first_epoch + settings.round_epochs - 1}
+    tx.rounds.add(Round(number=number, **epochs, seed=secrets.token_bytes(32)))
+
+
+def rounds_to_reveal(tx: Transaction) -> list[int]:
     """Returns the rounds whose seeds can no longer help any run, and are still secret."""
-    if not tx.rounds.has_closed_secret_round():
-        return []
-    return tx.rounds.finished([row.id for row in awaiting_audit(settings, tx)])
-
-
-def awaiting_audit(settings: Settings, tx: Transaction) -> list[Submission]:
-    """Returns the scores that wait for an audit, highest first. Their rounds stay secret."""
-    rules, epoch = settings.pay_rules, tx.epochs.newest()
-    if not rules.requires_audit or epoch is None:
-        return []
-    scored = tx.submissions.newest(statuses=[Status.TERMINATED])
-    return rules.awaiting_audit(scored, epoch.metagraph)
+    return tx.rounds.finished() if tx.rounds.has_closed_secret_round() else []
 
 
 def known_metagraph(deployment: Deployment, chain: Chain) -> Metagraph:

@@ -58,13 +58,19 @@ def anchors_in_use(settings: Settings, tx: Transaction) -> AnchorSet:
 
 
 def configured_rule(settings: Settings, tx: Transaction) -> Rule:
-    """Returns the rule for new scores. Raises OperatorFault if this deployment may not use it."""
+    """Returns the rule that the settings name. Raises OperatorFault if it may not be used here."""
     mode = settings.scoring_mode
     if mode != "composite":
         return Rule(mode)
     rule = Rule(mode, anchors_in_use(settings, tx))
     check_rule(settings, tx, rule)
     return rule
+
+
+def rule_in_force(settings: Settings, tx: Transaction) -> Rule:
+    """Returns the rule for new scores. It follows the settings once all scores are rescored."""
+    terms = tx.terms.get()
+    return configured_rule(settings, tx) if terms is None else rule_named(tx, terms.rule)
 
 
 def rule_of_score(tx: Transaction, submission_id: str) -> Rule:
@@ -102,16 +108,8 @@ def check_rules(deployment: Deployment, tx: Transaction) -> None:
     settings = deployment.settings
     anchors_in_use(settings, tx)  # in every mode, it shapes the exam
     configured_rule(settings, tx)
-    if settings.profile != "live":
-        return
-    if settings.emission_mode == "sig":
+    if settings.profile == "live" and settings.emission_mode == "sig":
         _check_seed_variance(tx, deployment.recipe.competition_id)
-    if settings.requires_private and settings.tier != "private":
-        cause = "`sig`" if settings.emission_mode == "sig" else "PRISM_EVAL_REQUIRE_PRIVATE"
-        raise OperatorFault(
-            f"{cause} pays only runs that were checked for contamination, which the "
-            f"{settings.tier} tier cannot do: set PRISM_EVAL_TIER=private"
-        )
 
 
 def _check_seed_variance(tx: Transaction, competition_id: str) -> None:
@@ -131,4 +129,9 @@ def _check_seed_variance(tx: Transaction, competition_id: str) -> None:
 
 def _rules(tx: Transaction) -> list[Rule]:
     sets = (AnchorSet.parse(entry.content) for entry in anchor_entries(tx) if entry.is_intact)
-    return [Rule("benchmarks"), Rule("shadow"), *(Rule("composite", s) for s in sets)]
+    return [
+        Rule("benchmarks"),
+        Rule("shadow"),
+        Rule("bits_per_byte"),
+        *(Rule("composite", s) for s in sets),
+    ]

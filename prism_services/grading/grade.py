@@ -32,8 +32,7 @@ class Grading:
 def grade_run(deployment: Deployment, submission_id: str) -> RunMetrics | None:
     """Grades the harvested run, if there is one, and stores its metrics and items.
 
-    The key is the frozen key, under the corrections of its pack. Once a run has been audited, the
-    responses are the audit's. The score is left as it is.
+    The key is the frozen key, under the corrections of its pack. The score is left as it is.
     """
     with step(deployment, submission_id) as (submission, run):
         if run is None or run.state != "harvested":
@@ -45,17 +44,8 @@ def grade_run(deployment: Deployment, submission_id: str) -> RunMetrics | None:
         return grading.metrics
 
 
-def grade_audit(
-    deployment: Deployment, submission: Submission, run: Run, audit_id: int
-) -> RunMetrics:
-    """Returns the metrics of an audit's evidence, and writes its items and traces."""
-    grading = _grade(deployment, submission, run, audit_id)
-    save_files(deployment, run, grading)
-    return grading.metrics
-
-
 def grade_standing(deployment: Deployment, submission: Submission, run: Run) -> Grading:
-    """Grade the evidence that a harvested run's score rests on. Writes nothing."""
+    """Grades the evidence that a run's score rests on. Writes nothing."""
     with deployment.store.read() as tx:
         stored = tx.runs.metrics(run.id)
     if stored is not None:
@@ -99,7 +89,12 @@ def save_files(deployment: Deployment, run: Run, grading: Grading) -> None:
 
 def save_metrics(tx: Transaction, run: Run, metrics: RunMetrics) -> None:
     tx.runs.save_metrics(run.id, metrics)
-    tx.submissions.update(run.submission_id, bpb=metrics.bits_per_token, n_params=metrics.n_params)
+    tx.submissions.update(
+        run.submission_id,
+        bpb=metrics.bits_per_token,
+        bits_per_byte=metrics.bits_per_byte,
+        n_params=metrics.n_params,
+    )
 
 
 def save_items(deployment: Deployment, submission_id: str, items: Iterable[Json]) -> None:

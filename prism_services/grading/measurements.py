@@ -1,17 +1,25 @@
 """Derives a run's findings, measurements, labels and score from its evidence, with no store."""
 
+import math
 from collections.abc import Iterator
 
 from pydantic import BaseModel
 
 from eval_packs import GRADER_VERSION, Grades
-from eval_packs.grading.run_metrics import BatteryResults, CheatGuard, ExamBudget, Measurements
+from eval_packs.grading.run_metrics import (
+    BatteryResults,
+    CheatGuard,
+    ExamBudget,
+    Measurements,
+    g2_results,
+)
 from eval_packs.pack.tasks import task
 from harness.protocol.exam import Responses
 from harness.protocol.order import Submitted
 from prism_core.evidence import ItemGrade, ReplayBasis
 from prism_core.recipe import Profile
 from prism_core.review import Finding, Verdict
+from prism_core.scoring.ceiling import ceiling_findings
 from prism_core.scoring.final import Rule, Scored, final_score
 from prism_core.scoring.lattices import g2_lattice
 from prism_core.submission import Json, Labels
@@ -19,14 +27,18 @@ from prism_services.runs.results import Harvest
 
 TIME_SLACK_S = 5
 """The examiner's own work between the last frame and reading its clock."""
+LAST_PASSES_SLACK = 0.02
+"""Passes after the last draw, such as a validation that forgot `no_grad`, cannot be stopped."""
+MAX_TENSOR_MULTIPLE = 1.5
 
 
-def findings(harvest: Harvest) -> list[Finding]:
+def findings(harvest: Harvest, grades: Grades) -> list[Finding]:
     """Returns each breach. Any one of them makes the score zero."""
     return [
         *_execution_findings(harvest),
         *_budget_findings(harvest),
         *causality_findings(harvest.responses),
+        *_ceiling_findings(harvest, grades),
     ]
 
 
@@ -34,6 +46,13 @@ def causality_findings(responses: Responses) -> Iterator[Finding]:
     audit = responses.causality
     if cause := "the pod left it out" if audit is None else audit.finding():
         yield Finding("non_causal_label_leak", f"The causality check failed: {cause}.")
+
+
+def _ceiling_findings(harvest: Harvest, grades: Grades) -> list[Finding]:
+    assert isinstance(harvest.order.subject, Submitted)
+    tasks = g2_results(harvest.key.battery, grades.metrics, grades.chance)
+    loss = grades.heldout.bits_per_byte if grades.heldout else math.inf
+    return ceiling_findings(harvest.order.subject.g2_ceiling, loss, tasks)
 
 
 def _execution_findings(harvest: Harvest) -> Iterator[Finding]:
@@ -54,8 +73,17 @@ def _budget_findings(harvest: Harvest) -> Iterator[Finding]:
     assert isinstance(harvest.order.subject, Submitted)
     plan, budget = harvest.order.subject.plan, harvest.training.budget
     spent = budget.flops_attested / plan.train_flops_cap
-    if spent > 1:
+    passes = (budget.tokens_passed or 0) / max(1, budget.tokens_seen)
+    if spent / max(1, passes) > 1:
         message = f"By the tensors of its checkpoint it spent {spent:.0%} of the FLOPs cap."
+        yield Finding("flops_over_budget", message)
+    elif spent > 1 + LAST_PASSES_SLACK:
+        message = (
+            f"It trained on each token {passes:.2f} times, and so spent {spent:.0%} of the cap."
+        )
+        yield Finding("flops_over_budget", message)
+    if (multiples := harvest.effort_multiples) and (multiples.tensor_s or 0) > MAX_TENSOR_MULTIPLE:
+        message = f"Its tensor cores did {multiples.tensor_s:.2f} times the work that the cap buys."
         yield Finding("flops_over_budget", message)
     if harvest.is_attested and budget.binding_cap == "none" and spent < plan.min_spend_fraction:
         floor = plan.min_spend_fraction
@@ -74,6 +102,7 @@ def measurements(harvest: Harvest, grades: Grades) -> Measurements:
     training, key, causality = harvest.training, harvest.key, harvest.responses.causality
     return Measurements(
         **_shared_fields(training, Measurements, but="tokenizer"),
+        effort_multiples=harvest.effort_multiples,
         notes="" if harvest.is_attested else "unattested: it trained around the meter",
         bits_per_token=heldout.bits_per_token,
         bits_per_byte=heldout.bits_per_byte,
@@ -119,7 +148,7 @@ def measurements(harvest: Harvest, grades: Grades) -> Measurements:
                 for phase, seen in harvest.executions.items()
             },
             causality_probes=causality.probes if causality else None,
-            findings=findings(harvest),
+            findings=findings(harvest, grades),
         ),
     )
 
@@ -134,7 +163,7 @@ def basis_of(harvest: Harvest, grades: Grades) -> ReplayBasis:
         exam_sha256=harvest.exam_sha256,
         grader_version=GRADER_VERSION,
         checkpoint_sha256=harvest.checkpoint_sha256,
-        finding_codes=[finding.code for finding in findings(harvest)],
+        finding_codes=[finding.code for finding in findings(harvest, grades)],
         g2_lattice=g2_lattice({name: metric.value for name, metric in grades.metrics.items()}),
         items=[
             ItemGrade(item.group, item.task, item.row, item.metric, item.value)
@@ -144,12 +173,24 @@ def basis_of(harvest: Harvest, grades: Grades) -> ReplayBasis:
 
 
 def score_under(
-    rule: Rule, submission_id: str, metrics: Json, verdict: Verdict, *, require_private: bool
+    rule: Rule,
+    submission_id: str,
+    metrics: Json,
+    verdict: Verdict,
+    *,
+    require_private: bool,
+    sealed_loss: float | None = None,
 ) -> Scored:
     """Scores a METRICS_JSON under a rule. Every G2 task that the exam was to ask is required."""
     asked = [task("g2", name).metric for name in metrics["battery"]["asked"]["g2_tasks"]]
     return final_score(
-        submission_id, metrics, verdict, rule=rule, required=asked, require_private=require_private
+        submission_id,
+        metrics,
+        verdict,
+        rule=rule,
+        required=asked,
+        require_private=require_private,
+        sealed_loss=sealed_loss,
     )
 
 

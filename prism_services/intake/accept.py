@@ -9,6 +9,7 @@ from prism_core.intake import Bundle
 from prism_core.lifecycle import Status
 from prism_core.metagraph import Participant
 from prism_core.payer import Payer
+from prism_core.screening.code_not_data import check_code_not_data
 from prism_core.screening.source import Delta
 from prism_core.submission import Submission
 from prism_resources.chain import Chain
@@ -17,7 +18,7 @@ from prism_resources.deployment import Deployment
 from prism_resources.pin import Pin
 from prism_services.foundations.rounds import known_metagraph
 from prism_services.intake.payers import usable_payer
-from prism_services.intake.slots import Caller, check_return, check_slot, queue_again
+from prism_services.intake.slots import Caller, check_return, check_slot, check_tries, queue_again
 from prism_services.intake.tokenizer_check import check_tokenizer
 
 
@@ -50,6 +51,7 @@ def accept(
             known = tx.submissions.find(bundle.submission_id)  # again, now that none else can write
             if known is None:
                 check_slot(tx, hotkey)
+                check_tries(tx, member.coldkey or hotkey)
                 payer = usable_payer(deployment.settings, payer)
                 row = _new_row(deployment, bundle, member, label=label, epoch=epoch)
                 tx.submissions.add(row, bundle)
@@ -75,6 +77,7 @@ def apply_patch(pin: Pin, bundle: Bundle) -> Delta:
         delta = pin.check(bundle)
     except OperatorFault as fault:
         raise OperatorFault(str(fault), code="pin") from fault
+    check_code_not_data(bundle, delta)
     check_tokenizer(delta)
     return delta
 

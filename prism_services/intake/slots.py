@@ -1,9 +1,10 @@
 """Enforces the one slot of each hotkey, and retries and cancels submissions within that rule."""
 
+from datetime import UTC, datetime
 from typing import Literal
 
 from prism_core.errors import Refusal
-from prism_core.lifecycle import SlotState, Status
+from prism_core.lifecycle import MAX_TRIES, TRIES_WINDOW_DAYS, SlotState, Status
 from prism_core.payer import Payer, same_payer
 from prism_core.submission import Submission
 from prism_resources.clock import now_ms
@@ -14,8 +15,8 @@ from prism_services.intake.payers import usable_payer
 Caller = Literal["signer", "admin", "anyone"]
 """Who asks: the submission's hotkey, the operator, or an unsigned request."""
 
-MAX_EXAMS = 3
-"""Exams that one submission may be shown, if its own code keeps ending them."""
+TRIES_WINDOW_MS = TRIES_WINDOW_DAYS * 86_400_000
+TRIES = {"exam": "exams that ended without a score", "cancellation": "cancellations"}
 
 
 def retry(
@@ -41,9 +42,12 @@ def check_return(
     stored = deployment.vault.get(failed.id) if deployment.settings.rents_pods else None
     if by == "anyone" and stored is not None:
         _check_presented(payer, stored)
-    _check_slot_and_exams(tx, failed, by)
-    runs = tx.runs.of(failed.id)
+    slot, runs = tx.slots.get(failed.miner_hotkey), tx.runs.of(failed.id)
+    if not (by == "admin" and slot.submission_id == failed.id and slot.state is SlotState.BLOCKED):
+        check_slot(tx, failed.miner_hotkey)
     needs_pod = not runs or runs[-1].state != "harvested"
+    if needs_pod and by != "admin":
+        check_tries(tx, failed.owner)
     payer = usable_payer(deployment.settings, payer or stored) if needs_pod else None
     is_replaced = payer and stored and not same_payer(payer, stored)
     if is_replaced and any(run.payer == "miner" and run.released_at_ms is None for run in runs):
@@ -82,6 +86,8 @@ def cancel(
             _check_presented(payer, stored)
         if submission.cancel_asked_at_ms is None:
             tx.submissions.update(submission_id, cancel_asked_at_ms=now_ms())
+            if by != "admin":
+                tx.slots.note_try(submission.owner, "cancellation")
 
 
 def check_slot(tx: Transaction, hotkey: str) -> None:
@@ -92,16 +98,17 @@ def check_slot(tx: Transaction, hotkey: str) -> None:
         raise Refusal("submission_gated", message, status=409)
 
 
-def _check_slot_and_exams(tx: Transaction, failed: Submission, by: Caller) -> None:
-    slot = tx.slots.get(failed.miner_hotkey)
-    left_slot = slot.state if slot.submission_id == failed.id else None
-    if not (by == "admin" and left_slot is SlotState.BLOCKED):
-        check_slot(tx, failed.miner_hotkey)
-    if by == "admin" or left_slot is SlotState.OPEN:  # open: this failure was not in the exam
-        return
-    if sum(run.round is not None for run in tx.runs.of(failed.id)) >= MAX_EXAMS:
-        message = f"a submission is shown {MAX_EXAMS} exams at most; ask the operator"
-        raise Refusal("retry_exhausted", message, status=409)
+def check_tries(tx: Transaction, owner: str) -> None:
+    """Raises Refusal while a coldkey has used up its tries, whichever patches it used them on."""
+    for kind, limit in MAX_TRIES.items():
+        times = tx.slots.tries(owner, kind, since_ms=now_ms() - TRIES_WINDOW_MS)
+        if len(times) >= limit:
+            again = datetime.fromtimestamp((times[-limit] + TRIES_WINDOW_MS) / 1000, UTC)
+            message = (
+                f"this coldkey has had its {limit} {TRIES[kind]} in {TRIES_WINDOW_DAYS} days; "
+                f"send it again after {again:%Y-%m-%d %H:%M} UTC, or ask the operator"
+            )
+            raise Refusal("retry_exhausted", message, status=409)
 
 
 def _check_presented(payer: Payer | None, stored: Payer) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 
 import harness
 from prism_core.errors import OperatorFault, Refusal
+from prism_core.screening.code_not_data import TOKENIZER_FOLDER as FOLDER
 from prism_core.screening.source import Delta
 
-FOLDER = "tokenizer/"
 MAX_FILES, MAX_BYTES = 12, 8 << 20
 SUFFIXES = (".json", ".txt", ".model", ".vocab", ".merges", ".bpe", ".jinja")
 TRIAL_S = 20

@@ -4,11 +4,13 @@ from typing import Literal
 
 from prism_core import zone_b
 from prism_core.errors import Refusal
+from prism_core.lifecycle import TRIES_WINDOW_DAYS
 from prism_core.record import Record
 from prism_core.submission import Submission
 from prism_resources.clock import now_ms
 from prism_resources.store import Store, Transaction
 from prism_resources.store.zone_b import StoredReport
+from prism_services.intake.slots import TRIES_WINDOW_MS
 
 
 class ReportChain(Record):
@@ -44,7 +46,8 @@ def take_report(
 ) -> ReportReceipt:
     """Appends a report to its chain. `signer` is None if it is unsigned. Raises Refusal."""
     with store.read() as tx:
-        hotkey = known_submission(tx, submission_id).miner_hotkey
+        submission = known_submission(tx, submission_id)
+    hotkey = submission.miner_hotkey
     if signer not in (None, hotkey):
         message = f"only hotkey {hotkey} reports on this submission, but {signer} signed"
         raise Refusal("hotkey_mismatch", message, status=403)
@@ -54,9 +57,14 @@ def take_report(
 
     with store.write() as tx:
         hashes = tx.zone_b.hashes(submission_id)
-        if len(hashes) >= zone_b.MAX_REPORTS:
-            message = f"a submission takes {zone_b.MAX_REPORTS} reports at most"
+        recent = tx.slots.tries(submission.owner, "report", since_ms=now_ms() - TRIES_WINDOW_MS)
+        if max(len(hashes), len(recent)) >= zone_b.MAX_REPORTS:
+            message = (
+                f"a submission takes {zone_b.MAX_REPORTS} reports at most, and a coldkey may send "
+                f"as many in {TRIES_WINDOW_DAYS} days"
+            )
             raise Refusal("too_many_reports", message, status=409)
+        tx.slots.note_try(submission.owner, "report")
         context = zone_b.Context(
             prev_hash=hashes[-1] if hashes else submission_id,
             observed=_observed(tx, submission_id),

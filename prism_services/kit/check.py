@@ -12,6 +12,7 @@ from typing import Literal
 from prism_core.errors import PrismError, Refusal
 from prism_core.intake import MAX_BODY_BYTES, Bundle, read_zip
 from prism_core.recipe import Recipe
+from prism_core.screening.code_not_data import check_code_not_data
 from prism_core.screening.source import Delta, parse_all
 from prism_core.screening.static import check_source
 from prism_core.submission import Json
@@ -106,6 +107,7 @@ def screened(
         else:
             pin = find_pin(settings, terms, near=path, scratch=Path(scratch))
         delta = pin.check(bundle)
+        check_code_not_data(bundle, delta)
         check_tokenizer(delta)
         if settings.source_screens:
             report.reject([f"{finding.code}: {finding}" for finding in check_source(delta)])

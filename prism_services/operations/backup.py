@@ -23,7 +23,7 @@ FORMAT, STAMP, STORE = 1, "prism-backup.json", "store.sqlite"
 def back_up(deployment: Deployment, out: Path, *, progress: Progress = lambda _: None) -> None:
     if out.exists() or out.resolve().is_relative_to(deployment.home.root):
         raise PrismError(f"{out} exists already, or lies inside the home")
-    with _alone(deployment.home), atomic_path(out) as partial:
+    with alone(deployment.home), atomic_path(out) as partial:
         progress("copying the store")
         stamp, copy = partial.with_name(STAMP), partial.with_name(STORE)
         with contextlib.closing(Store.sqlite(copy)) as store:  # noqa: SIM117
@@ -41,7 +41,7 @@ def back_up(deployment: Deployment, out: Path, *, progress: Progress = lambda _:
 
 def restore(deployment: Deployment, backup: Path, *, progress: Progress = lambda _: None) -> None:
     """Restores a backup into a new home and an empty database. It replaces nothing."""
-    with _alone(deployment.home), deployment.home.scratch() as folder:
+    with alone(deployment.home), deployment.home.scratch() as folder:
         with deployment.store.read() as tx:
             check_empty(tx)
         progress(f"unpacking {backup}")
@@ -84,8 +84,8 @@ def _plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 @contextlib.contextmanager
-def _alone(home: Home) -> Iterator[None]:
-    """Rows name files, so the two are copied only while nothing adds to them."""
+def alone(home: Home) -> Iterator[None]:
+    """Keeps `prism up` out, for work that rows and files must not change under."""
     try:
         held = home.lock("scheduler", timeout_s=0).acquire()
     except TimeoutError:

@@ -3,17 +3,19 @@
 import re
 import stat
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from pydantic import SecretStr
 
 from prism_core.errors import PrismError
 from prism_resources.deployment import lacking_for_live
+from prism_resources.pin.public_patches import read_public_patches
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings, variable_name
 from prism_services.foundations.packs import current_pack
 from prism_services.foundations.rounds import known_metagraph
-from prism_services.foundations.rules import check_rules
+from prism_services.foundations.terms import require_same_terms
 
 HAS_PASSWORD = re.compile(r"://[^/@]*:.+@|password\s*=")
 READ_LATE = ("ssh_key", "admin_tokens", "topmodel_github_token", "topmodel_hf_token")
@@ -25,10 +27,6 @@ def blockers(settings: Settings) -> Iterator[str]:
     yield from (f"Set {name}." for name in lacking)
     platform = Platform(settings, partial=True)
     is_drawn_by_round = settings.tier == "private"
-
-    def rules() -> None:
-        with platform.store.read() as tx:
-            check_rules(platform, tx)
 
     def pack() -> None:
         if is_drawn_by_round:
@@ -47,7 +45,8 @@ def blockers(settings: Settings) -> Iterator[str]:
         ("lium_api_key_file", lambda: platform.compute.operator_payer),
         ("payer_vault_key_file", lambda: settings.payer_vault_key_file and platform.vault),
         ("chain_endpoint" if is_drawn_by_round else "home", pack),
-        ("home", rules),
+        ("home", lambda: read_public_patches(platform.home, platform.recipe)),
+        ("home", partial(require_same_terms, platform, records=False)),
     ]
     read_late = {f"{name}_file": getattr(settings, f"{name}_file") for name in READ_LATE}
     checks += [(name, path.read_bytes) for name, path in read_late.items() if path]
@@ -70,18 +69,6 @@ def risks(settings: Settings) -> Iterator[str]:
     advice = {
         "PRISM_INTAKE_AUTH is unsigned, so anyone can spend any slot.": (
             settings.intake_auth == "unsigned"
-        ),
-        "PRISM_AUDIT_COMPUTE is unset, so a pod's owner can be paid on edited results.": (
-            settings.rents_pods and settings.audit_compute is None
-        ),
-        "PRISM_OPENROUTER_API_KEY_FILE is unset, so no model reads a submission.": (
-            settings.openrouter_api_key_file is None
-        ),
-        "PRISM_EVAL_TIER is not private, so no run is checked for contamination.": (
-            settings.tier != "private"
-        ),
-        "BASE_CHALLENGE_GATEWAY_ENDPOINT names no gateway, so no leaf leaves this machine.": (
-            not has_gateway
         ),
         "PRISM_GATEWAY_REGISTER_URL is unset, so register by hand after each gateway redeploy.": (
             has_gateway and settings.gateway_register_url is None

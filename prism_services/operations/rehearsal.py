@@ -71,11 +71,14 @@ def rehearse(
     jail: JailKind | None = None,
     progress: Progress,
 ) -> Rehearsal:
-    """Without a bundle, the dense reference is run. A phase that fails becomes a failed check."""
+    """A phase that fails becomes a failed check.
+
+    Without a bundle, the dense reference is run, and its effort is kept to compare later runs with.
+    """
     changes = {"profile": "live", "eval_groups": None}
     deployment = Deployment(settings.model_copy(update=changes), partial=True)
     deployment.recipe = deployment.recipe.model_copy(update={"dataset_sha256": None})
-    bundle = bundle or example_bundle("dense", LIVE.automodel_pin_id)
+    is_reference, bundle = bundle is None, bundle or example_bundle("dense", LIVE.automodel_pin_id)
     deployment.pin = pin or _pin_at_hand(deployment, bundle.pin_id)
     check_tokenizer(deployment.pin.check(bundle))
     compute, has_gpu = _machine(deployment, Backends(deployment), where, jail)
@@ -109,6 +112,8 @@ def rehearse(
             rehearsal.checks.append(Check(name, "failed", detail))
             return rehearsal
 
+    if is_reference and (effort := run.training_notes.effort_at_cap):
+        orders.record_reference_effort(deployment, where, run.harvest.training.gpu_type, effort)
     cap = settings.max_price_per_gpu_hour * settings.pod_gpu_count
     rate = (rental := compute.rental(pod_id)) and rental.usd_per_hour
     rehearsal.projected, limits = project(

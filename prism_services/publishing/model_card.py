@@ -179,8 +179,8 @@ def _card_lines(figures: Figures) -> Iterator[str]:
     yield "## Benchmarks\n"
     yield from _benchmark_lines(figures)
     yield f"\nMeasured in the model's own run, on the pack `{figures.pack_digest}`."
-    if figures.labels.audited:
-        yield "The score above is that of its audit, which repeated the same exam."
+    if figures.labels.verified:
+        yield "The operator's own compute trained these weights from the patch, and examined them."
     yield "\n## Training\n\n| Figure | Measured |\n|---|---|"
     yield f"| Parameters | {figures.n_params:,} |"
     yield f"| Held-out bits per byte | {figures.heldout_bits_per_byte:.4f} |"

@@ -7,7 +7,6 @@ a failed audit and a newly measured reference all take the same path.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prism_core.eligibility import best_first
 from prism_core.errors import OperatorFault
 from prism_core.outcome import value_of
 from prism_resources.deployment import Deployment
@@ -15,7 +14,7 @@ from prism_resources.files import write_file
 from prism_resources.publishers import Publisher
 from prism_resources.runs import Run
 from prism_resources.store.publications import Publication
-from prism_services.foundations.rules import configured_rule
+from prism_services.foundations.rules import rule_in_force
 from prism_services.publishing.model_card import (
     Figures,
     figures_of,
@@ -85,14 +84,15 @@ def _change(deployment: Deployment, publisher: Publisher) -> Change | None:
 
 
 def _best(deployment: Deployment, incumbent: str | None) -> tuple[Run, Figures] | None:
-    """Returns the best model under the configured rule. A tie leaves the incumbent in place."""
+    """Returns the best model under the rule in force. A tie leaves the incumbent in place."""
     settings = deployment.settings
     with deployment.store.read() as tx:
-        scale = scale_of(configured_rule(settings, tx))
-        eligible = best_first(filter(settings.pay_rules.is_payable, tx.scores.on_scale(scale)))
+        scale = scale_of(rule_in_force(settings, tx))
+        eligible = settings.pay_rules.payable_in_order(tx.scores.on_scale(scale))
         if not eligible:
             return None
-        tied = {each.id: each for each in eligible if each.outcome == eligible[0].outcome}
+        first = eligible[0].outcome, eligible[0].sealed_loss
+        tied = {each.id: each for each in eligible if (each.outcome, each.sealed_loss) == first}
         best = tied.get(incumbent or "", eligible[0])
         run = tx.runs.latest(best.id)
         metrics = tx.runs.metrics(run.id) if run else None

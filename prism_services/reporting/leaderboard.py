@@ -1,14 +1,17 @@
 """Gathers what the public pages show of scores: their ranks, intervals, groups and payouts."""
 
+import dataclasses
 import functools
 import json
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from eval_packs import Metric
 from eval_packs.grading.run_metrics import RunMetrics
 from prism_core.metagraph import BURN_UID
-from prism_core.outcome import Score
+from prism_core.outcome import Score, value_of
 from prism_core.scoring.anchors import SCORED_GROUPS, AnchorSet
 from prism_core.scoring.composite import Composite, GroupScore, composite
 from prism_core.scoring.final import ScoringMode
@@ -34,6 +37,8 @@ class RankedScore:
     interval: Interval | None
     barred: str | None
     """Why this score cannot be paid now, however good it is."""
+    outranked_by: Submission | None = None
+    """The entry above it with the lowest sealed loss, among those whose score is lower."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,27 @@ class Payout:
     burn: float
 
 
-def ranked(settings: Settings, tx: Transaction, *, limit: int, offset: int) -> list[RankedScore]:
-    """Returns a page of the best scores of this deployment's competition."""
-    best = tx.submissions.best(*settings.pay_rules.contest, limit, offset)
-    return [entry for row in best if (entry := entry_of(settings, tx, row))]
+def standings(settings: Settings, tx: Transaction) -> list[Submission]:
+    """Returns the scores above zero in the order of pay, and then those that cannot be paid."""
+    rules, epoch = settings.pay_rules, tx.epochs.newest()
+    scored, uids = tx.submissions.scored(*rules.contest), epoch.metagraph.uids if epoch else {}
+    paid = rules.payable_in_order(row for row in scored if row.miner_hotkey in uids)
+    placed = {row.id for row in paid}
+    return [*paid, *rules.best_first([row for row in scored if row.id not in placed])]
+
+
+def ranked(
+    settings: Settings, tx: Transaction, order: Sequence[Submission], *, limit: int, offset: int
+) -> list[RankedScore]:
+    """Returns a page of the leaderboard, from its `standings`."""
+    page = []
+    for place, row in enumerate(order[offset : offset + limit], offset):
+        entry = entry_of(settings, tx, row)
+        assert entry is not None
+        lower = [each for each in order[:place] if (value_of(each.outcome) or 0) < entry.score]
+        ahead = min(lower, key=lambda each: each.sealed_loss or math.inf, default=None)
+        page.append(dataclasses.replace(entry, outranked_by=None if entry.barred else ahead))
+    return page
 
 
 def entry_of(settings: Settings, tx: Transaction, submission: Submission) -> RankedScore | None:
@@ -62,8 +84,16 @@ def entry_of(settings: Settings, tx: Transaction, submission: Submission) -> Ran
         score=score,
         mode=mode,
         interval=_interval(tx, submission.id, mode) if score else None,
-        barred=settings.pay_rules.why_unpayable(submission) if score else None,
+        barred=_why_barred(settings, tx, submission) if score else None,
     )
+
+
+def _why_barred(settings: Settings, tx: Transaction, submission: Submission) -> str | None:
+    is_registered = (
+        epoch := tx.epochs.newest()
+    ) and submission.miner_hotkey in epoch.metagraph.uids
+    absence = None if is_registered else "its hotkey is not on the subnet in this epoch"
+    return settings.pay_rules.why_unpayable(submission) or absence
 
 
 def payout_of(epoch: Epoch, seal: Seal) -> Payout:
@@ -80,7 +110,7 @@ def latest_payout(tx: Transaction) -> Payout | None:
 
 
 def _interval(tx: Transaction, submission_id: str, mode: ScoringMode) -> Interval | None:
-    """Returns None under `shadow`, because only the total of the held-out loss is stored."""
+    """Returns None for a score that is made from a loss, of which only the total is public."""
     if mode == "composite":
         return composite_interval(tx.scores.composite(submission_id) or {})
     run = tx.runs.latest(submission_id) if mode == "benchmarks" else None

@@ -121,7 +121,8 @@ def _metered(
 def _last_frozen(store: Store, submission_id: str) -> Run:
     with store.read() as tx:
         tx.submissions.get(submission_id)
-        frozen = [run for run in tx.runs.of(submission_id) if run.checkpoint_sha256]
+        counted = (r for r in tx.runs.of(submission_id) if not r.audit_id or r.state == "harvested")
+        frozen = [run for run in counted if run.checkpoint_sha256]
     if not frozen:
         raise Refusal("not_found", "no run of this submission has frozen a checkpoint", status=404)
     return frozen[-1]
@@ -136,11 +137,11 @@ def _parked(home: Home, run: Run) -> checkpoints.ParkedCheckpoint:
 
 @contextmanager
 def staged_checkpoint(
-    deployment: Deployment, submission_id: str, *, weights: bool = True, may_use_cpu: bool = False
+    deployment: Deployment, submission_id: str, *, may_use_cpu: bool = False
 ) -> Iterator[tuple[RunFolder, Harvest | None]]:
     """Yields the inputs of a pod that examines parked weights, and their run's evidence if any.
 
-    Without `weights`, the pod gets only the index and the tokenizer.
+    The pod may install only the packages that the weights were trained with.
     """
     with deployment.store.read() as tx:
         if tx.submissions.find(submission_id) is None:
@@ -150,12 +151,17 @@ def staged_checkpoint(
         raise PrismError(f"submission {submission_id} has no checkpoint")
     verify_parked(deployment.home, run)
     gpus = 0 if may_use_cpu else min(1, deployment.settings.gpus_needed)  # an exam takes one
-    order = run.order.model_copy(update={"gpus": gpus})
+    files = deployment.home.run_files(run)
+    harvest = Harvest.read(files.evidence) if run.state == "harvested" else None
+    subject = run.subject
+    if harvest and subject.packages:
+        same = subject.packages.model_copy(update={"same_as": harvest.downloads})
+        subject = subject.model_copy(update={"packages": same})
+    order = run.order.model_copy(update={"gpus": gpus, "subject": subject})
     with staged_inputs(deployment, order, bundle) as inputs:
-        files = deployment.home.run_files(run)
         index = CheckpointIndex.read(files.checkpoint / CHECKPOINT_INDEX)
         inputs.checkpoint.mkdir()
-        stored = (index.tokenizer_file, *(index.shards if weights else ()))
+        stored = (index.tokenizer_file, *index.shards)
         for name in (CHECKPOINT_INDEX, *(each.name for each in stored)):
             link_or_copy(files.checkpoint / name, inputs.checkpoint / name)
-        yield inputs, Harvest.read(files.evidence) if run.state == "harvested" else None
+        yield inputs, harvest

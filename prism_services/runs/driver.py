@@ -1,7 +1,7 @@
 """Drives a job on a pod: stage its files, start it, poll it, fetch its result and release the pod.
 
-A job is one phase of the harness: training, or an exam. Submissions' runs, audits and champion
-re-runs take these steps one at a time, and keep a `PodContact` in the store between them.
+A job is one phase of the harness: training, or an exam. Submissions' runs and the audit
+compute's jobs take these steps one at a time, and keep a `PodContact` in the store between them.
 Rehearsals, `prism eval`, the kit and the playground wait on an `AttendedPod` instead.
 
 A job fails in one way: a poll returns a `Failure`. That is so whether the harness reported it,

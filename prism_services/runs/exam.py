@@ -10,9 +10,15 @@ from prism_resources.deployment import Deployment
 from prism_resources.files import atomic_path
 from prism_resources.runs import Run
 from prism_services.foundations.battery import run_battery
-from prism_services.foundations.packs import current_pack, kept_pack, pack_is_of_round
+from prism_services.foundations.packs import (
+    current_pack,
+    kept_pack,
+    pack_is_of_round,
+    verification_pack,
+)
 from prism_services.foundations.rules import anchors_in_use
 from prism_services.runs.checkpoints import pull_checkpoint
+from prism_services.runs.driver import Pod
 from prism_services.runs.orders import heldout_texts
 from prism_services.runs.pods import pod_of, pod_state
 from prism_services.runs.results import EXAM, KEY
@@ -24,37 +30,46 @@ def stage_exam(deployment: Deployment, backends: Backends, submission_id: str) -
     with step(deployment, submission_id) as (submission, run):
         if run is None or run.state != "training" or submission.status is not Status.RUNNING:
             return run if run and run.checkpoint_sha256 else None
-        pod, files = pod_of(deployment.settings, backends, run), deployment.home.run_files(run)
-        if not files.checkpoint.exists():  # once it does, training is known to have ended
-            if pod_state(deployment.settings, backends, run, "train").state != "done":
-                return None
-            pull_checkpoint(deployment.home, run, pod.compute)
-        if run.round is None:
-            run = _bind(deployment, run, corpus.file_sha256(files.checkpoint / CHECKPOINT_INDEX))
-        if not files.exam.exists():
-            exam, key = exam_of(deployment, run)
-            with atomic_path(files.exam) as folder:
-                folder.mkdir()
-                exam.write(folder / EXAM)
-                (folder / KEY).write_text(key.model_dump_json(), encoding="utf-8")
-        pod.start("exam", exam=files.exam / EXAM)
-        with deployment.store.write() as tx:
-            return tx.runs.update(run.id, state="examining")
+        is_parked = deployment.home.run_files(run).checkpoint.exists()  # so training has ended
+        if not is_parked and pod_state(deployment.settings, backends, run, "train").state != "done":
+            return None
+        return send_exam(deployment, pod_of(deployment.settings, backends, run), run)
+
+
+def send_exam(deployment: Deployment, pod: Pod, run: Run) -> Run:
+    """Does the same for any run whose training has ended, and is safe to repeat."""
+    files = deployment.home.run_files(run)
+    if not files.checkpoint.exists():
+        pull_checkpoint(deployment.home, run, pod.compute)
+    if run.round is None:
+        run = _bind(deployment, run, corpus.file_sha256(files.checkpoint / CHECKPOINT_INDEX))
+    if not files.exam.exists():
+        exam, key = exam_of(deployment, run)
+        with atomic_path(files.exam) as folder:
+            folder.mkdir()
+            exam.write(folder / EXAM)
+            (folder / KEY).write_text(key.model_dump_json(), encoding="utf-8")
+    pod.start("exam", exam=files.exam / EXAM)
+    with deployment.store.write() as tx:
+        return tx.runs.update(run.id, state="examining")
 
 
 def _bind(deployment: Deployment, run: Run, checkpoint_sha256: str) -> Run:
+    draw = run.id if run.audit_id else None
     while True:  # again if the round ends while its private pack is being built
-        pack = current_pack(deployment)
+        pack = verification_pack(deployment, draw) if draw else current_pack(deployment)
         with deployment.store.write() as tx:
             round = tx.rounds.current()
             if pack_is_of_round(tx, pack, round):
-                anchors = anchors_in_use(deployment.settings, tx)
+                battery = run_battery(
+                    deployment.settings, pack, anchors_in_use(deployment.settings, tx)
+                )
                 return tx.runs.update(
                     run.id,
                     checkpoint_sha256=checkpoint_sha256,
                     round=round.number,
                     pack_digest=pack.digest,
-                    battery=run_battery(deployment.settings, pack, anchors),
+                    battery=battery.model_copy(update={"draw": draw}),
                 )
 
 

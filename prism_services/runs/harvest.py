@@ -27,8 +27,8 @@ def harvest(deployment: Deployment, backends: Backends, submission_id: str) -> R
         files = deployment.home.run_files(run)
         if pod.failure is not None and FAULTS[pod.failure.stage] is OPERATOR:
             keep_what_is_left(deployment.home, backends, run)  # the pod may have stopped answering
-        else:
-            keep_evidence(deployment.home, backends, run)
+        elif not files.evidence.exists():
+            keep_evidence(deployment.home, backends.for_run(run), run)
         failure = pod.failure or _unreadable(files.evidence)
         with deployment.store.write() as tx:
             run = tx.runs.update(run.id, state="failed" if failure else "harvested")

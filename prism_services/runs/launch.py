@@ -1,5 +1,6 @@
 """Starts a screened submission's run: reserves a place, rents a pod and starts the training."""
 
+from harness.protocol.report import Download
 from prism_core.lifecycle import OPERATOR, PAYER, Status
 from prism_core.payer import Backend
 from prism_core.submission import Submission
@@ -9,17 +10,36 @@ from prism_resources.runs import Run
 from prism_resources.settings import Settings
 from prism_resources.store import Transaction
 from prism_services.foundations.packs import current_pack
-from prism_services.runs.orders import make_order, staged_inputs, training_subject
+from prism_services.foundations.terms import terms_id, terms_of
+from prism_services.runs.orders import (
+    make_order,
+    package_rules,
+    reference_efforts,
+    staged_inputs,
+    training_subject,
+)
 from prism_services.runs.pods import end_run, pod_of, pod_state, rent
 from prism_services.runs.steps import fail, step
 
 
 def no_pod_free(settings: Settings) -> str:
-    return f"a free pod: all {settings.pods_at_once} are in use"
+    turns = ", or the machine is verifying an earlier entry" * settings.audits_share_the_gpus
+    return f"a free pod: all {settings.pods_at_once} are in use{turns}"
 
 
 def free_pods(settings: Settings, tx: Transaction) -> int:
+    if settings.audits_share_the_gpus and _audit_compute_has_work(settings, tx):
+        return 0
     return settings.pods_at_once - len(tx.runs.unreleased())
+
+
+def _audit_compute_has_work(settings: Settings, tx: Transaction) -> bool:
+    """A first sealed exam goes before the next run, or a long queue would put off all pay."""
+    in_use = next((text.id for text in tx.sealed.unretired()), None)
+    waiting = tx.sealed.unexamined(settings.recipe.competition_id, in_use)
+    return tx.audit_compute_is_taken() or any(
+        not tx.sealed.exams(submission_id=id) for id in waiting
+    )
 
 
 def launch(deployment: Deployment, backends: Backends, submission_id: str) -> Run | None:
@@ -103,10 +123,29 @@ def _order(
         return None
     if run.state == "training":
         return run
-    subject = training_subject(deployment, deployment.store.bundle(submission.id))
+    return give_order(deployment, run)
+
+
+def give_order(deployment: Deployment, run: Run, *, same_as: list[Download] | None = None) -> Run:
+    """Stores a run's order. A verification gets a secret seed, and the packages `same_as`."""
+    bundle, terms = deployment.store.bundle(run.submission_id), terms_of(deployment)
+    subject, changes = training_subject(deployment, bundle), dict[str, object]()
+    if run.payer == "operator":
+        changes["reference_efforts"] = reference_efforts(deployment, run.backend)
+    if run.audit_id:
+        changes["packages"] = package_rules(deployment, bundle, same_as)
     with deployment.store.write() as tx:
         round = tx.rounds.current()
-        order = make_order(deployment, subject, round, submission.id)
+        if run.audit_id:
+            seed = int.from_bytes(round.derive("seed", str(run.id))[:4]) >> 1
+            changes["plan"] = subject.plan.model_copy(update={"seed": seed})
         return tx.runs.update(
-            run.id, state="training", order=order, launch_round=round.number, phase_result="done"
+            run.id,
+            state="training",
+            order=make_order(
+                deployment, subject.model_copy(update=changes), round, run.submission_id
+            ),
+            launch_round=round.number,
+            terms_id=terms_id(deployment, tx, terms),
+            phase_result="done",
         )

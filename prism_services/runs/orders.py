@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 import psutil
+from pydantic import TypeAdapter
 
 from harness import corpus
 from harness.protocol.layout import RunFolder
@@ -14,21 +15,26 @@ from harness.protocol.order import (
     DependencyFile,
     Limits,
     Order,
+    PackageRules,
     Phase,
     Pretrained,
     Submitted,
     Timeouts,
     TrainingBudget,
 )
-from harness.protocol.report import Probe
+from harness.protocol.report import Download, Effort, Probe
 from prism_core.errors import OperatorFault
 from prism_core.intake import Bundle
+from prism_core.intake.limits import MAX_COMPRESSED_BYTES
 from prism_core.rounds import Round
+from prism_core.screening.code_not_data import compressed_bytes
 from prism_resources.deployment import Deployment
+from prism_resources.files import write_file
 from prism_services.foundations.battery import configured_groups
 
 HELDOUT_CHARS = 2048
 MIB = 1 << 20
+_EFFORTS = TypeAdapter(dict[str, Effort])
 MAX_SNAPSHOTS = 11
 CORPUS_COPIES = 4
 """The file, and its text, which is up to three times as large."""
@@ -56,9 +62,38 @@ def training_subject(deployment: Deployment, bundle: Bundle) -> Submitted:
         ),
         corpus=deployment.corpus,
         dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
+        packages=package_rules(deployment, bundle),
+        g2_ceiling=list(deployment.recipe.g2_ceiling),
         snapshots="g6" in configured_groups(deployment.settings),
         arch=deployment.settings.test_arch,
         preflight=not deployment.settings.test_skip_preflight,
+    )
+
+
+def package_rules(
+    deployment: Deployment, bundle: Bundle, same_as: list[Download] | None = None
+) -> PackageRules:
+    room = max(0, MAX_COMPRESSED_BYTES - compressed_bytes(bundle))
+    listed = deployment.settings.listed_packages
+    return PackageRules(listed=listed, unlisted_bytes=room, same_as=same_as)
+
+
+def record_reference_effort(deployment: Deployment, backend: str, gpu: str, effort: Effort) -> None:
+    """Keeps what a rehearsal of the reference entry took, for later runs on that machine."""
+    efforts = {**(reference_efforts(deployment, backend) or {}), gpu: effort}
+    write_file(_efforts_file(deployment, backend), _EFFORTS.dump_json(efforts))
+
+
+def reference_efforts(deployment: Deployment, backend: str) -> dict[str, Effort] | None:
+    path = _efforts_file(deployment, backend)
+    return _EFFORTS.validate_json(path.read_bytes()) if path.exists() else None
+
+
+def _efforts_file(deployment: Deployment, backend: str) -> Path:
+    recipe = deployment.recipe
+    return (
+        deployment.home.efforts
+        / f"{recipe.competition_id}-{recipe.train_flops_cap:g}-{backend}.json"
     )
 
 

@@ -17,7 +17,7 @@ from prism_core.payer import RENTED
 from prism_core.submission import Submission
 from prism_resources import evidence
 from prism_resources.clock import now_ms
-from prism_resources.compute import NoCapacity, PodState, RentRefused, TooLarge
+from prism_resources.compute import Compute, NoCapacity, PodState, RentRefused, TooLarge
 from prism_resources.compute.backends import Backends
 from prism_resources.deployment import Deployment
 from prism_resources.files import atomic_path
@@ -166,12 +166,11 @@ def cancel_run(deployment: Deployment, backends: Backends, submission_id: str) -
                 fail(tx, submission, CANCELLED, message)
 
 
-def keep_evidence(home: Home, backends: Backends, run: Run) -> None:
+def keep_evidence(home: Home, compute: Compute, run: Run) -> None:
     """Freezes the pod's results, with the order, exam and key, as the run's evidence."""
     files = home.run_files(run)
     if files.evidence.exists():
         return
-    compute = backends.for_run(run)
     with atomic_path(files.evidence) as folder:
         folder.mkdir()
         (folder / ORDER).write_text(run.order_json, encoding="utf-8")
@@ -189,7 +188,7 @@ def keep_what_is_left(home: Home, backends: Backends, run: Run) -> None:
     """Keeps the evidence of a run that is cut short, if its pod still answers."""
     if run.state in ("training", "examining"):
         with contextlib.suppress(PrismError, OSError):  # `/logs` still has the last lines seen
-            keep_evidence(home, backends, run)
+            keep_evidence(home, backends.for_run(run), run)
 
 
 def end_run(

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from prism_core.payer import RENTED
 from prism_resources.compute import Compute
 from prism_resources.compute.backends import Backends
 from prism_resources.deployment import Deployment
 from prism_resources.store import Store, Transaction
+from prism_resources.store.audits import Audit
 from prism_services.runs.concurrency import run_concurrently
 from prism_services.runs.pods import tend_key
 
@@ -20,7 +22,9 @@ def reconcile(
     """Goes through every backend and account. The pod of an unfinished run is left alone."""
     chores: list[Callable[[], None]] = [
         lambda: _delete_strays(deployment.store, backends.own, is_shared=False),
-        lambda: _delete_strays(deployment.store, audit_compute, is_shared=False),
+        lambda: _delete_strays(
+            deployment.store, audit_compute, is_shared=audit_compute.name in RENTED
+        ),
     ]
     if deployment.settings.allow_operator_lium:
         chores.append(partial(_operator_account, deployment.store, backends))
@@ -60,6 +64,8 @@ def _delete_strays(store: Store, compute: Compute, *, is_shared: bool) -> None:
 
 
 def audit_pods_in_use(tx: Transaction) -> set[str]:
-    """Returns the pods on the audit compute that an audit or a champion re-run still needs."""
-    audit, rerun = tx.audits.unfinished(), tx.reruns.unfinished()
-    return {*(audit.pod_ids if audit else ()), *([rerun.pod_id] if rerun else ())}
+    """Returns the pods that the audit compute's present job still needs."""
+    if (job := tx.audit_job()) is None:
+        return set()
+    verification = tx.runs.of_audit(job.id) if isinstance(job, Audit) else None
+    return {job.pod_id, *([verification.pod_id] if verification else ())}

@@ -9,8 +9,8 @@ from eval_packs.grading.run_metrics import RunMetrics
 from harness.corpus import file_sha256
 from harness.protocol.exam import Responses
 from harness.protocol.layout import CHECKPOINT_INDEX
-from harness.protocol.order import Order, Phase
-from harness.protocol.report import Execution, TrainingReport
+from harness.protocol.order import Order, Phase, Submitted
+from harness.protocol.report import Download, Effort, Execution, TrainingReport
 from prism_resources.home import Home
 from prism_resources.runs import Run
 
@@ -44,6 +44,21 @@ class Harvest:
     @property
     def executions(self) -> dict[Phase, Execution | None]:
         return {"train": self.training.execution, "exam": self.responses.execution}
+
+    @property
+    def downloads(self) -> list[Download]:
+        return self.training.dependencies.downloads if self.training.dependencies else []
+
+    @property
+    def effort_multiples(self) -> Effort | None:
+        """The effort over the reference entry's, if a rehearsal has measured that there."""
+        assert isinstance(self.order.subject, Submitted)
+        reference = (self.order.subject.reference_efforts or {}).get(self.training.gpu_type)
+        if reference is None or self.training.effort is None:
+            return None
+        return self.training.effort.combined(
+            reference, lambda ours, its: ours / its if its else None
+        )
 
     @property
     def has_run(self) -> bool:

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from prism_core.eligibility import best_first
+from prism_core.eligibility import PayRules
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import SlotState
 from prism_core.outcome import NoScore, value_of
@@ -103,11 +103,12 @@ def apply_rescoring(deployment: Deployment, plan: RescorePlan) -> None:
         tx.scores.record_all([_new_score(*change) for change in changes], scale_of(rule))
         for change in changes:
             _settle(tx, *change)
+        tx.terms.amend(rule=rule.name)
 
 
 def _new_score(row: Submission, scored: Scored) -> NewScore:
     assert row.labels is not None
-    return NewScore(row.id, scored.outcome, row.labels, stored_composite(scored))
+    return NewScore(row.id, scored.outcome, row.labels, stored_composite(scored), row.sealed_loss)
 
 
 def _settle(tx: Transaction, row: Submission, scored: Scored) -> None:
@@ -131,7 +132,9 @@ def _rescored(
     for number, run in enumerate(tx.measured.stream(*settings.pay_rules.contest, among=among), 1):
         progress(f"scoring run {number} of {len(versions)} under {rule.name}")
         id = run.submission_id
-        scored = score_under(rule, id, run.metrics, run.verdict, require_private=private)
+        scored = score_under(
+            rule, id, run.metrics, run.verdict, require_private=private, sealed_loss=run.sealed_loss
+        )
         was = (run.outcome, run.scale, run.composite)
         if was != (scored.outcome, scale_of(rule), stored_composite(scored)):
             changes[id] = scored
@@ -153,8 +156,8 @@ def _plan(
         rows=rows,
         versions=versions,
         changes=changes,
-        old_ranks=_ranks(eligible, {}),
-        new_ranks=_ranks(eligible, changes),
+        old_ranks=_ranks(settings.pay_rules, eligible, {}),
+        new_ranks=_ranks(settings.pay_rules, eligible, changes),
         to_regrade=len(versions.keys() & tx.corrections.to_regrade()),
         preview_because=_why_preview(settings, tx, rule),
         refused_because=_why_mixed(settings, tx, rule, versions),
@@ -172,10 +175,12 @@ def _check_rescorable(settings: Settings, tx: Transaction, id: str) -> None:
         raise PrismError(f"submission {id} has no measured, scored run: it is {row.status}")
 
 
-def _ranks(rows: Iterable[Submission], changes: Mapping[str, Scored]) -> dict[str, int]:
+def _ranks(
+    rules: PayRules, rows: Iterable[Submission], changes: Mapping[str, Scored]
+) -> dict[str, int]:
     """Returns the rank, from 1, that each positive score would have after these changes."""
-    changed = (dataclasses.replace(row, outcome=changes.get(row.id, row).outcome) for row in rows)
-    return {row.id: rank for rank, row in enumerate(best_first(changed), 1)}
+    changed = [dataclasses.replace(row, outcome=changes.get(row.id, row).outcome) for row in rows]
+    return {row.id: rank for rank, row in enumerate(rules.best_first(changed), 1)}
 
 
 def _why_preview(settings: Settings, tx: Transaction, rule: Rule) -> str | None:

@@ -106,7 +106,7 @@ def _move(plan: RescorePlan, id: str) -> Move:
 
 def _notes(plan: RescorePlan, settings: Settings) -> Iterator[str]:
     if settings.emission_mode == "sig":
-        yield "That is by score alone: under `sig` the crown still follows the paired test."
+        yield "Under `sig` the crown also follows the paired test."
     if plan.to_regrade:
         yield (
             f"{plan.to_regrade} run(s) were graded before their pack was corrected: "

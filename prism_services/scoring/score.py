@@ -8,9 +8,10 @@ from prism_core.outcome import NoScore, Score
 from prism_core.scoring.final import Rule, Scored
 from prism_core.submission import Json, Labels, Submission
 from prism_resources.deployment import Deployment
+from prism_resources.runs import Run
 from prism_resources.store import Transaction
 from prism_resources.store.scores import Scale
-from prism_services.foundations.rules import configured_rule
+from prism_services.foundations.rules import rule_in_force, rule_of_score
 from prism_services.grading.measurements import labels_of, score_under
 from prism_services.runs.steps import fail, step
 
@@ -26,7 +27,7 @@ def score(deployment: Deployment, submission_id: str) -> Submission:
             return submission
         digest = architecture_of(deployment, submission_id)  # runs git, so not under the write lock
         with deployment.store.write() as tx:
-            rule = configured_rule(deployment.settings, tx)
+            rule = rule_in_force(deployment.settings, tx)
             private = deployment.settings.requires_private
             document = metrics.to_json()
             scored = score_under(rule, submission_id, document, verdict, require_private=private)
@@ -42,6 +43,7 @@ def score(deployment: Deployment, submission_id: str) -> Submission:
             error = None if verdict.is_clean else verdict.rationale
             tx.submissions.move(submission_id, Status.TERMINATED, detail, error_detail=error)
             labels = labels_of(submission.profile, metrics, verdict)
+            labels = labels.model_copy(update={"verified": is_verified(tx, run)})
             record_score(tx, submission_id, rule, scored, labels)
             if not verdict.is_clean:
                 tx.slots.settle(submission_id, SlotState.REJECTED)
@@ -50,8 +52,36 @@ def score(deployment: Deployment, submission_id: str) -> Submission:
             return tx.submissions.get(submission_id)
 
 
+def is_verified(tx: Transaction, run: Run) -> bool:
+    """Whether the operator's own compute made the run, under the terms that are in force."""
+    terms = tx.terms.get()
+    return run.payer == "operator" and terms is not None and run.terms_id == terms.id
+
+
+def score_again(
+    tx: Transaction, submission_id: str, *, sealed_loss: float | None, **labels: object
+) -> None:
+    """Records a score anew under its own rule, for a new sealed loss, verdict or label."""
+    row, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
+    assert run is not None and row.labels is not None
+    metrics, verdict = tx.runs.metrics_json(run.id), tx.runs.verdict(submission_id, run.id)
+    assert metrics is not None and verdict is not None
+    rule = rule_of_score(tx, submission_id)
+    scored = score_under(
+        rule, submission_id, metrics, verdict, require_private=False, sealed_loss=sealed_loss
+    )
+    if isinstance(row.outcome, NoScore):  # only a rescoring may give it a score back
+        scored = Scored(row.outcome)
+    record_score(tx, submission_id, rule, scored, row.labels.model_copy(update=labels), sealed_loss)
+
+
 def record_score(
-    tx: Transaction, submission_id: str, rule: Rule, scored: Scored, labels: Labels
+    tx: Transaction,
+    submission_id: str,
+    rule: Rule,
+    scored: Scored,
+    labels: Labels,
+    sealed_loss: float | None = None,
 ) -> None:
     tx.scores.record(
         submission_id,
@@ -60,6 +90,7 @@ def record_score(
         labels=labels,
         anchor_version=scale_of(rule).anchor_version,
         composite=stored_composite(scored),
+        sealed_loss=sealed_loss,
     )
 
 

@@ -2,11 +2,12 @@
 
 import functools
 import hashlib
+import itertools
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from prism_core.errors import Refusal
+from prism_core.errors import OperatorFault, Refusal
 from prism_core.screening import copy_gate
 from prism_core.screening.fingerprint import ALGORITHM
 from prism_core.screening.source import Delta
@@ -14,7 +15,7 @@ from prism_core.screening.standard_parts import STANDARD_PARTS
 from prism_examples import example_files
 from prism_resources.deployment import Deployment
 from prism_resources.files import write_file
-from prism_resources.pin import Pin
+from prism_resources.pin.public_patches import read_public_patches
 from prism_resources.pin.tree import list_tree
 from prism_resources.store.screening import EarlierSubmission, Fingerprints
 
@@ -35,7 +36,8 @@ def nearest(
     Every earlier submission counts, however it ended, because its patch is or will be public. Call
     this outside a transaction, as it indexes whatever is not indexed yet.
     """
-    version, known = index_version(deployment.pin), published_fingerprints(deployment)
+    version = index_version(deployment)
+    known = published_fingerprints(deployment, version)
     ours = copy_gate.fingerprint(delta, known)
     while True:
         with deployment.store.read() as tx:
@@ -50,29 +52,50 @@ def nearest(
                 tx.fingerprints.add(submission_id, version, theirs)
 
 
-def index_version(pin: Pin) -> str:
-    texts = b"\0".join([pin.content_sha256.encode(), *common_files().values()])
+def index_version(deployment: Deployment) -> str:
+    """Returns a name that changes whenever the code that belongs to nobody does."""
+    hashes = (
+        deployment.pin.content_sha256,
+        *read_public_patches(deployment.home, deployment.recipe),
+    )
+    texts = b"\0".join([*map(str.encode, hashes), *_own_files().values()])
     return f"{ALGORITHM}-{hashlib.sha256(texts).hexdigest()[:32]}"
 
 
+def common_files(deployment: Deployment) -> Iterator[tuple[str, bytes]]:
+    """Yields what anyone may use beside the pin: references, standard parts and public patches."""
+    yield from _own_files().items()
+    for sha256, patch in read_public_patches(deployment.home, deployment.recipe).items():
+        try:
+            yield from deployment.pin.patched_files(patch).items()
+        except Refusal as refusal:
+            raise OperatorFault(f"the public patch {sha256} does not apply: {refusal}") from None
+
+
 @functools.cache
-def common_files() -> dict[str, bytes]:
-    """Returns the code that anyone may use beside the pin: the references and standard parts."""
+def _own_files() -> dict[str, bytes]:
     files = {p: text.encode() for name in REFERENCES for p, text in example_files(name).items()}
     return {**files, "standard_parts.py": STANDARD_PARTS}
 
 
-def published_fingerprints(deployment: Deployment) -> frozenset[int]:
-    """Returns the hashes of code that belongs to nobody, which are kept in the home."""
-    path = deployment.home.fingerprints / index_version(deployment.pin)
+def published_fingerprints(deployment: Deployment, version: str) -> frozenset[int]:
+    """Returns the hashes of code that belongs to nobody, from a cache that has its own checksum.
+
+    With a hash missing, honest entries would be copies of one another.
+    """
+    path, pin = deployment.home.fingerprints / version, deployment.pin
     with deployment.home.lock("fingerprints"):
-        if not path.exists():
-            pin, hashes = deployment.pin, copy_gate.published_hashes(common_files())
+        cached = path.read_bytes() if path.exists() else b""
+        checksum, data = cached[:32], cached[32:]
+        if hashlib.sha256(data).digest() != checksum:
             pin.verify()
-            for name in list_tree(pin.root):
-                hashes |= copy_gate.published_hashes({name: (pin.root / name).read_bytes()})
-            write_file(path, array("q", sorted(hashes)).tobytes())
-    return frozenset(array("q", path.read_bytes()))
+            in_pin = ((name, (pin.root / name).read_bytes()) for name in list_tree(pin.root))
+            hashes: set[int] = set()
+            for name, source in itertools.chain(common_files(deployment), in_pin):
+                hashes |= copy_gate.published_hashes({name: source})
+            data = array("q", sorted(hashes)).tobytes()
+            write_file(path, hashlib.sha256(data).digest() + data)
+    return frozenset(array("q", data))
 
 
 def _matches(

@@ -85,7 +85,7 @@ def review_input(
     with deployment.store.read() as tx:
         bundle = tx.submissions.bundle(submission.id)
         rivals = [(match, tx.submissions.bundle(match.submission_id)) for match in matches]
-    published = set(common_files().values())
+    published = {source for _, source in common_files(deployment)} if rivals else set()
     neighbours = [
         Neighbour(
             id=f"subm:{match.submission_id}",

@@ -9,7 +9,7 @@ from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.scoring.bootstrap import bootstrap_seed
 from prism_core.scoring.composite import composite
 from prism_core.scoring.gates import weight_eligible
-from prism_core.scoring.lattices import bits_per_token_lattice, g2_lattice
+from prism_core.scoring.lattices import g2_lattice, loss_lattice
 from prism_core.scoring.norms import Norm, normalize
 
 NORM = TypeAdapter(Norm)
@@ -32,7 +32,7 @@ def _composite(case: Any) -> Any:
 
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "g2_lattice": lambda case: g2_lattice(decoded(case["metrics"])),
-    "bpb_lattice": lambda case: bits_per_token_lattice(float(case["bpb"])),
+    "bpb_lattice": lambda case: loss_lattice(float(case["bpb"])),
     "weight_eligible": lambda case: weight_eligible(case["metrics"]),
     "normalize": lambda case: normalize(NORM.validate_python(case["norm"]), float(case["x"])),
     "bootstrap_seed": lambda case: str(bootstrap_seed(case["submission_id"])),

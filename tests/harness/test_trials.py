@@ -16,9 +16,9 @@ import torch.nn.functional as F
 from eval_packs.groups import g7_inference_cost, g8_stability
 from harness.examiner.exam import timing
 from harness.examiner.exam.candidate import Candidate
-from harness.examiner.exam.gpu_sensor import open_sensor
 from harness.examiner.exam.timing import answer_timing, predicted_peak
 from harness.examiner.exam.trials import answer_sweep
+from harness.examiner.gpu_sensor import open_sensor
 from harness.protocol import claims
 from harness.protocol.report import RunFailed
 from harness.protocol.trials import Timed, Untimed, Workload

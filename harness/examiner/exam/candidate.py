@@ -294,13 +294,13 @@ class Candidate:
 
 @contextlib.contextmanager
 def open_candidate(
-    folder: RunFolder, order: Order, *, untrained: bool = False
+    folder: RunFolder, order: Order, *, keeps_log: bool = True
 ) -> Iterator[Candidate]:
     """Load the model in a fresh jail, which shares nothing writable with any other."""
     subject = order.subject
     shared, indexes = {}, {}
     if isinstance(subject, Submitted):
-        index = (read_index if untrained else open_checkpoint)(folder.checkpoint)
+        index = open_checkpoint(folder.checkpoint)
         shared = {
             "checkpoint": folder.checkpoint,
             "default_tokenizer.json": folder.default_tokenizer,
@@ -310,15 +310,13 @@ def open_candidate(
             folder.snapshots.chmod(0o755)
             shared["snapshots"] = folder.snapshots
         indexes[FINAL_WEIGHTS] = index
-    with open_session(folder, order, "exam", shared) as session:
+    with open_session(folder, order, "exam", shared, keeps_log=keeps_log) as session:
         session.enter("rebuild", order.timeouts.build_s)
         if isinstance(subject, Submitted):
             data = (folder.checkpoint / TOKENIZER_FILE).read_bytes()
             tokenizer = Tokenizer.restore(data, index.tokenizer)
             context = plain_context(subject, session.paths)
-            session.send(
-                "rebuild", {"ctx": context, "index": index.model_dump(), "untrained": untrained}
-            )
+            session.send("rebuild", {"ctx": context, "index": index.model_dump()})
         else:
             session.send("pretrained")
             export, payload = session.expect(claims.TokenizerExport)

@@ -56,6 +56,7 @@ def check_causality(
     snapshots: Sequence[Claimed] = (),
     rng: random.Random,
     is_brief: bool = False,
+    sealed_probes: int | None = None,
 ) -> tuple[Causality, int]:
     """Run the causality check, and return its record and the token positions that it cost.
 
@@ -63,6 +64,9 @@ def check_causality(
     not drown in the mean of the rest. No text of `snapshots` may be claimed twice, or be among the
     other claims. A brief check shows only that probing works, and how long it takes.
     """
+    if sealed_probes is not None:
+        gaps, cost = _probe(fresh_candidate, {"sealed": draw(losses, sealed_probes, rng)})
+        return Causality(loss_gaps=[], choice_gaps=[], sealed_gaps=gaps["sealed"]), cost
     if is_brief:
         some = {"loss": draw(losses, BRIEF_PROBES, rng), "choice": draw(choices, BRIEF_PROBES, rng)}
         gaps, cost = _probe(fresh_candidate, some)

@@ -31,7 +31,13 @@ Kind = TypeVar("Kind", bound=Ask)
 def run_exam(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
     if not folder.dependencies.exists():  # the checkpoint was trained elsewhere
         install_dependencies(folder, order, "exam", heartbeat)
-    ExamPhase(folder, order, heartbeat).respond().write(folder.responses)
+    phase = ExamPhase(folder, order, heartbeat)
+    try:
+        phase.respond().write(folder.responses)
+    except RunFailed as failed:
+        if phase.is_sealed and failed.failure.stage == "battery":  # its words could quote the text
+            raise RunFailed("battery", failed.failure.reason, "in the sealed exam") from None
+        raise
 
 
 class SectionClocks:
@@ -64,6 +70,7 @@ class ExamPhase:
     def __init__(self, folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
         self._folder, self._order, self._heartbeat = folder, order, heartbeat
         self._exam = exam.Exam.read(folder.exam)
+        self.is_sealed = self._exam.sealed_probes is not None
         self._clocks = SectionClocks(self._exam.budgets_s)
         self._rng = random.SystemRandom()
         self._answers: dict[str, exam.Answer] = {}
@@ -72,7 +79,7 @@ class ExamPhase:
     def respond(self) -> exam.Responses:
         self._heartbeat.detail = "exam: loading the model in a fresh jail"
         started, subject = time.monotonic(), self._order.subject
-        with open_candidate(self._folder, self._order, untrained=self._exam.untrained) as candidate:
+        with open_candidate(self._folder, self._order, keeps_log=not self.is_sealed) as candidate:
             load_s = time.monotonic() - started
             claims = self._ask_questions(candidate)
             positions = exam.Positions(body=candidate.positions, head=candidate.head_positions)
@@ -88,16 +95,15 @@ class ExamPhase:
             with self._another_jail("exam") as another:
                 self._sweep(another)
 
-        if self._exam.untrained:  # its claims earn nothing, so they need no check
-            claims = {name: [] for name in claims}
         causality, cost = check_causality(
             lambda: self._another_jail("causality check"),
             **claims,
             rng=self._rng,
             is_brief=isinstance(subject, Submitted) and subject.stop_after is not None,
+            sealed_probes=self._exam.sealed_probes,
         )
         ExamNotes(
-            first_error=candidate.first_error,
+            first_error=None if self.is_sealed else candidate.first_error,
             load_s=load_s,
             sections=self._clocks.work,
             probe_s=self._probe_s,
@@ -161,7 +167,7 @@ class ExamPhase:
         self._heartbeat.detail = f"{purpose}: loading the model in a fresh jail"
         try:
             with open_candidate(
-                self._folder, self._order, untrained=self._exam.untrained
+                self._folder, self._order, keeps_log=not self.is_sealed
             ) as candidate:
                 self._announce(candidate, f"{purpose}: probing")
                 started = time.monotonic()

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.examiner.exam.candidate import Candidate, Numbers
-from harness.examiner.exam.gpu_sensor import Sensor, open_sensor, sampling
+from harness.examiner.gpu_sensor import Sensor, open_sensor, sampling
 from harness.protocol.report import RunFailed
 from harness.protocol.trials import Timed, Timing, TimingAnswer, Untimed, Workload
 

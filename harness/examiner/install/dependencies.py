@@ -15,6 +15,7 @@ from pathlib import Path
 from harness.corpus import file_sha256
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.install.index_proxy import IndexProxy
+from harness.examiner.install.package_list import PackageList
 from harness.examiner.session import Session, open_session
 from harness.protocol import claims
 from harness.protocol.layout import RunFolder
@@ -50,7 +51,8 @@ def install_dependencies(
     shutil.rmtree(folder.dependencies, ignore_errors=True)
     folder.scratch.mkdir(exist_ok=True)
     limit_bytes = order.limits.dependency_bytes
-    proxy = IndexProxy(order.package_index, limit_bytes=limit_bytes)
+    listed = PackageList(order.subject.packages) if order.subject.packages else None
+    proxy = IndexProxy(order.package_index, limit_bytes=limit_bytes, packages=listed)
     with tempfile.TemporaryDirectory(dir=folder.scratch) as scratch:
         staged = Path(scratch, "packages")
         try:
@@ -67,8 +69,10 @@ def install_dependencies(
             _check_downloads(proxy)
             if proxy.outage:
                 raise RunFailed("index", "index_unavailable", proxy.outage) from failed
+            _check_list(listed)
             raise
         _check_downloads(proxy)  # an install may have made do without what it was refused
+        _check_list(listed)
         staged.rename(folder.dependencies)
     return Dependencies(
         manifest=manifest,
@@ -82,6 +86,11 @@ def install_dependencies(
 def _check_downloads(proxy: IndexProxy) -> None:
     if proxy.excess:
         raise RunFailed("install_deps", "download_limit", proxy.excess)
+
+
+def _check_list(listed: PackageList | None) -> None:
+    if listed and (breach := listed.breach()):
+        raise RunFailed("install_deps", *breach)
 
 
 def _read_manifest(path: Path) -> str:

@@ -23,6 +23,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urldefrag, urljoin, urlsplit
 from urllib.request import Request, urlopen
 
+from harness.examiner.install.package_list import PackageList, project_name
 from harness.protocol.report import Download
 
 PROJECT_PAGE = re.compile(r"/simple/([A-Za-z0-9][A-Za-z0-9._-]{0,199})/")
@@ -41,13 +42,16 @@ class Refused(Exception):
 class IndexProxy:
     """Answers one request at a time, so a jail can tie up no more than one thread."""
 
-    def __init__(self, index_url: str, *, limit_bytes: int) -> None:
+    def __init__(
+        self, index_url: str, *, limit_bytes: int, packages: PackageList | None = None
+    ) -> None:
+        self._packages = packages
         self.excess: str | None = None
         """Says which size limit was passed, if any. Nothing is served after that."""
         self._index_url = index_url.rstrip("/")
         self._limits = {"downloads": limit_bytes, "index pages": MAX_PAGE_BYTES}
         self._spent = dict.fromkeys(self._limits, 0)
-        self._listed: dict[str, str] = {}
+        self._listed: dict[str, tuple[str, str]] = {}
         self._outages: dict[str, str] = {}
         self._downloads: set[Download] = set()
 
@@ -81,45 +85,56 @@ class IndexProxy:
             raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         if project := PROJECT_PAGE.fullmatch(client.path):
             self._send_page(client, project[1])
-        elif url := self._listed.get(unquote(client.path)):
-            self._send_file(client, url)
+        elif listed := self._listed.get(unquote(client.path)):
+            self._send_file(client, *listed)
         else:
             raise Refused(HTTPStatus.NOT_FOUND)
 
     def _send_page(self, client: "_Client", project: str) -> None:
-        name = re.sub(r"[-_.]+", "-", project).lower()
+        name = project_name(project)
         with self._fetch(f"{self._index_url}/{name}/", name, "text/html") as response:
             source = b"".join(self._read(response, "index pages"))
         page = _Page(response.url)
         page.feed(source.decode(errors="replace"))
-        anchors = [self._offer(url, attributes) for url, attributes in page.links]
+        anchors = [
+            self._offer(name, url, attributes)
+            for url, attributes in page.links
+            if not self._packages or self._packages.offers(name, _file_name(url))
+        ]
         body = "\n".join(["<!DOCTYPE html>", *anchors]).encode()
+        if self._packages:
+            self._packages.note_page(name, body)
         client.begin("text/html; charset=utf-8", len(body))
         client.write(body)
 
-    def _offer(self, link: str, attributes: dict[str, str | None]) -> str:
+    def _offer(self, project: str, link: str, attributes: dict[str, str | None]) -> str:
         """Make a listed file reachable, and return our own anchor for it."""
         url, fragment = urldefrag(link)
         name = _file_name(url)
         route = f"/files/{hashlib.sha256(url.encode()).hexdigest()[:32]}/{name}"
-        self._listed[route] = url
+        self._listed[route] = project, url
         kept = {key: attributes[key] or "" for key in KEPT_ATTRIBUTES if key in attributes}
         kept["href"] = quote(route) + (f"#{fragment}" if fragment else "")
         written = " ".join(f'{key}="{html.escape(value)}"' for key, value in kept.items())
         return f"<a {written}>{html.escape(name)}</a>"
 
-    def _send_file(self, client: "_Client", url: str) -> None:
+    def _send_file(self, client: "_Client", project: str, url: str) -> None:
         name, digest, size = _file_name(url), hashlib.sha256(), 0
-        with self._fetch(url, name, "*/*") as response:
+        with self._fetch(url, name, "*/*") as response, tempfile.TemporaryFile() as copy:
             self._require_room("downloads", response.length or 0)
             client.begin("application/octet-stream", response.length)
             try:
                 for chunk in self._read(response, "downloads"):
                     digest.update(chunk)
                     size += len(chunk)
+                    copy.write(chunk)
                     client.write(chunk)
             finally:
-                self._downloads.add(Download(name=name, bytes=size, sha256=digest.hexdigest()))
+                self._downloads.add(
+                    file := Download(name=name, bytes=size, sha256=digest.hexdigest())
+                )
+                if self._packages:
+                    self._packages.note_file(project, file, copy)
 
     @contextlib.contextmanager
     def _fetch(self, url: str, name: str, accept: str) -> Iterator[HTTPResponse]:

@@ -2,8 +2,9 @@
 
 A jail has no copy of the corpus, so it must ask the examiner for each batch. The meter counts the
 steps, tokens and time out of miner code's reach, and serves nothing once a cap is reached. FLOPs
-are the tokens served times a cost per token. That cost is at least what the tensors' shapes imply:
-an estimate from the jail can raise it, never lower it.
+are the tokens served times a cost per token. The jail's own figures can raise either number, and
+never lower it: the cost is at least what the tensors' shapes imply, and a token that the jail
+counts through the model twice is charged twice.
 """
 
 import itertools
@@ -25,6 +26,7 @@ from numpy.typing import NDArray
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.claims import Built, TensorSpec
 from harness.protocol.frames import VOCAB_PADDING
+from harness.protocol.message import MAX_WHOLE
 from harness.protocol.order import SAMPLE_ROWS, TrainingBudget
 from harness.protocol.report import Budget, Cap, Flops, RunFailed
 
@@ -88,6 +90,8 @@ class Meter:
         self.seq_len = plan.seq_len
         """The length of the rows that are asked for now."""
         self.stop_after = stop_after
+        self.tokens_passed = 0
+        """The tokens that went through the model with gradients, by the jail's count."""
         self.longest_row = 0
         self.token_counts = np.zeros(tokenizer.report.vocab_size, dtype=np.int64)
         self._texts, self._tokenizer, self._plan = texts, tokenizer, plan
@@ -112,7 +116,13 @@ class Meter:
 
     @property
     def _flops(self) -> float:
-        return self._tokens * self.flops_per_token + self._surcharge
+        charged = max(self._tokens, self.tokens_passed)
+        return charged * self.flops_per_token + self._surcharge * self._repeats
+
+    @property
+    def _repeats(self) -> float:
+        """How often each token that was served has been trained on, and at least once."""
+        return max(1.0, self.tokens_passed / self._tokens) if self._tokens else 1.0
 
     @property
     def _extra_per_token(self) -> float:
@@ -134,7 +144,7 @@ class Meter:
         most_steps = min(plan.max_train_steps, self.stop_after or plan.max_train_steps)
         if self._steps >= most_steps:
             found = Exhausted("steps", self._steps, most_steps)
-        elif flops + next_flops > plan.train_flops_cap:
+        elif flops + next_flops * self._repeats > plan.train_flops_cap:
             found = Exhausted("flops", flops, plan.train_flops_cap)
         elif self.wall_s >= plan.train_hours_cap * 3600:
             found = Exhausted("wall", self.wall_s, plan.train_hours_cap * 3600)
@@ -184,6 +194,7 @@ class Meter:
             steps=self._steps,
             steps_cap=self._plan.max_train_steps,
             tokens_seen=self._tokens,
+            tokens_passed=min(self.tokens_passed, MAX_WHOLE),
             bytes_seen=round(self._bytes_seen),
             bytes_per_token=self._bytes_seen / max(1, self._tokens),
             flops_per_token=self.flops_per_token + self._surcharge / max(1, self._tokens),

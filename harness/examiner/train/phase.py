@@ -44,6 +44,7 @@ def train(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
     TrainingNotes(
         warnings=preflight.warnings,
         step_s=trained.step_s,
+        effort_at_cap=trained.effort_at_cap,
         freeze_s=trained.freeze_s,
         free_disk_bytes=free_bytes,
         corpus_bytes=corpus_bytes,

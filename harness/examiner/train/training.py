@@ -1,5 +1,6 @@
 """The examiner's side of training, in which one jail builds a model and draws metered batches."""
 
+import contextlib
 import dataclasses
 import hashlib
 import secrets
@@ -15,12 +16,13 @@ from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.session import Session, open_session
 from harness.examiner.train.building import accept_tokenizer, build_model, import_entry
 from harness.examiner.train.checkpoint import Snapshotter, receive_checkpoint
+from harness.examiner.train.effort import Gauge, open_gauge
 from harness.examiner.train.meter import Documents, Meter, estimate, tensor_floor
 from harness.protocol import claims
 from harness.protocol.layout import CHECKPOINT_INDEX, RunFolder
 from harness.protocol.message import Message
 from harness.protocol.order import Order, Submitted
-from harness.protocol.report import LossPoint, Telemetry, TrainingReport
+from harness.protocol.report import Effort, LossPoint, Telemetry, TrainingReport
 
 MAX_POINTS = 2048
 
@@ -31,6 +33,7 @@ class Trained:
     row_length: int
     """The longest row that training drew, up to the plan's length."""
     step_s: float
+    effort_at_cap: Effort | None
     freeze_s: float
     peak_memory_bytes: int
 
@@ -79,9 +82,10 @@ def train_model(
     sample = folder.scratch / "sample.parquet"  # the only documents that the jail can read
     documents.write_sample(sample)
     shared = {"sample.parquet": sample, "default_tokenizer.json": folder.default_tokenizer}
-    with open_session(folder, order, "train", shared) as session:
+    with open_session(folder, order, "train", shared) as session, contextlib.ExitStack() as stack:
         heartbeat.log = None if is_trial else session.jail.log
         imported = import_entry(session, order, is_trial=is_trial)
+        gauge = stack.enter_context(open_gauge(session.jail.cpu_s, imported.gpu_type))
         tokenizer = accept_tokenizer(session, folder)
         vocab_size = tokenizer.report.vocab_size
 
@@ -97,8 +101,9 @@ def train_model(
         allowed_s = plan.train_hours_cap * 3600 + timeouts.train_grace_s - meter.wall_s
         session.enter("train", min(allowed_s, timeouts.build_s) if is_trial else allowed_s)
         losses, snapshots = LossSeries(), Snapshotter(folder, order, meter, tokenizer)
-        trained = serve_batches(session, meter, losses, snapshots, heartbeat)
+        trained = serve_batches(session, meter, losses, snapshots, gauge, heartbeat)
         meter.stop()
+        effort_at_cap = gauge.at_cap(meter.budget())
         if meter.budget().tokens_seen == 0 and not trained.counters.get("tokens_seen"):
             raise session.failure("no_tokens", "`train` drew no batch from ctx['train_stream']")
 
@@ -111,7 +116,7 @@ def train_model(
         floor = max(cost.floor, tensor_floor(weights.tensors, vocab_size, unread))
         cost = cost.model_copy(update={"floor": floor})
         meter.flops_per_token = cost.charged
-        budget = meter.budget()
+        budget, effort = meter.budget(), gauge.read()
         execution = session.finish(metered_tokens=budget.tokens_seen)
     snapshots.finish(budget)
     np.save(folder.token_counts, meter.token_counts, allow_pickle=False)
@@ -120,6 +125,7 @@ def train_model(
         n_params=max(n_params, index.n_params),
         budget=budget,
         flops=cost,
+        effort=effort,
         claimed_counters=trained.counters,
         dependencies=None,
         tokenizer=tokenizer.report,
@@ -134,24 +140,32 @@ def train_model(
         report=report,
         row_length=min(plan.seq_len, meter.longest_row or plan.seq_len),
         step_s=meter.step_s,
+        effort_at_cap=effort_at_cap,
         freeze_s=freeze_s,
         peak_memory_bytes=session.jail.peak_memory_bytes,
     )
 
 
 def serve_batches(
-    session: Session, meter: Meter, losses: LossSeries, snapshots: Snapshotter, heartbeat: Heartbeat
+    session: Session,
+    meter: Meter,
+    losses: LossSeries,
+    snapshots: Snapshotter,
+    gauge: Gauge,
+    heartbeat: Heartbeat,
 ) -> claims.Trained:
     """Answer the jail until it says that training has ended. Past a cap it gets no more."""
     session.send("start", {"budget": meter.budget().model_dump()})
     while True:
         claim: Message
         claim, _ = session.expect(claims.WantBatch, claims.Guard, claims.Reported, claims.Trained)
-        if isinstance(claim, claims.Trained):
-            return claim
         if isinstance(claim, claims.Reported):
             losses.add(claim.point, at_secs=meter.wall_s)
             continue
+        assert isinstance(claim, claims.Training)
+        meter.tokens_passed += claim.passed
+        if isinstance(claim, claims.Trained):
+            return claim
         rows = 0
         if isinstance(claim, claims.WantBatch):
             rows, meter.seq_len = claim.rows, claim.length
@@ -160,6 +174,8 @@ def serve_batches(
         exhausted = meter.check(rows)
         if rows and not exhausted:
             snapshots.take_if_due(session, rows)
+            if meter.stop_after and (spent := meter.budget()).steps == meter.stop_after // 2:
+                gauge.mark_halfway(spent)
         batch = meter.serve(rows).tobytes() if rows and not exhausted else b""
         budget = meter.budget()
         reply = {

@@ -11,7 +11,7 @@ from prism_assets.runtime.instance import QUIET
 from prism_core.errors import PrismError
 from prism_core.outcome import Score
 from prism_core.scoring.anchors import builtin_anchor_sets
-from prism_core.scoring.lattices import bits_per_token_lattice
+from prism_core.scoring.lattices import loss_lattice
 from prism_resources import evidence
 from prism_services.evidence.export import export, verify_folder
 from prism_services.evidence.replay import replay
@@ -110,7 +110,7 @@ def test_a_run_verifies_under_the_rule_that_scored_it(run, make_platform, tmp_pa
     next_round(run.platform)
     claimed = export(run.platform, run.id, out).result
     # It sat G2 alone, so it fails the composite's gates, and it had no private mirror.
-    score = {"shadow": bits_per_token_lattice(run.metrics["bpb"]), "composite": 0, None: None}[mode]
+    score = {"shadow": loss_lattice(run.metrics["bpb"]), "composite": 0, None: None}[mode]
     assert verify_submission(run.platform, run.id).score == verify_folder(out).score == score
     anchors = builtin_anchor_sets()[3].content.decode() if mode == "composite" else None
     assert claimed.anchor_set == anchors

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from prism_core.outcome import SCORE_MAX
 from prism_core.scoring.arithmetic import left_fold_sum, round_half_away
-from prism_core.scoring.lattices import bits_per_token_lattice, g2_lattice
+from prism_core.scoring.lattices import g2_lattice, loss_lattice
 from tests.prism_core.vectors import each_case
 
 PIQA = "org.g2.piqa_acc"
@@ -26,7 +26,7 @@ def test_g2_vectors(case, expected):
 
 @each_case("scoring.json", "bpb_lattice")
 def test_bpb_vectors(case, expected):
-    assert bits_per_token_lattice(float(case["bpb"])) == expected
+    assert loss_lattice(float(case["bpb"])) == expected
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False) | st.integers(-99, 99).map(lambda n: n / 2))
@@ -43,7 +43,7 @@ def test_a_sum_rounds_at_every_step():
 
 @given(st.floats(min_value=0), st.floats(min_value=0))
 def test_a_lower_loss_never_scores_less(a, b):
-    assert 0 <= bits_per_token_lattice(max(a, b)) <= bits_per_token_lattice(min(a, b)) <= SCORE_MAX
+    assert 0 <= loss_lattice(max(a, b)) <= loss_lattice(min(a, b)) <= SCORE_MAX
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, 10**400], ids=["nan", "inf", "huge"])

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.blind_rules import blind_right
 from eval_packs.exam.key import ChoiceEntry, WordEntry
-from eval_packs.grading.baselines import blind_right
 from harness.protocol.exam import Choices, Exam, Generate
 
 PLACE = {"group": "g2", "task": "t", "row": 0, "metric": "m", "cluster": "c"}

@@ -1,0 +1,88 @@
+"""Adds verifications, the sealed text, the competition's terms and the count of second tries.
+
+No stored score has the label `verified`, so each one is a claim from here on.
+"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    op.add_column("submissions", sa.Column("bits_per_byte", sa.Double))
+    op.add_column("scores", sa.Column("sealed_loss", sa.Double))
+    op.add_column("packs", sa.Column("run_id", sa.Integer))
+    op.add_column("runs", sa.Column("audit_id", sa.Integer))
+    op.add_column("runs", sa.Column("terms_id", sa.Integer))
+    op.create_table(
+        "sealed_texts",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("sha256", sa.String(64), nullable=False),
+        sa.Column("documents", sa.Integer, nullable=False),
+        sa.Column("drawn_at_ms", sa.BigInteger, nullable=False),
+        sa.Column("in_use_since_ms", sa.BigInteger),
+        sa.Column("retired_at_ms", sa.BigInteger),
+    )
+    op.create_table(
+        "sealed_exams",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column(
+            "submission_id",
+            sa.String(64),
+            sa.ForeignKey("submissions.id"),
+            nullable=False,
+            index=True,
+        ),
+        sa.Column("run_id", sa.Integer, sa.ForeignKey("runs.id"), nullable=False),
+        sa.Column("text_id", sa.Integer, sa.ForeignKey("sealed_texts.id"), nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("losses", sa.JSON),
+        sa.Column("fault", sa.JSON),
+        sa.Column("ended_at_ms", sa.BigInteger),
+        sa.Column("first_polled_at_ms", sa.BigInteger),
+        sa.Column("heartbeat_ms", sa.BigInteger),
+        sa.Column("silent_since_ms", sa.BigInteger),
+    )
+    op.create_table(
+        "terms",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("document", sa.JSON, nullable=False),
+        sa.Column("rule", sa.Text, nullable=False),
+        sa.Column("adopted_at_ms", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "tries",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("owner", sa.String(64), nullable=False, index=True),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("at_ms", sa.BigInteger, nullable=False),
+    )
+    _copy_validation_losses()
+    _end_unfinished_audits()
+
+
+def _copy_validation_losses() -> None:
+    submissions = sa.table("submissions", sa.column("id"), sa.column("bits_per_byte"))
+    runs = sa.table("runs", sa.column("id"), sa.column("submission_id"))
+    graded = sa.table("run_metrics", sa.column("run_id"), sa.column("metrics", sa.JSON))
+    latest = (
+        sa.select(graded.c.metrics["bits_per_byte"].as_float())
+        .where(graded.c.run_id == runs.c.id, runs.c.submission_id == submissions.c.id)
+        .order_by(runs.c.id.desc())
+        .limit(1)
+    )
+    op.execute(submissions.update().values(bits_per_byte=latest.scalar_subquery()))
+
+
+def _end_unfinished_audits() -> None:
+    """An audit's steps are numbered otherwise now, so one that is under way starts again."""
+    names = ("state", "started_at_ms", "ended_at_ms")
+    audits = sa.table("audits", *map(sa.column, names), sa.column("result", sa.JSON))
+    fault = {"error": "PRISM was upgraded while it ran", "is_own": False}
+    op.execute(
+        audits.update()
+        .where(audits.c.state.in_(("opened", "examining")))
+        .values(state="faulted", result=fault, ended_at_ms=audits.c.started_at_ms)
+    )
