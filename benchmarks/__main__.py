@@ -8,7 +8,7 @@ from prism_cli.output import print_table
 
 BENCHMARKS = (
     "examiner", "training", "intake", "routes", "rescoring", "lake", "start", "runtime",
-    "corpus", "artifacts", "composite", "screening", "causality", "references",
+    "corpus", "artifacts", "composite", "screening", "causality", "ceiling", "references",
 )  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """How often the causality check fails an honest model, and how often it catches a cheat.
 
-Each model's gaps are measured once, at every position of some texts. Audits are then resampled
+Each model's gaps are measured once, at every position of some texts. Checks are then resampled
 from those gaps, under the examiner's own rule.
 """
 
@@ -9,13 +9,15 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet
 import torch
 from torch import nn
 
 from benchmarks.comparison import Comparison
 from eval_packs.build.dev_corpus import write_dev_corpus
-from harness.protocol.causality import FIRST_PROBES, MORE_PROBES, gains_too_much
+from harness.protocol.causality import FIRST_PROBES, MORE_PROBES, gains_too_much, sealed_gaps_fail
+from prism_core.recipe import LIVE
 
 TRIALS, LENGTH = 20_000, 96
 
@@ -80,6 +82,18 @@ def failure_rate(gaps: Sequence[float], trials: int = TRIALS) -> float:
     return failures / trials
 
 
+def sealed_failure_rate(
+    gaps: Sequence[float], *, gain: float = 0, nats: float = 0, trials: int = 1000
+) -> float:
+    """The model gains `gain` a token: on every token, or else `nats` at a time on a few."""
+    rng, failures = np.random.default_rng(0), 0
+    for _ in range(trials):
+        drawn = rng.choice(gaps, LIVE.sealed_probes)
+        drawn += nats * (rng.random(len(drawn)) < gain / nats) if nats else gain
+        failures += sealed_gaps_fail(drawn.tolist())
+    return failures / trials
+
+
 def mixture_gaps(texts: Sequence[str], count: int) -> list[float]:
     held_out = torch.tensor([list(text.encode()[:LENGTH]) for text in texts[-count:]])
     return gaps_of(trained_mixture(texts), held_out)
@@ -99,9 +113,20 @@ def measure() -> list[Comparison]:
         "distilgpt2 in bf16": gaps_of(lambda ids: model(ids, use_cache=False).logits, ids),
         "a dropless mixture of experts in bf16": mixture_gaps(texts, 24),
     }
-    return [
+    sealed = [
         Comparison(
-            work=f"audits failed by {name}",
+            work=f"sealed exams failed by {name}",
+            unit="%",
+            ours=100 * sealed_failure_rate(gaps),
+            baseline=100 * sealed_failure_rate(gaps, gain=0.008, nats=nats),
+            against=f"the same, gaining 0.008 nats a token, {nats or 0.008} at a time",
+        )
+        for name, gaps in honest.items()
+        for nats in (0, 1, 5, 10, 20)
+    ]
+    return sealed + [
+        Comparison(
+            work=f"checks failed by {name}",
             unit="%",
             ours=100 * failure_rate(gaps),
             baseline=100 * failure_rate([gap + 0.05 for gap in gaps]),

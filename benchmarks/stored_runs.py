@@ -80,7 +80,10 @@ def _columns(platform: Platform, id: str, number: int, hotkey: str) -> Json:
         "score": 1 + number * 7919 % 100_003,
         "scoring_mode": "shadow",
         "scoring_version": SCORING_VERSIONS["shadow"],
-        "labels": Labels(profile=platform.settings.profile, attested=True).model_dump(),
+        "labels": Labels(
+            profile=platform.settings.profile, attested=True, verified=True
+        ).model_dump(),
+        "sealed_loss": 1 + number * 104_729 % 1000 / 10_000,
     }
 
 

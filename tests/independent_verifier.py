@@ -108,12 +108,45 @@ def leaks(audit):
     return gains > 0.02 or mean([abs(gap) for gap in audit["choice_gaps"]]) > 0.25
 
 
+def is_over_budget(subject, training):
+    budget = training["budget"]
+    spent = budget["flops_attested"] / subject["plan"]["train_flops_cap"]
+    passes = max(1, budget.get("tokens_passed", 0) / max(1, budget["tokens_seen"]))
+    reference = subject.get("reference_efforts", {}).get(training["gpu_type"], {}).get("tensor_s")
+    tensor_s = training.get("effort", {}).get("tensor_s")
+    return (
+        spent / passes > 1 or spent > 1.02 or bool(reference and (tensor_s or 0) / reference > 1.5)
+    )
+
+
+def is_over_ceiling(points, key, responses, graded):
+    texts = ({**text, "kind": "text", "key_tokens": False} for text in key["heldout"])
+    loss = mean([value_of(text, responses["answers"].get(text["id"], {})) for text in texts])
+    loss = min(max(loss, points[0][0]), points[-1][0])
+    (x0, y0), (x1, y1) = next(pair for pair in itertools.pairwise(points) if loss <= pair[1][0])
+    tasks = [
+        some
+        for name in G2.split()
+        if (
+            some := [
+                (e, v)
+                for e, v in graded
+                if (e["group"], e["metric"]) == ("g2", f"org.g2.{name}_acc")
+            ]
+        )
+    ]
+    chance = mean([mean([1 / len(e["order"]) if "order" in e else 0 for e, _ in t]) for t in tasks])
+    luck = math.sqrt(sum(1 / len(task) for task in tasks)) / len(tasks)
+    limit = y0 + (y1 - y0) * (loss - x0) / (x1 - x0) + chance - 0.3125 + luck
+    return mean([mean([value for _, value in task]) for task in tasks]) > limit
+
+
 def finding_codes(order, training, responses, hashes):
     plan, budget = order["subject"]["plan"], training["budget"]
     spent = budget["flops_attested"] / plan["train_flops_cap"]
     applies = {
         "replayed_results": (responses["exam_sha256"], training["checkpoint_sha256"]) != hashes,
-        "flops_over_budget": spent > 1,
+        "flops_over_budget": is_over_budget(order["subject"], training),
         "spend_below_floor": spent < plan["min_spend_fraction"]
         and budget["binding_cap"] == "none"
         and budget["tokens_seen"] > 0
@@ -147,6 +180,9 @@ def replay(files, corrections=()):
         for entry in key["entries"]
     ]
     codes, lattice = finding_codes(order, training, responses, (exam, artifact)), g2_lattice(graded)
+    points = order["subject"].get("g2_ceiling")
+    if points and is_over_ceiling(points, key, responses, graded):
+        codes = sorted([*codes, "inconsistent_metrics"])
 
     def line(*fields):
         return ("\t".join(map(str, fields)) + "\n").encode()

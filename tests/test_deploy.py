@@ -92,7 +92,7 @@ def test_the_example_with_fresh_secrets_lacks_no_setting(tmp_path, monkeypatch):
     settings = load_settings()
     assert made["postgres_password"] in settings.database_url.get_secret_value()
     assert settings.profile == "live" and not lacking_for_live(settings)
-    assert ["names no gateway" in risk for risk in risks(settings)] == [True]
+    assert list(risks(settings)) == []
 
 
 def snake_cased(section):

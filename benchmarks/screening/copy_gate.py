@@ -22,7 +22,7 @@ from prism_core.screening.copy_gate import (
     published_hashes,
 )
 from prism_core.screening.source import Delta
-from prism_services.screening.copy_gate import common_files
+from prism_services.screening.copy_gate import own_files
 
 LIMIT_S = 2.0
 """For one fingerprint of one file or clone."""
@@ -47,7 +47,7 @@ def pin_without(files: Sequence[ModelFile]) -> set[int]:
     """AutoModel as the pin, less the files that play submissions."""
     playing = {file.path for file in files}
     pin = {path: text for path, text in automodel_sources().items() if path not in playing}
-    return published_hashes({**pin, **common_files()})
+    return published_hashes({**pin, **own_files()})
 
 
 class Gate:

@@ -30,7 +30,7 @@ def measure() -> list[Comparison]:
     copies = [Delta(files=clone(file.source, KINDS, rng)) for file in files[:CHECKS]]
     with tempfile.TemporaryDirectory() as scratch:
         platform = _platform(Path(scratch))
-        known = published_fingerprints(platform)
+        known = published_fingerprints(platform, index_version(platform))
         candidate = fingerprint(copies[0], known)
         started, prints = time.perf_counter(), []
         for file in files:
@@ -67,7 +67,7 @@ def _platform(scratch: Path) -> Platform:
 
 
 def _fill(platform: Platform, prints: list[Fingerprint]) -> None:
-    version = index_version(platform.pin)
+    version = index_version(platform)
     with platform.store.write() as tx:
         for number in range(ENTRIES):
             bundle = Bundle("bench", str(number).encode())

@@ -75,6 +75,8 @@ def one_leaf_each(
 def the_best_is_paid(tx: Transaction, number: int) -> Iterator[str]:
     scores = [(row.outcome, row.miner_hotkey) for row in tx.submissions.newest()]
     best, hotkey = min((-each.value, key) for each, key in scores if isinstance(each, Score))
+    if not any(row.miner_hotkey == hotkey and row.is_verified for row in tx.submissions.newest()):
+        yield f"the claim of {hotkey} was never verified"
     if (hotkey, Score(-best)) not in [
         (leaf.hotkey, leaf.outcome) for leaf in tx.epochs.leaves(number)
     ]:

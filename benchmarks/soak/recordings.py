@@ -10,10 +10,16 @@ from prism_resources.settings import Settings
 from tests.support import pipeline
 from tests.support.toys import toy
 
-MODELS = (
-    "",
-    "def build_model(ctx):\n    torch.manual_seed(1)\n    return Bigram(ctx['vocab_size'])",
-)
+UNMOVED = """
+def build_model(ctx):
+    torch.manual_seed({seed})
+    return Bigram(ctx["vocab_size"])
+
+def train(model, ctx):
+    fit(Bigram(ctx["vocab_size"]), ctx)
+"""
+MODELS = [UNMOVED.format(seed=seed) for seed in (0, 1)]
+"""Their weights do not depend on the training seed, so a verification gives the claimed score."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from benchmarks.soak.miners import Crowd
 from benchmarks.soak.stage import Stage, staged
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import Status
+from prism_services.audit.queue import claims_to_verify, unexamined
 from prism_services.runs.checkpoints import verify_parked
 
 LOOK_PERIOD_S, REPORT_PERIOD_S = 2, 30
@@ -44,6 +45,11 @@ def soak(folder: Path, seed: int, *, hotkeys: int, limit_s: float) -> list[str]:
             faults.over.set(), crowd.leave()
         for thread in threads:
             thread.result()
+        for _ in _looks(stage, faults, deadline):
+            with stage.platform.store.read() as tx:
+                settings = stage.platform.settings
+                if not (claims_to_verify(settings, tx) or unexamined(settings, tx)):
+                    break
         last_epoch = stage.platform.chain.epoch()
         for _ in _looks(stage, faults, deadline):
             memory.sample(stage.processes())

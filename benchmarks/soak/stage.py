@@ -81,6 +81,7 @@ def staged(folder: Path, round_seed: bytes) -> Iterator[Stage]:
             "database_url": f"{postgres.url}/postgres",
             "pod_python": str(replaying_python(folder, recordings)),
             "source_screens": True,
+            "loss_margin": 1,  # or each of the many equal claims would be verified
         }
         platform = Platform(Settings(home=folder / ".prism", **settings))
         stack.callback(platform.store.close)

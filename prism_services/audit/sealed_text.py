@@ -28,6 +28,8 @@ from prism_resources.store.sealed import SealedText
 from prism_services.runs.driver import Progress
 from prism_services.runs.orders import HELDOUT_CHARS
 
+FROM_THE_WEB = {"cache_type": "none", "client_kwargs": {"trust_env": True}}
+"""fsspec then asks for just the bytes that are read, through a proxy if one is set."""
 ROW_GROUPS = 100
 """How many row groups are read, which is about 300 MB of FineWeb-Edu."""
 SPARE_FACTOR = 4
@@ -132,7 +134,7 @@ def _candidates(sources: Sequence[str], count: int, progress: Progress) -> list[
     found: set[str] = set()
     for source in sources:
         try:
-            options = {"client_kwargs": {"trust_env": True}} if "://" in source else {}
+            options = FROM_THE_WEB if "://" in source else {}
             with fsspec.open(source, expand=False, **options) as stream:
                 file = pyarrow.parquet.ParquetFile(stream)
                 groups = min(file.num_row_groups, math.ceil(ROW_GROUPS / len(sources)))

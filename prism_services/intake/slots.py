@@ -1,5 +1,6 @@
 """Enforces the one slot of each hotkey, and retries and cancels submissions within that rule."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -47,7 +48,9 @@ def check_return(
         check_slot(tx, failed.miner_hotkey)
     needs_pod = not runs or runs[-1].state != "harvested"
     if needs_pod and by != "admin":
-        check_tries(tx, failed.owner)
+        # An open slot means that this failure was not the miner's own ending of an exam.
+        is_open = slot.submission_id == failed.id and slot.state is SlotState.OPEN
+        check_tries(tx, failed.owner, ["cancellation"] if is_open else MAX_TRIES)
     payer = usable_payer(deployment.settings, payer or stored) if needs_pod else None
     is_replaced = payer and stored and not same_payer(payer, stored)
     if is_replaced and any(run.payer == "miner" and run.released_at_ms is None for run in runs):
@@ -98,11 +101,11 @@ def check_slot(tx: Transaction, hotkey: str) -> None:
         raise Refusal("submission_gated", message, status=409)
 
 
-def check_tries(tx: Transaction, owner: str) -> None:
+def check_tries(tx: Transaction, owner: str, kinds: Iterable[str] = MAX_TRIES) -> None:
     """Raises Refusal while a coldkey has used up its tries, whichever patches it used them on."""
-    for kind, limit in MAX_TRIES.items():
+    for kind in kinds:
         times = tx.slots.tries(owner, kind, since_ms=now_ms() - TRIES_WINDOW_MS)
-        if len(times) >= limit:
+        if len(times) >= (limit := MAX_TRIES[kind]):
             again = datetime.fromtimestamp((times[-limit] + TRIES_WINDOW_MS) / 1000, UTC)
             message = (
                 f"this coldkey has had its {limit} {TRIES[kind]} in {TRIES_WINDOW_DAYS} days; "

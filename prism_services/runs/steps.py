@@ -104,8 +104,10 @@ def fail(
     detail = {"class": fault.name, "error": message}
     run = tx.runs.latest(submission.id)
     # Whoever pays for a pod can read the exam on it, and then make its loss look like our fault.
-    saw_exam = submission.status is Status.RUNNING and run is not None and run.round is not None
-    if saw_exam and run and (fault.slot is SlotState.BLOCKED or run.payer == "miner"):
+    may_have_read_it = (
+        submission.status is Status.RUNNING and run and run.round and run.payer == "miner"
+    )
+    if may_have_read_it or fault.slot is SlotState.BLOCKED:
         tx.slots.note_try(submission.owner, "exam")
     tx.submissions.move(submission.id, Status.FAILED, detail, error_detail=message)
     if retry and fault.retried and submission.retry_count < MAX_AUTO_RETRIES:

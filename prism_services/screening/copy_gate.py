@@ -58,13 +58,13 @@ def index_version(deployment: Deployment) -> str:
         deployment.pin.content_sha256,
         *read_public_patches(deployment.home, deployment.recipe),
     )
-    texts = b"\0".join([*map(str.encode, hashes), *_own_files().values()])
+    texts = b"\0".join([*map(str.encode, hashes), *own_files().values()])
     return f"{ALGORITHM}-{hashlib.sha256(texts).hexdigest()[:32]}"
 
 
 def common_files(deployment: Deployment) -> Iterator[tuple[str, bytes]]:
     """Yields what anyone may use beside the pin: references, standard parts and public patches."""
-    yield from _own_files().items()
+    yield from own_files().items()
     for sha256, patch in read_public_patches(deployment.home, deployment.recipe).items():
         try:
             yield from deployment.pin.patched_files(patch).items()
@@ -73,7 +73,8 @@ def common_files(deployment: Deployment) -> Iterator[tuple[str, bytes]]:
 
 
 @functools.cache
-def _own_files() -> dict[str, bytes]:
+def own_files() -> dict[str, bytes]:
+    """Returns the code that comes with PRISM: the references and the standard parts."""
     files = {p: text.encode() for name in REFERENCES for p, text in example_files(name).items()}
     return {**files, "standard_parts.py": STANDARD_PARTS}
 

@@ -42,7 +42,7 @@ def measured(right, *, of=100, losses=(4.0, None, 2.5, 2.0), **flags):
     return {**metrics, "n_params": 205_120, "telemetry": {"loss_series": series}}
 
 
-def add_measured(platform, hotkey, metrics, **changes):
+def add_measured(platform, hotkey, metrics, sealed_loss=1.0, **changes):
     """Scored by the rule in force. `score` itself would also stage the pin."""
     submission_id = add_reviewed(platform, hotkey, metrics, **changes)
     with platform.store.write() as tx:
@@ -50,7 +50,8 @@ def add_measured(platform, hotkey, metrics, **changes):
         scored = score_under(rule, submission_id, metrics, CLEAN, require_private=False)
         labels = labels_of(tx.submissions.get(submission_id).profile, whole_metrics(metrics), CLEAN)
         tx.submissions.move(submission_id, Status.TERMINATED)
-        record_score(tx, submission_id, rule, scored, labels)
+        labels = labels.model_copy(update={"verified": sealed_loss is not None})
+        record_score(tx, submission_id, rule, scored, labels, sealed_loss)
     return submission_id
 
 

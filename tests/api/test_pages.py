@@ -22,7 +22,7 @@ from prism_services.runs.steps import fail
 from tests.api.client import Client
 from tests.api.pages_data import ITEM, add_measured, begin, fill, measured, patch_of, set_patch
 from tests.support.rescoring import CLEAN
-from tests.support.rows import ALICE, BOB, add_row, add_scored
+from tests.support.rows import ALICE, BOB, CAROL, add_row, add_scored
 
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
 
@@ -33,15 +33,27 @@ def words(client, path):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
 
 
-def test_the_best_score_is_first_and_the_leaves_say_who_is_paid(platform, client):
+def test_what_can_be_paid_is_first_and_the_leaves_say_who_is_paid(platform, client):
     fill(platform)
-    first, second = words(client, "/").split("What the labels mean")[0].split(" 2 </title>")
-    assert "Cannot be paid: it trained around the meter. 700,000" in first
-    assert "✕ not attested" in first and "Hotkey is paid" not in first
+    paid, barred = words(client, "/").split("What the labels mean")[0].split(" \N{EN DASH} around ")
+    assert "Cannot be paid: it trained around the meter. 700,000" in barred
+    assert "✕ not attested" in barred and "Hotkey is paid" not in barred
     # Agresti and Coull for 60 of 100: 62/104, give or take 1.96 * sqrt(62 * 42 / 104**3).
-    assert "Hotkey is paid 100% 600,000 501,851 to 690,457" in second
-    assert "✓ jailed ✓ live ✓ attested ✕ not contamination-checked ✕ not audited" in second
-    assert "profile dev · pack public_dev · reviewer test" in second
+    assert "Hotkey is paid 100% 600,000 501,851 to 690,457 Sealed loss 1.0000 bits a byte" in paid
+    assert "✓ jailed ✓ live ✓ attested ✕ not contamination-checked ✓ verified" in paid
+    assert "profile dev · pack public_dev · reviewer test" in paid
+
+
+def test_a_higher_score_stands_lower_with_the_reason_and_a_claim_says_so(platform, client):
+    begin(platform)
+    add_measured(platform, ALICE, measured(60), sealed_loss=1.0, label="better model")
+    add_measured(platform, BOB, measured(70), sealed_loss=1.03, label="better score")
+    claim = add_measured(platform, CAROL, measured(90), sealed_loss=None, label="a claim")
+    board = words(client, "/")
+    assert board.index("1 better model") < board.index("2 better score") < board.index("a claim")
+    assert "higher than that of better model , but its sealed loss is 3.0% worse" in board
+    assert "Cannot be paid: it is a claim, which the operator has not verified" in board
+    assert "Claimed score" in words(client, f"/submissions/{claim}")
 
 
 def test_leaves_that_are_not_delivered_pay_nobody_yet(platform, client):

@@ -3,10 +3,19 @@ import hashlib
 import pytest
 
 from prism_core.hotkeys import to_ss58
-from prism_core.lifecycle import IN_EXAM, OPERATOR, TRAIN_SCRIPT, Status
+from prism_core.intake import new_files_patch
+from prism_core.lifecycle import (
+    CANCELLED,
+    CANCELLED_IN_EXAM,
+    IN_EXAM,
+    MAX_TRIES,
+    OPERATOR,
+    TRAIN_SCRIPT,
+    Status,
+)
+from prism_core.metagraph import Metagraph, Participant
 from prism_core.submission import Rental
 from prism_resources.store import schema
-from prism_services.intake.slots import MAX_EXAMS
 from prism_services.runs.steps import fail, reject
 from tests.api.client import ADMIN, MINER, PATH, RIVAL, Client, refusal
 from tests.api.test_intake import ID, NEW, adding, make_it_fail, stored
@@ -72,10 +81,10 @@ def test_ending_ones_own_exam_buys_only_so_many_more(client, platform):
     client.submit()
     with platform.store.read() as tx:
         number = tx.rounds.current().number
-    for sitting in range(1, MAX_EXAMS + 1):
+    for sitting in range(1, MAX_TRIES["exam"] + 1):
         add_run(platform, state="failed", round=number)
         make_it_fail(platform, IN_EXAM)
-        assert (client.ask(ID, "retry").status_code == 202) == (sitting < MAX_EXAMS)
+        assert (client.ask(ID, "retry").status_code == 202) == (sitting < MAX_TRIES["exam"])
     assert refusal(client.ask(ID, "retry")) == refusal(client.submit()) == (409, "retry_exhausted")
     assert client.ask(ID, "retry", ADMIN).status_code == 202
     with platform.store.write() as tx:
@@ -165,3 +174,46 @@ def test_the_terms_name_the_compute(make_platform):
 def test_the_status_names_the_card_that_is_really_rented(make_platform):
     status = Client(make_platform(compute="lium", pod_gpu_count=4)).get("/v1/status").json()
     assert "4 x RTX 5090" in status["lium_capacity_note"]
+
+
+def test_tries_are_counted_by_coldkey_whatever_the_patch_or_the_hotkey(
+    client, platform, monkeypatch
+):
+    keys = enumerate((MINER, RIVAL), 1)
+    members = [Participant(uid=uid, hotkey=key.hotkey, coldkey="cc" * 32) for uid, key in keys]
+    with platform.store.write() as tx:
+        tx.epochs.add(Metagraph(epoch=1, block=1, participants=members))
+
+    def send(comment, key=MINER):
+        return client.submit(adding(new_files_patch({"note.md": f"{comment}\n"})), key=key)
+
+    for number in range(MAX_TRIES["exam"]):
+        id = send(number).json()["submission_id"]
+        assert client.ask(id, "cancel").status_code == 202
+        with platform.store.write() as tx:
+            fail(tx, tx.submissions.get(id), CANCELLED_IN_EXAM, "cancelled by its miner")
+    assert refusal(send("more")) == refusal(send("more", RIVAL)) == (409, "retry_exhausted")
+    assert "3 exams that ended without a score in 7 days" in send("more").json()["error"]
+    monkeypatch.setattr("prism_services.intake.slots.TRIES_WINDOW_MS", 0)
+    assert send("more", RIVAL).status_code == 202
+
+
+def test_cancelling_always_works_but_sending_again_does_not(client, platform):
+    client.submit()
+    for number in range(1, MAX_TRIES["cancellation"] + 1):
+        assert client.ask(ID, "cancel").status_code == 202
+        make_it_fail(platform, CANCELLED)
+        assert (client.submit().status_code == 202) == (number < MAX_TRIES["cancellation"])
+    assert "10 cancellations" in client.submit(adding(NEW)).json()["error"]
+
+
+@pytest.mark.parametrize(("payer", "counted"), [("miner", 1), ("operator", 0)])
+def test_a_pod_lost_in_its_exam_counts_only_if_the_miner_held_it(client, platform, payer, counted):
+    client.submit()
+    with platform.store.write() as tx:
+        for status in (Status.PROVISIONING, Status.RUNNING):
+            tx.submissions.move(ID, status)
+        run = tx.runs.open(ID, backend="lium", payer=payer, launch_round=1)
+        tx.runs.update(run.id, state="failed", round=1)
+        fail(tx, row := tx.submissions.get(ID), OPERATOR, "the pod died")
+        assert len(tx.slots.tries(row.owner, "exam", since_ms=0)) == counted

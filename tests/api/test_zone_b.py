@@ -4,6 +4,7 @@ import json
 import pytest
 
 from api.routes.intake import EXAMPLE
+from prism_core.errors import Refusal
 from prism_core.zone_b import MAX_REPORTS
 from prism_services.intake.zone_b import chain_of, take_report
 from tests.api.client import MINER, PATH, RIVAL, Client, refusal
@@ -92,3 +93,15 @@ def test_a_cohort_is_other_submissions_that_are_not_quarantined(platform):
     assert reasons(platform, mine, outlier) == reasons(platform, mine, outlier) == []
     reasons(platform, add(platform), {"miner.a.b": scalar(12)})
     assert reasons(platform, mine, outlier) == ["cohort_outlier"]
+
+
+def test_reports_are_counted_by_coldkey(platform):
+    with platform.store.write() as tx:
+        first, second = (
+            add_row(tx, hotkey * 32, miner_coldkey="cc" * 32) for hotkey in ("a1", "b2")
+        )
+    for _ in range(MAX_REPORTS):
+        reasons(platform, first, {})
+    with pytest.raises(Refusal, match="a coldkey may send as many in 7 days"):
+        reasons(platform, second, {})
+    assert reasons(platform, add(platform), {}) == []

@@ -1,8 +1,15 @@
 """Toys that try to get more than the recipe gives."""
 
+import dataclasses
+
 import pytest
 
+from eval_packs import grade
+from harness.protocol.report import Effort
 from prism_core.outcome import NoScore, Reason, Score
+from prism_services.grading.measurements import measurements
+from prism_services.runs import orders
+from prism_services.runs.results import Harvest
 from tests.cheats.conftest import confinement
 
 pytestmark = pytest.mark.slow
@@ -134,3 +141,37 @@ def test_exhausting_a_limit_ends_the_run_with_its_name(play, arena, attempt, set
     assert played.row.error_detail.startswith(f"{reason} at stage train")
     assert (played.row.outcome, played.slot) == (NoScore(Reason.CHALLENGE_INTERNAL), "open")
     assert platform.compute.own.pods() == []
+
+
+def test_two_passes_over_each_batch_end_at_half_the_batches_and_break_no_rule(play, control):
+    played = play(
+        """
+        def train(model, ctx):
+            stream = ctx["train_stream"]
+            twice = (batch for batch in stream.batches() for _ in range(2))
+            fit(model, {**ctx, "train_stream": twice, "max_train_steps": 99})
+        """,
+        train_flops_cap=control.metrics["budget"]["flops_attested"],
+    )
+    budget, honest = played.metrics["budget"], control.metrics["budget"]
+    assert budget["tokens_passed"] == 2 * budget["tokens_seen"] == honest["tokens_passed"]
+    assert (budget["spend_fraction"], played.findings) == (pytest.approx(1), [])
+
+
+@pytest.mark.parametrize(("tensor_s", "found"), [(14.0, []), (16.0, ["flops_over_budget"])])
+def test_effort_is_a_multiple_of_the_rehearsed_references(control, tensor_s, found):
+    platform, harvest = control.platform, Harvest.read(control.files.evidence)
+    assert harvest.training.effort.cpu_s > 0 and "effort_multiples" not in control.metrics
+    reference = Effort(cpu_s=harvest.training.effort.cpu_s / 2, tensor_s=10)
+    orders.record_reference_effort(platform, "ssh", harvest.training.gpu_type, reference)
+    efforts = {"reference_efforts": orders.reference_efforts(platform, "ssh")}
+    order = harvest.order.model_copy(
+        update={"subject": harvest.order.subject.model_copy(update=efforts)}
+    )
+    effort = harvest.training.effort.model_copy(update={"tensor_s": tensor_s})
+    harvest = dataclasses.replace(
+        harvest, order=order, training=harvest.training.model_copy(update={"effort": effort})
+    )
+    measured = measurements(harvest, grade(harvest.key, harvest.responses, harvest.training))
+    assert measured.effort_multiples == Effort(cpu_s=2, tensor_s=tensor_s / 10)
+    assert [finding.code for finding in measured.cheatguard.findings] == found

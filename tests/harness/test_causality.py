@@ -104,3 +104,19 @@ def test_a_gain_at_key_tokens_alone_does_not_drown_in_the_mean():
     )
     record, _ = check_causality(Jails(), losses=claims, choices=[], keys=keys, rng=random.Random(0))
     assert "key tokens" in record.finding()
+
+
+@pytest.mark.parametrize("nats", [0, 1, 5, 10, 20], ids=lambda nats: f"{nats} nats at a time")
+@pytest.mark.slow
+def test_the_sealed_check_catches_half_the_margin_99_times_in_100(nats):
+    from benchmarks.causality import sealed_failure_rate
+
+    rounding = 0.03 * np.random.default_rng(0).standard_t(4, 10_000)  # as wide as bf16's
+    rounding = np.concatenate([rounding, -rounding])
+    assert sealed_failure_rate(rounding, trials=50) == 0
+    assert sealed_failure_rate(rounding, gain=0.008, nats=nats, trials=300) >= 0.99
+
+
+def test_noise_hides_no_gain_on_the_sealed_text():
+    gaps = np.random.default_rng(0).normal(0, 1, 16_384)
+    assert Causality(loss_gaps=[], choice_gaps=[], sealed_gaps=gaps - gaps.mean()).finding()

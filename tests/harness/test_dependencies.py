@@ -62,10 +62,11 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 """
 
 
-def sdist(name, backend_source):
+def sdist(name, backend_source, build_requires=()):
+    project = PYPROJECT.replace("[]", str([*build_requires]))
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w:gz") as archive:
-        for path, text in {"pyproject.toml": PYPROJECT, "backend.py": backend_source}.items():
+        for path, text in {"pyproject.toml": project, "backend.py": backend_source}.items():
             member = tarfile.TarInfo(f"{name}-1.0/{path}")
             member.size = len(text.encode())
             archive.addfile(member, io.BytesIO(text.encode()))

@@ -30,6 +30,7 @@ def test_a_clearly_better_model_takes_the_crown_once_the_champion_has_sat_its_sl
         eval_groups="g1,g2",
         eval_g1_documents=110,
         eval_g2_tasks="lambada,hellaswag,piqa,arc_easy",
+        loss_margin=1,  # or the sealed loss would move the crown, with no paired test
         round_epochs=2,
         max_train_steps=30,
     )

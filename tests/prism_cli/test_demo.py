@@ -45,9 +45,9 @@ def test_on_real_text_the_demo_trains_scores_and_emits(prism, shared, tmp_path):
     variables = {"PRISM_EVAL_GROUPS": "g2,g6"}
     result = prism("demo", "--corpus", train, "--benchmarks", "rows", "--json", **variables)
 
-    dense, hybrid, snooper = rows = result["submissions"]
+    dense, hybrid, snooper, table = rows = result["submissions"]
     unigram = unigram_bits_per_byte(train, next((tmp_path / "home/tokenizers").glob("*.json")))
-    for row in rows:
+    for row in rows[:3]:
         assert (row["status"], row["labels"]["pack_tier"]) == ("terminated", "public")
         assert row["metrics"]["bits_per_byte"] < unigram - 0.1
         assert row["metrics"]["unigram_bits_per_byte"] == pytest.approx(unigram, abs=0.02)
@@ -59,8 +59,12 @@ def test_on_real_text_the_demo_trains_scores_and_emits(prism, shared, tmp_path):
     assert "files_found=0 secrets_found=0 network_found=0" in log
 
     leaves = [leaf_of(body) for body in result["leaves"]]
-    assert len(leaves) == 4 and all(verify_leaf(result["public_key"], leaf) for leaf in leaves)
-    best = max(rows, key=lambda row: row["score"]["value"])
+    assert len(leaves) == 5 and all(verify_leaf(result["public_key"], leaf) for leaf in leaves)
+    assert table is max(rows, key=lambda row: row["score"]["value"])
+    lowest = min(row["sealed_loss"] for row in rows)
+    front = [row for row in rows if row["sealed_loss"] <= 1.005 * lowest]
+    best = max(front, key=lambda row: row["score"]["value"])
+    assert table not in front
     paid = {leaf.hotkey: leaf.outcome for leaf in leaves if getattr(leaf.outcome, "value", 0)}
     assert paid == {best["miner_hotkey"]: Score(best["score"]["value"])}
 

@@ -12,6 +12,7 @@ from prism_core.recipe import LIVE
 from prism_core.sr25519 import Keypair
 from prism_resources.pin import tree_hash
 from tests.conftest import ROOT
+from tests.fakes import openrouter
 from tests.fakes.container import needs_root
 from tests.fakes.gateway import FakeGateway
 from tests.fakes.lium import KEY, FakeLium
@@ -40,8 +41,9 @@ g8.BATCHES["live"] = dict(steps=2, rows=1, length=16)
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.parametrize("payer", ["operator", pytest.param("miner", marks=pytest.mark.long)])
 def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
-    tmp_path, automodel_tree, dev_corpus
+    tmp_path, automodel_tree, dev_corpus, shared, payer
 ):
     terms = {
         "automodel_content_sha256": tree_hash(automodel_tree),
@@ -54,10 +56,21 @@ def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
         "min_params": 0,
         "max_params": 2_000_000,
         "needs_gpu": False,
+        "sealed_documents": 2,
+        "sealed_probes": 16,
+        "public_patches": {},
     }
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(SMALLER_RECIPE.format(terms=terms))
-    build_pack(tmp_path / "pack", tier="public", source_dir=ROOT / "eval_packs/public_dev", rows=8)
+    build_pack(
+        tmp_path / "pack",
+        tier="private",
+        source_dir=ROOT / "eval_packs/public_dev",
+        rows=2,
+        seed=b"s",
+    )
+    (tmp_path / "lium.key").write_text("the-operators-key")
+    (tmp_path / "reviewer.key").write_text(openrouter.KEY)
     for name in ("signing.key", "vault.key"):
         (tmp_path / name).write_text(os.urandom(32).hex())
     owner, miner = (
@@ -73,6 +86,7 @@ def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
         chain.add_block(members, epoch=1)
         gateway = stack.enter_context(FakeGateway(owner.hotkey))
         lium = stack.enter_context(FakeLium(tmp_path / "lium", containers=True))
+        reviewer = stack.enter_context(openrouter.FakeOpenRouter())
         up = Up(
             tmp_path,
             profile="live",
@@ -84,6 +98,12 @@ def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
             chain_endpoint=chain.url,
             netuid=NETUID,
             gateway_endpoint=gateway.url,
+            openrouter_url=reviewer.url,
+            openrouter_api_key_file=tmp_path / "reviewer.key",
+            audit_compute="lium",
+            lium_api_key_file=tmp_path / "lium.key",
+            allow_operator_lium=True,
+            sealed_source=shared / "data/corpus/heldout.parquet",
             pod_poll_s=2,
             jail_threads=1,
             **lium.settings(),
@@ -91,7 +111,8 @@ def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
         up.variables["PYTHONPATH"] = f"{tmp_path / 'site'}{os.pathsep}{ROOT}"
         up.deadline_s = 1200
         stack.enter_context(up).wait_until_ready()
-        detail = f"/v1/submissions/{up.post(miner, bundle, {'X-Lium-Api-Key': KEY})}"
+        key = {"X-Lium-Api-Key": KEY} if payer == "miner" else {}
+        detail = f"/v1/submissions/{up.post(miner, bundle, key)}"
 
         def ended():
             row = up.get(detail)["submission"]
@@ -104,8 +125,12 @@ def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
         assert metrics["jail"].startswith("seccomp") and metrics["battery"]["unanswered"] == 0
         assert metrics["tokenizer"]["vocab_size"] == 50_257
 
+        assert row["labels"]["verified"] == (payer == "operator")
+        up.wait_for("its sealed loss", lambda: ended()["sealed_loss"] or ended()["error_detail"])
+        row = ended()
         chain.add_block(members, epoch=2)
         leaf = up.wait_for("its leaf", lambda: gateway.leaves.get((2, miner.hotkey)))
         assert leaf["score_or_absence"]["score"]["value"] == row["score"]["value"] > 0
-        [pod] = lium.rents
-        assert pod.deleted and pod.body["enable_volume_encryption"] is False
+        assert len(lium.rents) == (4 if payer == "miner" else 2)
+        up.wait_for("the last pod's end", lambda: not lium.pods())
+        assert all(pod.body["enable_volume_encryption"] is False for pod in lium.rents)

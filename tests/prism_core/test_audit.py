@@ -1,10 +1,13 @@
+import itertools
 import math
 import random
 
+import numpy as np
 import pytest
 
 from prism_core import audit
-from prism_core.audit import HELDOUT, Marked, MarkedExam, Tally, at_least, gap_between
+from prism_core.audit import HELDOUT, Marked, MarkedExam, at_least, gap_between
+from prism_core.scoring.ceiling import TaskResult
 
 
 def flipped(gained, lost, *, far=0, items=2500):
@@ -63,24 +66,29 @@ def test_what_the_audit_left_unanswered_is_no_sign_of_cheating():
     assert not codes(audit.pod_findings(gap_between(claimed, MarkedExam({}, {}))))
 
 
-@pytest.mark.parametrize(
-    ("right", "blind", "cheats"), [(260, 0.62, False), (260, 0.5, True), (3, 0.0, False)]
-)
-def test_the_untrained_model_is_held_to_the_blind_baseline(right, blind, cheats):
-    found = audit.untrained_findings({"g2/boolq": Tally(items=400, right=right, blind=blind)})
-    assert codes(found) == ({"answers_without_training"} if cheats else set())
+def exam(*accuracies):
+    """The live exam's sizes: four tasks of 400 rows, and four of 200."""
+    return [TaskResult(each, 200 if at >= 4 else 400) for at, each in enumerate(accuracies)]
 
 
 @pytest.mark.parametrize(
-    ("gap", "swapped"),
+    ("loss", "claimed", "is_false"),
     [
-        (losses(0.98, 1.0), False),
-        (losses(0.95, 1.0), True),
-        (flipped(300, 200), False),
-        (flipped(400, 200), True),
+        (0.98, exam(*[0.44] * 8), False),
+        (0.95, exam(*[0.4] * 8), True),
+        (1.0, exam(*[0.4] * 4, *[0.54] * 4), True),  # under 5% of all items, yet 7 points
+        (1.2, exam(*[0.1] * 8), False),
     ],
 )
-def test_a_checkpoint_may_not_be_much_better_than_training_again(gap, swapped):
-    assert codes(audit.retrained_findings(gap)) == (
-        {"training_not_reproduced"} if swapped else set()
-    )
+def test_a_claim_may_not_be_far_better_than_training_again(loss, claimed, is_false):
+    lead = audit.lead_between(claimed, exam(*[0.4] * 8))
+    found = audit.retrained_findings(audit.loss_gap(loss, 1.0), lead)
+    assert codes(found) == ({"training_not_reproduced"} if is_false else set())
+
+
+def test_the_luck_of_two_draws_convicts_nobody():
+    rng = np.random.default_rng(16)
+    sizes = np.array([task.items for task in exam(*[0] * 8)])
+    draws = (exam(*rng.binomial(sizes, 0.4) / sizes) for _ in itertools.count())
+    leads = [audit.lead_between(next(draws), next(draws)) for _ in range(2000)]
+    assert all(lead.accuracy < lead.limit < 0.06 for lead in leads)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prism_core.emission import ScoreRow, Standing, emit_epoch
-from prism_core.emission.credit import leaf_value, ranking
+from prism_core.emission.credit import by_value, leaf_value
 from prism_core.outcome import SCORE_MAX, NoScore, Reason, Score
 from tests.conformance.emission import FUNCTIONS
 from tests.prism_core.vectors import load
@@ -45,7 +45,7 @@ def test_importing_emission_does_not_import_numpy():
 
 
 def test_ranking_is_by_score_then_hotkey():
-    assert ranking({C: Score(5), B: Score(5), D: Score(9), A: Score(0)}) == [D, B, C]
+    assert by_value({C: Score(5), B: Score(5), D: Score(9), A: Score(0)}) == [D, B, C]
 
 
 def test_a_champion_who_has_left_does_not_block_the_runner_up():

@@ -84,8 +84,10 @@ def filled(tmp_path_factory):
     with platform.store.write() as tx:
         tx.runs.update(run.id, rental=rental, cost_usd=3.5, released_at_ms=9)
         tx.connection.execute(schema.runs.update().filter_by(id=run.id).values(order=SECRET))
-        labels = Labels(profile="dev", attested=True)
-        tx.scores.record(run.submission_id, Score(7), mode="benchmarks", labels=labels)
+        labels = Labels(profile="dev", attested=True, verified=True)
+        tx.scores.record(
+            run.submission_id, Score(7), mode="benchmarks", labels=labels, sealed_loss=1.0
+        )
         tx.submissions.move(run.submission_id, Status.TERMINATED)
         add_claims(tx, run.submission_id)
     compose_leaves(platform, epoch)
@@ -169,7 +171,7 @@ def test_items_wait_while_their_private_slice_is_in_use(platform, serves_every_r
     mark = analytics.watermark(platform.store)
     with platform.store.write() as tx:
         tx.rounds.add(Round(number=number + 1, first_epoch=900, last_epoch=901, seed=bytes(32)))
-        for finished in rounds_to_reveal(platform.settings, tx):
+        for finished in rounds_to_reveal(tx):
             tx.rounds.reveal(finished)
         assert bool(why_withheld(tx, tx.runs.get(saved.id))) == serves_every_round
     assert analytics.watermark(platform.store) != mark

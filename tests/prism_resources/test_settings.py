@@ -1,9 +1,11 @@
+import re
+
 import pytest
 
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.recipe import DEV
 from prism_resources.platform import Platform
-from prism_resources.settings import Settings, load_settings, variable_name
+from prism_resources.settings import Settings, load_settings, unknown_variables, variable_name
 from prism_resources.settings_page import settings_page
 from tests.conftest import ROOT
 
@@ -59,20 +61,80 @@ def test_live_refuses_a_test_knob(load, name):
         load(PRISM_PROFILE="live", **{name: value})
 
 
+def safe_for_live(folder):
+    files = ("automodel_pin_dir", "dataset_path", "challenge_sk_file", "openrouter_api_key_file")
+    return dict.fromkeys((*files, "payer_vault_key_file", "home"), folder) | {
+        "profile": "live",
+        "chain_endpoint": "ws://127.0.0.1",
+        "gateway_endpoint": "dry-run",
+        "compute": "lium",
+        "audit_compute": "ssh",
+        "ssh_target": "prism@127.0.0.1",
+        "ssh_host_key": "ssh-ed25519 AAAA",
+    }
+
+
 @pytest.mark.parametrize(
-    "lacking", ["automodel_pin_dir", "dataset_path", "challenge_sk_file", "chain_endpoint"]
+    "lacking", sorted(safe_for_live("").keys() - {"home", "profile", "ssh_target"})
 )
-def test_live_refuses_a_stand_in(tmp_path, lacking):
-    paths = dict.fromkeys(["automodel_pin_dir", "dataset_path", "challenge_sk_file"], tmp_path)
-    paths["chain_endpoint"] = "ws://127.0.0.1"
+def test_live_does_not_start_without(tmp_path, lacking):
+    settings = safe_for_live(tmp_path)
+    assert Platform(Settings(**settings)).settings.tier == "private"
+    del settings[lacking]
     with pytest.raises(OperatorFault, match=f"set {variable_name(lacking)}$"):
-        Platform(Settings(profile="live", home=tmp_path, **{**paths, lacking: None}))
+        Platform(Settings(**settings))
+
+
+def test_live_runs_miners_code_here_only_if_that_is_spelt_out(tmp_path):
+    settings = safe_for_live(tmp_path) | {"compute": "local", "audit_compute": None}
+    assert Platform(Settings(**settings)).settings.audit_backend == "local"
+
+
+def test_live_takes_no_public_tier(load):
+    with pytest.raises(PrismError, match="private tier"):
+        load(PRISM_PROFILE="live", PRISM_EVAL_TIER="public")
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("PRISM_PROFIL", "PRISM_PROFILE"),
+        ("PRSIM_PROFILE", "PRISM_PROFILE"),
+        ("PRISM_PROFILE ", "PRISM_PROFILE"),
+        ("PRISM_NETUID", "BASE_NETUID"),
+        ("BASE_NET_UID", "BASE_NETUID"),
+        ("PRISM_AUDIT_COMPUTER", "PRISM_AUDIT_COMPUTE"),
+    ],
+)
+def test_a_variable_that_is_nearly_ours_is_refused_by_name(load, name, meant):
+    with pytest.raises(PrismError, match=f"^{name} is no setting. Did you mean {meant}"):
+        load(**{name: "live"})
+
+
+def test_variables_of_kubernetes_and_of_the_existing_service_are_only_listed(load, shared):
+    in_spec = set(
+        re.findall(r"\b(?:PRISM|BASE)_[A-Z0-9_]*[A-Z0-9]\b", (shared / "spec.txt").read_text())
+    )
+    others = {"PRISM_PORT", "PRISM_SERVICE_HOST", "PRISM_PORT_8092_TCP", "BASE_CHAIN_ENDPOINTS"}
+    others |= in_spec - set(map(variable_name, Settings.model_fields))
+    load(**dict.fromkeys(others, "1"))
+    assert unknown_variables() == sorted(others)
+
+
+def test_stray_white_space_changes_no_value(load, tmp_path):
+    settings = load(
+        PRISM_PROFILE=" live\r\n",
+        PRISM_HOME=f"{tmp_path} ",
+        BASE_CHALLENGE_GATEWAY_ENDPOINT="dry-run\t",
+        BASE_NETUID=" 7 ",
+        PRISM_COMPUTE=" ",
+    )
+    assert (settings.profile, settings.home, settings.netuid) == ("live", tmp_path, 7)
+    assert settings.gateway_endpoint == "dry-run" and "compute" not in settings.model_fields_set
 
 
 def test_live_refuses_the_dev_corpus(tmp_path, dev_corpus):
-    paths = {"automodel_pin_dir": tmp_path, "challenge_sk_file": tmp_path, "home": tmp_path}
-    paths["chain_endpoint"] = "ws://127.0.0.1"
-    platform = Platform(Settings(profile="live", dataset_path=dev_corpus, **paths))
+    platform = Platform(Settings(**safe_for_live(tmp_path) | {"dataset_path": dev_corpus}))
     with pytest.raises(OperatorFault, match="not the recipe's corpus"):
         _ = platform.corpus
 

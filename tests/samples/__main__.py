@@ -33,7 +33,6 @@ from prism_resources.lake import VIEWS
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store.database import TABLES
-from prism_services.audit.verification import audit_now
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.evidence.export import export
 from prism_services.foundations.rounds import observe_chain
@@ -59,6 +58,7 @@ SETTINGS = QUICK | {
 }
 TINY = """
 def build_model(ctx):
+    torch.manual_seed(0)
     model = Bigram(ctx["vocab_size"])
     model.embedding = nn.Embedding(ctx["vocab_size"], 2)
     model.head = nn.Linear(2, ctx["vocab_size"])
@@ -72,9 +72,9 @@ RENTAL = Rental(
 class PlacelessPods(LocalCompute):
     """Real pods, whose traces and logs are cleared of this machine's paths as they are fetched."""
 
-    def __init__(self, home, folder):
+    def __init__(self, home, folder, corpus):
         super().__init__(home / folder)
-        self._host = Host(hidden=[home], corpus=home / CORPUS)
+        self._host = Host(hidden=[home], corpus=home / corpus)
         self._places = places(home)
 
     def fetch(self, pod_id, name, destination, **limits):
@@ -96,19 +96,21 @@ def small_platform(home):
     texts = pq.read_table(home / CORPUS)["text"].to_pylist()[:MIN_ROWS]
     pq.write_table(pa.table({"text": [text[:ROW_CHARS] for text in texts]}), home / CORPUS)
     platform = Platform(Settings(home=home, **SETTINGS))
-    platform.corpus = platform.corpus.model_copy(update={"path": CORPUS})
-    platform.compute.local = lambda group: PlacelessPods(home, group)
+    path = Path(platform.corpus.path).relative_to(home)
+    platform.corpus = platform.corpus.model_copy(update={"path": str(path)})
+    platform.compute.local = lambda group: PlacelessPods(home, group, path)
     return platform
 
 
 def compete(platform):
-    """One submission, from intake through its audit to a sealed epoch and a revealed round."""
+    """One submission, from intake and verification to a sealed epoch and a revealed round."""
     platform.chain.register(ALICE)
     id = pipeline.submit(platform, toy(TINY), ALICE)
-    pipeline.drive(platform, lambda: pipeline.row(platform, id).status.is_final)
+    with pipeline.on_miners_pods():
+        pipeline.drive(platform, lambda: pipeline.row(platform, id).status.is_final)
     take_report(platform.store, id, json.dumps(EXAMPLE).encode(), signer=None)
-    audit = audit_now(platform, platform.audit_compute, id, retrain=False)
-    assert audit.state == "passed", audit
+    pipeline.tend_audit_compute(platform)
+    assert pipeline.row(platform, id).sealed_loss, pipeline.row(platform, id)
     platform.chain.advance()
     observe_chain(platform, platform.chain)
     compose_leaves(platform, platform.chain.epoch())

@@ -1,6 +1,7 @@
 """What an earlier PRISM stored is still read, whole."""
 
 import json
+import re
 import shutil
 import tarfile
 from contextlib import closing
@@ -26,11 +27,13 @@ from prism_resources.store.schema import metadata
 from prism_services.evidence.export import CLAIMS, EVIDENCE, verify_folder
 from prism_services.evidence.verify import verify_submission
 from prism_services.foundations.packs import kept_pack
+from prism_services.foundations.terms import require_same_terms
 from prism_services.operations.backup import restore
 from prism_services.publishing.model_card import find_reference
 from prism_services.runs.checkpoints import verify_parked
 from prism_services.runs.results import EXAM, Harvest, standing_evidence
 from tests import samples as stored
+from tests.conftest import QUICK
 from tests.support import pipeline
 from tests.support.rows import ALICE, BOB, add_row
 
@@ -94,8 +97,24 @@ def test_the_rows_read_back_and_more_can_be_added(old, database_url, tmp_path):
 def test_the_evidence_of_pod_and_audit_verifies_and_regrades_to_the_score(old, monkeypatch):
     monkeypatch.chdir(old.platform.home.root)  # its order names the corpus from there
     verified = verify_submission(old.platform, old.id)
-    assert verified.score == old.score and "those of its audit" in verified.summary
+    assert verified.score == old.score and re.search("its (audit|verification)", verified.summary)
     assert verify_folder(old.platform.home.run_files(old.run).evidence).replay_digest
+
+
+def test_a_released_homes_score_is_a_claim_until_it_is_verified_in_its_turn(tmp_path, dev_corpus):
+    sample = stored.samples()[0]
+    platform, id = (
+        restored(sample, tmp_path, **QUICK, dataset_path=dev_corpus),
+        stored.facts(sample)["submission_id"],
+    )
+    require_same_terms(platform)
+    claim = pipeline.row(platform, id)
+    assert claim.bits_per_byte == pipeline.metrics(platform, id)["bits_per_byte"]
+    assert not claim.is_verified and pipeline.next_pay(platform) == {}
+    pipeline.tend_audit_compute(platform)
+    row = pipeline.row(platform, id)
+    assert row.is_verified and pipeline.next_pay(platform) == {ALICE: row.outcome}
+    platform.store.close()
 
 
 def test_the_typed_records_give_back_the_json_that_was_stored(old):

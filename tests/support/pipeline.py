@@ -1,9 +1,15 @@
 """Takes submissions through the services, as the sensors and assets would."""
 
+import contextlib
 import time
+from unittest import mock
 
 from prism_core.sr25519 import Keypair
 from prism_services.audit.queue import show_waits
+from prism_services.audit.sealed_loss import advance_sealed_exam, due_sealed_exam
+from prism_services.audit.verification import advance_audit, due_audit
+from prism_services.emission.leaves import compose_leaves, deliver_leaves
+from prism_services.foundations.rounds import observe_chain
 from prism_services.grading.grade import grade_run
 from prism_services.intake.accept import accept
 from prism_services.runs.exam import stage_exam
@@ -90,3 +96,33 @@ def run(platform, bundle):
     submission_id = submit(platform, bundle)
     drive(platform, lambda: row(platform, submission_id).status.is_final)
     return row(platform, submission_id)
+
+
+@contextlib.contextmanager
+def on_miners_pods():
+    """Local pods count as rented by their miners meanwhile, so their results are claims."""
+    with mock.patch("prism_services.runs.launch._payment", return_value=("local", "miner")):
+        yield
+
+
+def tend_audit_compute(platform):
+    """Verifies claims and measures sealed losses, until nothing is due or at work."""
+    compute = platform.audit_compute
+    while True:
+        if audit := due_audit(platform, compute):
+            advance_audit(platform, compute, audit[0])
+        if exam := due_sealed_exam(platform, compute):
+            advance_sealed_exam(platform, compute, exam[0])
+        with platform.store.read() as tx:
+            if not (audit or exam or tx.audit_job()):
+                return
+        time.sleep(0.1)
+
+
+def next_pay(platform):
+    """Turns the epoch, and returns the outcome of each hotkey that it pays."""
+    platform.chain.advance()
+    number = observe_chain(platform, platform.chain).epoch
+    leaves = compose_leaves(platform, number)
+    deliver_leaves(platform, platform.gateway, number)
+    return {leaf.hotkey: leaf.outcome for leaf in leaves if getattr(leaf.outcome, "value", 0)}

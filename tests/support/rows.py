@@ -38,11 +38,17 @@ def add_row(tx, hotkey=ALICE, **changes):
     return bundle.submission_id
 
 
-def add_scored(store, hotkey, outcome, attested=True, **changes):
+def add_scored(store, hotkey, outcome, attested=True, sealed_loss=1.0, checked=False, **changes):
+    """A verified score or, with no sealed loss, a claim."""
     with store.write() as tx:
         submission_id = add_row(tx, hotkey, **changes)
-        labels = Labels(profile=changes.get("profile", "dev"), attested=attested)
-        tx.scores.record(submission_id, outcome, mode="benchmarks", labels=labels)
+        trust = {"attested": attested, "verified": sealed_loss is not None}
+        labels = Labels(
+            profile=changes.get("profile", "dev"), contamination_checked=checked, **trust
+        )
+        tx.scores.record(
+            submission_id, outcome, mode="benchmarks", labels=labels, sealed_loss=sealed_loss
+        )
     return submission_id
 
 

@@ -22,11 +22,11 @@ from prism_core.screening.fingerprint import ALGORITHM, hashes_of
 from prism_core.screening.source import Delta
 from prism_core.screening.standard_parts import STANDARD_PARTS
 from prism_examples import example_files
-from prism_services.screening.copy_gate import common_files
+from prism_services.screening.copy_gate import own_files
 from tests.conftest import ROOT
 from tests.support.mixers import RETENTION, SCAN, TEXTBOOK, invented
 
-PUBLISHED = published_hashes(common_files())
+PUBLISHED = published_hashes(own_files())
 MODEL = "nemo_automodel/components/models/reference/transformer.py"
 DENSE = example_files("dense")
 

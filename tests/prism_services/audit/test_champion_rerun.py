@@ -15,7 +15,7 @@ from prism_core.submission import Labels
 from prism_resources.clock import now_ms
 from prism_resources.compute import Compute, PodState
 from prism_services.audit import champion_rerun
-from prism_services.audit.queue import audit_compute_is_free
+from prism_services.audit.jobs import audit_compute_is_free
 from prism_services.emission.contenders import slice_id
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.foundations.packs import current_pack
@@ -30,6 +30,9 @@ class FailingPods(Compute):
 
     def __init__(self, stage):
         self.stage, self.live = stage, set()
+
+    def boot(self, pod_id):
+        return PodState("done", "ready")
 
     def provide(self, pod_id, inputs):
         self.live.add(pod_id)
@@ -71,8 +74,10 @@ def reign(make_platform, tmp_path, monkeypatch):
         bound = {"round": 1, "pack_digest": pack.digest, "battery": battery}
         tx.runs.update(run.id, state="harvested", **bound)
         store_metrics(tx, run.id, {"battery": {"metrics": measured}})
-        labels = Labels(profile="dev", attested=True, contamination_checked=True)
-        tx.scores.record(champion, Score(900_000), mode="benchmarks", labels=labels)
+        labels = Labels(profile="dev", attested=True, contamination_checked=True, verified=True)
+        tx.scores.record(
+            champion, Score(900_000), mode="benchmarks", labels=labels, sealed_loss=1.0
+        )
         tx.rounds.adopt_pack(pack.digest, "private")
     staged = contextlib.nullcontext((RunFolder(tmp_path), None))
     monkeypatch.setattr(champion_rerun, "staged_checkpoint", lambda *_: staged)
@@ -142,7 +147,7 @@ def test_a_lost_checkpoint_frees_the_audit_compute_and_is_tried_again_later(reig
     while champion_rerun.due_rerun(platform, platform.audit_compute):
         champion_rerun.advance_rerun(platform, platform.audit_compute)
     with platform.store.read() as tx:
-        assert audit_compute_is_free(tx)
+        assert audit_compute_is_free(platform.settings, tx)
         attempts = tx.reruns.of(champion)
     assert [(each.state, each.verdict) for each in attempts] == [("failed", None)] * 4
     assert "has no checkpoint" in attempts[-1].fault.error

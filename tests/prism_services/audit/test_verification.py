@@ -1,4 +1,4 @@
-"""Audits of real runs. One is trained and examined; each test harvests a copy of its pod."""
+"""Audits of real claims. One is trained and examined; each test harvests a copy of its pod."""
 
 import json
 import shutil
@@ -15,8 +15,6 @@ from api.routes import admin
 from eval_packs import Key
 from eval_packs.exam.key import ChoiceEntry
 from eval_packs.grading.marking import mark
-from eval_packs.grading.run_metrics import RunMetrics
-from eval_packs.pack.tasks import tasks_in
 from harness.protocol.exam import Responses
 from harness.protocol.report import Failure
 from prism_assets.defs import audits
@@ -24,55 +22,43 @@ from prism_assets.resources import resources_of
 from prism_cli.commands import results
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import SlotState
-from prism_core.outcome import SCORE_MAX, Score
+from prism_core.outcome import Score
+from prism_core.scoring.lattices import g2_lattice
 from prism_resources.compute import PodState
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_services.audit import playground
-from prism_services.audit.queue import audit_compute_is_free
-from prism_services.audit.verification import advance_audit, audit_now, due_audit
-from prism_services.emission.leaves import compose_leaves, deliver_leaves
+from prism_services.audit.jobs import audit_compute_is_free
+from prism_services.audit.verification import (
+    Step,
+    advance_audit,
+    audit_now,
+    due_audit,
+    request_audit,
+)
 from prism_services.evidence.export import export, verify_folder
 from prism_services.evidence.verify import verify_submission
-from prism_services.foundations.packs import current_pack
-from prism_services.foundations.rounds import observe_chain
 from prism_services.grading.grade import grade_run
 from prism_services.runs.reconcile import audit_pods_in_use
-from prism_services.runs.results import standing_evidence
 from prism_services.scoring.rescore import plan_rescoring
 from tests import independent_verifier
 from tests.api.client import refusal
 from tests.conftest import QUICK
 from tests.prism_services.audit.test_champion_rerun import FailingPods, SilentBox, later
 from tests.support import pipeline
+from tests.support.pipeline import next_pay as paid
 from tests.support.rows import ALICE, BOB, add_scored
 from tests.support.toys import toy
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("audit")]
 AUDITED = {"audit_compute": "local", "round_epochs": 1, "eval_groups": "g1,g2"}
 
-# Causal, and honest about its numbers: it knows each right continuation, a token at a time.
-TABLE = """
-class Crib(Bigram):
-    def forward(self, ids):
-        logits = super().forward(ids)
-        bonus = torch.zeros(*ids.shape, logits.shape[-1])
-        for row, tokens in enumerate(ids.tolist()):
-            node = self.table
-            for at, token in enumerate(tokens):
-                if (node := node.get(token)) is None:
-                    break
-                bonus[row, at, list(node)] = 30.0
-        return logits + bonus
-
+# Eight steps leave a model near its first weights, which vary with the seed far more than a
+# trained model does.
+STEADY = """
 def build_model(ctx):
-    model = Crib(ctx["vocab_size"])
-    model.table = {}
-    for text in ANSWERED:
-        node = model.table
-        for token in ctx["tokenizer"].encode(text):
-            node = node.setdefault(token, {})
-    return model
+    torch.manual_seed(0)
+    return Bigram(ctx["vocab_size"])
 """
 
 
@@ -85,8 +71,9 @@ def examined(tmp_path_factory, dev_corpus):
     )
     platform.chain.register(BOB)
     platform.chain.register(ALICE)
-    id = pipeline.submit(platform, toy(), ALICE)
-    pipeline.drive(platform, lambda: getattr(pipeline.latest_run(platform, id), "round", None))
+    id = pipeline.submit(platform, toy(STEADY), ALICE)
+    with pipeline.on_miners_pods():
+        pipeline.drive(platform, lambda: getattr(pipeline.latest_run(platform, id), "round", None))
     run = pipeline.latest_run(platform, id)
     while platform.compute.own.poll(run.pod_id, "exam").state == "running":
         time.sleep(0.1)
@@ -122,27 +109,9 @@ def harvested(examined, make_platform, tmp_path):
         pods.release(pod_id)
 
 
-def paid(platform):
-    """Turns the epoch, and with it the round."""
-    platform.chain.advance()
-    number = observe_chain(platform, platform.chain).epoch
-    leaves = compose_leaves(platform, number)
-    deliver_leaves(platform, platform.gateway, number)
-    return {leaf.hotkey: leaf.outcome for leaf in leaves if getattr(leaf.outcome, "value", 0)}
-
-
 def read(platform, query):
     with platform.store.read() as tx:
         return query(tx)
-
-
-def drive_audits(platform, step=None):
-    step = step or (lambda platform, id: advance_audit(platform, platform.audit_compute, id))
-    while (due := due_audit(platform, platform.audit_compute)) or read(platform, audit_pods_in_use):
-        assert set(platform.audit_compute.pods()) <= read(platform, audit_pods_in_use)
-        if due:
-            step(platform, due[0])
-        time.sleep(0.1)
 
 
 def run_command(platform, monkeypatch, *arguments):
@@ -151,62 +120,63 @@ def run_command(platform, monkeypatch, *arguments):
     return result.exit_code, json.loads(result.stdout)
 
 
-def test_an_honest_run_waits_then_passes_is_paid_and_verifies(harvested, tmp_path, monkeypatch):
-    platform, id = harvested()
-    claimed = pipeline.row(platform, id)
-    assert "audit" in claimed.waiting_for and not claimed.labels.audited
+def test_a_claim_is_trained_again_and_only_that_run_is_paid(harvested, tmp_path, monkeypatch):
+    platform, id = harvested(5)  # too few edits to convict
+    claimed, claim = pipeline.row(platform, id), pipeline.latest_run(platform, id)
+    assert "its verification" in claimed.waiting_for and not claimed.is_verified
     assert paid(platform) == {}
-    assert not read(platform, lambda tx: tx.rounds.get(1).is_revealed)
 
     shown = []
-
-    def materialise(platform, id):
-        with dg.instance_for_test() as instance:
-            instance.add_dynamic_partitions(audits.audit.partitions_def.name, [id])
-            done = dg.materialize(
-                [audits.audit],
-                instance=instance,
-                partition_key=id,
-                resources=resources_of(platform),
-            )
-            shown.extend(done.asset_materializations_for_node("audit"))
-
-    drive_audits(platform, materialise)
+    with dg.instance_for_test() as instance:
+        instance.add_dynamic_partitions(audits.audit.partitions_def.name, [id])
+        while not shown:
+            assert set(platform.audit_compute.pods()) <= read(platform, audit_pods_in_use)
+            assert pipeline.latest_run(platform, id) == claim
+            if due_audit(platform, platform.audit_compute):
+                given = {"instance": instance, "resources": resources_of(platform)}
+                done = dg.materialize([audits.audit], partition_key=id, **given)
+                shown += done.asset_materializations_for_node("audit")
+            time.sleep(0.1)
     assert [each.metadata["passed"].value for each in shown] == [True]
-    row = pipeline.row(platform, id)
-    assert (row.outcome, row.labels.audited, row.waiting_for) == (claimed.outcome, True, None)
-    assert paid(platform) == {ALICE: row.outcome}
-    assert platform.audit_compute.pods() == []
+    row, run = pipeline.row(platform, id), pipeline.latest_run(platform, id)
+    assert row.is_verified and "sealed text" in row.waiting_for and paid(platform) == {}
+    assert (run.payer, run.audit_id, run.battery.draw) == ("operator", 1, run.id)
+    assert run.subject.plan.seed != claim.subject.plan.seed
+    assert run.checkpoint_sha256 != claim.checkpoint_sha256
 
-    stored = pipeline.metrics(platform, id)
+    pipeline.tend_audit_compute(platform)
+    row, stored = pipeline.row(platform, id), pipeline.metrics(platform, id)
+    assert (row.outcome.value, row.waiting_for) == (g2_lattice(stored), None)
+    assert stored["checkpoint_sha256"] == run.checkpoint_sha256
+    assert row.sealed_loss == pytest.approx(row.bits_per_byte, rel=0.1)
+    assert paid(platform) == {ALICE: row.outcome}
+    assert platform.audit_compute.pods() == [] == read(platform, lambda tx: tx.runs.unreleased())
+
     assert grade_run(platform, id).to_json() == stored
     assert plan_rescoring(platform).changes == {}
-    assert "its audit" in verify_submission(platform, id).summary
+    assert "its verification" in verify_submission(platform, id).summary
     export(platform, id, tmp_path / "export")
     assert verify_folder(tmp_path / "export").manifest_sha256 == stored["manifest_sha256"]
     assert independent_verifier.verify(tmp_path / "export")["score"] == row.outcome.value
-    code, document = run_command(platform, monkeypatch, id)
+    code, document = run_command(platform, monkeypatch, id, "--retrain")
     assert (code, document["passed"], document["audit_id"]) == (0, True, 1)
+    assert document["pod_gap"]["flips"]["gained"] == 5
+    assert document["score_before"] == claimed.outcome.value
 
-    log = platform.home.run_files(pipeline.latest_run(platform, id)).evidence / "train.log"
+    log = platform.home.run_files(run).evidence / "train.log"
     log.chmod(0o644)
     log.write_text("rewritten")
     with pytest.raises(OperatorFault, match=r"train\.log has changed"):
         verify_submission(platform, id)
 
 
-@pytest.mark.parametrize("edits", [10_000, 20], ids=["perfect", "twenty"])
-def test_edited_results_are_never_crowned(harvested, monkeypatch, edits):
-    platform, id = harvested(edits)
-    assert (pipeline.row(platform, id).outcome == Score(SCORE_MAX)) == (edits > 20)
-    champion = pipeline.row(platform, add_scored(platform.store, BOB, Score(7)))
-    with platform.store.write() as tx:
-        labels = champion.labels.model_copy(update={"audited": True})
-        tx.scores.record(champion.id, Score(7), mode="benchmarks", labels=labels)
+def test_edited_results_fail_at_the_cheap_first_step(harvested, monkeypatch):
+    platform, id = harvested(20)
+    add_scored(platform.store, BOB, Score(7))
     assert paid(platform) == {BOB: Score(7)}
 
-    code, document = run_command(platform, monkeypatch, id)
-    assert (code, document["score"]) == (1, 0)
+    code, document = run_command(platform, monkeypatch, id, "--retrain")
+    assert (code, document["score"], document["retrained_gap"]) == (1, 0, None)
     assert [each["code"] for each in document["findings"]] == ["results_not_reproduced"]
     assert document["pod_gap"]["flips"]["gained"] >= 20
     assert paid(platform) == {BOB: Score(7)}
@@ -216,34 +186,12 @@ def test_edited_results_are_never_crowned(harvested, monkeypatch, edits):
     assert plan_rescoring(platform).changes == {}
 
 
-def test_an_edit_too_small_to_convict_still_does_not_count(harvested):
-    platform, id = harvested(5)
-    audit = audit_now(platform, platform.audit_compute, id, retrain=False)
-    row, run = pipeline.row(platform, id), pipeline.latest_run(platform, id)
-    five_items = 5 * SCORE_MAX / (8 * 16)
-    assert audit.outcome.score_before - row.outcome.value == pytest.approx(five_items, abs=1)
-    assert paid(platform) == {ALICE: row.outcome}
-    grade_run(platform, id)
-    assert plan_rescoring(platform).changes == {}
-    assert verify_submission(platform, id).score == row.outcome.value
-    folder = standing_evidence(platform.home, run, RunMetrics(**pipeline.metrics(platform, id)))
-    assert (
-        verify_folder(folder).replay_digest
-        != verify_folder(platform.home.run_files(run).evidence).replay_digest
-    )
-
-
-def test_a_model_that_answers_from_a_table_in_its_code_fails(make_platform):
-    platform = make_platform(audit_compute="local")
-    pack = current_pack(platform)
-    items = [item for task in tasks_in(["g2"]) for item in pack.items(task)]
-    answered = ["".join(i.pairs[i.gold] if i.kind == "choice" else i.reference) for i in items]
-    row = pipeline.run(platform, toy(f"ANSWERED = {answered!r}\n{TABLE}"))
-    assert row.outcome.value > 0.8 * SCORE_MAX
-    drive_audits(platform)
-    row = pipeline.row(platform, row.id)
-    assert row.outcome == Score(0) and row.error_detail.startswith("answers_without_training")
-    assert paid(platform) == {}
+def test_examining_the_checkpoint_alone_verifies_nothing(harvested):
+    platform, id = harvested()
+    claimed = pipeline.row(platform, id)
+    assert audit_now(platform, platform.audit_compute, id, retrain=False).state == "passed"
+    assert pipeline.row(platform, id).labels == claimed.labels and paid(platform) == {}
+    assert due_audit(platform, platform.audit_compute)[0] == id
 
 
 def test_our_faults_cost_the_miner_nothing(harvested):
@@ -256,7 +204,6 @@ def test_our_faults_cost_the_miner_nothing(harvested):
     assert row.outcome == claimed and "tried again" in row.waiting_for
     assert pipeline.slot(platform, id).state is SlotState.REGISTERED
     assert (paid(platform), platform.audit_compute.live) == ({}, set())
-    assert not read(platform, lambda tx: tx.rounds.get(1).is_revealed)
 
 
 def test_an_audit_box_that_stops_answering_does_not_hold_the_queue_for_good(harvested, monkeypatch):
@@ -267,18 +214,46 @@ def test_an_audit_box_that_stops_answering_does_not_hold_the_queue_for_good(harv
     later(monkeypatch, platform.settings.pod_silence_s + 1)
     assert due_audit(platform, box)[0] == id
     assert "no route to host" in advance_audit(platform, box, id).fault.error
-    assert read(platform, audit_compute_is_free)
+    assert read(platform, lambda tx: audit_compute_is_free(platform.settings, tx))
     assert pipeline.row(platform, id).outcome == claimed
     assert due_audit(platform, platform.audit_compute)[0] == id
 
 
-def test_a_damaged_checkpoint_is_our_fault(harvested):
+def test_a_lost_checkpoint_is_our_fault_and_holds_up_no_verification(harvested):
     platform, id = harvested()
-    next(
-        platform.home.run_files(pipeline.latest_run(platform, id)).checkpoint.glob("*.safetensors")
-    ).unlink()
-    assert advance_audit(platform, platform.audit_compute, id).state == "faulted"
+    files = platform.home.run_files(pipeline.latest_run(platform, id))
+    next(files.checkpoint.glob("*.safetensors")).unlink()
+    with pytest.raises(OperatorFault, match="no verdict"):
+        audit_now(platform, platform.audit_compute, id, retrain=False)
     assert pipeline.row(platform, id).outcome.value > 0
+    request_audit(platform, id, retrain=True)
+    audit = advance_audit(platform, platform.audit_compute, id)
+    assert (audit.step, audit.state) == (Step.TRAINING, "examining")
+
+
+def test_an_entry_that_cannot_be_trained_again_is_not_paid_and_keeps_its_slot(
+    harvested, monkeypatch
+):
+    platform, id = harvested()
+    shutil.rmtree(platform.home.run_files(pipeline.latest_run(platform, id)).checkpoint)
+    box = platform.audit_compute = FailingPods("train")
+    box.start, box.rental, box.fetch = (lambda *_: None,) * 3
+    pipeline.tend_audit_compute(platform)
+    assert pipeline.row(platform, id).outcome.value > 0
+    later(monkeypatch, 31)
+    pipeline.tend_audit_compute(platform)
+    row = pipeline.row(platform, id)
+    assert (row.outcome, row.error_detail.partition(":")[0]) == (Score(0), "not_verifiable")
+    assert (pipeline.slot(platform, id).state, box.live) == (SlotState.OPEN, set())
+    assert [run.state for run in read(platform, lambda tx: tx.runs.of(id))][1:] == ["failed"] * 2
+
+
+def test_a_stored_claim_that_intake_would_now_refuse_is_not_verified(harvested, monkeypatch):
+    platform, id = harvested()
+    monkeypatch.setattr("prism_core.screening.code_not_data.MAX_COMPRESSED_BYTES", 100)
+    pipeline.tend_audit_compute(platform)
+    assert "compresses to" in pipeline.row(platform, id).error_detail and paid(platform) == {}
+    assert pipeline.slot(platform, id).state is SlotState.OPEN
 
 
 def test_a_model_that_ends_its_own_audit_is_not_paid_and_is_not_quoted(harvested):
@@ -319,8 +294,7 @@ def test_the_playground_continues_a_prompt_for_the_operator_alone(
     for bad in ({"max_tokens": 513}, {"prompt": ""}, {"temperature": -1}):
         assert refusal(ask(model=id, **bad)) == (400, "invalid_request")
 
-    app.state.platform = make_platform(admin_tokens_file=tmp_path / "tokens")
-    reply = ask(max_tokens=4, top_logprobs=3).json()
+    reply = ask(model=id, max_tokens=4, top_logprobs=3).json()
     assert (reply["model"]["submission_id"], len(reply["tokens"])) == (id, 4)
     assert reply["text"] == "".join(step["token"] for step in reply["logprobs"])
     for step in reply["logprobs"]:
@@ -331,4 +305,4 @@ def test_the_playground_continues_a_prompt_for_the_operator_alone(
     assert platform.audit_compute.pods() == []
 
     assert advance_audit(platform, platform.audit_compute, id).state == "examining"
-    assert refusal(ask()) == (503, "inference_unavailable")
+    assert refusal(ask(model=id)) == (503, "inference_unavailable")

@@ -169,8 +169,10 @@ def test_the_first_to_score_with_some_model_code_gets_the_owners_cut(platform, m
         submission_id = pipeline.submit(platform, toy(files={"NOTES.md": notes}), hotkey)
         digest = architecture_of(platform, submission_id)
         with platform.store.write() as tx:
-            labels = Labels(profile="dev", attested=True)
-            tx.scores.record(submission_id, Score(value), mode="benchmarks", labels=labels)
+            labels = Labels(profile="dev", attested=True, verified=True)
+            tx.scores.record(
+                submission_id, Score(value), mode="benchmarks", labels=labels, sealed_loss=1.0
+            )
             register_architecture(tx, submission_id, digest)
     assert emit(make_platform(owner_arch_credit_bps=2500))[1] == {1: 0.25, 2: 0.75}
 

@@ -33,7 +33,7 @@ from tests.support.rows import ALICE, BOB, CAROL, add_row
 hotkeys = st.sampled_from([ALICE, BOB, CAROL])
 values = st.sampled_from([0, 100_000, 200_000, 300_000])
 crashes = st.none() | st.integers(0, 8)
-LABELS = Labels(profile="dev", attested=True, contamination_checked=True)
+LABELS = Labels(profile="dev", attested=True, contamination_checked=True, verified=True)
 
 
 class Crash(BaseException):
@@ -104,7 +104,9 @@ class Emitter(RuleBasedStateMachine):
                 fail(tx, row, TRAIN_SCRIPT, "it crashed")
                 self.failed.append(submission_id)
             else:
-                tx.scores.record(submission_id, Score(value), mode="benchmarks", labels=LABELS)
+                tx.scores.record(
+                    submission_id, Score(value), mode="benchmarks", labels=LABELS, sealed_loss=1.0
+                )
                 self.scored[submission_id] = (row.miner_hotkey, value)
 
     @precondition(lambda self: self.failed)
@@ -119,7 +121,9 @@ class Emitter(RuleBasedStateMachine):
     def rescore(self, data, value):
         submission_id = data.draw(st.sampled_from(list(self.scored)))
         with self.store.write() as tx:
-            tx.scores.record(submission_id, Score(value), mode="benchmarks", labels=LABELS)
+            tx.scores.record(
+                submission_id, Score(value), mode="benchmarks", labels=LABELS, sealed_loss=1.0
+            )
         self.scored[submission_id] = (self.scored[submission_id][0], value)
 
     @rule(hotkey=hotkeys)

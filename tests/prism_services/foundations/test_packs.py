@@ -91,18 +91,19 @@ def test_an_operators_own_pack_serves_every_round(make_platform, tmp_path):
     assert is_current(platform, own)
 
 
-def test_live_takes_only_a_whole_pack_of_real_sources(make_platform, tmp_path):
+def test_live_takes_only_a_whole_private_pack_of_real_sources(make_platform, tmp_path):
     sources, out = shutil.copytree(DEV_ROWS, tmp_path / "sources"), tmp_path / "pack"
-    live = {"automodel_pin_dir": tmp_path, "challenge_sk_file": tmp_path / "key", **NO_DEV_KNOBS}
-    live["chain_endpoint"] = "ws://127.0.0.1"
-    platform = make_platform(profile="live", eval_assets_dir=out, source_screens=True, **live)
-    whole = build_pack(out, tier="public", source_dir=sources)
+    platform = make_platform(eval_assets_dir=out)
+    platform.settings = platform.settings.model_copy(update={"profile": "live"})
+    private = {"tier": "private", "source_dir": sources, "rows": 2, "seed": b"s"}
+    whole = build_pack(out, **private)
     assert current_pack(platform).digest == whole.digest
     (sources / "longbench.jsonl").unlink()
     for options, message in [
-        ({"tier": "public_dev"}, "public_dev"),
-        ({"tier": "public", "source_dir": sources, "groups": ["g2"]}, "with g1, g3"),
-        ({"tier": "public", "source_dir": sources}, "stands in for LongBench-v2"),
+        ({"tier": "public_dev"}, "a private pack, not a public_dev one"),
+        ({"tier": "public", "source_dir": DEV_ROWS}, "a private pack, not a public one"),
+        ({**private, "groups": ["g2"]}, "with g1, g3"),
+        (private, "stands in for LongBench-v2"),
     ]:
         build_pack(out, **options)
         with pytest.raises(OperatorFault, match=message):

@@ -49,7 +49,12 @@ def test_the_setting_comes_before_the_last_activation_and_that_before_v3(platfor
 def test_every_set_gives_a_rule(platform):
     add_set(platform)
     with platform.store.read() as tx:
-        assert rule_names(tx) == ["benchmarks", "shadow", *(f"composite-v{n}" for n in range(5))]
+        assert rule_names(tx) == [
+            "benchmarks",
+            "shadow",
+            "bits_per_byte",
+            *(f"composite-v{n}" for n in range(5)),
+        ]
         assert rule_named(tx, "composite-v4").anchors.status == "calibrated"
         with pytest.raises(PrismError, match="choose from benchmarks, shadow"):
             rule_named(tx, "composite-v5")
@@ -89,14 +94,6 @@ def test_live_takes_sig_only_while_this_competitions_newest_clone_rate_is_low(pl
     add_variance(platform, 0.05)
     with pytest.raises(OperatorFault, match=r"in 5\.0% of rounds"):
         under(check_rules, **sig)
-
-
-@pytest.mark.parametrize("settings", [{"emission_mode": "sig"}, {"eval_require_private": True}])
-def test_live_cannot_require_a_contamination_check_on_a_public_tier(platform, under, settings):
-    add_variance(platform, 0.0)
-    under(check_rules, eval_tier="private", **settings)
-    with pytest.raises(OperatorFault, match="set PRISM_EVAL_TIER=private"):
-        under(check_rules, eval_tier="public", **settings)
 
 
 def test_four_way_lambada_is_asked_under_any_set_that_scores_it(platform):

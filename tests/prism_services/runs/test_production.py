@@ -12,7 +12,7 @@ from prism_resources.settings import Settings
 from prism_resources.store.database import TABLES
 from prism_services.evidence.verify import verify_submission
 from prism_services.operations.backup import back_up, restore
-from prism_services.operations.readiness import blockers, risks
+from prism_services.operations.readiness import blockers
 from tests.support.pipeline import row, submit
 from tests.support.toys import toy
 
@@ -34,7 +34,7 @@ def test_a_run_on_postgres_is_backed_up_and_restored_onto_sqlite(
             back_up(platform, tmp_path / "backup.tar")
     assert row(platform, entry).status is Status.TERMINATED
     with platform.store.read() as tx:
-        assert tx.connection.exec_driver_sql("select count(*) from dagster.runs").scalar() == 3
+        assert tx.connection.exec_driver_sql("select count(*) from dagster.runs").scalar() == 5
     assert "127.0.0.1" not in (platform.home.root / "dagster/dagster.yaml").read_text()
 
     back_up(platform, tmp_path / "backup.tar")
@@ -70,12 +70,11 @@ def test_another_tar_file_is_refused_and_leaves_nothing(platform, tmp_path, name
 
 def test_all_that_live_lacks_is_listed_at_once(tmp_path):
     bare = Settings(home=tmp_path, profile="live", compute="lium")
-    *unset, pack = blockers(bare)
-    assert len(unset) == 5 and "no public eval pack" in pack
-    assert "PRISM_AUDIT_COMPUTE" in "".join(risks(bare))
+    *unset, public_patch = blockers(bare)
+    assert len(unset) == 8 and "Set PRISM_AUDIT_COMPUTE." in unset and "prism pin" in public_patch
     absent = dict.fromkeys(
         ("automodel_pin_dir", "dataset_path", "challenge_sk_file"), tmp_path / "x"
     )
     named = Settings(home=tmp_path, profile="live", chain_endpoint="ws://127.0.0.1:9", **absent)
     found = "\n".join(blockers(named))
-    assert all(word in found for word in ("prism pin", "Parquet", "signing key", "pack"))
+    assert all(word in found for word in ("prism pin", "Parquet", "signing key", "chain"))

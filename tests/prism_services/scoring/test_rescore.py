@@ -148,6 +148,9 @@ def test_only_registered_payable_rows_rank(platform, field, shadow):
 
 
 def test_applying_keeps_history_and_closed_epochs(platform, field, shadow):
+    with platform.store.write() as tx:
+        labels = {**row(platform, field.alice).labels.model_dump(), "verified": True}
+        tx.connection.execute(schema.scores.update().values(labels=labels, sealed_loss=1.0))
     compose_leaves(platform, 1)
     assert deliver_leaves(platform, platform.gateway, 1).seal.weights == {1: 1.0}
     platform.chain.advance()

@@ -7,6 +7,7 @@ from prism_core.recipe import DEV
 from prism_core.screening.copy_gate import Match
 from prism_core.submission import Submission
 from prism_resources.pin import Pin, tree_hash
+from prism_resources.pin.public_patches import stage_public_patches
 from prism_resources.store import screening
 from prism_resources.store.schema import fingerprint_hashes
 from prism_services.screening import copy_gate
@@ -107,3 +108,21 @@ def test_code_that_joins_the_pin_stops_counting(make_platform, database_url):
     assert not nearest(platform, SCAN)
     with platform.store.read() as tx:
         assert tx.connection.scalar(sa.select(sa.func.count(fingerprint_hashes.c.hash))) == 0
+
+
+def test_a_public_patch_belongs_to_nobody_once_it_is_staged(platform, tmp_path):
+    submit(platform, SCAN + RETENTION, ALICE, 1)
+    assert nearest(platform, SCAN + RETENTION + invented(1))[0].similarity_bps >= 9500
+    (tmp_path / "public.patch").write_bytes(bundle_of(SCAN + RETENTION).patch)
+    stage_public_patches(platform.home, DEV, [str(tmp_path / "public.patch")], print)
+    assert nearest(platform, SCAN + RETENTION + invented(1)) == []
+    own = submit(platform, SCAN + invented(2), ALICE, 2)
+    assert nearest(platform, RETENTION + invented(2))[0].submission_id == own
+
+
+@pytest.mark.parametrize("keep", [0, 13, 64])
+def test_an_empty_or_damaged_cache_of_public_code_is_rebuilt(platform, keep):
+    version = copy_gate.index_version(platform)
+    whole = copy_gate.published_fingerprints(platform, version)
+    (cache := platform.home.fingerprints / version).write_bytes(cache.read_bytes()[:keep])
+    assert copy_gate.published_fingerprints(platform, version) == whole != set()
