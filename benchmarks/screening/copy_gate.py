@@ -106,9 +106,9 @@ def false_alarms(
     }
     for name, is_kin in exclusions.items():
         kept = {p: s for p, s in scores.items() if not is_kin(*(files[at].family for at in p))}
-        is_met = sum(s >= COPY_BPS for s in kept.values()) <= MAX_FALSE_ALARMS * len(kept)
-        yield f"  {name}, at most 1% at {COPY_BPS}: {verdict(is_met)}"
-        for band in (COPY_BPS, SUSPICIOUS_BPS):
+        is_met = sum(s >= SUSPICIOUS_BPS for s in kept.values()) <= MAX_FALSE_ALARMS * len(kept)
+        yield f"  {name}, at most 1% at {SUSPICIOUS_BPS}, which rejects: {verdict(is_met)}"
+        for band in (SUSPICIOUS_BPS, COPY_BPS):
             ended = {later for (later, _), score in kept.items() if score >= band}
             pairs = _share([score >= band for score in kept.values()])
             entries = _share([at in ended for at in range(len(files))])
