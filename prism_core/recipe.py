@@ -54,7 +54,7 @@ class Recipe(Record):
     eval_timeout_s: float
     min_plausible_bpb: float
     """Fewer bits a token than this on held-out text means that the model saw its labels."""
-    g2_ceiling: tuple[tuple[float, float], ...] = (
+    g2_ceiling: tuple[tuple[float, ...], ...] = (
         (0.6, 0.84), (0.7, 0.76), (0.8, 0.68), (0.9, 0.62), (1.0, 0.58), (1.2, 0.52), (1.6, 0.49),
     )  # fmt: skip
     """The highest mean G2 accuracy that each loss, in bits a byte, explains."""

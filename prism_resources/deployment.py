@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eval_packs.build.dev_corpus import write_dev_corpus
-from harness.corpus import BadCorpus, cut_corpus
+from harness.corpus import BadCorpus, cut_corpus, file_sha256
 from harness.protocol.order import CorpusCut
 from prism_core.errors import OperatorFault
 from prism_core.sr25519 import Keypair
@@ -98,6 +98,15 @@ class Deployment:
             raise OperatorFault(str(error)) from None
         if self.recipe.dataset_sha256 not in (None, cut.sha256):
             raise OperatorFault(f"{path} is not the recipe's corpus, {self.recipe.dataset_ref}")
+        return cut
+
+    def located(self, cut: CorpusCut) -> CorpusCut:
+        """Returns an earlier run's corpus, found by its hash if it is no longer where it was."""
+        if Path(cut.path).is_file():
+            return cut
+        for path in (self.home.dev_corpus, Path(self.given_corpus.path), Path(self.corpus.path)):
+            if path.is_file() and file_sha256(path) == cut.sha256:
+                return cut.model_copy(update={"path": str(path)})
         return cut
 
     def default_tokenizer(self, corpus: CorpusCut) -> Path:

@@ -153,7 +153,7 @@ def staged_checkpoint(
     gpus = 0 if may_use_cpu else min(1, deployment.settings.gpus_needed)  # an exam takes one
     files = deployment.home.run_files(run)
     harvest = Harvest.read(files.evidence) if run.state == "harvested" else None
-    subject = run.subject
+    subject = run.subject.model_copy(update={"corpus": deployment.located(run.subject.corpus)})
     if harvest and subject.packages:
         same = subject.packages.model_copy(update={"same_as": harvest.downloads})
         subject = subject.model_copy(update={"packages": same})

@@ -63,7 +63,7 @@ def training_subject(deployment: Deployment, bundle: Bundle) -> Submitted:
         corpus=deployment.corpus,
         dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
         packages=package_rules(deployment, bundle),
-        g2_ceiling=list(deployment.recipe.g2_ceiling),
+        g2_ceiling=[(loss, highest) for loss, highest in deployment.recipe.g2_ceiling],
         snapshots="g6" in configured_groups(deployment.settings),
         arch=deployment.settings.test_arch,
         preflight=not deployment.settings.test_skip_preflight,

@@ -72,6 +72,8 @@ def test_neither_a_zero_nor_another_competition_is_ranked(platform, client):
 
 @pytest.mark.slow
 def test_a_page_asks_the_store_for_as_much_however_many_rows_lie_beyond_it(platform, client):
+    for n in range(1, PAGE_ROWS + 6):
+        platform.chain.register(f"{n:064x}")
     begin(platform)
     asked = []
 

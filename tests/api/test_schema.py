@@ -11,6 +11,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from prism_core.lifecycle import Status
+from prism_services.audit.sealed_text import draw_successor, text_in_use
 from tests.api.client import ADMIN, MINER, Client
 from tests.api.stocked import ID, add_measured, end_round
 from tests.support.rows import add_row
@@ -50,7 +51,9 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(make_platform, ad
     )
     add_measured(platform)
     end_round(platform)
+    retired, successor = text_in_use(platform), draw_successor(platform)
     with platform.store.write() as tx:
+        tx.sealed.put_to_use(successor)
         ids = [ID, add_row(tx), add_row(tx, status=Status.FAILED)]
     client = Client(platform)
     document = client.get("/openapi.json").json()
@@ -76,6 +79,8 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(make_platform, ad
                 case.path_parameters["submission_id"] = known
             if "hotkey" in case.path_parameters and known:
                 case.path_parameters["hotkey"] = MINER.hotkey
+            if "sha256" in case.path_parameters and known:
+                case.path_parameters["sha256"] = retired.sha256
             headers = ADMIN if "/admin/" in case.path else {}
             response = case.call(base_url="http://127.0.0.1", headers=headers)
             # The stored run has no checkpoint, which the playground answers with 503.

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from eval_packs import grade
 from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
 from prism_services.grading.measurements import findings
@@ -76,8 +77,9 @@ def test_a_phase_that_nothing_shows_to_have_run_or_that_ran_too_long_earns_nothi
     def codes(**changes):
         execution = harvest.training.execution.model_copy(update=changes)
         training = harvest.training.model_copy(update={"execution": execution})
+        grades = grade(harvest.key, harvest.responses)
         return [
-            finding.code for finding in findings(dataclasses.replace(harvest, training=training))
+            each.code for each in findings(dataclasses.replace(harvest, training=training), grades)
         ]
 
     assert codes(traces=None) == codes(metered_tokens=0) == []

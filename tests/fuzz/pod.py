@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import struct
+from types import SimpleNamespace
 
 import pyarrow as pa
 from pydantic import ValidationError
@@ -22,9 +23,10 @@ from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.scoring.final import Rule
 from prism_resources import evidence
 from prism_resources.checkpoints import BadArtifact, ParkedCheckpoint, pull_files
+from prism_resources.home import RunFiles
 from prism_resources.store import Store
 from prism_resources.store.exports import RUN_FIGURES
-from prism_services.audit.report import CHECKPOINT_RESPONSES, report_on
+from prism_services.audit.verdict import checkpoint_report
 from prism_services.grading.measurements import basis_of, measurements, score_under
 from prism_services.runs.results import EXAM, RESPONSES, TRAINING, Harvest
 from prism_services.runs.steps import settle_failure
@@ -108,8 +110,11 @@ def harvest_target(name):
         harvest = Harvest.read(frozen)
         grade_and_score(harvest)
         evidence.freeze(frozen)
-        (folder / CHECKPOINT_RESPONSES).write_bytes(_honest_files()[RESPONSES])
-        check_storable(report_on(frozen, folder).model_dump())
+        run_files = RunFiles(checkpoint=folder, exam=folder, traces=folder, evidence=frozen)
+        run_files.evidence_of(1).mkdir()
+        (run_files.evidence_of(1) / RESPONSES).write_bytes(_honest_files()[RESPONSES])
+        home = SimpleNamespace(run_files=lambda run: run_files)
+        check_storable(checkpoint_report(home, SimpleNamespace(id=1), None).model_dump())
 
     return Target(make, _refusing_briefly(read), Refused, 30)
 

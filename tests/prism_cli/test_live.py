@@ -66,7 +66,7 @@ def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
         tmp_path / "pack",
         tier="private",
         source_dir=ROOT / "eval_packs/public_dev",
-        rows=2,
+        rows=4,
         seed=b"s",
     )
     (tmp_path / "lium.key").write_text("the-operators-key")
@@ -109,7 +109,7 @@ def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
             **lium.settings(),
         )
         up.variables["PYTHONPATH"] = f"{tmp_path / 'site'}{os.pathsep}{ROOT}"
-        up.deadline_s = 1200
+        up.deadline_s = 600
         stack.enter_context(up).wait_until_ready()
         key = {"X-Lium-Api-Key": KEY} if payer == "miner" else {}
         detail = f"/v1/submissions/{up.post(miner, bundle, key)}"

@@ -172,10 +172,12 @@ def test_live_starts_with_a_pin_a_corpus_a_key_and_a_chain(tmp_path, dev_corpus,
         "automodel_content_sha256": DEV.automodel_content_sha256,
         "dataset_sha256": hashlib.sha256(dev_corpus.read_bytes()).hexdigest(),
         "val_rows": DEV.val_rows,
+        "public_patches": {},
     }
     monkeypatch.setitem(RECIPES, "live", LIVE.model_copy(update=stand_ins))
     stage_dev_pin(tmp_path / "pin")
     (tmp_path / "key").write_bytes(bytes(range(32)))
+    (tmp_path / "reviewer").write_text("a-key")
     platform = Platform(
         Settings(
             profile="live",
@@ -185,6 +187,10 @@ def test_live_starts_with_a_pin_a_corpus_a_key_and_a_chain(tmp_path, dev_corpus,
             challenge_sk_file=tmp_path / "key",
             chain_endpoint=node.url,
             netuid=NETUID,
+            gateway_endpoint="dry-run",
+            compute="local",
+            openrouter_api_key_file=tmp_path / "reviewer",
+            openrouter_url="http://127.0.0.1:9",
         )
     )
     platform.check()

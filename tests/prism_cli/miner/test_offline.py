@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from harness.corpus import file_sha256
 from prism_cli.miner.local import UNJAILED
 from prism_core.screening.source import Delta
 from prism_examples import example_files
+from prism_resources.deployment import Deployment
+from prism_resources.settings import Settings
 from prism_services.kit import check
 from prism_services.kit.check import meter_warnings
+from tests.conftest import QUICK
 from tests.support.toys import ENTRY
 
 SERVER = (
@@ -96,12 +98,13 @@ def test_a_run_whose_exam_raised_has_not_passed(miner, quick, zipped):
 
 
 @pytest.mark.slow
-def test_run_takes_a_corpus_a_seed_and_a_number_of_steps(miner, quick, zipped, shared):
+def test_run_takes_a_corpus_a_seed_and_a_number_of_steps(miner, quick, zipped, shared, tmp_path):
     telling = "def train(model, ctx):\n    print(ctx['seed'], ctx['dataset_sha256'])\n"
     corpus = shared / "data/corpus/train.parquet"
     options = ("--corpus", corpus, "--seed", 0, "--steps", 3, "--json")
     report = miner("run", zipped(telling + "    fit(model, ctx)\n"), *options).json
-    assert Path(report["logs"], "train.log").read_text() == f"miner| 0 {file_sha256(corpus)}\n"
+    kept = Deployment(Settings(home=tmp_path / "another", dataset_path=corpus, **QUICK)).corpus
+    assert Path(report["logs"], "train.log").read_text() == f"miner| 0 {kept.sha256}\n"
     assert report["metrics"]["budget"]["steps"] == 3
 
 

@@ -70,6 +70,7 @@ def trained(tmp_path_factory, dev_corpus):
     files[ENTRY] += IMPORTS
     row = pipeline.run(platform, Bundle(DEV_PIN_ID, new_files_patch(files), f'entry = "{ENTRY}"'))
     assert isinstance(row.outcome, Score) and row.outcome.value > 0, row.error_detail
+    pipeline.tend_audit_compute(platform)
     platform.store.close()
     return home, row.id
 
@@ -92,10 +93,16 @@ class Site:
             change.submission_id for change in due_changes(self.platform, self.platform.publishers)
         ]
 
-    def rescore(self, id, score, mode="benchmarks", **labels):
+    def rescore(self, id, score, mode="benchmarks", loss_times=1, **labels):
         with self.platform.store.write() as tx:
             labels = self.row.labels.model_copy(update=labels)
-            tx.scores.record(id, Score(score), mode=mode, labels=labels)
+            tx.scores.record(
+                id,
+                Score(score),
+                mode=mode,
+                labels=labels,
+                sealed_loss=loss_times * self.row.sealed_loss,
+            )
 
     def rival(self, score, **options):
         """It has the real run's metrics, and no checkpoint."""
@@ -177,6 +184,8 @@ def test_only_a_better_payable_score_on_the_same_scale_unseats_it(site):
     site.rival(site.score)
     site.rival(site.score + 1, attested=False)
     site.rival(site.score + 1, mode="composite")
+    site.rival(site.score + 1, verified=False)
+    site.rival(site.score + 1, loss_times=1.01)
     assert site.due() == [] == publish_top_model(site.platform, site.platform.publishers)
     better = site.rival(site.score + 1)
     assert site.due() == [better] * 2

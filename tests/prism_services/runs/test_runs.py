@@ -1,6 +1,7 @@
 """Whole runs of tiny submissions, through the services and a real jail."""
 
 import json
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -98,13 +99,10 @@ def test_a_model_that_ends_its_own_exam_cannot_quote_it(platform):
     assert pipeline.slot(platform, row.id).state is SlotState.BLOCKED
 
 
-def test_a_fault_of_ours_is_retried_three_times_and_never_costs_the_slot(
-    make_platform, dev_corpus, tmp_path
-):
-    (tmp_path / "corpus.parquet").write_bytes(dev_corpus.read_bytes())
-    platform = make_platform(dataset_path=tmp_path / "corpus.parquet")
+def test_a_fault_of_ours_is_retried_three_times_and_never_costs_the_slot(make_platform):
+    platform = make_platform()
     platform.default_tokenizer(platform.corpus)
-    (tmp_path / "corpus.parquet").unlink()
+    Path(platform.corpus.path).unlink()
     row = pipeline.run(platform, toy())
     assert (row.status, row.outcome, row.retry_count) == (Status.FAILED, NO_SCORE, 3)
     assert "bad_corpus" in row.error_detail

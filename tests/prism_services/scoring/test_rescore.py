@@ -300,7 +300,12 @@ def test_a_backfill_of_every_rule_applies_the_configured_one(field, shadow):
     with dg.DagsterInstance.ephemeral() as instance:
         [request] = tick().dynamic_partitions_requests
         names = request.partition_keys
-        assert names == ["benchmarks", "shadow", *(f"composite-v{n}" for n in range(4))]
+        assert names == [
+            "benchmarks",
+            "shadow",
+            "bits_per_byte",
+            *(f"composite-v{n}" for n in range(4)),
+        ]
         instance.add_dynamic_partitions(request.partitions_def_name, names)
         assert tick().skip_reason
 
