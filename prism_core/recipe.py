@@ -52,6 +52,8 @@ class Recipe(Record):
     train_grace_s: float
     checkpoint_timeout_s: float
     eval_timeout_s: float
+    exam_precision: Literal["fp32", "bf16"] = "fp32"
+    """The exam's arithmetic on a GPU, for a model whose kernels take it. A CPU uses `fp32`."""
     min_plausible_bpb: float
     """Fewer bits a token than this on held-out text means that the model saw its labels."""
     g2_ceiling: tuple[tuple[float, ...], ...] = (
@@ -112,6 +114,7 @@ LIVE = Recipe(
     train_grace_s=120,
     checkpoint_timeout_s=300,
     eval_timeout_s=5400,
+    exam_precision="bf16",
     min_plausible_bpb=1.0,
     sealed_probes=16_384,
     sealed_urls=tuple(_SHARD.format(number) for number in range(14) if number != 10),

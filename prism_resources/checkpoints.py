@@ -12,7 +12,7 @@ import stat
 import struct
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -125,15 +125,24 @@ class ParkedCheckpoint:
     """The hash that the store has recorded, if any. No other checkpoint is then accepted."""
 
     @contextlib.contextmanager
-    def receive(self, source: Source, *, max_params: int) -> Iterator[Staging]:
-        """Yields a staging folder, then checks and parks its files. A refusal leaves nothing."""
+    def receive(
+        self, source: Source, *, max_params: int, incoming: Path | None = None
+    ) -> Iterator[Staging]:
+        """Yields a staging folder, then checks and parks its files. A refusal leaves nothing.
+
+        With `incoming` as that folder, what has arrived outlasts any other fault.
+        """
         self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".staging-", dir=self.checkpoint.parent) as scratch:
-            staging = Staging(Path(scratch, "checkpoint"), max_params)
-            staging.folder.mkdir()
-            yield staging
-            staging.index()
-            manifest = self._survey(staging.folder)
+            staging = Staging(incoming or Path(scratch, "checkpoint"), max_params)
+            staging.folder.mkdir(exist_ok=True)
+            try:
+                yield staging
+                staging.index()
+                manifest = self._survey(staging.folder)
+            except BadArtifact:
+                shutil.rmtree(staging.folder)
+                raise
             receipt = CheckpointReceipt(
                 **dict(manifest),
                 submission_id=self.submission_id,
@@ -176,6 +185,7 @@ class ParkedCheckpoint:
                 path.unlink()
         for path in list(staged.iterdir()):
             path.replace(self.checkpoint / path.name)
+        staged.rmdir()
 
     def _survey(self, folder: Path) -> CheckpointManifest:
         index_file = _measure(folder / CHECKPOINT_INDEX)
@@ -241,11 +251,21 @@ def _tensors(shard: Path) -> list[TensorSpec]:
     return tensors
 
 
-def pull_files(compute: Compute, pod_id: str, staging: Staging) -> None:
-    """Downloads a pod's checkpoint. The index comes first, and limits what else is fetched."""
+def pull_files(
+    compute: Compute, pod_id: str, staging: Staging, on_index: Callable[[Path], None] | None = None
+) -> None:
+    """Downloads what the staging folder lacks of a pod's checkpoint, a file at a time.
+
+    The index comes first. It limits what else is fetched and holds every file's hash, so the
+    weights are fixed by the time that `on_index` is called.
+    """
+    for unfinished in staging.folder.glob(".*"):  # what a killed download left
+        shutil.rmtree(unfinished)
 
     def fetch(name: str, max_bytes: int) -> None:
         destination = staging.folder / name
+        if destination.exists():
+            return
         if not compute.fetch(pod_id, f"checkpoint/{name}", destination, max_bytes=max_bytes):
             raise BadArtifact(f"pod {pod_id} has no {name}")
 
@@ -255,5 +275,7 @@ def pull_files(compute: Compute, pod_id: str, staging: Staging) -> None:
     files = (*index.shards, index.tokenizer_file)
     for stored in files:  # all of them, before the first is asked for
         staging.admit(stored.name, stored.bytes)
+    if on_index:
+        on_index(staging.folder / CHECKPOINT_INDEX)
     for stored in files:
         fetch(stored.name, stored.bytes)

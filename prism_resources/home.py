@@ -40,6 +40,11 @@ class RunFiles:
         return self.checkpoint.with_suffix(".receipt")
 
     @property
+    def incoming(self) -> Path:
+        """The files of a checkpoint that have come home so far."""
+        return self.checkpoint.with_suffix(".incoming")
+
+    @property
     def playground_journal(self) -> Path:
         return self.checkpoint.with_name("playground.jsonl")
 

@@ -18,6 +18,7 @@ from prism_core.packages import LISTED_PACKAGES
 from prism_core.payer import RENTED, Backend
 from prism_core.ranking import LOSS_MARGIN
 from prism_core.recipe import RECIPES, Profile, Recipe
+from prism_core.scoring.anchors import SCORED_GROUPS
 from prism_core.scoring.final import ScoringMode
 from prism_resources.files import read_line
 
@@ -146,7 +147,8 @@ class Settings(BaseSettings):
     eval_pack_rows: int | None = Field(default=None, ge=1, le=400)
     """Rows a file in each round's private pack. Unset, each task's own number."""
     eval_groups: Annotated[tuple[Group, ...] | None, NoDecode] = None
-    """Comma-separated groups to examine, which must include `g2`. `dev` only; unset, all."""
+    """Comma-separated groups to examine, with `g2` and, in `live`, all that the rule uses.
+    Unset, all are asked, so that any rule can be applied later."""
     eval_g1_documents: int | None = Field(default=None, ge=1, le=400)
     """Documents for each G1 domain: 400 in `live` and under `sig`, which needs them; else 16."""
     eval_g2_tasks: Annotated[tuple[G2Task, ...] | None, NoDecode] = None
@@ -266,7 +268,7 @@ class Settings(BaseSettings):
 
     # The jail, and miners' dependencies
     jail_threads: PositiveInt | None = None
-    """CPU threads for miner code. Unset, torch chooses."""
+    """Threads for torch in a jail. Unset, `dev` takes half the cores, up to 4, and `live` all."""
     jail_memory_mib: PositiveInt | None = None
     """Memory for one jail: 8 GiB in `dev`, 128 GiB in `live`."""
     jail_disk_mib: PositiveInt | None = None
@@ -373,6 +375,11 @@ class Settings(BaseSettings):
     def _the_exam_can_be_scored(self) -> Self:
         if self.eval_groups is not None and "g2" not in self.eval_groups:
             raise ValueError("PRISM_EVAL_GROUPS must include g2, which the score is made of")
+        if self.profile == "live" and self.eval_groups is not None:
+            used = set(SCORED_GROUPS if self.scoring_mode == "composite" else ())
+            used |= {"g1"} if self.emission_mode == "sig" else set()
+            if lacking := ", ".join(sorted(used - set(self.eval_groups))):
+                raise ValueError(f"PRISM_EVAL_GROUPS leaves out {lacking}, which pay depends on")
         if self.eval_g2_tasks is not None and self.anchor_version in (0, 1, 2):
             raise ValueError("PRISM_EVAL_G2_TASKS drops tasks that anchor sets before v3 score")
         return self
@@ -394,7 +401,6 @@ class Settings(BaseSettings):
     def _live_takes_no_test_knob(self) -> Self:
         knobs = [name for name, value in self if name.startswith("test_") and value is not None]
         knobs += [] if self.source_screens else ["source_screens"]
-        knobs += ["eval_groups"] if self.eval_groups else []
         if self.profile == "live" and knobs:
             raise ValueError(f"{', '.join(map(variable_name, knobs))} is for the dev profile only")
         if self.profile == "live" and self.tier != "private":

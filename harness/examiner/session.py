@@ -183,6 +183,10 @@ def _environment(order: Order) -> dict[str, str]:
         "TOKENIZERS_PARALLELISM": "false",
         # OpenMP's default is to spin for long, which is ruinous when the cores are shared.
         "GOMP_SPINCOUNT": "10000",
+        # Or each large tensor is mapped, faulted in and unmapped: a quarter of a small run's time.
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+        "THP_MEM_ALLOC_ENABLE": "1",
         **gpu_environment(),
     }
     if order.threads is not None:

@@ -81,7 +81,15 @@ class Tokenizer:
         return restored
 
     def encode(self, text: str) -> list[int]:
-        return _surviving(lambda: self._backend.encode(text, add_special_tokens=False).ids, [])
+        return _surviving(lambda: self._encode([text])[0], [])
+
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        """Return each text's `encode`, on every core and without holding Python's lock."""
+        return _surviving(lambda: self._encode(texts), []) or list(map(self.encode, texts))
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        found = self._backend.encode_batch_fast(texts, add_special_tokens=False)
+        return [each.ids for each in found]
 
     def offsets(self, text: str) -> list[tuple[int, int]]:
         """Return the range of characters that each token of `encode(text)` stands for."""

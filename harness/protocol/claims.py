@@ -148,7 +148,7 @@ class Loaded(Message):
     max_context: int | None = Field(ge=1)
     shortcuts: list[Literal["shared", "packed", "cache"]] = Field(default=[], max_length=3)
     rounds: bool = False
-    """Whether the model has 16-bit weights, so that two paths to a logit agree less closely."""
+    """Whether the model computes in 16 bits, so that two paths to a logit agree less closely."""
 
 
 class Answered(Message):

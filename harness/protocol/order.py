@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from harness.protocol.message import Message, optional
+from harness.protocol.precision import Precision
 from harness.protocol.report import Download, Effort, JailKind, Probe
 
 Phase = Literal["train", "exam"]
@@ -63,6 +64,8 @@ class Submitted(Message):
     dependencies: DependencyFile | None = None
     """The file to install from. Only one that the patch added or changed is ever named."""
     packages: PackageRules | None = optional()
+    exam_precision: Precision | None = optional()
+    """The exam's arithmetic on a GPU. None is `fp32`."""
     snapshots: bool = False
     """Whether to keep weight snapshots, for the learning curve."""
     arch: dict[str, int] | None = None

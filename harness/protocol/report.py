@@ -269,6 +269,8 @@ class TrainingNotes(PodDocument):
     corpus_bytes: int
     """The size of the corpus file, plus its text as unpacked during training."""
     checkpoint_bytes: int
+    snapshot_bytes: int = 0
+    """The size of the first snapshot, if any."""
     peak_memory_bytes: int
 
 
@@ -281,6 +283,7 @@ class ExamNotes(PodDocument):
     first_error: Text | None
     """The traceback of the first request that went unanswered because the model raised."""
     load_s: float
+    shortcuts: list[Text] = Field(default=[], max_length=3)
     sections: dict[int, Work] = Field(max_length=64)
     probe_s: float
     """The time that the causality check's probes took, without loading the model again."""

@@ -1,5 +1,6 @@
 """Carries out one job of the examiner's in a jail: python -m harness.runner SOCKET_FD"""
 
+import gc
 import importlib
 import os
 import site
@@ -20,7 +21,10 @@ def main() -> None:
         # Their packages may replace torch itself, which is then imported only afterwards.
         packages = link.paths.get("dependencies")
         if packages is None:
+            gc.disable()  # the import makes no garbage, and searching for some is a sixth of it
             importlib.import_module("torch")
+            gc.freeze()
+            gc.enable()
         job = link.ready()
         if packages is not None:
             sys.path.insert(1, packages)

@@ -3,13 +3,14 @@
 import functools
 import struct
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from harness.runner import flops, shortcuts, tokenizer
+from harness.protocol.precision import Precision
+from harness.runner import flops, precision, shortcuts, tokenizer
 from harness.runner.entry import build_model, device, gpu_type, open_entry
 from harness.runner.forward import Scorer
 from harness.runner.link import Header, Link
@@ -49,7 +50,13 @@ def reduce_spans(served: Served, request: Header, payload: bytearray) -> bytes:
 @torch.no_grad()
 def reduce_shared(served: Served, request: Header, payload: bytearray) -> bytes:
     reads = shortcuts.shared_logits(served, request, payload)
-    return to_bytes(torch.cat([REDUCTIONS["logprobs"](*read) for read in reads]))
+    return to_bytes(torch.cat([logprobs(*read) for read in reads]))
+
+
+@torch.no_grad()
+def reduce_branches(served: Served, request: Header, payload: bytearray) -> bytes:
+    reads = shortcuts.branch_logits(served, request, payload)
+    return to_bytes(torch.cat([logprobs(*read) for read in reads]))
 
 
 class GreedyDecoder:
@@ -89,6 +96,7 @@ DECODER = Decoder()
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(REDUCTIONS, reduce_spans),
     "shared": reduce_shared,
+    "branches": reduce_branches,
     "continue": GreedyDecoder(),
     "forget_head": forget_head,
     "unread_elements": count_unread,
@@ -127,12 +135,9 @@ def serve_checkpoint(link: Link, job: Header) -> None:
     ctx["tokenizer"] = tokenizer.MinerTokenizer(data, index["tokenizer"]["eos_token_id"])
     ctx["vocab_size"] = index["tokenizer"]["vocab_size"]
 
-    def build(overrides: Mapping[str, object]) -> torch.nn.Module:
-        return build_model(entry, {**ctx, **overrides})
-
-    model = build({})
+    model = build_model(entry, {**ctx})
     load_weights(model, folder, index)
-    _serve(link, Served(model, Scorer(model), link.paths, build), max_context=None)
+    _serve(link, model, ctx["exam_precision"], build=lambda more: build_model(entry, ctx | more))
 
 
 def serve_pretrained(link: Link, job: Header) -> None:
@@ -158,20 +163,28 @@ def serve_pretrained(link: Link, job: Header) -> None:
             f"{', '.join(unused[:3]) or 'none'}"
         )
     max_context = getattr(model.config, "max_position_embeddings", None)
-    wrapped = Pretrained(model)
-    _serve(link, Served(wrapped, Scorer(wrapped), link.paths, None), max_context=max_context)
+    _serve(link, Pretrained(model), "fp32", max_context=max_context)
 
 
-def _serve(link: Link, served: Served, *, max_context: int | None) -> None:
-    served.model.to(device()).eval()
-    served.scorer.look_for_head(device())
-    request, payload = link.ask(
-        "loaded",
-        gpu_type=gpu_type(),
-        max_context=max_context,
-        shortcuts=shortcuts.offered(served.model),
-        rounds=shortcuts.rounds(served.model),
-    )
+def _serve(
+    link: Link,
+    model: torch.nn.Module,
+    on_gpu: Precision,
+    *,
+    build: Callable[[dict[str, object]], torch.nn.Module] | None = None,
+    max_context: int | None = None,
+) -> None:
+    arithmetic, rounds = precision.choose(model.to(device()).eval(), on_gpu)
+    prepared = None if build is None else lambda more: arithmetic.prepare(build({**more}))
+    served = Served(model, Scorer(model), link.paths, prepared)
+    with arithmetic.active():
+        served.scorer.look_for_head(device(), rounds=rounds)
+        offered = shortcuts.offered(model, "bf16" if rounds else "fp32")
+        loaded = {"gpu_type": gpu_type(), "max_context": max_context, "rounds": rounds}
+        _answer(link, served, *link.ask("loaded", b"", **loaded, shortcuts=offered))
+
+
+def _answer(link: Link, served: Served, request: Header, payload: bytearray) -> None:
     while True:
         served.scorer.head_positions = 0
         try:

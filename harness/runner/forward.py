@@ -42,10 +42,10 @@ class Scorer:
         self._head: Identity | None = None
 
     @torch.no_grad()
-    def look_for_head(self, device: str) -> None:
+    def look_for_head(self, device: str, *, rounds: bool = False) -> None:
         ids = torch.arange(1, 25, device=device).view(2, -1)
         with contextlib.suppress(Exception):  # whatever the model raises, the plain path remains
-            self._head = find_head(self._forward, self._forward(ids), ids)
+            self._head = find_head(self._forward, self._forward(ids), ids, rounds)
 
     def forget_head(self) -> None:
         self._head = None
@@ -139,7 +139,9 @@ def logits_at(
     return logits[0] if uses == 1 and logits.shape[:2] == (1, int(wanted.sum())) else None
 
 
-def find_head(forward: Forward, plain: torch.Tensor, ids: torch.Tensor) -> Identity | None:
+def find_head(
+    forward: Forward, plain: torch.Tensor, ids: torch.Tensor, rounds: bool = False
+) -> Identity | None:
     """Return the last matrix multiplied, if the shortcut through it gives the `plain` logits."""
     seen: list[Identity] = []
 
@@ -153,6 +155,6 @@ def find_head(forward: Forward, plain: torch.Tensor, ids: torch.Tensor) -> Ident
         return None
     wanted = (torch.arange(ids.numel(), device=ids.device) % 3 == 1).view_as(ids)
     short = logits_at(forward, seen[-1], ids, wanted)
-    rounding = 1e-3 if plain.dtype == torch.float32 else 0.1
+    rounding = 1e-3 if plain.dtype == torch.float32 and not rounds else 0.1
     agrees = short is not None and torch.allclose(short, plain[wanted], atol=rounding, rtol=1e-3)
     return seen[-1] if agrees else None

@@ -1,26 +1,21 @@
 """Cheaper ways to the same logits. Each is tried against the plain path before it is offered."""
 
 import contextlib
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from harness.protocol.precision import TOLERANCES, Precision
 from harness.runner.entry import device
 from harness.runner.forward import logits_of, unwrap
 from harness.runner.link import Header
 from harness.runner.served import Served, read_ids
 
-LOW_PRECISION = (torch.float16, torch.bfloat16)
-
-
-def rounds(model: torch.nn.Module) -> bool:
-    """Whether the model has 16-bit weights, so that two paths to one logit may differ visibly."""
-    return any(tensor.dtype in LOW_PRECISION for tensor in model.parameters())
-
 
 @torch.no_grad()
-def offered(model: Any) -> list[str]:
+def offered(model: Any, precision: Precision = "fp32") -> list[str]:
     """Return the names of the shortcuts that agree with the plain path on a short input."""
     ids = torch.arange(1, 13, device=device())[None]
     checks: dict[str, Callable[[], tuple[torch.Tensor, torch.Tensor]]] = {
@@ -28,7 +23,7 @@ def offered(model: Any) -> list[str]:
         "packed": lambda: (_packed_trial(model, ids), logits_of(model, ids)[:, 8:]),
         "cache": lambda: (_cached_trial(model, ids), logits_of(model, ids)[:, -1]),
     }
-    found, allowed_nats = [], 0.1 if rounds(model) else 5e-4
+    found, allowed_nats = [], TOLERANCES[precision].shortcut_nats
     for name, check in checks.items():
         with contextlib.suppress(Exception):  # whatever the model raises, the plain path remains
             short, plain = (each.float().log_softmax(-1) for each in check())
@@ -55,7 +50,8 @@ def _cached_trial(model: Any, ids: torch.Tensor) -> torch.Tensor:
 
 def _mask(endings: torch.Tensor) -> torch.Tensor:
     """Return a (batch, query, key) mask of the keys up to the query, in the stem or its ending."""
-    return ((endings[:, None] == 0) | (endings[:, None] == endings[:, :, None])).tril()
+    mask = endings[:, None] == endings[:, :, None]
+    return mask.logical_or_(endings[:, None] == 0).tril_()
 
 
 def shared_logits(
@@ -81,3 +77,21 @@ def shared_logits(
         (logits[place[row, columns]], torch.tensor(targets, device=ids.device))
         for row, columns, targets in reads
     ]
+
+
+def branch_logits(
+    served: Served, request: Header, payload: bytearray
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Yield the logits and the target for each token of each branch from one cached context."""
+    model: Any = served.model
+    after_context, shared = model.prism_prefill(read_ids(payload, 1))
+    after_context = after_context.clone()  # the model may write its next logits over these
+    served.scorer.head_positions += 1
+    for branch in request["branches"]:
+        tokens = torch.tensor(branch, device=device())[:, None]
+        logits, state = after_context, copy.deepcopy(shared) if len(branch) > 1 else None
+        for at, token in enumerate(tokens):
+            if at:
+                logits, state = model.prism_step(tokens[at - 1, None], state)
+                served.scorer.head_positions += 1
+            yield logits.reshape(1, -1), token

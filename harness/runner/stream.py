@@ -67,6 +67,7 @@ class TrainStream(IterableDataset[Batch]):
         """Set in a preflight, once an optimiser has taken a step."""
         self._tok, self._vocab_size = ctx["tokenizer"], ctx["vocab_size"]
         self._sample_path = ctx["dataset_path"]
+        self._halves_snapshots = ctx["exam_precision"] == "bf16"
         self._budget: dict[str, Any] = {}
         self._started = time.monotonic()
         self._runner = os.getpid()
@@ -158,7 +159,7 @@ class TrainStream(IterableDataset[Batch]):
     def _send_snapshot(self, link: Link) -> None:
         weights = self._followed[os.getpid()]
         assert weights is not None
-        weights.send(link)
+        weights.send(link, halved=self._halves_snapshots)
         if os.getpid() != self._runner:
             link.tell("sent")
 

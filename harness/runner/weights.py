@@ -19,6 +19,7 @@ from torch.nn.utils import parametrize
 from harness.runner.link import Link
 
 CHUNK_BYTES = 16 << 20
+SMALL_ELEMENTS = 1 << 16
 EXTRA_STATE = "_extra_state"
 """What `get_extra_state` returns is saved under this name, and need not be a tensor."""
 DTYPES = {
@@ -54,11 +55,13 @@ class Weights:
                 tensors[name] = tensor
             else:
                 aliases[name] = first
-        # Widest first, so that every tensor starts on a multiple of its element size.
-        return dict(sorted(tensors.items(), key=lambda item: -item[1].element_size())), aliases
+        return _widest_first(tensors), aliases
 
-    def send(self, link: Link) -> None:
+    def send(self, link: Link, *, halved: bool = False) -> None:
+        """With `halved`, large float32 matrices travel as bfloat16, as autocast reads them."""
         tensors, aliases = self.unique()
+        if halved:
+            tensors = _widest_first({name: _halved(each) for name, each in tensors.items()})
         link.tell("weights", tensors=describe(tensors), aliases=aliases)
         for tensor in tensors.values():
             if tensor.numel():
@@ -87,6 +90,17 @@ class Weights:
                 names = (".".join(filter(None, [each, *rest])) for each in self._prefixes[module])
                 return dict.fromkeys((each for each in names if each in self._built), value)
         return {}
+
+
+def _widest_first(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Order tensors so that each starts on a multiple of its element size."""
+    return dict(sorted(tensors.items(), key=lambda item: -item[1].element_size()))
+
+
+def _halved(tensor: torch.Tensor) -> torch.Tensor:
+    is_matrix = tensor.requires_grad and tensor.ndim > 1 and tensor.numel() > SMALL_ELEMENTS
+    is_wide = tensor.dtype == torch.float32
+    return tensor.detach().cpu().bfloat16() if is_matrix and is_wide else tensor
 
 
 def _storable(name: str, value: Any) -> torch.Tensor:

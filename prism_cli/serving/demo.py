@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -90,6 +91,7 @@ def _dev_platform(corpus: Path | None, benchmarks: Path | None) -> Platform:
     if settings.profile != "dev":
         raise PrismError("the demo runs in the dev profile only; unset PRISM_PROFILE")
     changes = {
+        "max_pods": settings.max_pods or min(2, len(os.sched_getaffinity(0))),
         "dataset_path": corpus or settings.dataset_path,
         "eval_tier": "public" if benchmarks else "public_dev",
         "eval_assets_dir": None,

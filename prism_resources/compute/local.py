@@ -154,7 +154,8 @@ def copy_result(source: Path, destination: Path, max_bytes: int, *, what: str) -
     """Copies a pod's file that lies on this machine. Raises TooLarge before writing anything."""
     if source.stat().st_size > max_bytes:
         raise TooLarge(f"{what} is over {max_bytes:,} bytes")
-    shutil.copyfile(source, destination)
+    with atomic_path(destination) as partial:
+        shutil.copyfile(source, partial)
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

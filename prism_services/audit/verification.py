@@ -300,6 +300,7 @@ def _release(deployment: Deployment, audit_compute: Compute, audit: Audit) -> No
         with contextlib.suppress(PrismError, OSError):
             keep_evidence(deployment.home, audit_compute, run)
     Pod(audit_compute, run.pod_id, deployment.settings).release_or_leave()
+    shutil.rmtree(deployment.home.run_files(run).incoming, ignore_errors=True)
     rental = audit_compute.rental(run.pod_id)
     with deployment.store.write() as tx:
         tx.runs.update(

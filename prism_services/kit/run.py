@@ -61,7 +61,9 @@ def check_model(
     order = _order(deployment, entry, steps=1)  # as short a run, so it asks for little disk
     order = order if jailed else order.model_copy(update={"jail": "none"})
     is_live = entry.terms.automodel_pin_id != deployment.recipe.automodel_pin_id
-    order = orders.within_this_machine(_at_full_size(order, entry.terms)) if is_live else order
+    if is_live:
+        order = order.model_copy(update={"threads": settings.jail_threads})
+        order = orders.within_this_machine(_at_full_size(order, entry.terms))
     with orders.staged_inputs(deployment, order, entry.bundle) as folder:
         Host(hidden=[deployment.home.root]).write(folder.host)
         folder.results.mkdir()

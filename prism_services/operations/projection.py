@@ -10,10 +10,14 @@ from prism_services.operations.hand_run import HandRun
 from prism_services.runs.orders import MAX_SNAPSHOTS
 
 LIVE_POSITIONS = {
-    "g1": 854_000, "g2": 226_000, "g3": 47_000, "g4": 57_000, "g5": 17_700_000, "g6": 65_000,
+    "g1": 854_000, "g2": 226_000, "g3": 47_000, "g4": 57_000, "g5": 4_000_000, "g6": 65_000,
     "g7": 4_400_000,
 }  # fmt: skip
 """Token positions in the live exam, for the dense reference with gpt2's tokenizer."""
+UNSHARED_G5_POSITIONS = 17_700_000
+"""G5's positions for a model that offers no cache, and so reads a context for each choice."""
+LATER_SECTIONS = ("g6", "g7", "g8")
+"""These come after the questions, which therefore cannot use their spare time."""
 LIVE_PROBES = 3 * FIRST_PROBES + CHOICE_PROBES
 GB = 1e9
 
@@ -60,16 +64,16 @@ def project(
     binding = "the wall cap" if train_hours > recipe.train_hours_cap else binding
 
     sections = _section_seconds(run, live)
-    late = sorted(name for name, seconds in sections.items() if seconds > live.budgets_s[name])
+    late = _out_of_time(sections, live.budgets_s)
     probe_s = run.exam_notes.probe_s / max(1, getattr(run.harvest.responses.causality, "probes", 0))
     exam_s = sum(sections.values()) + 2 * run.exam_notes.load_s + LIVE_PROBES * probe_s
 
-    disk_bytes = (MAX_SNAPSHOTS + 1) * notes.checkpoint_bytes + notes.corpus_bytes
+    disk_bytes = MAX_SNAPSHOTS * notes.snapshot_bytes + notes.checkpoint_bytes + notes.corpus_bytes
 
-    overhead_s = boot_s + run.train_phase_s - budget.wall_s + run.pull_s
+    overhead_s = boot_s + run.train_phase_s - budget.wall_s
     overhead_s += MAX_SNAPSHOTS * notes.freeze_s
     hours = min(train_hours, recipe.train_hours_cap)
-    hours += (overhead_s + min(exam_s, recipe.eval_timeout_s)) / 3600
+    hours += (overhead_s + max(run.pull_s, min(exam_s, recipe.eval_timeout_s))) / 3600
     usd, max_usd = hours * usd_per_hour, recipe.pod_lifetime_hours_cap * max_usd_per_hour
 
     projected = Projected(
@@ -114,13 +118,23 @@ def project(
 def _section_seconds(run: HandRun, live: Battery) -> dict[str, float]:
     """At the rehearsal's rate for a position. G8, and G7 at live size, were asked whole."""
     is_live_size = run.harvest.key.battery.size == live.size
+    has_cache = "cache" in run.exam_notes.shortcuts
+    positions = LIVE_POSITIONS | ({} if has_cache else {"g5": UNSHARED_G5_POSITIONS})
     seconds = {}
     for section, work in run.exam_notes.sections.items():
         name = SECTIONS[section]
         is_whole = name not in LIVE_POSITIONS or (name == "g7" and is_live_size)
-        scale = 1 if is_whole else LIVE_POSITIONS[name] / max(1, work.positions)
+        scale = 1 if is_whole else positions[name] / max(1, work.positions)
         seconds[name] = work.seconds * scale
     return seconds
+
+
+def _out_of_time(seconds: dict[str, float], budgets_s: dict[str, float]) -> list[str]:
+    """Returns the sections that need more than their own time, unless others leave enough."""
+    over = {name: seconds.get(name, 0) - budget_s for name, budget_s in budgets_s.items()}
+    questions_over = sum(s for name, s in over.items() if name not in LATER_SECTIONS)
+    fits = max(questions_over, sum(over.values())) <= 0
+    return [] if fits else sorted(name for name, over_s in over.items() if over_s > 0)
 
 
 def _within(name: str, fits: bool, detail: str) -> Check:

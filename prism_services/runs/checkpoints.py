@@ -4,6 +4,7 @@ import hashlib
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from harness.protocol.layout import CHECKPOINT_INDEX, RunFolder
 from harness.protocol.report import CheckpointIndex
@@ -30,11 +31,14 @@ SOURCES: dict[Backend, checkpoints.Source] = {
 TAR_OVERHEAD_BYTES = 4 << 20
 
 
-def pull_checkpoint(home: Home, run: Run, compute: Compute) -> checkpoints.CheckpointReceipt:
-    """Parks the pod's checkpoint. Raises OperatorFault, and then has parked nothing."""
-    parked = _parked(home, run)
-    with parked.receive(SOURCES[run.backend], max_params=run.subject.plan.max_params) as staging:
-        checkpoints.pull_files(compute, run.pod_id, staging)
+def pull_checkpoint(
+    home: Home, run: Run, compute: Compute, on_index: Callable[[Path], None] | None = None
+) -> checkpoints.CheckpointReceipt:
+    """Parks the pod's checkpoint. After an OperatorFault, the next call resumes the download."""
+    parked, incoming = _parked(home, run), home.run_files(run).incoming
+    max_params = run.subject.plan.max_params
+    with parked.receive(SOURCES[run.backend], max_params=max_params, incoming=incoming) as staging:
+        checkpoints.pull_files(compute, run.pod_id, staging, on_index)
     return parked.receipt()
 
 

@@ -1,4 +1,8 @@
-"""Stages a run's exam. The weights are parked first, so the exam cannot have shaped them."""
+"""Stages a run's exam. The weights' hash is recorded first, so the exam cannot shape them."""
+
+import shutil
+from functools import partial
+from pathlib import Path
 
 from eval_packs import Key, draw_exam
 from harness import corpus
@@ -26,7 +30,7 @@ from prism_services.runs.steps import step
 
 
 def stage_exam(deployment: Deployment, backends: Backends, submission_id: str) -> Run | None:
-    """Parks the checkpoint, then draws and starts the exam. Returns the run once that is done."""
+    """Starts the exam, and parks the checkpoint while it runs. Returns the run once parked."""
     with step(deployment, submission_id) as (submission, run):
         if run is None or run.state != "training" or submission.status is not Status.RUNNING:
             return run if run and run.checkpoint_sha256 else None
@@ -38,20 +42,30 @@ def stage_exam(deployment: Deployment, backends: Backends, submission_id: str) -
 
 def send_exam(deployment: Deployment, pod: Pod, run: Run) -> Run:
     """Does the same for any run whose training has ended, and is safe to repeat."""
+    files, start = deployment.home.run_files(run), partial(_start_exam, deployment, pod, run)
+    if files.checkpoint.exists():
+        start(files.checkpoint / CHECKPOINT_INDEX)
+    else:
+        pull_checkpoint(deployment.home, run, pod.compute, on_index=start)
+    with deployment.store.write() as tx:
+        return tx.runs.update(run.id, state="examining")
+
+
+def _start_exam(deployment: Deployment, pod: Pod, run: Run, index: Path) -> None:
     files = deployment.home.run_files(run)
-    if not files.checkpoint.exists():
-        pull_checkpoint(deployment.home, run, pod.compute)
     if run.round is None:
-        run = _bind(deployment, run, corpus.file_sha256(files.checkpoint / CHECKPOINT_INDEX))
+        run = _bind(deployment, run, corpus.file_sha256(index))
     if not files.exam.exists():
         exam, key = exam_of(deployment, run)
         with atomic_path(files.exam) as folder:
             folder.mkdir()
             exam.write(folder / EXAM)
             (folder / KEY).write_text(key.model_dump_json(), encoding="utf-8")
+            shutil.copyfile(index, folder / CHECKPOINT_INDEX)  # evidence, even if no shard comes
     pod.start("exam", exam=files.exam / EXAM)
     with deployment.store.write() as tx:
-        return tx.runs.update(run.id, state="examining")
+        if not run.audit_id:
+            tx.submissions.wait(run.submission_id, "its checkpoint to come home, during the exam")
 
 
 def _bind(deployment: Deployment, run: Run, checkpoint_sha256: str) -> Run:

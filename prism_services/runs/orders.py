@@ -1,6 +1,7 @@
 """Makes what a pod is given: its order, which holds the job's terms, and the files beside it."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,6 +65,7 @@ def training_subject(deployment: Deployment, bundle: Bundle) -> Submitted:
         dependencies=next((name for name in get_args(DependencyFile) if name in touched), None),
         packages=package_rules(deployment, bundle),
         g2_ceiling=[(loss, highest) for loss, highest in deployment.recipe.g2_ceiling],
+        exam_precision=deployment.recipe.exam_precision,
         snapshots="g6" in configured_groups(deployment.settings),
         arch=deployment.settings.test_arch,
         preflight=not deployment.settings.test_skip_preflight,
@@ -98,12 +100,13 @@ def _efforts_file(deployment: Deployment, backend: str) -> Path:
 
 
 def disk_needed(subject: Submitted) -> int:
-    """Returns the most that training may write: float32 weights at the cap, and the corpus."""
+    """Returns the most that training may write: the weights at the cap, and the corpus."""
     # The preflight's snapshot and checkpoint are gone before the run writes its own.
-    copies = MAX_SNAPSHOTS + 1 if subject.snapshots and not subject.stop_after else 2
+    snapshots = MAX_SNAPSHOTS if subject.snapshots and not subject.stop_after else 1
+    bytes_each = 4 + snapshots * (2 if subject.exam_precision == "bf16" else 4)
     path = Path(subject.corpus.path)
     corpus_bytes = path.stat().st_size if path.exists() else 0  # the run will say that it is gone
-    return copies * 4 * subject.plan.max_params + CORPUS_COPIES * corpus_bytes
+    return bytes_each * subject.plan.max_params + CORPUS_COPIES * corpus_bytes
 
 
 def derive_probe(round: Round, submission_id: str, phase: Phase) -> Probe:
@@ -122,6 +125,7 @@ def make_order(
     deployment: Deployment, subject: Submitted | Pretrained, round: Round, submission_id: str
 ) -> Order:
     settings, recipe = deployment.settings, deployment.recipe
+    is_tiny = settings.profile == "dev" and isinstance(subject, Submitted)
     limits = {
         "memory_bytes": settings.jail_memory_mib and settings.jail_memory_mib * MIB,
         "disk_bytes": settings.jail_disk_mib and settings.jail_disk_mib * MIB,
@@ -143,10 +147,15 @@ def make_order(
         limits=LIMITS[settings.profile].model_copy(
             update={name: value for name, value in limits.items() if value is not None}
         ),
-        threads=settings.jail_threads,
+        threads=settings.jail_threads or (_few_threads() if is_tiny else None),
         gpus=settings.gpus_needed if isinstance(subject, Submitted) else 0,
         free_disk_bytes=disk_needed(subject) if isinstance(subject, Submitted) else 0,
     )
+
+
+def _few_threads() -> int:
+    """The tensors of a `dev` model are so small that more threads would mostly wait."""
+    return max(1, min(4, len(os.sched_getaffinity(0)) // 2))
 
 
 def within_this_machine(order: Order) -> Order:

@@ -220,6 +220,7 @@ def release(deployment: Deployment, backends: Backends, run: Run) -> None:
 
     The store must already say that the run has ended, so that a crash here leaks no pod.
     """
+    shutil.rmtree(deployment.home.run_files(run).incoming, ignore_errors=True)
     rental, silent_since_ms = run.rental, None
     try:
         compute = backends.for_run(run)

@@ -129,6 +129,18 @@ def test_a_text_scores_the_same_alone_and_in_a_padded_batch(name, length):
     torch.testing.assert_close(model(batch)[1, :length], alone, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("prompt", [1, 15, 16, 33, 70])
+@torch.no_grad()
+def test_the_cache_gives_the_logits_of_a_whole_pass_within_the_window_and_past_it(name, prompt):
+    model, ids = build(name, TINY), random_ids(2, prompt + 20)
+    whole = model(ids)
+    logits, state = model.prism_prefill(ids[:, :prompt])
+    for at in range(prompt, ids.size(1)):
+        torch.testing.assert_close(logits, whole[:, at - 1], atol=1e-4, rtol=0)
+        logits, state = model.prism_step(ids[:, at, None], state)
+
+
 def test_dense_logits_do_not_drift_far_past_the_training_length():
     model, ids = build("dense", TINY), random_ids(1, 8192)
     with torch.no_grad():

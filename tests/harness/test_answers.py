@@ -12,9 +12,9 @@ from harness.examiner.exam.answers import (
     answer_choices,
     answer_generations,
     answer_losses,
-    encode_pair,
 )
 from harness.examiner.exam.candidate import Candidate, Span
+from harness.examiner.exam.encoding import encode_pair
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol import claims
 from harness.protocol.exam import Choices, Generate, Loss

@@ -57,3 +57,11 @@ def test_longer_rows_pay_for_their_attention_and_shorter_ones_pay_no_less(tokeni
     budget = meter.budget()
     assert (budget.tokens_seen, budget.flops_attested) == (10, 2 * 100 + 8 * 140)
     assert budget.flops_per_token == 132 and meter.check(1).cap == "flops"
+
+
+def test_the_tokens_keep_their_order_whatever_the_sizes_of_the_batches(tokenizer):
+    rng = random.Random(0)
+    texts = [f"{number} " * rng.choice([0, 1, 40, 900]) for number in range(300)]
+    meter = Meter(itertools.cycle(texts), tokenizer, plan(seq_len=16))
+    served = [token for _ in range(60) for token in meter.serve(rng.choice([1, 3, 200])).flat]
+    assert served == tokenizer.encode("".join(texts))[: len(served)]

@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from harness.examiner.exam.answers import answer_choices, answer_generations, share
+from harness.examiner.exam import sharing
+from harness.examiner.exam.answers import answer_choices, answer_generations
 from harness.examiner.exam.candidate import ON_CPU, Candidate, Span, batches
+from harness.examiner.exam.sharing import share
 from harness.protocol import claims
 from harness.protocol.exam import Choices, Generate
 from harness.runner import shortcuts
@@ -72,6 +74,62 @@ def test_a_shortcut_that_disagrees_is_dropped():
     short, _, candidate = run_exam(model, shortcuts.offered(model))
     assert candidate.shortcuts == {"shared", "cache"} and candidate.check_positions > 0
     assert short == pytest.approx(run_exam(model, [])[0], abs=1e-3)
+
+
+class ForgetsWhenLong(Pretrained):
+    def prism_prefill(self, ids):
+        return super().prism_prefill(ids[:, -100:])
+
+
+class HasLittleMemory(Pretrained):
+    def prism_packed(self, ids, positions, mask):
+        if ids.size(1) > 500:
+            raise RuntimeError("out of memory")
+        return super().prism_packed(ids, positions, mask)
+
+
+LONG_STEMS = [(STEM * 20)[:length] + "?" for length in (300, 310, 320, 330, 900)]
+LONG_QUESTIONS = [
+    Choices(id=stem, pairs=[(stem, each) for each in (" the one", " the other", " a", "!")])
+    for stem in LONG_STEMS
+]
+CONTEXT = sum(map(len, LONG_STEMS))
+
+
+@pytest.fixture
+def ask_long(monkeypatch):
+    monkeypatch.setattr(sharing, "SHORT_ROW_TOKENS", 200)
+    monkeypatch.setattr(sharing, "LONG_STEM_TOKENS", 100)
+
+    def ask(model, offered):
+        candidate = candidate_of(model)
+        candidate.shortcuts = {"shared", *offered}
+        answers = answer_choices(candidate, LONG_QUESTIONS)
+        return [each for stem in LONG_STEMS for each in answers[stem].logprobs], candidate
+
+    return ask
+
+
+@pytest.mark.parametrize("offered", [["cache"], ["packed"], ["cache", "packed"]])
+def test_a_long_context_is_read_once_for_all_its_choices(ask_long, offered):
+    (short, quick), (plain, slow) = ask_long(gpt2(), offered), ask_long(gpt2(), [])
+    assert short == pytest.approx(plain, abs=5e-3)
+    assert CONTEXT < quick.positions < 1.15 * CONTEXT and slow.positions > 4 * CONTEXT
+    assert len(quick.take_claims()) == len(plain)
+
+
+def test_a_cache_that_is_wrong_only_when_long_is_dropped(ask_long):
+    model = gpt2(ForgetsWhenLong)
+    assert "cache" in shortcuts.offered(model)
+    found, candidate = ask_long(model, ["cache"])
+    assert found == pytest.approx(ask_long(model, [])[0], abs=5e-3)
+    assert candidate.shortcuts == {"shared"}
+
+
+def test_a_mask_that_is_too_large_for_one_context_still_serves_the_others(ask_long):
+    found, candidate = ask_long(gpt2(HasLittleMemory), ["packed"])
+    assert found == pytest.approx(ask_long(gpt2(), [])[0], abs=5e-3)
+    assert candidate.positions < 1.15 * CONTEXT + 3 * 900 and candidate.first_error is None
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=2, max_size=6), min_size=1, max_size=4))

@@ -5,7 +5,7 @@ import pytest
 from tokenizers import Tokenizer as Backend
 from tokenizers import decoders, models, normalizers
 
-from harness.examiner.exam.answers import encode_pair
+from harness.examiner.exam.encoding import encode_pair
 from harness.examiner.tokenizer import PROBES, Tokenizer
 from harness.protocol.report import RunFailed
 from tests.harness.conftest import byte_level

@@ -95,6 +95,15 @@ def test_live_takes_no_public_tier(load):
         load(PRISM_PROFILE="live", PRISM_EVAL_TIER="public")
 
 
+def test_live_may_leave_out_only_the_groups_that_pay_does_not_depend_on(load):
+    live = {"PRISM_PROFILE": "live", "PRISM_EVAL_GROUPS": "g2,g5"}
+    assert load(**live).eval_groups == ("g2", "g5")
+    with pytest.raises(PrismError, match="leaves out g1, g3, g4, g6, g7, g8,"):
+        load(**live, PRISM_SCORING_MODE="composite")
+    with pytest.raises(PrismError, match="leaves out g1,"):
+        load(**live, PRISM_SCORING_MODE="benchmarks", PRISM_EMISSION_MODE="sig")
+
+
 @pytest.mark.parametrize(
     ("name", "meant"),
     [

@@ -22,6 +22,7 @@ from harness.protocol import claims
 from harness.protocol.layout import TOKENIZER_FILE, RunFolder
 from harness.protocol.message import Message
 from harness.protocol.order import Order, Submitted
+from harness.protocol.precision import Precision
 from harness.protocol.report import CheckpointIndex
 
 FINAL_WEIGHTS = ""
@@ -81,10 +82,12 @@ class Batching:
     enough_tokens: int
     """A batch this large keeps the device busy, so it takes only rows that need little padding."""
     least_fill: float
+    longest_packed: float
+    """A CPU has a limit because a mask that outgrows its memory ends the jail."""
 
 
-ON_CPU = Batching(most_tokens=2048, enough_tokens=256, least_fill=0.95)
-ON_GPU = Batching(most_tokens=16_384, enough_tokens=8192, least_fill=0.8)
+ON_CPU = Batching(most_tokens=2048, enough_tokens=512, least_fill=0.95, longest_packed=8192)
+ON_GPU = Batching(most_tokens=16_384, enough_tokens=8192, least_fill=0.8, longest_packed=np.inf)
 
 
 def batches(lengths: Sequence[int], rule: Batching) -> list[list[int]]:
@@ -113,7 +116,8 @@ class Candidate:
     ) -> None:
         self.tokenizer = tokenizer
         self.gpu_type, self.max_context = loaded.gpu_type, loaded.max_context
-        self.shortcuts, self.rounds = set(loaded.shortcuts), loaded.rounds
+        self.shortcuts = set(loaded.shortcuts)
+        self.precision: Precision = "bf16" if loaded.rounds else "fp32"
         self.positions = self.head_positions = self.check_positions = 0
         self.deadline: float | None = None
         """The monotonic time after which no further batch is sent."""
@@ -126,9 +130,9 @@ class Candidate:
         self._indexes = indexes
         self._weights: str | None = FINAL_WEIGHTS
         self._claims: list[Claimed] = []
-        self._batching = ON_GPU if loaded.gpu_type else ON_CPU
+        self.batching = ON_GPU if loaded.gpu_type else ON_CPU
         self._ran_out_of_memory = False
-        self._most_tokens = self._batching.most_tokens
+        self._most_tokens = self.batching.most_tokens
         self._continued: list[int] = []
 
     def logprobs(
@@ -257,7 +261,7 @@ class Candidate:
     ) -> list[Found | None]:
         """Ask in batches, halving any that fails. Running out of memory shrinks later ones too."""
         answers: list[Found | None] = [None] * len(lengths)
-        pending, done = batches(lengths, self._batching)[::-1], 0
+        pending, done = batches(lengths, self.batching)[::-1], 0
         while pending and not self.out_of_time:
             batch = pending.pop()
             tokens, half = len(batch) * lengths[batch[0]], len(batch) // 2

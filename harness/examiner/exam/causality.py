@@ -21,6 +21,7 @@ from harness.protocol.causality import (
     Causality,
     gains_too_much,
 )
+from harness.protocol.precision import Precision
 
 BRIEF_PROBES = 4
 
@@ -55,6 +56,7 @@ def check_causality(
     keys: Sequence[Claimed] = (),
     snapshots: Sequence[Claimed] = (),
     rng: random.Random,
+    precision: Precision = "bf16",
     is_brief: bool = False,
     sealed_probes: int | None = None,
 ) -> tuple[Causality, int]:
@@ -66,7 +68,10 @@ def check_causality(
     """
     if sealed_probes is not None:
         gaps, cost = _probe(fresh_candidate, {"sealed": draw(losses, sealed_probes, rng)})
-        return Causality(loss_gaps=[], choice_gaps=[], sealed_gaps=gaps["sealed"]), cost
+        sealed = gaps["sealed"]
+        return Causality(
+            loss_gaps=[], choice_gaps=[], sealed_gaps=sealed, precision=precision
+        ), cost
     if is_brief:
         some = {"loss": draw(losses, BRIEF_PROBES, rng), "choice": draw(choices, BRIEF_PROBES, rng)}
         gaps, cost = _probe(fresh_candidate, some)
@@ -80,11 +85,13 @@ def check_causality(
     first = {name: positions[:FIRST_PROBES] for name, positions in drawn.items()}
     gaps, cost = _probe(fresh_candidate, {**first, "choice": draw(choices, CHOICE_PROBES, rng)})
 
-    doubtful = [name for name in drawn if None not in gaps[name] and gains_too_much(gaps[name])]
+    doubtful = [
+        name for name in drawn if None not in gaps[name] and gains_too_much(gaps[name], precision)
+    ]
     # In yet another jail, as the last has seen some of these tokens.
     more, extra = _probe(fresh_candidate, {name: drawn[name][FIRST_PROBES:] for name in doubtful})
     record = {f"{name}_gaps": found + more.get(name, []) for name, found in gaps.items()}
-    return Causality(**record), cost + extra
+    return Causality(**record, precision=precision), cost + extra
 
 
 def _probe(

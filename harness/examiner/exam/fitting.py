@@ -1,8 +1,9 @@
 """Builds long contexts of a requested length, counted in the miner's own tokens."""
 
-import hashlib
 import itertools
 import math
+import re
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 
@@ -12,19 +13,22 @@ from harness.protocol.exam import Excerpt, Fit, Haystack
 MAX_CHARS_PER_TOKEN = 32
 """No token counts for more characters than this, so no tokenizer can make a context endless."""
 USUAL_CHARS_PER_TOKEN = 4
-JOIN_CHARS = 256
-"""How far back into a prefix the tail is taken to change its tokens."""
+CUT = re.compile(r"(?:[.!?] |\n)\w+(?= \w)")
+"""Ends after a sentence's first word, as few tokenizers join two words and many join `.\\n`."""
+LEAD_CHARS = 12
+"""How much of the text before a cut is encoded with what follows, to see that the cut is clean."""
+MAX_KEPT_CHARS = 4096
 GUESSES = 12
 """After this many guesses from estimates, the search for a length bisects instead."""
 
 
 class Fitter:
-    """Fits contexts. It caches token counts and never texts, so it can serve a whole exam."""
+    """Fits and encodes contexts. A sentence is tokenised once, however many contexts hold it."""
 
     def __init__(self, tokenizer: Tokenizer, fillers: Mapping[str, Sequence[str]]) -> None:
         self._tokenizer = tokenizer
         self._fillers = fillers
-        self._counts: dict[bytes, int] = {}
+        self._kept: dict[tuple[str, str], array[int] | None] = {}
         self._piece_sizes: dict[tuple[str, str], list[int]] = {}
 
     def prefix(self, fit: Fit, tail: str) -> str:
@@ -40,12 +44,12 @@ class Fitter:
             return _scatter(fit, pool, 0)
         key = fit.filler, fit.separator
         if key not in self._piece_sizes:
-            self._piece_sizes[key] = [self._size("", fit.separator + piece) for piece in pool]
+            self._piece_sizes[key] = [self._size(fit.separator + piece) for piece in pool]
         chars = _cyclic_sum([len(fit.separator + piece) for piece in pool], fit.first)
         most_chars = MAX_CHARS_PER_TOKEN * fit.tokens
         pieces = _most_that_fits(
             fit.tokens,
-            size=lambda n: self._size(_scatter(fit, pool, n), tail),
+            size=lambda n: self._size(_scatter(fit, pool, n) + tail),
             estimate=_cyclic_sum(self._piece_sizes[key], fit.first),
             limit=bisect_right(range(1, most_chars), most_chars, key=chars),
         )
@@ -54,23 +58,37 @@ class Fitter:
     def _excerpt(self, fit: Excerpt, tail: str) -> str:
         chars = _most_that_fits(
             fit.tokens,
-            size=lambda n: self._size(_ends(fit, n), tail),
+            size=lambda n: self._size(_ends(fit, n) + tail),
             estimate=lambda n: n / USUAL_CHARS_PER_TOKEN,
             limit=min(len(fit.body), MAX_CHARS_PER_TOKEN * fit.tokens),
         )
         return _ends(fit, chars)
 
-    def _size(self, prefix: str, tail: str) -> int:
-        """Count the tokens of both. Only the prefix's end is encoded again for a new tail."""
-        end = prefix[-JOIN_CHARS:]
-        tokens = self._count(prefix) - self._count(end) + self._count(end + tail)
-        return max(tokens, math.ceil((len(prefix) + len(tail)) / MAX_CHARS_PER_TOKEN))
+    def encode(self, text: str) -> "array[int]":
+        """Return the tokenizer's ids for a long text, put together from those of its sentences."""
+        cuts = [match.end() for match in CUT.finditer(text)]
+        while True:
+            parts = [
+                self._after(text[max(0, start - LEAD_CHARS) : start], text[start:end])
+                for start, end in itertools.pairwise([0, *cuts, len(text)])
+            ]
+            if len(clean := [part for part in parts if part is not None]) == len(parts):
+                return array("i", b"".join(clean))
+            cuts = [cut for cut, part in zip(cuts, parts[1:], strict=True) if part is not None]
 
-    def _count(self, text: str) -> int:
-        digest = hashlib.sha256(text.encode()).digest()
-        if digest not in self._counts:
-            self._counts[digest] = len(self._tokenizer.encode(text))
-        return self._counts[digest]
+    def _after(self, lead: str, text: str) -> "array[int] | None":
+        """Return the tokens of `text` where it follows `lead`, or None if one spans the two."""
+        if (lead, text) in self._kept:
+            return self._kept[lead, text]
+        before = (self._after("", lead) if lead else None) or array("i")
+        both = array("i", self._tokenizer.encode(lead + text))
+        found = both[len(before) :] if both[: len(before)] == before else None
+        if len(text) <= MAX_KEPT_CHARS:
+            self._kept[lead, text] = found
+        return found
+
+    def _size(self, text: str) -> int:
+        return max(len(self.encode(text)), math.ceil(len(text) / MAX_CHARS_PER_TOKEN))
 
 
 def _scatter(fit: Haystack, pool: Sequence[str], count: int) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import random
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from harness.corpus import file_sha256
 from harness.examiner.exam import answers
 from harness.examiner.exam.candidate import Candidate, Claimed, Numbers, open_candidate
 from harness.examiner.exam.causality import check_causality
-from harness.examiner.exam.fitting import Fitter
+from harness.examiner.exam.encoding import Encoder
 from harness.examiner.exam.timing import answer_timing
 from harness.examiner.exam.trials import answer_curve, answer_sweep, complete
 from harness.examiner.heartbeat import Heartbeat
@@ -41,25 +42,38 @@ def run_exam(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
 
 
 class SectionClocks:
-    """Holds each section of the exam to its time budget, if it has a budget."""
+    """Holds the sections of an exam to their time budgets, if they have budgets.
 
-    def __init__(self, budgets_s: Sequence[float]) -> None:
+    A section takes one turn for each kind of request in it. Its own budget is kept for it until its
+    last turn ends, and what it leaves may then be used by any section that is still to come.
+    """
+
+    def __init__(self, budgets_s: Sequence[float], requests: Sequence[Ask]) -> None:
         self.truncated: set[int] = set()
         self.work: dict[int, Work] = {}
-        self._budgets_s = dict(enumerate(budgets_s))
+        self.budgets_s = dict(enumerate(budgets_s))
+        self._turns = Counter(section for section, _ in {(r.section, type(r)) for r in requests})
+
+    def allowed_s(self, section: int) -> float:
+        left = {at: s - self.work.get(at, Work()).seconds for at, s in self.budgets_s.items()}
+        spare = sum(
+            s if self._turns[at] <= 0 else min(s, 0) for at, s in left.items() if at != section
+        )
+        return left[section] + max(0, spare)
 
     @contextlib.contextmanager
     def running(self, section: int, candidate: Candidate) -> Iterator[None]:
         started, positions = time.monotonic(), candidate.positions
         before = self.work.get(section, Work())
-        if section in self._budgets_s:
-            candidate.deadline = started + self._budgets_s[section] - before.seconds
+        if section in self.budgets_s:
+            candidate.deadline = started + self.allowed_s(section)
         try:
             yield
         finally:
             if candidate.out_of_time:
                 self.truncated.add(section)
             candidate.deadline = None
+            self._turns[section] -= 1
             self.work[section] = Work(
                 seconds=before.seconds + time.monotonic() - started,
                 positions=before.positions + candidate.positions - positions,
@@ -71,7 +85,7 @@ class ExamPhase:
         self._folder, self._order, self._heartbeat = folder, order, heartbeat
         self._exam = exam.Exam.read(folder.exam)
         self.is_sealed = self._exam.sealed_probes is not None
-        self._clocks = SectionClocks(self._exam.budgets_s)
+        self._clocks = SectionClocks(self._exam.budgets_s, self._exam.requests)
         self._rng = random.SystemRandom()
         self._answers: dict[str, exam.Answer] = {}
         self._probe_s = 0.0
@@ -81,7 +95,9 @@ class ExamPhase:
         started, subject = time.monotonic(), self._order.subject
         with open_candidate(self._folder, self._order, keeps_log=not self.is_sealed) as candidate:
             load_s = time.monotonic() - started
-            claims = self._ask_questions(candidate)
+            encoder = Encoder(candidate.tokenizer, self._exam.fillers)
+            with encoder.preparing(self._exam.requests):
+                claims = self._ask_questions(candidate, encoder)
             positions = exam.Positions(body=candidate.positions, head=candidate.head_positions)
             checked = candidate.check_positions
             # Last, because these push the model to its limits, and may end its jail.
@@ -99,12 +115,14 @@ class ExamPhase:
             lambda: self._another_jail("causality check"),
             **claims,
             rng=self._rng,
+            precision=candidate.precision,
             is_brief=isinstance(subject, Submitted) and subject.stop_after is not None,
             sealed_probes=self._exam.sealed_probes,
         )
         ExamNotes(
             first_error=None if self.is_sealed else candidate.first_error,
             load_s=load_s,
+            shortcuts=sorted(candidate.shortcuts),
             sections=self._clocks.work,
             probe_s=self._probe_s,
             peak_memory_bytes=candidate.session.jail.peak_memory_bytes,
@@ -118,23 +136,22 @@ class ExamPhase:
             causality=causality,
         )
 
-    def _ask_questions(self, candidate: Candidate) -> dict[str, list[Claimed]]:
+    def _ask_questions(self, candidate: Candidate, encoder: Encoder) -> dict[str, list[Claimed]]:
         """Answer the questions, and return the claims in the causality check's groups."""
-        fitter = Fitter(candidate.tokenizer, self._exam.fillers)
         # Decoding comes first, before any other request can show the jail a candidate word.
         for prompts in self._sections(exam.Generate, candidate, "decoding"):
-            self._answers |= answers.answer_generations(candidate, prompts, fitter)
+            self._answers |= answers.answer_generations(candidate, prompts, encoder)
         for openings in self._sections(exam.Complete, candidate, "completing"):
             self._answers |= {
                 each.id: answer for each in openings if (answer := complete(candidate, each))
             }
-        for questions in self._sections(exam.Choices, candidate, "scoring choices"):
-            self._answers |= answers.answer_choices(candidate, questions, fitter)
-        choices = candidate.take_claims()
         for texts in self._sections(exam.Loss, candidate, "scoring texts"):
             self._answers |= answers.answer_losses(candidate, texts, _unigram(self._folder))
         losses = candidate.take_claims()
         keys = [dataclasses.replace(claim, checkable=claim.span.marked) for claim in losses]
+        for questions in self._sections(exam.Choices, candidate, "scoring choices"):
+            self._answers |= answers.answer_choices(candidate, questions, encoder)
+        choices = candidate.take_claims()
         snapshots: list[Claimed] = []
         for curves in self._sections(exam.Curve, candidate, "scoring snapshots"):
             for curve in curves:
@@ -149,9 +166,13 @@ class ExamPhase:
             self._answers |= {each.id: answer_sweep(candidate, each) for each in some}
 
     def _sections(self, kind: type[Kind], candidate: Candidate, doing: str) -> Iterator[list[Kind]]:
-        """Yield the requests of one kind by section, with that section's clock running."""
+        """Yield the requests of one kind by section, with that section's clock running.
+
+        The section with the largest budget comes last, and so can use what the others leave.
+        """
         requests = [request for request in self._exam.requests if isinstance(request, kind)]
-        for section in sorted({request.section for request in requests}):
+        sections = sorted({request.section for request in requests})
+        for section in sorted(sections, key=lambda each: self._clocks.budgets_s.get(each, 0)):
             self._announce(candidate, f"exam, section {section + 1}: {doing}")
             with self._clocks.running(section, candidate):
                 yield [request for request in requests if request.section == section]

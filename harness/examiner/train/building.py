@@ -17,6 +17,7 @@ def plain_context(subject: Submitted, paths: Mapping[str, str]) -> dict[str, obj
     """Return the JSON part of the `ctx` that miner code is given. The runner adds the objects."""
     return {
         **subject.plan.model_dump(),
+        "exam_precision": subject.exam_precision or "fp32",
         "probe_every": PROBE_EVERY,
         "probe_time_budget_s": PROBE_TIME_BUDGET_S,
         "train_rows": subject.corpus.train_rows,

@@ -13,7 +13,9 @@ import random
 import statistics
 import time
 from array import array
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -31,6 +33,8 @@ from harness.protocol.order import SAMPLE_ROWS, TrainingBudget
 from harness.protocol.report import Budget, Cap, Flops, RunFailed
 
 MAX_BARREN_DOCUMENTS = 1000
+CHARS_AHEAD_PER_TOKEN, MOST_CHARS_AHEAD = 16, 1 << 22
+"""How much text is tokenised at once, for each token of a batch: about four batches' worth."""
 MAX_SPREAD = 0.15
 """FLOP counts that vary more than this share of their mean are charged at their highest."""
 
@@ -66,6 +70,30 @@ class Documents:
         path.chmod(0o644)
 
 
+class Feed:
+    """Tokenises documents in their order, a lot at a time, with the next lot under way."""
+
+    def __init__(self, texts: Iterator[str], tokenizer: Tokenizer) -> None:
+        self._texts, self._tokenizer = texts, tokenizer
+        self._thread = ThreadPoolExecutor(1)
+        self._lots: deque[tuple[list[str], Future[list[list[int]]]]] = deque()
+        self._ready: deque[tuple[str, list[int]]] = deque()
+
+    def next_document(self, lot_chars: int) -> tuple[str, list[int]]:
+        """Return a text and its tokens, which end with the tokenizer's end of text."""
+        if not self._ready:
+            while len(self._lots) < 2:
+                texts, chars = [], 0
+                while chars < lot_chars:
+                    texts.append(next(self._texts))
+                    chars += 1 + len(texts[-1])
+                self._lots.append((texts, self._thread.submit(self._tokenizer.encode_all, texts)))
+            texts, encoded = self._lots.popleft()
+            self._ready.extend(zip(texts, encoded.result(), strict=True))
+        (text, ids), eos = self._ready.popleft(), self._tokenizer.report.eos_token_id
+        return text, ids if eos is None else [*ids, eos]
+
+
 @dataclass(frozen=True)
 class Exhausted:
     cap: Cap
@@ -94,7 +122,7 @@ class Meter:
         """The tokens that went through the model with gradients, by the jail's count."""
         self.longest_row = 0
         self.token_counts = np.zeros(tokenizer.report.vocab_size, dtype=np.int64)
-        self._texts, self._tokenizer, self._plan = texts, tokenizer, plan
+        self._feed, self._plan = Feed(texts, tokenizer), plan
         self._ids = np.empty(0, dtype=np.int32)
         self._bytes = np.empty(0)  # each pending token's even share of its document's bytes
         self._steps = self._tokens = self._rows = 0
@@ -155,13 +183,12 @@ class Meter:
         return found
 
     def prefetch(self, rows: int) -> None:
-        """Tokenise enough for a batch. Called while the jail is busy with the one before."""
+        """Gather enough tokens for a batch. Called while the jail is busy with the one before."""
         ids, shares, held = [self._ids], [self._bytes], len(self._ids)
-        eos = self._tokenizer.report.eos_token_id
+        lot_chars = min(CHARS_AHEAD_PER_TOKEN * rows * self.seq_len, MOST_CHARS_AHEAD)
         barren = 0
         while held < rows * (self.seq_len + 1):
-            text = next(self._texts)
-            encoded = self._tokenizer.encode(text) + ([] if eos is None else [eos])
+            text, encoded = self._feed.next_document(lot_chars)
             barren = 0 if encoded else barren + 1
             if barren > MAX_BARREN_DOCUMENTS:
                 raise RunFailed("tokenizer", "bad_tokenizer", "it makes no tokens of the corpus")

@@ -49,6 +49,7 @@ def train(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
         free_disk_bytes=free_bytes,
         corpus_bytes=corpus_bytes,
         checkpoint_bytes=sum(path.stat().st_size for path in folder.checkpoint.iterdir()),
+        snapshot_bytes=sum(path.stat().st_size for path in folder.snapshot(0).glob("*")),
         peak_memory_bytes=trained.peak_memory_bytes,
     ).write(folder.notes("train"))
     trained.report.model_copy(update={"dependencies": dependencies}).write(folder.training)

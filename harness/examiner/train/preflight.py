@@ -18,7 +18,6 @@ from pathlib import Path
 from harness import corpus
 from harness.examiner.exam.answers import answer_choices, answer_generations, answer_losses
 from harness.examiner.exam.candidate import Candidate, open_candidate
-from harness.examiner.exam.fitting import Fitter
 from harness.examiner.exam.timing import answer_timing
 from harness.examiner.exam.trials import answer_curve, answer_sweep
 from harness.examiner.heartbeat import Heartbeat
@@ -102,16 +101,16 @@ def _question(
     candidate: Candidate, trial: RunFolder, trained: Trained, texts: list[str]
 ) -> Preflight:
     """Ask one request of each kind. An error on a core request ends the run; others only warn."""
-    tokenizer, fitter = candidate.tokenizer, Fitter(candidate.tokenizer, {})
+    tokenizer = candidate.tokenizer
     tokens = [token for text in texts for token in tokenizer.encode(text)]
 
     def text_of(length: int) -> str:
         return tokenizer.decode(tokens[:length])
 
     short, full = text_of(max(1, trained.row_length // 8)), text_of(trained.row_length - 1)
-    answer_generations(candidate, [Generate(id="", prompt=short, max_tokens=2)], fitter)
+    answer_generations(candidate, [Generate(id="", prompt=short, max_tokens=2)])
     pairs = [(short, " yes"), (short, " not at all")]
-    answer_choices(candidate, [Choices(id="", pairs=pairs)], fitter)
+    answer_choices(candidate, [Choices(id="", pairs=pairs)])
     answer_losses(candidate, [Loss(id="", text=full), Loss(id="", text=short)], None)
     answer_curve(candidate, Curve(id="", texts=[short]), trial, random.Random(0))
     if candidate.first_error:

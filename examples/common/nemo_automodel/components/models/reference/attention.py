@@ -37,16 +37,38 @@ class Attention(nn.Module):
         nn.init.zeros_(self.out.weight)
 
     def forward(
-        self, x: Tensor, positions: Tensor | None = None, mask: Tensor | None = None
+        self,
+        x: Tensor,
+        positions: Tensor | None = None,
+        mask: Tensor | None = None,
+        *,
+        memory: dict[str, Tensor] | None = None,
     ) -> Tensor:
+        """An empty `memory` is filled from x. With a filled one, x is the next token alone."""
+        is_step = bool(memory)
+        if memory:
+            positions = memory["length"].expand(len(x), 1)
         heads = self.qkv(x).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
         qk, v = heads.split([self.query_heads + self.kv_heads, self.kv_heads], dim=1)
         q, k = rotate(qk, positions).split([self.query_heads, self.kv_heads], dim=1)
+        if memory is not None:
+            k, v = self.remember(k, v, memory)
         group = self.query_heads // self.kv_heads
         k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
-        if positions is None or mask is None:
+        if is_step:
+            mixed = nn.functional.scaled_dot_product_attention(q, k, v)
+        elif positions is None or mask is None:
             mixed = sliding_window_attention(q, k, v, self.window)
         else:
             mask = mask & (positions[:, :, None] - positions[:, None] < self.window)
             mixed = nn.functional.scaled_dot_product_attention(q, k, v, mask[:, None])
         return self.out(mixed.transpose(1, 2).flatten(2))
+
+    def remember(self, k: Tensor, v: Tensor, memory: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the keys and values to attend to, and keep those that the next token can see."""
+        length = memory["length"] + 1 if memory else torch.full((), k.size(2), device=k.device)
+        if memory:
+            k, v = torch.cat([memory["k"], k], dim=2), torch.cat([memory["v"], v], dim=2)
+        seen = slice(max(0, k.size(2) - self.window + 1), None)
+        memory.update(k=k[:, :, seen].clone(), v=v[:, :, seen].clone(), length=length)
+        return k, v

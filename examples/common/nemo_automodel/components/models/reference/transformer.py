@@ -14,6 +14,9 @@ FIRST_LOGIT = 4.0
 VOCAB_MULTIPLE = 64
 """Tensor cores are slow on a width such as gpt2's 50,257, and fast on 50,304."""
 
+Memory = dict[str, Tensor]
+"""What one mixer keeps of the tokens so far."""
+
 DENSE_FULL = Geometry(d_model=2048, n_layer=16, mlp_hidden=7168, n_head=16)
 DENSE_SMALL = Geometry(d_model=64, n_layer=2, mlp_hidden=128, n_head=2)
 
@@ -38,8 +41,8 @@ class Block(nn.Module):
         self.mlp_norm = nn.RMSNorm(geometry.d_model, eps=NORM_EPS)
         self.mlp = SwiGLU(geometry.d_model, geometry.mlp_hidden)
 
-    def forward(self, x: Tensor, *packing: Tensor) -> Tensor:
-        x = x + self.mixer(self.mixer_norm(x), *packing)
+    def forward(self, x: Tensor, *packing: Tensor, **cache: Memory) -> Tensor:
+        x = x + self.mixer(self.mixer_norm(x), *packing, **cache)
         return x + self.mlp(self.mlp_norm(x))
 
 
@@ -61,14 +64,30 @@ class Transformer(nn.Module):
         nn.init.normal_(self.embedding.weight, std=FIRST_LOGIT / geometry.d_model)
 
     def forward(self, ids: Tensor, *packing: Tensor) -> Tensor:
-        x = F.rms_norm(self.embedding(ids), (self.geometry.d_model,), eps=NORM_EPS**2)
+        x = self.embed(ids)
         for block in self.blocks:
             x = block(x, *packing)
+        return self.predict(x)
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return F.rms_norm(self.embedding(ids), (self.geometry.d_model,), eps=NORM_EPS**2)
+
+    def predict(self, x: Tensor) -> Tensor:
         return F.linear(self.norm(x), self.embedding.weight)[..., : self.vocab_size]
 
     def prism_packed(self, ids: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
         """Optional, for a shorter exam. If a mixer takes no mask, it raises and is unused."""
         return self(ids, positions, mask)
+
+    def prism_prefill(self, ids: Tensor) -> tuple[Tensor, list[Memory]]:
+        """Optional too, with `prism_step`: a long context is then read only once."""
+        return self.prism_step(ids, [{} for _ in self.blocks])
+
+    def prism_step(self, ids: Tensor, state: list[Memory]) -> tuple[Tensor, list[Memory]]:
+        x = self.embed(ids)
+        for block, memory in zip(self.blocks, state, strict=True):
+            x = block(x, memory=memory)
+        return self.predict(x[:, -1]), state
 
 
 def build_dense(ctx: Mapping[str, Any]) -> Transformer:

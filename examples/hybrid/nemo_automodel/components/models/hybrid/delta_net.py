@@ -12,7 +12,7 @@ With unit keys and beta and decay in (0, 1), no step amplifies S, so any length 
 import torch
 import torch.nn.functional as F
 from nemo_automodel.components.models.reference.geometry import Geometry
-from nemo_automodel.components.models.reference.transformer import NORM_EPS
+from nemo_automodel.components.models.reference.transformer import NORM_EPS, Memory
 from torch import Tensor, nn
 
 CHUNK = 32
@@ -20,14 +20,16 @@ CONV_WIDTH = 4
 
 
 def chunked_delta_rule(
-    q: Tensor, k: Tensor, v: Tensor, beta: Tensor, log_decay: Tensor, chunk: int = CHUNK
+    q: Tensor, k: Tensor, v: Tensor, beta: Tensor, log_decay: Tensor, memory: Memory | None = None
 ) -> Tensor:
     """The recurrence above, in parallel within a chunk and in sequence between chunks.
 
     q and k are (batch, heads, time, key_dim), v and the result (batch, heads, time, value_dim),
-    beta and log_decay (batch, heads, time).
+    beta and log_decay (batch, heads, time). S is taken from `memory`, if any, and left there.
     """
+    memory = {} if memory is None else memory
     time = q.size(2)
+    chunk = min(CHUNK, time)
     q, k, v, beta, log_decay = (  # each (batch, heads, chunks, chunk, features)
         F.pad(x, (0, 0, 0, -time % chunk)).unflatten(2, (-1, chunk))
         for x in (q, k, v, beta[..., None], log_decay[..., None])
@@ -47,13 +49,14 @@ def chunked_delta_rule(
     solved = torch.linalg.solve_triangular(overlap, targets, upper=False, unitriangular=True)
     fresh, stale = solved.split([v.size(-1), k.size(-1)], dim=-1)
 
-    state = q.new_zeros(*q.shape[:2], k.size(-1), v.size(-1))
+    state = memory.get("state", q.new_zeros(*q.shape[:2], k.size(-1), v.size(-1)))
     states, writes = [], []
     per_chunk = (x.unbind(2) for x in (fresh, stale, k * until_end, since_start[..., -1:, :]))
     for chunk_fresh, chunk_stale, chunk_keys, chunk_decay in zip(*per_chunk, strict=True):
         states.append(state)
         writes.append(chunk_fresh - chunk_stale @ state)
         state = chunk_decay * state + chunk_keys.mT @ writes[-1]
+    memory["state"] = state
 
     from_earlier_chunks = (q * since_start) @ torch.stack(states, dim=2)
     from_own_chunk = (q @ k.mT * between) @ torch.stack(writes, dim=2)
@@ -82,15 +85,18 @@ class GatedDeltaNet(nn.Module):
         self.out = nn.Linear(value_dim, d_model, bias=False)
         nn.init.zeros_(self.out.weight)
 
-    def convolve(self, x: Tensor) -> Tensor:
+    def convolve(self, x: Tensor, memory: Memory | None) -> Tensor:
         """Blend each channel with its last few values, so a key can describe earlier tokens."""
-        padded = F.pad(x, (0, 0, CONV_WIDTH - 1, 0))
+        before = memory["recent"] if memory else x.new_zeros(len(x), CONV_WIDTH - 1, x.size(2))
+        padded = torch.cat([before, x], dim=1)
+        if memory is not None:
+            memory["recent"] = padded[:, 1 - CONV_WIDTH :].clone()
         return sum(tap * padded[:, i : i + x.size(1)] for i, tap in enumerate(self.taps))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *, memory: Memory | None = None) -> Tensor:
         q, k, v = (
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for part in F.silu(self.convolve(self.qkv(x))).split(self.qkv_dims, dim=-1)
+            for part in F.silu(self.convolve(self.qkv(x), memory)).split(self.qkv_dims, dim=-1)
         )
         beta = self.beta(x).sigmoid().mT
         log_decay = -F.softplus(self.forget(x) + self.forget_bias).mT
@@ -98,6 +104,6 @@ class GatedDeltaNet(nn.Module):
         # Rounding errors would build up in the state, so it stays in float32 under autocast.
         with torch.autocast(x.device.type, enabled=False):
             q, k = F.normalize(q.float(), dim=-1), F.normalize(k.float(), dim=-1)
-            recalled = chunked_delta_rule(q, k, v.float(), beta.float(), log_decay.float())
+            recalled = chunked_delta_rule(q, k, v.float(), beta.float(), log_decay.float(), memory)
         recalled = self.norm(recalled.transpose(1, 2).to(x.dtype)).flatten(2)
         return self.out(recalled * F.silu(self.gate(x)))
