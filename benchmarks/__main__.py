@@ -7,8 +7,9 @@ from benchmarks.comparison import Comparison
 from prism_cli.output import print_table
 
 BENCHMARKS = (
-    "examiner", "training", "intake", "routes", "rescoring", "lake", "start", "runtime",
-    "corpus", "artifacts", "composite", "screening", "causality", "ceiling", "references",
+    "small_runs", "disk", "meter", "examiner", "long_context", "training", "intake", "routes",
+    "rescoring", "lake", "start", "runtime", "corpus", "artifacts", "composite", "screening",
+    "causality", "ceiling", "references",
 )  # fmt: skip
 
 

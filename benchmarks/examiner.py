@@ -4,8 +4,11 @@ It needs the `bench` extra, and the benchmark rows under PRISM_TEST_DATA. Set PR
 other comma-separated Hub names. A model is made to offer less by withholding its shortcuts.
 """
 
+import contextlib
+import importlib
 import os
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -17,22 +20,33 @@ import torch
 
 from benchmarks.comparison import Comparison
 from eval_packs import build_pack, draw_exam
+from harness.examiner.__main__ import run_phase
 from harness.examiner.exam.answers import answer_choices, answer_generations
 from harness.examiner.exam.candidate import open_candidate
 from harness.examiner.exam.causality import check_causality
-from harness.examiner.exam.fitting import Fitter
+from harness.examiner.train.checkpoint import read_index
 from harness.protocol.exam import Choices, Exam, Generate
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Host, Order
+from harness.runner.weights import load_weights
+from prism_core.intake import DEV_PIN_ID
+from prism_core.rounds import throwaway_round
+from prism_examples import example_bundle
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
+from prism_resources.tokenizers import gpt2_tokenizer
 from prism_services.foundations.battery import hand_battery
 from prism_services.foundations.rules import anchors_in_use
 from prism_services.operations.examine import staged_pretrained
+from prism_services.runs.orders import make_order, staged_inputs, training_subject
 
 ROWS, BATCH_SIZES, TOLERANCE = 25, (1, 4, 16), 5e-3
-MODELS = os.environ.get("PRISM_BENCH_MODELS", "distilbert/distilgpt2,openai-community/gpt2")
+DISTILGPT2 = "distilbert/distilgpt2"
+MODELS = os.environ.get("PRISM_BENCH_MODELS", DISTILGPT2)
 DATA = Path(os.environ.get("PRISM_TEST_DATA", "../shared"), "data", "benchmarks")
+DENSE = {"d_model": 768, "n_layer": 6, "mlp_hidden": 2432, "n_head": 12}
+Baseline = tuple[float, int, dict[tuple[str, str], float]]
+"""The best time, its batch size, and the unbatched log-probabilities."""
 OFFERS = {
     "mask, positions and cache": ({"shared", "packed", "cache"}, True),
     "forward, with a linear head": ({"shared"}, True),
@@ -60,22 +74,54 @@ def measure() -> Iterator[Comparison]:
             for forced in (False, True)  # lm-eval teacher-forces LAMBADA, and we decode it
         )
         for name in MODELS.split(","):
-            seconds, size, expected = _lm_eval(name, theirs)
             with staged_pretrained(platform, name) as (folder, _):
                 Host().write(folder.host)
                 folder.results.mkdir()
-                for offer in OFFERS:
-                    yield Comparison(
-                        work=f"G2, {name.partition('/')[2]}: {offer}",
-                        unit="CPU s",
-                        ours=_sit(folder, ours, offer, expected),
-                        baseline=seconds,
-                        against=f"lm-eval, batch {size}",
-                    )
+                label, baseline = name.partition("/")[2], _lm_eval(name, theirs)
+                yield from (_compare(label, folder, ours, offer, baseline) for offer in OFFERS)
+        with _dense_reference(platform) as (folder, model):
+            baseline = _lm_eval(DISTILGPT2, theirs, model)
+            yield _compare("the dense reference", folder, ours, next(iter(OFFERS)), baseline)
 
 
-def _lm_eval(name: str, exam: Exam) -> tuple[float, int, dict[tuple[str, str], float]]:
-    """The best time, its batch size, and the unbatched log-probabilities."""
+def _compare(
+    label: str, folder: RunFolder, exam: Exam, offer: str, baseline: Baseline
+) -> Comparison:
+    seconds, size, expected = baseline
+    return Comparison(
+        work=f"G2, {label}: {offer}",
+        unit="CPU s",
+        ours=_sit(folder, exam, offer, expected),
+        baseline=seconds,
+        against=f"lm-eval, batch {size}",
+    )
+
+
+@contextlib.contextmanager
+def _dense_reference(platform: Platform) -> Iterator[tuple[RunFolder, torch.nn.Module]]:
+    """Trains it briefly at distilgpt2's size. Yields its folder, and the same model here."""
+    bundle = example_bundle("dense", DEV_PIN_ID)
+    subject = training_subject(platform, bundle)
+    terms = {"seq_len": 512, "max_params": 10**8, "train_flops_cap": 3e12, "max_train_steps": 10}
+    plan = subject.plan.model_copy(update={**terms, "train_hours_cap": 1, "flops_probe_samples": 0})
+    changes = {"plan": plan, "arch": DENSE, "preflight": False, "snapshots": False}
+    order = make_order(platform, subject.model_copy(update=changes), throwaway_round(), "dense")
+    with staged_inputs(platform, order, bundle) as folder:
+        shutil.copyfile(gpt2_tokenizer(platform.home.tokenizers), folder.default_tokenizer)
+        Host().write(folder.host)
+        if run_phase("train", folder):
+            raise SystemExit(folder.status("train").read_text())
+        sys.path.insert(0, str(folder.tree))
+        entry = importlib.import_module("nemo_automodel.components.models.dense.entry")
+        index = read_index(folder.checkpoint)
+        sizes = {"arch": DENSE, "vocab_size": index.tokenizer.vocab_size}
+        model = entry.build_model(plan.model_dump() | sizes).eval()
+        load_weights(model, folder.checkpoint, index.model_dump())
+        yield folder, model
+
+
+def _lm_eval(name: str, exam: Exam, instead: torch.nn.Module | None = None) -> Baseline:
+    """Asks the model `name`, or another `instead` with that model's tokenizer."""
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
@@ -84,6 +130,8 @@ def _lm_eval(name: str, exam: Exam) -> tuple[float, int, dict[tuple[str, str], f
     seconds, found = {}, {}
     for size in BATCH_SIZES:
         model = HFLM(name, dtype="float32", device="cpu", batch_size=size)
+        if instead is not None:
+            model._model_call = torch.no_grad()(instead.forward)
         started = time.process_time()
         found[size] = model.loglikelihood(requests, disable_tqdm=True)
         seconds[size] = time.process_time() - started
@@ -104,9 +152,9 @@ def _sit(
         candidate.shortcuts &= shortcuts
         if not has_head:
             candidate.call("forget_head", {})
-        start_up, fitter = clock(), Fitter(candidate.tokenizer, exam.fillers)
-        answer_generations(candidate, prompts, fitter)
-        answers = answer_choices(candidate, questions, fitter)
+        start_up = clock()
+        answer_generations(candidate, prompts)
+        answers = answer_choices(candidate, questions)
         seconds = clock() - start_up
     gap = max(
         abs(found - expected[pair])
