@@ -44,9 +44,8 @@ def _figures(code: Path) -> dict[tuple[str, str], float]:
         folder = Path(scratch)
         _prism(code, folder, "miner", "init", "entry")
         _prism(code, folder, "miner", "pack", "entry")
-        run = ("miner", "run", "entry/submission.zip", "--groups", "g2", "--corpus", corpus)
-        _prism(code, folder, *run, "--steps", "1")  # fits the tokenizer, which later runs reuse
-        cpu_s, run_s = _prism(code, folder, *run)
+        run = ("miner", "run", "entry/submission.zip", "--groups", "g2")
+        cpu_s, run_s = _prism(code, folder, *run, PRISM_DATASET_PATH=corpus)
         _, demo_s = _prism(code, folder, "demo")
     return {
         ("prism miner run --groups g2", "CPU s"): cpu_s,
@@ -55,9 +54,9 @@ def _figures(code: Path) -> dict[tuple[str, str], float]:
     }
 
 
-def _prism(code: Path, folder: Path, *arguments: str) -> tuple[float, float]:
+def _prism(code: Path, folder: Path, *arguments: str, **more: str) -> tuple[float, float]:
     """Runs a command to its end. Returns its CPU time, and its time by the clock."""
-    environment = os.environ | {"PYTHONPATH": str(code), "PRISM_HOME": str(folder / "home")}
+    environment = os.environ | {"PYTHONPATH": str(code), "PRISM_HOME": str(folder / "home")} | more
     used, started = {}, time.monotonic()
     with (folder / "log").open("wb") as log:
         command = [sys.executable, "-c", MAIN, *arguments]
