@@ -43,8 +43,12 @@ class Session:
             raise self.failure("no_gpu", message)
 
     def greet(self, probe: Probe, *, jailed: bool) -> None:
-        self.enter("jail", START_TIMEOUT_S)
         self.send("hello", {"probe": probe.model_dump(), "jailed": jailed, "paths": self.paths})
+
+    def wait_until_ready(self) -> None:
+        """Start the jail's clock, which does not run while it stands by."""
+        self._started = time.monotonic()
+        self.enter("jail", START_TIMEOUT_S)
         self._canary = self.expect(claims.Ready)[0].canary
 
     def enter(self, stage: Stage, allowed_s: float | None = None) -> None:
@@ -130,8 +134,30 @@ class Session:
         return self.failure(reason, message)
 
 
+Starting = contextlib.AbstractContextManager[Session]
+
+
+def ahead(stack: contextlib.ExitStack, order: Order, starting: Starting) -> Starting:
+    """Start a jail now, so that it imports torch while another works. `stack` ends it if unused.
+
+    It is a jail like any other, and runs no miner code until it is used. Only bubblewrap's jails
+    are started early: on a pod, where the seccomp jail is used, the seconds do not matter.
+    """
+    if order.jail != "bubblewrap":
+        return starting
+    own = stack.enter_context(contextlib.ExitStack())
+    session = own.enter_context(starting)
+
+    @contextlib.contextmanager
+    def use() -> Iterator[Session]:
+        with own:
+            yield session
+
+    return use()
+
+
 @contextlib.contextmanager
-def open_session(
+def start_session(
     folder: RunFolder,
     order: Order,
     phase: Phase,
@@ -140,7 +166,10 @@ def open_session(
     module: str = "harness.runner",
     keeps_log: bool = True,
 ) -> Iterator[Session]:
-    """Start `module` in a jail that can read the tree, its dependencies and `shared`."""
+    """Start `module` in a jail that can read the tree, its dependencies and `shared`.
+
+    Call `wait_until_ready` on the session before anything else.
+    """
     shared = {"tree": folder.tree, **shared}
     if folder.dependencies.exists():
         shared["dependencies"] = folder.dependencies

@@ -1,7 +1,11 @@
 """The run in miniature that comes before training."""
 
+import contextlib
+from types import SimpleNamespace
+
 import pytest
 
+from harness.examiner.session import ahead
 from tests.support import pipeline
 from tests.support.toys import toy
 
@@ -69,3 +73,24 @@ def test_code_that_counts_on_a_long_run_is_not_failed_by_the_short_one(make_plat
     platform = make_platform(test_skip_preflight=False)
     row = pipeline.run(platform, toy(averaging))
     assert pipeline.metrics(platform, row.id)["train_metrics"] == {"share": 0.5}
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "none"])
+def test_a_jail_that_is_started_ahead_ends_after_its_use_or_else_with_the_phase(kind):
+    log, order = [], SimpleNamespace(jail=kind)
+
+    @contextlib.contextmanager
+    def jail(name):
+        log.append(f"start {name}")
+        try:
+            yield name
+        finally:
+            log.append(f"end {name}")
+
+    with contextlib.ExitStack() as phase:
+        used, _ = (ahead(phase, order, jail(name)) for name in ("used", "unused"))
+        log.append("other work")
+        with used as session:
+            assert session == "used"
+    early = ["start used", "start unused", "other work", "end used", "end unused"]
+    assert log == (early if kind == "bubblewrap" else ["other work", "start used", "end used"])

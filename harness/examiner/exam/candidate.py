@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.examiner.session import Session, open_session
+from harness.examiner.session import Session, Starting, start_session
 from harness.examiner.tokenizer import Tokenizer
 from harness.examiner.train.building import plain_context
 from harness.examiner.train.checkpoint import open_checkpoint, read_index
@@ -296,25 +296,29 @@ class Candidate:
         return self.call(kind, {"bounds": bounds}, ids.tobytes())
 
 
+def exam_jail(folder: RunFolder, order: Order, *, keeps_log: bool = True) -> Starting:
+    """Return a fresh jail for the model, which shares nothing writable with any other."""
+    shared = {}
+    if isinstance(order.subject, Submitted):
+        weights = {"checkpoint": folder.checkpoint, "snapshots": folder.snapshots}
+        shared = {name: path for name, path in weights.items() if path.exists()}
+        for path in shared.values():
+            path.chmod(0o755)
+        shared["default_tokenizer.json"] = folder.default_tokenizer
+    return start_session(folder, order, "exam", shared, keeps_log=keeps_log)
+
+
 @contextlib.contextmanager
 def open_candidate(
-    folder: RunFolder, order: Order, *, keeps_log: bool = True
+    folder: RunFolder, order: Order, jail: Starting | None = None
 ) -> Iterator[Candidate]:
-    """Load the model in a fresh jail, which shares nothing writable with any other."""
-    subject = order.subject
-    shared, indexes = {}, {}
+    """Load the model in an `exam_jail`."""
+    subject, indexes = order.subject, {}
     if isinstance(subject, Submitted):
-        index = open_checkpoint(folder.checkpoint)
-        shared = {
-            "checkpoint": folder.checkpoint,
-            "default_tokenizer.json": folder.default_tokenizer,
-        }
         indexes = {path.name: read_index(path) for path in folder.snapshots.glob("*")}
-        if indexes:
-            folder.snapshots.chmod(0o755)
-            shared["snapshots"] = folder.snapshots
-        indexes[FINAL_WEIGHTS] = index
-    with open_session(folder, order, "exam", shared, keeps_log=keeps_log) as session:
+        indexes[FINAL_WEIGHTS] = index = open_checkpoint(folder.checkpoint)
+    with jail or exam_jail(folder, order) as session:
+        session.wait_until_ready()
         session.enter("rebuild", order.timeouts.build_s)
         if isinstance(subject, Submitted):
             data = (folder.checkpoint / TOKENIZER_FILE).read_bytes()

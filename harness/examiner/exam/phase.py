@@ -12,13 +12,14 @@ import numpy as np
 
 from harness.corpus import file_sha256
 from harness.examiner.exam import answers
-from harness.examiner.exam.candidate import Candidate, Claimed, Numbers, open_candidate
+from harness.examiner.exam.candidate import Candidate, Claimed, Numbers, exam_jail, open_candidate
 from harness.examiner.exam.causality import check_causality
 from harness.examiner.exam.encoding import Encoder
 from harness.examiner.exam.timing import answer_timing
 from harness.examiner.exam.trials import answer_curve, answer_sweep, complete
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.install.dependencies import install_dependencies
+from harness.examiner.session import Starting, ahead
 from harness.protocol import exam
 from harness.protocol.layout import RunFolder
 from harness.protocol.message import Ask
@@ -34,7 +35,8 @@ def run_exam(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
         install_dependencies(folder, order, "exam", heartbeat)
     phase = ExamPhase(folder, order, heartbeat)
     try:
-        phase.respond().write(folder.responses)
+        with contextlib.ExitStack() as standing_by:
+            phase.respond(standing_by).write(folder.responses)
     except RunFailed as failed:
         if phase.is_sealed and failed.failure.stage == "battery":  # its words could quote the text
             raise RunFailed("battery", failed.failure.reason, "in the sealed exam") from None
@@ -89,12 +91,14 @@ class ExamPhase:
         self._rng = random.SystemRandom()
         self._answers: dict[str, exam.Answer] = {}
         self._probe_s = 0.0
+        self._next_jail: Starting | None = None
 
-    def respond(self) -> exam.Responses:
+    def respond(self, standing_by: contextlib.ExitStack) -> exam.Responses:
         self._heartbeat.detail = "exam: loading the model in a fresh jail"
         started, subject = time.monotonic(), self._order.subject
-        with open_candidate(self._folder, self._order, keeps_log=not self.is_sealed) as candidate:
+        with open_candidate(self._folder, self._order, self._jail()) as candidate:
             load_s = time.monotonic() - started
+            self._next_jail = ahead(standing_by, self._order, self._jail())
             encoder = Encoder(candidate.tokenizer, self._exam.fillers)
             with encoder.preparing(self._exam.requests):
                 claims = self._ask_questions(candidate, encoder)
@@ -183,13 +187,15 @@ class ExamPhase:
 
         self._heartbeat.detail, candidate.on_progress = activity, show
 
+    def _jail(self) -> Starting:
+        waiting, self._next_jail = self._next_jail, None
+        return waiting or exam_jail(self._folder, self._order, keeps_log=not self.is_sealed)
+
     @contextlib.contextmanager
     def _another_jail(self, purpose: str) -> Iterator[Candidate]:
         self._heartbeat.detail = f"{purpose}: loading the model in a fresh jail"
         try:
-            with open_candidate(
-                self._folder, self._order, keeps_log=not self.is_sealed
-            ) as candidate:
+            with open_candidate(self._folder, self._order, self._jail()) as candidate:
                 self._announce(candidate, f"{purpose}: probing")
                 started = time.monotonic()
                 yield candidate

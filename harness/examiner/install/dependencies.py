@@ -16,7 +16,7 @@ from harness.corpus import file_sha256
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.install.index_proxy import IndexProxy
 from harness.examiner.install.package_list import PackageList
-from harness.examiner.session import Session, open_session
+from harness.examiner.session import Session, start_session
 from harness.protocol import claims
 from harness.protocol.layout import RunFolder
 from harness.protocol.order import Order, Phase, Submitted
@@ -58,10 +58,11 @@ def install_dependencies(
         try:
             with (
                 proxy.serving() as address,
-                open_session(
+                start_session(
                     folder, order, phase, {"index": address}, module="harness.runner.install"
                 ) as session,
             ):
+                session.wait_until_ready()
                 session.enter("install_deps", order.timeouts.install_s)
                 session.send("install", {"manifest": manifest, "text": text})
                 packages = receive_packages(session, staged, limit_bytes=limit_bytes)

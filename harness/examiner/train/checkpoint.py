@@ -37,7 +37,7 @@ def receive_checkpoint(
     n_params = count_parameters(weights.tensors)
     check_range(n_params, order.subject.plan, "checkpoint")
 
-    destination.mkdir(parents=True)
+    destination.mkdir(parents=True, exist_ok=True)
     shards = [
         _write(destination / f"checkpoint.shard{number:02}.safetensors", _shard(session, tensors))
         for number, tensors in enumerate(_split(weights.tensors, order.limits.shard_bytes))

@@ -17,19 +17,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import BinaryIO, Literal
 
 import numpy as np
-import pyarrow
-import pyarrow.parquet
 from numpy.typing import NDArray
 
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.claims import Built, TensorSpec
 from harness.protocol.frames import VOCAB_PADDING
 from harness.protocol.message import MAX_WHOLE
-from harness.protocol.order import SAMPLE_ROWS, TrainingBudget
+from harness.protocol.order import TrainingBudget
 from harness.protocol.report import Budget, Cap, Flops, RunFailed
 
 MAX_BARREN_DOCUMENTS = 1000
@@ -62,12 +59,6 @@ class Documents:
             order = array("q", range(len(self)))
             random.Random(seed + epoch).shuffle(order)
             yield from map(self.read, order)
-
-    def write_sample(self, path: Path) -> None:
-        """Write the few rows that miner code may read, to fit a tokenizer or probe its loss."""
-        texts = [self.read(index) for index in range(min(SAMPLE_ROWS, len(self)))]
-        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), path)
-        path.chmod(0o644)
 
 
 class Feed:

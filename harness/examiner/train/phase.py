@@ -1,5 +1,6 @@
 """Runs the training phase: it installs packages, runs the preflight, and then trains."""
 
+import contextlib
 import shutil
 import tempfile
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 from harness import corpus
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.install.dependencies import install_dependencies
+from harness.examiner.session import ahead
 from harness.examiner.train.meter import Documents
 from harness.examiner.train.preflight import Preflight, run_preflight
-from harness.examiner.train.training import train_model
+from harness.examiner.train.training import train_model, training_jail
 from harness.jail.seccomp_jail.jail import SECCOMP_JAILS
 from harness.pod import NotReady, hardware
 from harness.protocol.layout import RunFolder
@@ -24,21 +26,21 @@ def train(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> None:
     free_bytes = shutil.disk_usage(folder.root).free
     dependencies = install_dependencies(folder, order, "train", heartbeat)
     folder.scratch.mkdir(exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder.scratch) as spool:
+    with tempfile.TemporaryFile(dir=folder.scratch) as spool, contextlib.ExitStack() as stack:
         try:
             heartbeat.detail = "reading the corpus"
             corpus.verify(subject.corpus)
             if next(corpus.training_texts(subject.corpus), None) is None:
                 raise corpus.BadCorpus("every row repeats one of the validation cut")
-            preflight = (
-                run_preflight(folder, order, heartbeat) if subject.preflight else Preflight()
-            )
+            jail, preflight = ahead(stack, order, training_jail(folder, order)), Preflight()
+            if subject.preflight:
+                preflight = run_preflight(folder, order, heartbeat)
             heartbeat.detail = "reading the corpus"
             documents = Documents(corpus.training_texts(subject.corpus), spool)
         except corpus.BadCorpus as error:
             raise RunFailed("dataset", "bad_corpus", str(error)) from None
         trained = train_model(
-            folder, order, documents, heartbeat, unread_elements=preflight.unread_elements
+            folder, order, jail, documents, heartbeat, unread_elements=preflight.unread_elements
         )
         corpus_bytes = spool.tell() + Path(subject.corpus.path).stat().st_size
     TrainingNotes(

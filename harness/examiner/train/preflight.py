@@ -17,12 +17,13 @@ from pathlib import Path
 
 from harness import corpus
 from harness.examiner.exam.answers import answer_choices, answer_generations, answer_losses
-from harness.examiner.exam.candidate import Candidate, open_candidate
+from harness.examiner.exam.candidate import Candidate, exam_jail, open_candidate
 from harness.examiner.exam.timing import answer_timing
 from harness.examiner.exam.trials import answer_curve, answer_sweep
 from harness.examiner.heartbeat import Heartbeat
+from harness.examiner.session import ahead
 from harness.examiner.train.meter import Documents
-from harness.examiner.train.training import Trained, train_model
+from harness.examiner.train.training import Trained, train_model, training_jail
 from harness.protocol.exam import Choices, Curve, Generate, Loss
 from harness.protocol.frames import RAISED_AT_THE_END
 from harness.protocol.layout import RunFolder
@@ -52,12 +53,16 @@ def run_preflight(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> Pref
         update={"subject": subject.model_copy(update={"stop_after": MAX_DRAWS})}
     )
     texts = list(itertools.islice(corpus.training_texts(subject.corpus), SAMPLE_ROWS))
-    with _trial_folder(folder) as trial, heartbeat.within("preflight"):
+    with (
+        _trial_folder(folder) as trial,
+        heartbeat.within("preflight"),
+        contextlib.ExitStack() as stack,
+    ):
+        second = ahead(stack, order, exam_jail(trial, order))
         try:
             with tempfile.TemporaryFile(dir=trial.scratch) as spool:
-                trained = train_model(
-                    trial, order, Documents(texts, spool), heartbeat, is_trial=True
-                )
+                first, documents = training_jail(trial, order), Documents(texts, spool)
+                trained = train_model(trial, order, first, documents, heartbeat, is_trial=True)
         except RunFailed as failed:
             if (failed.failure.stage, failed.failure.reason) != ("train", "timeout"):
                 raise
@@ -65,7 +70,7 @@ def run_preflight(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> Pref
             return Preflight(warnings=[f"The preflight saw no step end: {failed}."])
         heartbeat.detail = "rebuilding the model in an exam jail"
         try:
-            with open_candidate(trial, order) as candidate:
+            with open_candidate(trial, order, second) as candidate:
                 return _question(candidate, trial, trained, texts)
         except RunFailed as failed:  # no exam has been shown, so the miner may be told all
             if failed.failure.stage != "battery":
@@ -78,8 +83,8 @@ def _trial_folder(real: RunFolder) -> Iterator[RunFolder]:
     real.scratch.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=real.scratch, prefix="preflight-") as root:
         trial = RunFolder(Path(root))
-        trial.results.mkdir()
-        trial.scratch.mkdir()
+        for each in (trial.results, trial.scratch, trial.checkpoint, trial.snapshots):
+            each.mkdir()
         for shared in filter(Path.exists, (real.tree, real.default_tokenizer, real.dependencies)):
             (trial.root / shared.name).symlink_to(shared.absolute())
         host = Host.read(real.host)

@@ -3,17 +3,20 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import secrets
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 
 import harness
 from harness import corpus
 from harness.examiner.heartbeat import Heartbeat
-from harness.examiner.session import Session, open_session
+from harness.examiner.session import Session, Starting, start_session
 from harness.examiner.train.building import accept_tokenizer, build_model, import_entry
 from harness.examiner.train.checkpoint import Snapshotter, receive_checkpoint
 from harness.examiner.train.effort import Gauge, open_gauge
@@ -21,7 +24,7 @@ from harness.examiner.train.meter import Documents, Meter, estimate, tensor_floo
 from harness.protocol import claims
 from harness.protocol.layout import CHECKPOINT_INDEX, RunFolder
 from harness.protocol.message import Message
-from harness.protocol.order import Order, Submitted
+from harness.protocol.order import SAMPLE_ROWS, Order, Submitted
 from harness.protocol.report import Effort, LossPoint, Telemetry, TrainingReport
 
 MAX_POINTS = 2048
@@ -62,9 +65,21 @@ class LossSeries:
         )
 
 
+def training_jail(folder: RunFolder, order: Order) -> Starting:
+    """Return a fresh jail that can read a few rows, to fit a tokenizer or probe its loss on."""
+    assert isinstance(order.subject, Submitted)
+    texts = list(itertools.islice(corpus.training_texts(order.subject.corpus), SAMPLE_ROWS))
+    sample = folder.scratch / "sample.parquet"
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), sample)
+    sample.chmod(0o644)
+    shared = {"sample.parquet": sample, "default_tokenizer.json": folder.default_tokenizer}
+    return start_session(folder, order, "train", shared)
+
+
 def train_model(
     folder: RunFolder,
     order: Order,
+    jail: Starting,
     documents: Documents,
     heartbeat: Heartbeat,
     *,
@@ -79,10 +94,8 @@ def train_model(
     unread = min(unread_elements, plan.max_params // 2)
 
     heartbeat.detail = "starting the training jail"
-    sample = folder.scratch / "sample.parquet"  # the only documents that the jail can read
-    documents.write_sample(sample)
-    shared = {"sample.parquet": sample, "default_tokenizer.json": folder.default_tokenizer}
-    with open_session(folder, order, "train", shared) as session, contextlib.ExitStack() as stack:
+    with jail as session, contextlib.ExitStack() as stack:
+        session.wait_until_ready()
         heartbeat.log = None if is_trial else session.jail.log
         imported = import_entry(session, order, is_trial=is_trial)
         gauge = stack.enter_context(open_gauge(session.jail.cpu_s, imported.gpu_type))
