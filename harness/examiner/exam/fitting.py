@@ -6,6 +6,7 @@ import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from harness.examiner.tokenizer import Tokenizer
 from harness.protocol.exam import Excerpt, Fit, Haystack
@@ -22,13 +23,22 @@ GUESSES = 12
 """After this many guesses from estimates, the search for a length bisects instead."""
 
 
+class _Part(NamedTuple):
+    """A stretch of text, as it is encoded after the few characters that lead to it."""
+
+    ids: "array[int]"
+    follows: int | None
+    """The lead's last token, or None if a token spans the cut."""
+    last: int
+
+
 class Fitter:
     """Fits and encodes contexts. A sentence is tokenised once, however many contexts hold it."""
 
     def __init__(self, tokenizer: Tokenizer, fillers: Mapping[str, Sequence[str]]) -> None:
         self._tokenizer = tokenizer
         self._fillers = fillers
-        self._kept: dict[tuple[str, str], array[int] | None] = {}
+        self._kept: dict[tuple[str, str], _Part] = {}
         self._piece_sizes: dict[tuple[str, str], list[int]] = {}
 
     def prefix(self, fit: Fit, tail: str) -> str:
@@ -72,20 +82,21 @@ class Fitter:
                 self._after(text[max(0, start - LEAD_CHARS) : start], text[start:end])
                 for start, end in itertools.pairwise([0, *cuts, len(text)])
             ]
-            if len(clean := [part for part in parts if part is not None]) == len(parts):
-                return array("i", b"".join(clean))
-            cuts = [cut for cut, part in zip(cuts, parts[1:], strict=True) if part is not None]
+            pairs = zip(cuts, itertools.pairwise(parts), strict=True)
+            clean = [cut for cut, (before, part) in pairs if part.follows == before.last]
+            if len(clean) == len(cuts):
+                return array("i", b"".join(part.ids for part in parts))
+            cuts = clean
 
-    def _after(self, lead: str, text: str) -> "array[int] | None":
-        """Return the tokens of `text` where it follows `lead`, or None if one spans the two."""
-        if (lead, text) in self._kept:
-            return self._kept[lead, text]
-        before = (self._after("", lead) if lead else None) or array("i")
-        both = array("i", self._tokenizer.encode(lead + text))
-        found = both[len(before) :] if both[: len(before)] == before else None
-        if len(text) <= MAX_KEPT_CHARS:
-            self._kept[lead, text] = found
-        return found
+    def _after(self, lead: str, text: str) -> _Part:
+        if (part := self._kept.get((lead, text))) is None:
+            before = self._after("", lead).ids if lead else array("i")
+            both = array("i", self._tokenizer.encode(lead + text))
+            follows = before[-1] if before and both[: len(before)] == before else None
+            part = _Part(both[len(before) :], follows, both[-1] if both else -1)
+            if len(text) <= MAX_KEPT_CHARS:
+                self._kept[lead, text] = part
+        return part
 
     def _size(self, text: str) -> int:
         return max(len(self.encode(text)), math.ceil(len(text) / MAX_CHARS_PER_TOKEN))
