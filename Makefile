@@ -11,7 +11,7 @@ demo: setup
 	$(BIN)/prism demo
 
 test: TESTS = -m "not long"
-test-all: SERVERS = redis-server
+test-all: SERVERS = redis-server prometheus
 test test-all: setup
 	@scripts/system-packages postgresql openssh-server chromium g++ $(SERVERS) || echo "Going on without them." >&2
 	$(BIN)/pytest -n 2 --dist loadgroup $(TESTS)

@@ -20,6 +20,7 @@ from api.routes import (
     weights,
 )
 from prism_resources.platform import Platform
+from prism_services.reporting.leaderboard import KeptStandings
 
 ROUTES = {
     "submissions": (intake, submissions, runs, attribution),
@@ -36,13 +37,15 @@ def create_app(platform: Platform) -> FastAPI:
         version=version("prism-competition"),
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
         responses=ERRORS,
     )
     app.state.platform = platform
+    app.state.standings = KeptStandings(platform.settings)
     app.state.registry = registry = CollectorRegistry()
     registry.register(monitoring.StoreGauges(platform))
     add_error_handlers(app)
-    app.add_middleware(Limits, settings=platform.settings)
+    app.add_middleware(Limits, platform=platform)
     app.add_middleware(AccessLog, histogram=monitoring.request_times(registry))
     for tag, modules in ROUTES.items():
         for module in modules:

@@ -10,19 +10,18 @@ from fastapi.security import HTTPBearer
 
 from api.dependencies import PlatformParam
 from prism_core.errors import Refusal
-from prism_core.request_auth import is_signed, verify_request
+from prism_core.intake.text import decode_saved
+from prism_core.request_auth import SignedRequest, is_signed, verify_request
 from prism_core.submission import Submission
 from prism_resources.platform import Platform
 
 log = logging.getLogger(__name__)
 
 
-def signer_of(request: Request, body: bytes, platform: Platform) -> str | None:
-    """Returns the hotkey that signed, or None for an unsigned request where those are allowed."""
-    if platform.settings.intake_auth == "unsigned" and not is_signed(request.headers):
-        return None
+def verified_signature(request: Request, body: bytes, platform: Platform) -> SignedRequest:
+    """Checks a request's signature, but not whether it has been used before. Raises Refusal."""
     path, query = request.scope["raw_path"], request.scope["query_string"]
-    signed = verify_request(
+    return verify_request(
         request.headers,
         request.method,
         (path + b"?" + query if query else path).decode("latin-1"),
@@ -31,6 +30,13 @@ def signer_of(request: Request, body: bytes, platform: Platform) -> str | None:
         now_ns=time.time_ns(),
         max_age_s=platform.settings.signature_max_age_s,
     )
+
+
+def signer_of(request: Request, body: bytes, platform: Platform) -> str | None:
+    """Returns the hotkey that signed, or None for an unsigned request where those are allowed."""
+    if platform.settings.intake_auth == "unsigned" and not is_signed(request.headers):
+        return None
+    signed = verified_signature(request, body, platform)
     with platform.store.write() as tx:
         fresh = tx.slots.spend_nonce(signed.hotkey, signed.nonce)
     if not fresh:
@@ -82,7 +88,7 @@ def _admin_tokens(platform: Platform) -> list[bytes]:
     if (path := platform.settings.admin_tokens_file) is None:
         return []
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = decode_saved(path.read_bytes())
     except OSError as error:
         log.error("cannot read the admin tokens in %s: %s", path, error.strerror)
         return []

@@ -10,7 +10,6 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Path, Query, Request
 from pydantic import BaseModel, Field, ValidationError
-from starlette.requests import ClientDisconnect
 
 from prism_core.errors import Refusal
 from prism_resources.platform import Platform
@@ -26,11 +25,8 @@ def _platform(request: Request) -> Platform:
 
 
 async def _body(request: Request) -> bytes:
-    """Reads the body. `api.middleware.limits` stops the reading if the body is too large."""
-    try:
-        return await request.body()
-    except ClientDisconnect:
-        raise Refusal("invalid_submission", "the upload was cut off") from None
+    """Returns the body, which `api.middleware.limits` has read within its limits."""
+    return await request.body()
 
 
 PlatformParam = Annotated[Platform, Depends(_platform)]

@@ -4,6 +4,7 @@ Dagster fires a sensor's run key only once, ever. So each request is tagged with
 work, and its run key is that name and the number of runs so far.
 """
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -83,9 +84,22 @@ class Attempts:
 
 
 def sensor(**options: Any) -> Callable[[Callable[..., Any]], dg.SensorDefinition]:
-    """Declares a sensor that starts by itself, and that its docstring describes in the UI."""
-    running = dg.DefaultSensorStatus.RUNNING
-    return lambda tick: dg.sensor(description=tick.__doc__, default_status=running, **options)(tick)
+    """Declares a sensor that starts by itself, and that its docstring describes in the UI.
+
+    It must take the `deployment`, in which each tick that succeeds is noted.
+    """
+
+    def declare(tick: Callable[..., Any]) -> dg.SensorDefinition:
+        @functools.wraps(tick)
+        def noted(*arguments: Any, **resources: Any) -> Any:
+            result = tick(*arguments, **resources)
+            resources["deployment"].duties.done(f"sensor.{tick.__name__}")
+            return result
+
+        running = dg.DefaultSensorStatus.RUNNING
+        return dg.sensor(description=tick.__doc__, default_status=running, **options)(noted)
+
+    return declare
 
 
 def sensor_result(

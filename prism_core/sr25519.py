@@ -15,6 +15,7 @@ import rbcl
 from merlin_transcripts import MerlinTranscript
 
 from prism_core.errors import PrismError
+from prism_core.intake.text import decode_saved
 
 # On import rbcl writes its library to a temporary file, loads it, and would leave 3 MB behind.
 Path(sys.modules["rbcl._sodium"].lib_path).unlink(missing_ok=True)
@@ -47,7 +48,7 @@ class Keypair:
         """Reads a secret that is given as exactly 32 raw bytes, or in hex."""
         if len(content) == 32:
             return cls(content)
-        if match := _KEY_HEX.fullmatch(content.decode("utf-8-sig", errors="replace").strip()):
+        if match := _KEY_HEX.fullmatch(decode_saved(content).strip()):
             return cls(bytes.fromhex(match[1]))
         raise PrismError("a key file must hold 32 raw bytes or 64 hex digits")
 

@@ -27,8 +27,8 @@ from harness.protocol.message import Message
 from harness.protocol.report import CheckpointIndex, StoredFile
 from prism_core.errors import OperatorFault
 from prism_core.record import Record
-from prism_resources.compute import Compute
-from prism_resources.files import write_file
+from prism_resources.compute import Compute, TooLarge
+from prism_resources.files import sync, write_file
 
 MANIFEST, RECEIPT = "MANIFEST.json", "RECEIPT.json"
 BYTES_PER_PARAMETER = 12
@@ -140,7 +140,7 @@ class ParkedCheckpoint:
                 yield staging
                 staging.index()
                 manifest = self._survey(staging.folder)
-            except BadArtifact:
+            except (BadArtifact, TooLarge):
                 shutil.rmtree(staging.folder)
                 raise
             receipt = CheckpointReceipt(
@@ -174,8 +174,11 @@ class ParkedCheckpoint:
             raise BadArtifact(f"{name} is missing, damaged or of an unknown format") from None
 
     def _park(self, staged: Path) -> None:
+        for path in (*staged.iterdir(), staged):
+            sync(path)
         if not self.checkpoint.exists():
             staged.rename(self.checkpoint)
+            sync(self.checkpoint.parent)
             return
         # A repair. File by file, so that a reader never finds the folder gone.
         for path in self.checkpoint.iterdir():

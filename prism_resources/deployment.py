@@ -13,6 +13,7 @@ from harness.corpus import BadCorpus, cut_corpus, file_sha256
 from harness.protocol.order import CorpusCut
 from prism_core.errors import OperatorFault
 from prism_core.sr25519 import Keypair
+from prism_resources.duties import Duties
 from prism_resources.held_back import hold_back
 from prism_resources.home import Home
 from prism_resources.pin import Pin, stage_dev_pin
@@ -41,6 +42,7 @@ class Deployment:
         self.settings = settings
         self.recipe = settings.recipe
         self.home = Home(settings)
+        self.duties = Duties(self.home.duties)
         if settings.profile == "live" and not partial and (lacking := lacking_for_live(settings)):
             raise OperatorFault(f"the live profile cannot start safely: set {', '.join(lacking)}")
         self.home.make()
@@ -104,8 +106,9 @@ class Deployment:
         """Returns an earlier run's corpus, found by its hash if it is no longer where it was."""
         if Path(cut.path).is_file():
             return cut
-        for path in (self.home.dev_corpus, Path(self.given_corpus.path), Path(self.corpus.path)):
-            if path.is_file() and file_sha256(path) == cut.sha256:
+        given = Path(self.given_corpus.path), Path(self.corpus.path)
+        for path in (*self.home.dev_corpus.parent.rglob("*.parquet"), *given):
+            if file_sha256(path) == cut.sha256:
                 return cut.model_copy(update={"path": str(path)})
         return cut
 

@@ -1,4 +1,4 @@
-"""Writes files that appear whole or not at all, and reads files that hold a secret."""
+"""Writes files that are whole or absent, even after a power cut, and reads files of secrets."""
 
 import contextlib
 import os
@@ -12,29 +12,41 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from prism_core.errors import OperatorFault
+from prism_core.intake.text import decode_saved
 
 
 @contextlib.contextmanager
 def atomic_path(destination: Path) -> Iterator[Path]:
-    """Yields a path to make a file or folder at, and renames it to `destination` afterwards."""
+    """Yields a path to make a file or folder at, and renames it to `destination` afterwards.
+
+    All of it is on the disk before it has that name, and the name is before this returns.
+    """
     destination.parent.mkdir(parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(prefix=".staging-", dir=destination.parent))
     try:
         yield staging / "partial"
+        for path in (*(staging / "partial").rglob("*"), staging / "partial"):
+            if not path.is_symlink():
+                sync(path)
         (staging / "partial").replace(destination)
+        sync(destination.parent)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def write_file(path: Path, data: bytes, *, mode: int = 0o666, sync: bool = False) -> None:
-    """Replaces a file atomically. With `sync`, the data is on the disk before the file appears."""
+def sync(path: Path) -> None:
+    """Waits until a file's bytes, or a folder's names, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_file(path: Path, data: bytes, *, mode: int = 0o666) -> None:
     with atomic_path(path) as partial:
         partial.touch(mode=mode)
-        with partial.open("wb") as file:
-            file.write(data)
-            if sync:
-                file.flush()
-                os.fsync(file.fileno())
+        partial.write_bytes(data)
 
 
 def link_or_copy(source: str | Path, destination: str | Path) -> None:
@@ -63,6 +75,6 @@ def read_line(path: Path) -> str:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        return decode_saved(path.read_bytes()).strip()
     except OSError as error:
         raise OperatorFault(f"cannot read {path}: {error.strerror}") from None

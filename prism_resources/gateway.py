@@ -17,6 +17,7 @@ from prism_resources.http import TryAgain, with_retries
 TIMEOUT_S = 30
 WAITS_S = (0.05, 0.1, 0.15)
 _STORED = (httpx.codes.ACCEPTED, httpx.codes.CONFLICT)  # a conflict: it has this very leaf already
+_NOT_JUDGED = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
 _QUOTED_CHARS = 200
 REGISTER_TIMEOUT_S = 10
 FIRST_PAUSE_S = 1
@@ -24,6 +25,10 @@ REPEAT_S = 60
 """How often to register again, because a redeployed gateway silently forgets its registry."""
 
 log = logging.getLogger(__name__)
+
+
+class LeafRefused(OperatorFault):
+    """The gateway has judged this leaf, so sending it again soon would change nothing."""
 
 
 class Gateway:
@@ -46,7 +51,9 @@ class Gateway:
             if response.is_server_error:
                 raise TryAgain(_describe(response))
             if response.status_code not in _STORED:
-                raise OperatorFault(f"the gateway refused {name}: {_describe(response)}")
+                is_final = response.is_client_error and response.status_code not in _NOT_JUDGED
+                kind = LeafRefused if is_final else OperatorFault
+                raise kind(f"the gateway refused {name}: {_describe(response)}")
 
         try:
             with_retries(send, WAITS_S, max(WAITS_S))

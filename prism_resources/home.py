@@ -18,7 +18,7 @@ from prism_resources.settings import Settings
 PodGroup = Literal["pods", "audits", "evals", "rehearsals"]
 """What a pod on the operator's own machine is for. Each group has a folder of its own."""
 NOT_BACKED_UP = (
-    "prism.sqlite", "dagster", "logs", "locks", "staging", "pods", "audits", "evals", ".",
+    "prism.sqlite", "dagster", "logs", "locks", "staging", "pods", "audits", "evals", "duties", ".",
 )  # fmt: skip
 """How the names of the store, of history and of work in progress begin."""
 
@@ -72,6 +72,7 @@ class Home:
         self.fingerprints = root / "fingerprints"
         self.public_patches = settings.public_patches_dir or root / "public-patches"
         self.efforts = root / "efforts"
+        self.duties = root / "duties"
         self.plots = root / "plots"
         self.dev_corpus = root / "corpus" / "dev.parquet"
         self.chunk_results = root / "staging" / "chunks"

@@ -37,8 +37,9 @@ class Platform(Deployment):
 
     @cached_property
     def chain(self) -> Chain:
-        if self.settings.chain_endpoint is not None:
-            return SubtensorChain(self.settings.chain_endpoint, self.settings.netuid)
+        if (endpoint := self.settings.chain_endpoint) is not None:
+            others = self.settings.chain_endpoints
+            return SubtensorChain(endpoint, self.settings.netuid, others=others)
         return LocalChain(
             self.home.local_chain,
             owner=self.signing_key.hotkey,

@@ -32,8 +32,6 @@ ALSO_FROM_FILE = ("database_url", "chain_endpoint", "gateway_endpoint", "celery_
 """URLs that may hold a password. Each is declared after its `_file` field, which can fill it."""
 MISSPELT_LIKENESS = 0.9
 """By difflib's ratio, this is one slip of a key in a short name, and two in a long one."""
-NOT_MISSPELT = ("BASE_CHAIN_ENDPOINTS",)
-"""Variables of the existing service that only look like ours."""
 RECIPE_OVERRIDES = {
     "seed_override": "seed",
     "seq_len": "seq_len",
@@ -88,6 +86,12 @@ class Settings(BaseSettings):
     """A file that holds `BASE_CHAIN_ENDPOINT`, for a URL with a key in it."""
     chain_endpoint: str | None = Field(default=None, validation_alias="BASE_CHAIN_ENDPOINT")
     """A Bittensor network's name, or a ws:// or wss:// URL. Unset, `dev` has a local chain."""
+    chain_endpoints: Annotated[tuple[str, ...], NoDecode] = Field(
+        default=(), validation_alias="BASE_CHAIN_ENDPOINTS"
+    )
+    """Comma-separated endpoints of the same chain, tried in order when the one above fails."""
+    chain_poll_s: PositiveFloat = 60
+    """How often a real chain is asked for its epoch."""
     gateway_endpoint_file: Path | None = Field(
         default=None, validation_alias="BASE_CHALLENGE_GATEWAY_ENDPOINT_FILE"
     )
@@ -115,7 +119,8 @@ class Settings(BaseSettings):
     writes_per_minute: int = Field(default=60, ge=0)
     """The same limit, for any method but GET, HEAD and OPTIONS."""
     trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
-    """Comma-separated addresses or networks, such as a gateway's, whose X-Forwarded-For counts."""
+    """Comma-separated addresses or networks of proxies that overwrite X-Forwarded-For.
+    Never list the gateway, which passes on whatever its caller sent."""
 
     # Screening and review
     source_screens: bool = True
@@ -337,6 +342,7 @@ class Settings(BaseSettings):
         "eval_g2_tasks",
         "compute",
         "trusted_proxies",
+        "chain_endpoints",
         "extra_packages",
         mode="before",
     )
@@ -479,7 +485,7 @@ def unknown_variables() -> list[str]:
     """
     ours = set(map(variable_name, Settings.model_fields))
     others = sorted(name for name in os.environ if name.upper() not in ours)
-    for name in (name for name in others if name not in NOT_MISSPELT):
+    for name in others:
         spelt = name.strip().upper()
         close = difflib.get_close_matches(spelt, ours, n=1, cutoff=MISSPELT_LIKENESS)
         for meant in (*close, *({spelt.replace("PRISM_", "BASE_", 1)} & ours)):

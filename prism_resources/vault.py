@@ -18,6 +18,7 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 
 from prism_core.errors import OperatorFault
+from prism_core.intake.text import decode_saved
 from prism_core.payer import Payer, reveal_payer
 from prism_resources.clock import now_ms
 from prism_resources.files import write_file
@@ -86,8 +87,7 @@ class Vault:
         plain = json.dumps({"payer": reveal_payer(payer), "expires_at_ms": now_ms() + self._ttl_ms})
         nonce = os.urandom(NONCE_BYTES)
         ciphertext = self._cipher.encrypt(nonce, plain.encode(), FORMAT + submission_id.encode())
-        # Synced, because after a power cut only this key can end the pod.
-        write_file(self._path(submission_id), FORMAT + nonce + ciphertext, mode=0o600, sync=True)
+        write_file(self._path(submission_id), FORMAT + nonce + ciphertext, mode=0o600)
 
     def _path(self, submission_id: str) -> Path:
         if not re.fullmatch(r"[\w-]+", submission_id):
@@ -100,7 +100,7 @@ def _read_key(path: Path) -> bytes:
         raw = path.read_bytes()
     except OSError as error:
         raise OperatorFault(f"cannot read the vault's key {path}: {error.strerror}") from None
-    text = raw.decode("utf-8-sig", errors="replace").strip()
+    text = decode_saved(raw).strip()
     if re.fullmatch("[0-9a-fA-F]{64}", text):
         return bytes.fromhex(text)
     if len(raw) != KEY_BYTES:

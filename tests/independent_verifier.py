@@ -102,6 +102,10 @@ def phase_finding(execution, canary):
 
 
 def leaks(audit):
+    if audit is not None:  # halving each limit is the same as doubling each gap
+        times = 2 if audit.get("precision") == "fp32" else 1
+        lists = {name: gaps for name, gaps in audit.items() if name != "precision"}
+        audit = {name: [gap and times * gap for gap in gaps] for name, gaps in lists.items()}
     if audit is None or any(None in gaps for gaps in audit.values()):
         return True
     gains = max(mean(audit[f"{name}_gaps"]) for name in ("loss", "key", "snapshot"))

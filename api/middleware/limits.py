@@ -1,5 +1,7 @@
 """Limits how often a client may call and how much it may send, before any route runs."""
 
+import asyncio
+import contextlib
 import math
 import re
 import time
@@ -8,18 +10,24 @@ from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from api.auth import verified_signature
 from api.middleware.errors import envelope
+from api.middleware.occupancy import TOO_LARGE, Lanes, Uploads
+from prism_core.errors import PrismError, Refusal
 from prism_core.intake import MAX_BODY_BYTES
-from prism_resources.settings import Settings
+from prism_core.request_auth import is_signed
+from prism_resources.platform import Platform
 
 MAX_CLIENTS = 20_000
 READS = ("GET", "HEAD", "OPTIONS")
 CHECKPOINT_UPLOAD = re.compile("/v1/admin/artifacts/[^/]+/receive")
 """This route has no body limit here: it reads only an admin's body, up to the model's size."""
-TOO_LARGE = f"a request may hold {MAX_BODY_BYTES:,} bytes at most"
+WEBSITE, WEBSITE_TIMES = re.compile("/v1/submissions(/[^/]+)?"), 10
+"""The gateway's website makes 25 of these cheap reads for each page view, all from one address."""
+BUSY_WAIT_S = 5
 
 
 class Allowance:
@@ -42,31 +50,84 @@ class Allowance:
 
 
 class Limits:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self.app = app
-        self.proxies = settings.trusted_proxies
-        self.reads = Allowance(settings.reads_per_minute)
-        self.writes = Allowance(settings.writes_per_minute)
+    """Counts a request against its address or, if a miner of the subnet signed it, their hotkey.
+
+    Behind the gateway every caller has one address, so that is all that keeps one caller's junk
+    from shutting the miners out.
+    """
+
+    def __init__(self, app: ASGIApp, platform: Platform) -> None:
+        self.app, self.platform = app, platform
+        reads = platform.settings.reads_per_minute
+        self.allowances = {
+            "reads": Allowance(reads),
+            "reads of submissions": Allowance(WEBSITE_TIMES * reads),
+            "writes": Allowance(platform.settings.writes_per_minute),
+        }
+        self.uploads, self.lanes = Uploads(), Lanes()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        kind, allowance = (
-            ("reads", self.reads) if scope["method"] in READS else ("writes", self.writes)
+            await self.app(scope, receive, send)
+            return
+        if scope["path"].startswith(
+            "/v1/"
+        ):  # a redirect would name our own address, not the gateway's
+            scope["path"] = scope["path"].rstrip("/")
+        try:
+            await self._admit(scope, receive, send)
+        except Refusal as refusal:
+            response = envelope(refusal.status, refusal.code, str(refusal))
+            if refusal.status == 429:
+                response.headers["Retry-After"] = str(refusal.more.get("wait_s", BUSY_WAIT_S))
+            await response(scope, receive, send)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, path = Headers(scope=scope), scope["path"]
+        address, is_read = (
+            client_of(scope, self.platform.settings.trusted_proxies),
+            scope["method"] in READS,
         )
-        is_probe = kind == "reads" and scope["path"] == "/health"
-        client = client_of(scope, self.proxies)
-        if not is_probe and (wait_s := allowance.spend(client, time.monotonic())):
-            message = f"an address may send {allowance.per_minute} {kind} a minute; wait {wait_s} s"
-            refusal = envelope(429, "rate_limited", message)
-            refusal.headers["Retry-After"] = str(wait_s)
-            return await refusal(scope, receive, send)
-        if CHECKPOINT_UPLOAD.fullmatch(scope["path"]):
-            return await self.app(scope, receive, send)
-        declared = Headers(scope=scope).get("content-length", "")
+        kind = (
+            ("reads of submissions" if WEBSITE.fullmatch(path) else "reads")
+            if is_read
+            else "writes"
+        )
+        is_upload = CHECKPOINT_UPLOAD.fullmatch(path)
+        signed = is_signed(headers) and not is_upload
+        if not signed and not (is_read and path == "/health"):
+            self._spend(kind, address)
+        if is_upload:
+            await self.app(scope, receive, send)
+            return
+        declared = headers.get("content-length", "")
         if declared.isdecimal() and float(declared) > MAX_BODY_BYTES:
-            return await envelope(413, "payload_too_large", TOO_LARGE)(scope, receive, send)
-        return await self.app(scope, _limit_body(receive), send)
+            raise Refusal("payload_too_large", TOO_LARGE, status=413)
+        async with self.uploads.body(address, receive) as body:
+            client = address
+            if signed:
+                miner = await asyncio.to_thread(self._miner, scope, body)
+                self._spend(kind, client := miner or address)
+            is_costly = signed or not (is_read or path.startswith("/v1/admin/"))
+            async with self.lanes.turn(client) if is_costly else contextlib.nullcontext():
+                await self.app(scope, _replaying(body, receive), send)
+
+    def _spend(self, kind: str, client: str) -> None:
+        allowance = self.allowances[kind]
+        if wait_s := allowance.spend(client, time.monotonic()):
+            message = f"a client may send {allowance.per_minute} {kind} a minute; wait {wait_s} s"
+            refusal = Refusal("rate_limited", message, status=429)
+            refusal.more = {"wait_s": wait_s}
+            raise refusal
+
+    def _miner(self, scope: Scope, body: bytes) -> str | None:
+        """Returns the signer, if they are on the subnet. The route says what is wrong otherwise."""
+        with contextlib.suppress(PrismError):
+            hotkey = verified_signature(Request(scope), body, self.platform).hotkey
+            with self.platform.store.read() as tx:
+                epoch = tx.epochs.newest()
+            return hotkey if epoch and hotkey in epoch.metagraph.uids else None
+        return None
 
 
 def client_of(scope: Scope, proxies: Sequence[IPv4Network | IPv6Network]) -> str:
@@ -90,15 +151,10 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
 
 
-def _limit_body(receive: Receive) -> Receive:
-    size = 0
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [body]
 
-    async def receive_limited() -> Message:
-        nonlocal size
-        message = await receive()
-        size += len(message.get("body", b""))
-        if size > MAX_BODY_BYTES:
-            raise HTTPException(413, TOO_LARGE)  # FastAPI turns any other error here into a 400
-        return message
+    async def replay() -> Message:
+        return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
-    return receive_limited
+    return replay

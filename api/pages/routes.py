@@ -19,7 +19,7 @@ from prism_core.emission.credit import leaf_value
 from prism_core.errors import Refusal
 from prism_core.hotkeys import parse_hotkey
 from prism_core.weights import seal
-from prism_services.reporting.leaderboard import latest_payout, payout_of, ranked, standings
+from prism_services.reporting.leaderboard import latest_payout, payout_of, ranked
 from prism_services.runs.schedule import place_of
 
 PAGE_ROWS, QUEUE_ROWS = 20, 10
@@ -33,7 +33,7 @@ def leaderboard(request: Request, platform: PlatformParam, page: str = "1") -> R
     if (offset := _offset(page)) is None:
         return not_found(request)
     with platform.store.read() as tx:
-        order = standings(platform.settings, tx)
+        order = request.app.state.standings.of(tx)
         found = ranked(platform.settings, tx, order, limit=PAGE_ROWS, offset=offset)
         unfinished = tx.submissions.unfinished(QUEUE_ROWS + 1)
         queue = [(row, place_of(tx, row)) for row in unfinished[:QUEUE_ROWS]]

@@ -24,6 +24,7 @@ from prism_resources.store.sealed import SealedText
 from prism_services.audit.sealed_text import RetiredText, retired_text
 from prism_services.foundations.battery import BUDGET_S
 from prism_services.intake.payers import Cost, cost
+from prism_services.operations.health import Vitals, vitals_of
 from prism_services.scoring.anchors import Catalogue, Preregistrations, catalogue, preregistrations
 
 BASELINE, REFERENCE = "dense", "nemo_automodel/components/models/reference"
@@ -128,11 +129,12 @@ class State(Record):
     intake_auth: Literal["signed", "unsigned"]
     public_key: str
     """The key that signs leaves, and that signed requests name as their receiver."""
+    health: Vitals
 
 
 @router.get("/v1/status")
 def status(platform: PlatformParam) -> State:
-    """Get the deployment's profile, compute, epoch, queue sizes and public key."""
+    """Get the deployment's profile, compute, epoch, queue sizes, public key and health."""
     with platform.store.read() as tx:
         counts, epoch = tx.submissions.counts(), tx.epochs.newest()
     reviewer, settings = platform.reviewer.name, platform.settings
@@ -153,6 +155,7 @@ def status(platform: PlatformParam) -> State:
         recipe_pin=platform.recipe.digest,
         intake_auth=settings.intake_auth,
         public_key=platform.signing_key.hotkey,
+        health=vitals_of(platform.home),
     )
 
 

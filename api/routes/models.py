@@ -88,6 +88,8 @@ class RunReceipt(BaseModel):
 
 
 class Detail(Row):
+    pin_id: str
+    """The gateway's website asks for the patch, which may not be public, unless it finds this."""
     recipe: str
     competition_id: str
     retry_count: int

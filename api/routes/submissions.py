@@ -32,7 +32,7 @@ from prism_core.submission import Json
 from prism_resources.runs import Run
 from prism_resources.store import Transaction
 from prism_services.audit.playground import journal
-from prism_services.intake.zone_b import ReportChain, chain_of
+from prism_services.intake.zone_b import ReportChain
 from prism_services.reporting.visibility import patch_is_public, public_metrics, why_withheld
 from prism_services.runs.schedule import place_of
 
@@ -68,14 +68,16 @@ def get_submission(submission_id: SubmissionId, platform: PlatformParam) -> Deta
         metrics = tx.runs.metrics_json(run.id) if run else None
         shown, withheld = public_metrics(tx, run) if run else (None, None)
         similarity = tx.reviews.answer(submission_id, "similarity")
+        bundle = tx.submissions.bundle(submission_id)
         detail = Detail.of(
             submission,
+            pin_id=bundle.pin_id,
             queue_position=place_of(tx, submission),
             pod_provider=run and run.backend,
             runs=[RunBody.of(each) for each in tx.runs.of(submission_id)],
             receipt=_receipt(run, metrics) if run and metrics else None,
             architecture_sha256=submission.arch_id and tx.architectures.digest(submission.arch_id),
-            training_sha256=hashlib.sha256(tx.submissions.bundle(submission_id).patch).hexdigest(),
+            training_sha256=hashlib.sha256(bundle.patch).hexdigest(),
             metrics=shown,
             metrics_withheld=withheld,
             screening=tx.runs.verdict(submission_id, None),
@@ -187,9 +189,8 @@ def get_metrics(
     with platform.store.read() as tx:
         tx.submissions.get(submission_id)
         if zone == "b":
-            chain = chain_of(tx, submission_id)
-            reports, next_offset = page.within(chain.reports)
-            return ZoneB(**{**dict(chain), "reports": reports}, next_offset=next_offset)
+            reports, next_offset = page.fetch(partial(tx.zone_b.reports, submission_id))
+            return ZoneB(reports=reports, next_offset=next_offset)
         run = tx.runs.latest(submission_id)
         metrics, withheld = public_metrics(tx, run) if run else (None, None)
     battery = RunMetrics.model_validate(metrics).battery if metrics else None

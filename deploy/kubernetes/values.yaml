@@ -101,6 +101,7 @@ dagsterDaemon:
     startTimeoutSeconds: 60
     pollIntervalSeconds: 10
     maxResumeRunAttempts: 0
+    maxRuntimeSeconds: 3600
 
 # The UI has no login. It gets no ingress, and prism.yaml closes it to other namespaces.
 dagsterWebserver:

@@ -98,7 +98,8 @@ class Exam(Message):
     requests: list[Request]
     fillers: dict[str, list[str]] = Field(default_factory=dict)
     budgets_s: list[float] = Field(default_factory=list)
-    """The time for each section. What it has not answered by then stays unanswered."""
+    """The time for each section. What it has not answered by then stays unanswered. Spare time
+    passes on, except that of the last section, which is the learning curve's."""
     untrained: Literal[False] = False
     """Stored exams have this field, and nothing reads it."""
     sealed_probes: int | None = optional()

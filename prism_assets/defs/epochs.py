@@ -14,8 +14,9 @@ from prism_assets.defs.rescoring import rescoring
 from prism_assets.defs.submissions import score
 from prism_assets.display import MaybeResult, check_specs, checked, is_backfill, table, with_checks
 from prism_assets.partitions import all_partitions
-from prism_assets.resources import ChainParam, DeploymentParam, GatewayParam, StoreParam
+from prism_assets.resources import ChainParam, DeploymentParam, GatewayParam
 from prism_core.emission.credit import leaf_value
+from prism_core.errors import OperatorFault
 from prism_core.hotkeys import to_ss58
 from prism_core.leaves import verify_leaf
 from prism_core.metagraph import BURN_UID, Metagraph
@@ -24,7 +25,7 @@ from prism_core.ranking import score_key
 from prism_core.submission import Json
 from prism_resources.store import Store
 from prism_services.emission.leaves import compose_leaves, deliver_leaves, due_epoch
-from prism_services.foundations.rounds import current_epoch, observe_chain
+from prism_services.foundations.rounds import observe_chain, polled_epoch
 
 POOL, LEAF_CHECK = "emitter", "one_valid_leaf_per_hotkey"
 LEAF_CHECKS = {LEAF_CHECK: "The leaves are those of the expected set, signed by the present key."}
@@ -141,17 +142,24 @@ emit_job = dg.define_asset_job(
 
 @sensor(jobs=[emit_job], minimum_interval_seconds=1)
 def epochs(
-    context: dg.SensorEvaluationContext, store: StoreParam, chain: ChainParam
+    context: dg.SensorEvaluationContext, deployment: DeploymentParam, chain: ChainParam
 ) -> dg.SensorResult:
     """Emits each new epoch, and emits it again when a score arrives before it ends."""
-    tip, due = current_epoch(store, chain), due_epoch(store)
+    due = due_epoch(deployment.store)
+    try:
+        tip = polled_epoch(deployment, chain)
+    except OperatorFault as fault:
+        if due is None:
+            raise
+        context.log.warning(f"The stored epoch goes out without the chain: {fault}")
+        tip = None
     revisions = {}
-    if due is not None and (due.awaits_delivery or due.number >= tip):
+    if due is not None and (due.awaits_delivery or due.number >= (tip or 0)):
         revisions[due.number] = due.delivered_revision
-    if _stored_metagraph(store, tip) is None:
+    if tip is not None and _stored_metagraph(deployment.store, tip) is None:
         revisions[tip] = 0
     if not revisions:
-        return dg.SensorResult(skip_reason=f"Epoch {tip} is delivered, and no new score is due.")
+        return dg.SensorResult(skip_reason="The newest epoch is delivered, and no score is due.")
     requests = []
     for number, revision in revisions.items():
         attempts = Attempts.of(context.instance, f"epoch/{number}/{revision}")

@@ -6,7 +6,7 @@ from prism_assets.attempts import Attempts, sensor, sensor_result
 from prism_assets.defs.epochs import leaf_delivery
 from prism_assets.defs.submissions import score
 from prism_assets.display import MaybeResult, Result
-from prism_assets.resources import DeploymentParam, LakeParam, PublishersParam, StoreParam
+from prism_assets.resources import DeploymentParam, LakeParam, PublishersParam
 from prism_services.publishing.top_model import due_changes, publish_top_model
 from prism_services.reporting.lake import publish, watermark
 
@@ -27,10 +27,11 @@ lake_job = dg.define_asset_job(
 
 
 @sensor(jobs=[lake_job], minimum_interval_seconds=15)
-def lake(context: dg.SensorEvaluationContext, store: StoreParam) -> dg.SensorResult:
+def lake(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> dg.SensorResult:
     """Publishes the lake whenever the store has changed."""
-    attempts = Attempts.of(context.instance, f"lake/{watermark(store)}")
+    attempts = Attempts.of(context.instance, f"lake/{watermark(deployment.store)}")
     if attempts.succeeded:
+        deployment.duties.done("lake")
         return dg.SensorResult(skip_reason="The lake is up to date.")
     # Under a flood the store changes faster than the lake is written, and one copy is enough.
     ahead = dg.RunsFilter(job_name=lake_job.name, statuses=[dg.DagsterRunStatus.QUEUED])

@@ -145,7 +145,7 @@ def reconcile_pods() -> None:
 
 
 @sensor(jobs=[reconcile_pods], minimum_interval_seconds=RECONCILE_PERIOD_S)
-def reconciler(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+def reconciler(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> dg.SensorResult:
     """Requests `reconcile_pods` every five minutes."""
     attempts = Attempts.of(context.instance, f"reconcile/{time.time() // RECONCILE_PERIOD_S:.0f}")
     return sensor_result([attempts.next_request(reconcile_pods.name)])

@@ -15,7 +15,7 @@ from prism_assets.defs.results import show_again
 from prism_assets.defs.submissions import run_metrics
 from prism_assets.display import table
 from prism_assets.executor import FANS_OUT, check_terms, fan_out
-from prism_assets.resources import DeploymentParam, StoreParam
+from prism_assets.resources import DeploymentParam
 from prism_services.foundations.rules import rule_names
 from prism_services.grading.chunks import ChunkResults
 from prism_services.grading.regrade import Regraded, apply_regrading, regrade_chunk, to_regrade
@@ -133,9 +133,9 @@ def regrade() -> None:
 
 
 @sensor(minimum_interval_seconds=30)
-def rules(context: dg.SensorEvaluationContext, store: StoreParam) -> dg.SensorResult:
+def rules(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> dg.SensorResult:
     """Adds a partition of `rescoring` for each rule. It launches nothing."""
-    with store.read() as tx:
+    with deployment.store.read() as tx:
         names = rule_names(tx)
     known = context.instance.get_dynamic_partitions(str(partitions.rules.name))
     if new := [name for name in names if name not in known]:

@@ -13,7 +13,7 @@ from eval_packs.grading.run_metrics import RunMetrics
 from prism_assets import partitions
 from prism_assets.attempts import Attempts, sensor, sensor_result
 from prism_assets.display import plot, table
-from prism_assets.resources import StoreParam
+from prism_assets.resources import DeploymentParam, StoreParam
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score, value_of
 from prism_core.review import Verdict
@@ -150,9 +150,9 @@ def show_scores() -> None:
 
 
 @sensor(jobs=[show_scores], minimum_interval_seconds=10)
-def new_scores(context: dg.SensorEvaluationContext, store: StoreParam) -> dg.SensorResult:
+def new_scores(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> dg.SensorResult:
     """Has `score` show each outcome that an audit, rescoring, rejection or failure recorded."""
-    with store.read() as tx:
+    with deployment.store.read() as tx:
         scores = tx.scores.made_after(int(context.cursor or 0), SCORES_A_RUN)
     unshown = [
         (score_id, id)

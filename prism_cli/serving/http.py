@@ -1,5 +1,6 @@
 """Serves the API with uvicorn, in the foreground or in a thread."""
 
+import asyncio
 import contextlib
 import logging
 import socket
@@ -7,12 +8,33 @@ import threading
 from collections.abc import Iterator
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from api.app import create_app
 from prism_core.errors import PrismError
 from prism_resources.platform import Platform
 
+MAX_CONNECTIONS, HEADERS_S = 900, 10.0
+
 log = logging.getLogger(__name__)
+
+
+class _Connection(H11Protocol):
+    """Closes a connection that sends no whole headers in time, which uvicorn would keep."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._look_again(idle_after=None)
+
+    def _look_again(self, idle_after: object) -> None:
+        def look() -> None:
+            is_idle = self.cycle is None or self.cycle.response_complete
+            if is_idle and self.cycle is idle_after:
+                self.transport.close()
+            elif not self.transport.is_closing():
+                self._look_again(self.cycle if is_idle else self)
+
+        self.loop.call_later(HEADERS_S, look)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -60,5 +82,7 @@ def _server(platform: Platform) -> uvicorn.Server:
         access_log=False,
         timeout_graceful_shutdown=5,
         proxy_headers=False,
+        http=_Connection,
+        limit_concurrency=MAX_CONNECTIONS,
     )
     return uvicorn.Server(config)

@@ -3,6 +3,7 @@
 prism.toml is scanned as `key = value` lines, because manifests in use are not always valid TOML.
 """
 
+import difflib
 import hashlib
 import re
 from dataclasses import dataclass, field
@@ -101,4 +102,16 @@ def _manifest(text: str) -> str:
             f"prism.toml is larger than {MAX_MANIFEST_BYTES:,} bytes. "
             "Only `entry` and `model_config` are read from it; move the rest into the patch.",
         )
-    return text.removeprefix("\ufeff")
+    _check_spelling(text := text.removeprefix("\ufeff"))
+    return text
+
+
+def _check_spelling(manifest: str) -> None:
+    """Other keys are ignored, so a slip in one of ours would choose another file in silence."""
+    pairs = (line.partition("=") for line in manifest.splitlines())
+    names = {name.strip().strip(_QUOTES) for name, equals, _ in pairs if equals and "#" not in name}
+    for keys in (ENTRY_KEYS, MODEL_CONFIG_KEYS):
+        for name in sorted(names) if names.isdisjoint(keys) else ():
+            if meant := difflib.get_close_matches(name.lower(), keys, n=1, cutoff=0.8):
+                message = f"prism.toml has the key {excerpt(name)}. Did you mean `{meant[0]}`?"
+                raise Refusal("patch", message)

@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,7 +13,7 @@ from prism_core.metagraph import Metagraph, Participant
 if TYPE_CHECKING:
     from bittensor.snapshot import Snapshot
 
-TIMEOUT_S = 20
+TIMEOUT_S, REST_S = 20, 300
 _PALLET = "SubtensorModule"
 _NOBODY = "00" * 32
 
@@ -25,9 +26,17 @@ class SubtensorChain:
     An epoch's expected set of hotkeys is stored for good, so it must not come from a fork.
     """
 
-    def __init__(self, endpoint: str, netuid: int, *, timeout_s: float = TIMEOUT_S) -> None:
-        _check_endpoint(endpoint)
-        self._endpoint = endpoint
+    def __init__(
+        self,
+        endpoint: str,
+        netuid: int,
+        *,
+        others: Sequence[str] = (),
+        timeout_s: float = TIMEOUT_S,
+    ) -> None:
+        self._resting_until = dict.fromkeys((endpoint, *others), 0.0)
+        for each in self._resting_until:
+            _check_endpoint(each)
         self._netuid = netuid
         self._timeout_s = timeout_s
 
@@ -66,9 +75,24 @@ class SubtensorChain:
         ]
 
     def _read(self, read: Callable[["Snapshot"], Awaitable[T]]) -> T:
+        """Asks each endpoint in turn. One that has just failed comes last.
+
+        The SDK's own fallback would not move on after a 429 or a 403, nor from a pruned node.
+        """
+        faults, now = [], time.monotonic()
+        for endpoint in sorted(self._resting_until, key=lambda e: self._resting_until[e] > now):
+            try:
+                return self._read_from(endpoint, read)
+            except OperatorFault as fault:
+                self._resting_until[endpoint] = time.monotonic() + REST_S
+                faults.append(fault)
+        raise faults[0]
+
+    def _read_from(self, endpoint: str, read: Callable[["Snapshot"], Awaitable[T]]) -> T:
         """Runs a read on its own thread, so that a slow lookup or close cannot hold the caller."""
         answer: Future[T] = Future()
-        threading.Thread(target=lambda: asyncio.run(self._ask(read, answer)), daemon=True).start()
+        asking = self._ask(endpoint, read, answer)
+        threading.Thread(target=asyncio.run, args=[asking], daemon=True).start()
         try:
             return answer.result(self._timeout_s)
         except OperatorFault:
@@ -76,13 +100,15 @@ class SubtensorChain:
         except TimeoutError:
             raise OperatorFault(f"the chain did not answer in {self._timeout_s:g} s") from None
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}".replace(self._endpoint, "the endpoint")
+            cause = f"{type(error).__name__}: {error}".replace(endpoint, "the endpoint")
             raise OperatorFault(f"cannot read the chain: {cause}") from error
 
-    async def _ask(self, read: Callable[["Snapshot"], Awaitable[T]], answer: Future[T]) -> None:
+    async def _ask(
+        self, endpoint: str, read: Callable[["Snapshot"], Awaitable[T]], answer: Future[T]
+    ) -> None:
         from bittensor import Client
 
-        client = Client(self._endpoint)
+        client = Client(endpoint)
         try:
             async with asyncio.timeout(self._timeout_s):
                 await client.connect()

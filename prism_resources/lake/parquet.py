@@ -9,7 +9,6 @@ only after its rows are merged, and readers open the loose files first.
 import contextlib
 import itertools
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -78,9 +77,20 @@ class Folder:
                 for table in _regrouped(tables):
                     writer.write_table(table)
                     count += table.num_rows
-            _sync(partial)
             held.enter_context(self._renaming())  # until the rename is done
         return count
+
+    def set_aside_damaged(self) -> list[Path]:
+        """Renames each file that cannot be read, and returns the new names."""
+        aside = []
+        for path in (*map(self.file, self.loose()), *self.merged()):
+            try:
+                pq.read_metadata(mapped(path))
+            except pa.ArrowException:
+                aside.append(path.replace(path.with_suffix(".damaged")))
+                if path.parent != self.path:  # merged files are found by counting up
+                    self.write(path, [])
+        return aside
 
     def compact(self, parts: Iterable[str]) -> None:
         """Merges these loose parts. Only one process may do so at a time."""
@@ -105,7 +115,6 @@ class Folder:
         kept = (table.filter(~pc.field(PART).isin(parts)) for table in self.read(path))
         added = (self._tagged(part, content) for part, content in contents.items())
         self.write(path, itertools.chain(kept, added), {*held, *parts})
-        _sync(path.parent)
         for part, content in contents.items():
             with self._renaming():
                 if self.file(part).read_bytes() == content:  # or else regraded meanwhile
@@ -144,11 +153,3 @@ def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
             waiting, rows = [], 0
     if rows:
         yield pa.concat_tables(waiting)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

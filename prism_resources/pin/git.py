@@ -4,6 +4,8 @@ Patches are applied in a scratch folder, cut off from the host's settings and re
 """
 
 import os
+import shutil
+import signal
 import subprocess
 import tempfile
 from collections import deque
@@ -15,6 +17,8 @@ from prism_core.intake import Section
 from prism_resources.pin.tree import File, list_tree, read_file, write_tree
 
 TIMEOUT_S = 30.0
+CPU_S = 2
+"""Only the patch decides git's CPU time, while a busy machine can stretch the time by the clock."""
 _COMPLAINT_CHARS = 600
 _STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 
@@ -37,7 +41,15 @@ def _git_apply(patch: str, tree: Path) -> list[str]:
     """Applies the whole patch or none of it, and returns the path of each section applied."""
     try:
         result = subprocess.run(
-            ["git", "apply", "--whitespace=nowarn", "--numstat", "-z", "--apply", "-"],
+            [
+                *_within_cpu_limit(),
+                "apply",
+                "--whitespace=nowarn",
+                "--numstat",
+                "-z",
+                "--apply",
+                "-",
+            ],
             input=patch.encode(),
             cwd=tree,
             env=_environment(tree),
@@ -51,6 +63,12 @@ def _git_apply(patch: str, tree: Path) -> list[str]:
         raise OperatorFault(
             f"`git apply` did not finish in {TIMEOUT_S:g} s. Try again, or with a smaller patch."
         ) from error
+    if _within_cpu_limit() != ["git"] and result.returncode == -signal.SIGXCPU:
+        raise Refusal(
+            "patch",
+            f"automodel.patch takes over {CPU_S} s to apply, as many of its hunks are far from the "
+            "lines that they name. Make it again as one `git diff` against a clean checkout.",
+        )
     if result.returncode < 0:
         raise OperatorFault(f"`git apply` was killed by signal {-result.returncode}. Try again.")
     if result.returncode:
@@ -62,6 +80,12 @@ def _git_apply(patch: str, tree: Path) -> list[str]:
             "Make it again as one `git diff` against a clean checkout of the pin.",
         )
     return [os.fsdecode(row.split(b"\t", 2)[-1]) for row in result.stdout.split(b"\0") if row]
+
+
+def _within_cpu_limit() -> list[str]:
+    """Returns the start of a git command. A miner's machine may have no means to limit it."""
+    prlimit = shutil.which("prlimit") if shutil.which("git") else None
+    return [prlimit, f"--cpu={CPU_S}:{CPU_S + 1}", "--core=0", "git"] if prlimit else ["git"]
 
 
 def bare_environment() -> dict[str, str]:

@@ -8,6 +8,7 @@ other writer. A `read()` sees one snapshot and blocks nobody.
 
 import contextlib
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,6 +41,8 @@ from prism_resources.store.zone_b import ZoneB
 MIGRATIONS = Path(__file__).parent / "migrations"
 WRITE_LOCK = int.from_bytes(b"PRISM")
 SQLITE_WAIT_S = 60
+WAITING_WRITERS = 4
+"""How many of a process's connections may wait for the write lock. Readers keep the rest."""
 PLAYGROUND_LEASE = "audit-compute"
 BEGIN = {
     ("sqlite", True): "BEGIN IMMEDIATE",
@@ -90,6 +93,7 @@ class Store:
     def __init__(self, url: str | sa.URL) -> None:
         self._engine = _create_engine(url)
         self.dialect = self._engine.dialect.name
+        self._writers = threading.BoundedSemaphore(WAITING_WRITERS)
         with self.write() as tx:
             config = Config(attributes={"connection": tx.connection})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
@@ -127,10 +131,15 @@ class Store:
     @contextlib.contextmanager
     def _transaction(self, *, writes: bool) -> Iterator[Transaction]:
         try:
-            with self._engine.begin() as connection:
+            with (
+                self._writers if writes else contextlib.nullcontext(),
+                self._engine.begin() as connection,
+            ):
                 connection.exec_driver_sql(BEGIN[self.dialect, writes])
                 yield (tx := Transaction(connection))
             tx.submissions.log_changes()
+        except sa.exc.TimeoutError:
+            raise OperatorFault("the store has no free connection", code="store") from None
         except sa.exc.DatabaseError as error:
             # SQLite reports a damaged file with the base class. Other subclasses are our bugs.
             if type(error) not in (sa.exc.OperationalError, sa.exc.DatabaseError):

@@ -26,6 +26,8 @@ class Epoch:
     """The seal of the last revision that was delivered whole."""
     observed_at_ms: int
     standing: Standing | None
+    refused_revision: int | None
+    """The last revision of which the gateway refused a leaf, having judged them all."""
 
     @property
     def number(self) -> int:
@@ -34,6 +36,11 @@ class Epoch:
     @property
     def awaits_delivery(self) -> bool:
         return self.delivered_revision < self.revision
+
+    @property
+    def must_land_first(self) -> bool:
+        """Whether these leaves hold up all later ones. Refused ones do not, as that may last."""
+        return self.awaits_delivery and self.refused_revision != self.revision
 
 
 _EPOCH = TypeAdapter(Epoch)
@@ -89,6 +96,9 @@ class Epochs(Tables):
         document = {**vars(seal), "weights": list(seal.weights.items())}  # JSON has no integer keys
         update = epochs.update().filter_by(epoch=epoch.number, revision=epoch.revision)
         self.db.execute(update.values(delivered_revision=epoch.revision, seal=document))
+
+    def mark_refused(self, epoch: Epoch) -> None:
+        self._update(epochs.c.epoch, epoch.number, refused_revision=epoch.revision)
 
     def take_out_all(self) -> Json:
         """Removes every epoch and leaf, and returns their rows. Scores await an epoch again."""

@@ -1,7 +1,7 @@
 """Reads the rows that go to the analysts' lake. Seeds, patches and answer keys are left out."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sized
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -40,6 +40,8 @@ QUERIES = {
     .order_by(leaves.c.epoch, leaves.c.miner_hotkey),
     "events": events.select().order_by(events.c.id),
 }
+MAX_POINTS = 200
+"""The most rows for one metric of a Zone B report. The API serves all that was sent."""
 RUN_FIGURES = (
     "bpb",
     "bits_per_byte",
@@ -111,16 +113,27 @@ def report_rows(db: sa.Connection, report: ZoneBReport) -> Iterator[Json]:
 
 
 def _points(metric: Json) -> Iterator[Json]:
-    """Yields a row for each number in a metric. A step too large for a signed column is null."""
+    """Yields a metric's rows. A step too large for a signed column is null.
+
+    A long series keeps evenly spaced points and its last, and a wide histogram joins buckets.
+    """
     if metric["kind"] == "series":
-        for step, value in zip(metric["step"], metric["value"], strict=True):
+        stride = _stride(metric["step"])
+        points = list(zip(metric["step"], metric["value"], strict=True))
+        for step, value in points[(len(points) - 1) % stride :: stride]:
             yield {"step": step if step < 2**63 else None, "value": value}
     elif metric["kind"] == "histogram":
-        buckets = itertools.pairwise([None, *metric["boundaries"], None])
-        for (low, high), count in zip(buckets, metric["counts"], strict=True):
-            yield {"bucket_low": low, "bucket_high": high, "value": float(count)}
+        edges, counts = [None, *metric["boundaries"], None], metric["counts"]
+        for at in range(0, len(counts), stride := _stride(counts)):
+            end = min(at + stride, len(counts))
+            total = float(sum(counts[at:end]))
+            yield {"bucket_low": edges[at], "bucket_high": edges[end], "value": total}
     else:
         yield {"value": metric["value"]}
+
+
+def _stride(values: Sized) -> int:
+    return max(1, math.ceil(len(values) / MAX_POINTS))
 
 
 def on_a_slice_in_use(db: sa.Connection, submission_id: str | None = None) -> set[str]:

@@ -226,6 +226,7 @@ epochs = _table(
     sa.Column("seal", Document),
     sa.Column("observed_at_ms", sa.BigInteger, nullable=False),
     sa.Column("standing", Document),  # who was champion, under `sig`
+    sa.Column("refused_revision", sa.Integer),
 )
 
 outbox = _table(

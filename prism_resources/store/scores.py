@@ -103,9 +103,11 @@ class Scores(Tables):
         query = sa.select(scores.c.id, scores.c.submission_id).where(scores.c.id > score_id)
         return [(a, b) for a, b in self.db.execute(query.order_by(scores.c.id).limit(limit))]
 
-    def latest_id(self, submission_id: str) -> int | None:
-        latest = sa.select(sa.func.max(scores.c.id)).filter_by(submission_id=submission_id)
-        return self._value(latest)
+    def latest_id(self, submission_id: str | None = None) -> int | None:
+        latest = sa.select(sa.func.max(scores.c.id))
+        return self._value(
+            latest.filter_by(submission_id=submission_id) if submission_id else latest
+        )
 
     def unassigned(self, hotkeys: Collection[str]) -> list[int]:
         """Returns the ids of these hotkeys' scores that no epoch has taken yet."""

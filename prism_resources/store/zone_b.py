@@ -26,8 +26,11 @@ class StoredReport(Record):
 
 
 class ZoneB(Tables):
-    def reports(self, submission_id: str) -> list[StoredReport]:
+    def reports(
+        self, submission_id: str, limit: int | None = None, offset: int = 0
+    ) -> list[StoredReport]:
         query = reports.select().filter_by(submission_id=submission_id).order_by(reports.c.seq)
+        query = query.limit(limit).offset(offset)
         rows = self.db.execute(query.add_columns(reports.c.created_at_ms.label("created_at")))
         return [StoredReport.model_validate(row, from_attributes=True) for row in rows]
 

@@ -65,8 +65,11 @@ def next_unexamined(settings: Settings, tx: Transaction) -> Unexamined | None:
 def show_waits(deployment: Deployment) -> None:
     """Brings the reason that each scored submission shows for waiting up to date."""
     with deployment.store.read() as tx:
-        if not _changed_waits(deployment.settings, tx):
-            return
+        changed = _changed_waits(deployment.settings, tx)
+        if not changed and not tx.audits.shown_waits():
+            deployment.duties.done("audit")  # nothing is owed
+    if not changed:
+        return
     with deployment.store.write() as tx:
         for id, reason in _changed_waits(deployment.settings, tx).items():
             since_ms = (tx.submissions.get(id).waiting_since_ms or now_ms()) if reason else None

@@ -89,7 +89,7 @@ def _add_text(deployment: Deployment, progress: Progress) -> SealedText:
     documents = _draw(deployment, progress)
     data = json.dumps(documents).encode()
     sha256 = hashlib.sha256(data).hexdigest()
-    write_file(deployment.home.sealed_text(sha256), data, mode=0o600, sync=True)
+    write_file(deployment.home.sealed_text(sha256), data, mode=0o600)
     with deployment.store.write() as tx:
         return tx.sealed.add_text(sha256, len(documents))
 

@@ -95,6 +95,8 @@ def advance_audit(
         audit = _latest(deployment, submission_id)
         if audit.ended_at_ms is not None:
             _release(deployment, audit_compute, audit)
+            if not audit.fault:
+                deployment.duties.done("audit")
     show_waits(deployment)
     return audit
 

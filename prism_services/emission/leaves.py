@@ -1,7 +1,7 @@
 """Signs one leaf for every expected hotkey of an epoch, and delivers the set to the gateway.
 
-A set is stored before it is delivered and does not change until it has landed, so a crash replays
-the same set. An epoch is closed for good once a later epoch has leaves.
+A set is stored before it is delivered and does not change until the gateway has judged each leaf,
+so a crash replays the same set. An epoch is closed for good once a later epoch has leaves.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from prism_core.errors import OperatorFault
 from prism_core.leaves import Leaf, sign_leaf
 from prism_core.weights import seal
 from prism_resources.deployment import Deployment
-from prism_resources.gateway import Gateway
+from prism_resources.gateway import Gateway, LeafRefused
 from prism_resources.settings import Settings
 from prism_resources.store import Store, Transaction
 from prism_resources.store.epochs import Epoch
@@ -30,11 +30,11 @@ def due_epoch(store: Store) -> Epoch | None:
     """Returns the epoch that needs the emitter: an undelivered epoch first, then the newest."""
     with store.read() as tx:
         last, newest = tx.epochs.newest_with_leaves(), tx.epochs.newest()
-        if last is not None and last.awaits_delivery:
+        if last is not None and last.must_land_first:
             return last
         if newest and (newest.revision == 0 or tx.scores.unassigned(newest.metagraph.uids)):
             return newest
-    return None
+    return last if last is not None and last.awaits_delivery else None
 
 
 def compose_leaves(
@@ -47,7 +47,7 @@ def compose_leaves(
     keypair = deployment.signing_key
     with deployment.store.write() as tx:
         epoch, last = tx.epochs.find(number), tx.epochs.newest_with_leaves()
-        if epoch is None or (last is not None and (last.number > number or last.awaits_delivery)):
+        if epoch is None or (last is not None and (last.number > number or last.must_land_first)):
             return tx.epochs.leaves(number)
         check_rules(deployment, tx)
         tx.scores.assign(tx.scores.unassigned(epoch.metagraph.uids), number)
@@ -77,16 +77,28 @@ def deliver_leaves(deployment: Deployment, gateway: Gateway | None, number: int)
             if epoch is None or not epoch.awaits_delivery:
                 return epoch if epoch and epoch.seal else None
             unsent = tx.epochs.leaves(number, after_revision=epoch.delivered_revision)
+        refusals = []
         if gateway is not None:
             # A set is not atomic. With the unpaid first, a seal midway never sees two winners.
             for leaf in sorted(unsent, key=lambda leaf: leaf_value(leaf.outcome) > 0):
                 with deployment.store.write() as tx:
                     hold(tx)
-                gateway.post(leaf)
+                try:
+                    gateway.post(leaf)
+                except LeafRefused as refusal:
+                    refusals.append(refusal)
         with deployment.store.write() as tx:
             hold(tx)
-            tx.epochs.mark_delivered(epoch, seal(tx.epochs.leaves(number), epoch.metagraph.uids))
-            return tx.epochs.find(number)
+            if refusals:
+                tx.epochs.mark_refused(epoch)
+            else:
+                leaves = tx.epochs.leaves(number)
+                tx.epochs.mark_delivered(epoch, seal(leaves, epoch.metagraph.uids))
+            ended = tx.epochs.find(number)
+    if refusals:
+        raise OperatorFault(f"{len(refusals)} of {len(unsent)} leaves were refused; {refusals[0]}")
+    deployment.duties.done("seal")
+    return ended
 
 
 def _emission(settings: Settings, tx: Transaction, epoch: Epoch) -> Emission:

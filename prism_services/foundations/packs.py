@@ -49,7 +49,10 @@ def adopt(
     """Makes this the pack of its tier for every exam staged from now on, or in that round."""
     kept = deployment.home.packs / pack.digest
     with deployment.home.lock("packs"):
-        if not kept.exists():
+        try:
+            Pack.open(kept)
+        except PrismError:  # it is new, or its copy is damaged
+            shutil.rmtree(kept, ignore_errors=True)
             with atomic_path(kept) as partial:
                 shutil.copytree(pack.path, partial)
     with deployment.store.write() as tx:

@@ -51,6 +51,25 @@ def current_epoch(store: Store, chain: Chain) -> int:
     return number
 
 
+def polled_epoch(deployment: Deployment, chain: Chain) -> int | None:
+    """Reads the chain's epoch if it is time to, and otherwise returns None.
+
+    Public nodes shut out a client that asks often. After a failure the pause is as long as the
+    chain has been away, up to ten times the usual one.
+    """
+    duties, settings = deployment.duties, deployment.settings
+    poll_s = settings.chain_poll_s if settings.chain_endpoint else 0
+    since_try_s, since_success_s = duties.age_s("chain.tried"), duties.age_s("chain")
+    if since_try_s is not None:
+        away_s = 0 if since_success_s is None else since_success_s - since_try_s
+        if since_try_s < min(max(poll_s, away_s), 10 * poll_s):
+            return None
+    duties.done("chain.tried")
+    number = current_epoch(deployment.store, chain)
+    duties.done("chain")
+    return number
+
+
 def open_round(settings: Settings, tx: Transaction, first_epoch: int) -> None:
     number = 1 + max((round.number for round in tx.rounds.newest(1)), default=0)
     epochs = {"first_epoch": first_epoch, "last_epoch": first_epoch + settings.round_epochs - 1}

@@ -39,13 +39,18 @@ def accept(
     by: Caller = "signer",
 ) -> Accepted:
     """Queues a patch. Raises Refusal, or OperatorFault if the pin, store or vault is at fault."""
-    apply_patch(deployment.pin, bundle)
     with deployment.store.read() as tx:
         known = tx.submissions.find(bundle.submission_id)
     if known is not None and (answer := _answer_known(known, hotkey)):
         return answer
 
+    # Applying a patch can take seconds, so it is done only for someone who may submit.
     member, epoch = member_of(deployment, chain, hotkey)
+    with deployment.store.read() as tx:
+        if tx.submissions.find(bundle.submission_id) is None:
+            check_slot(tx, hotkey)
+            check_tries(tx, member.coldkey or hotkey)
+    apply_patch(deployment.pin, bundle)
     with contextlib.ExitStack() as on_failure:
         with deployment.store.write() as tx:
             known = tx.submissions.find(bundle.submission_id)  # again, now that none else can write

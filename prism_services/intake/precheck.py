@@ -55,7 +55,6 @@ class QuotaSpent(Refusal):
 
 def precheck(deployment: Deployment, chain: Chain, bundle: Bundle, *, hotkey: str) -> Precheck:
     """Screens a patch and stores nothing of it. Raises Refusal, and then spends no quota."""
-    delta = apply_patch(deployment.pin, bundle)
     member, _ = member_of(deployment, chain, hotkey)
     identity, day = member.coldkey or hotkey, datetime.fromtimestamp(now_ms() / 1000, UTC).date()
 
@@ -68,6 +67,7 @@ def precheck(deployment: Deployment, chain: Chain, bundle: Bundle, *, hotkey: st
     with deployment.store.read() as tx:
         if (used := tx.reviews.prechecks_used(identity, str(day))) >= DAILY_LIMIT:
             raise QuotaSpent(quota(used))
+    delta = apply_patch(deployment.pin, bundle)
     findings = check_source(delta)[:FINDINGS_SHOWN]
     matches = nearest(
         deployment, delta, hotkey=hotkey, coldkey=member.coldkey, before_ms=now_ms() + 1

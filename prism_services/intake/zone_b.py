@@ -30,10 +30,6 @@ class ReportReceipt(Record):
     reasons: list[zone_b.Reason]
 
 
-def chain_of(tx: Transaction, submission_id: str) -> ReportChain:
-    return ReportChain(reports=tx.zone_b.reports(submission_id))
-
-
 def known_submission(tx: Transaction, submission_id: str) -> Submission:
     if (found := tx.submissions.find(submission_id)) is None:
         message = f"no submission has the id {submission_id!r}"

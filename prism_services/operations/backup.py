@@ -47,14 +47,22 @@ def restore(deployment: Deployment, backup: Path, *, progress: Progress = lambda
         progress(f"unpacking {backup}")
         _unpack(backup, folder)
         moves = {path: deployment.home.restored_to(path.name) for path in folder.glob("home/*")}
-        if taken := [str(path) for path in moves.values() if path.exists()]:
+        if taken := [str(path) for path in moves.values() if _holds_anything(path)]:
             raise PrismError(f"restore into a new home: {', '.join(sorted(taken))} would be lost")
         with contextlib.closing(Store.sqlite(folder / STORE)) as store:  # noqa: SIM117
             with store.read() as source, deployment.store.write() as target:
                 progress("copying the store")
                 copy_rows(source, target)
                 for path, destination in moves.items():
-                    shutil.move(path, destination)
+                    if destination.exists():  # an empty folder, perhaps a volume's mount point
+                        for each in list(path.iterdir()):
+                            shutil.move(each, destination)
+                    else:
+                        shutil.move(path, destination)
+
+
+def _holds_anything(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.exists()
 
 
 def _unpack(backup: Path, folder: Path) -> None:

@@ -133,7 +133,7 @@ def _out_of_time(seconds: dict[str, float], budgets_s: dict[str, float]) -> list
     """Returns the sections that need more than their own time, unless others leave enough."""
     over = {name: seconds.get(name, 0) - budget_s for name, budget_s in budgets_s.items()}
     questions_over = sum(s for name, s in over.items() if name not in LATER_SECTIONS)
-    fits = max(questions_over, sum(over.values())) <= 0
+    fits = max(questions_over, sum(over.values()) - min(0, over["g6"])) <= 0
     return [] if fits else sorted(name for name, over_s in over.items() if over_s > 0)
 
 

@@ -10,12 +10,14 @@ from pydantic import SecretStr
 
 from prism_core.errors import PrismError
 from prism_resources.deployment import lacking_for_live
+from prism_resources.home import Home
 from prism_resources.pin.public_patches import read_public_patches
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings, variable_name
 from prism_services.foundations.packs import current_pack
 from prism_services.foundations.rounds import known_metagraph
 from prism_services.foundations.terms import require_same_terms
+from prism_services.operations.health import vitals_of
 
 HAS_PASSWORD = re.compile(r"://[^/@]*:.+@|password\s*=")
 READ_LATE = ("ssh_key", "admin_tokens", "topmodel_github_token", "topmodel_hf_token")
@@ -33,6 +35,11 @@ def blockers(settings: Settings) -> Iterator[str]:
             known_metagraph(platform, platform.chain)  # opens the first round
         current_pack(platform)
 
+    def open_every_seal() -> None:
+        if settings.payer_vault_key_file:
+            for submission_id in platform.vault.ids():
+                platform.vault.get(submission_id)
+
     # Each with the setting that it cannot do without.
     checks: list[tuple[str, Callable[[], object]]] = [
         ("automodel_pin_dir", lambda: platform.pin.verify()),
@@ -43,7 +50,7 @@ def blockers(settings: Settings) -> Iterator[str]:
         ("gateway_register_url", lambda: platform.registry),
         ("openrouter_api_key_file", platform.check_reviewer_key),
         ("lium_api_key_file", lambda: platform.compute.operator_payer),
-        ("payer_vault_key_file", lambda: settings.payer_vault_key_file and platform.vault),
+        ("payer_vault_key_file", open_every_seal),
         ("chain_endpoint" if is_drawn_by_round else "home", pack),
         ("home", lambda: read_public_patches(platform.home, platform.recipe)),
         ("home", partial(require_same_terms, platform, records=False)),
@@ -73,9 +80,6 @@ def risks(settings: Settings) -> Iterator[str]:
         "PRISM_GATEWAY_REGISTER_URL is unset, so register by hand after each gateway redeploy.": (
             has_gateway and settings.gateway_register_url is None
         ),
-        "PRISM_TRUSTED_PROXIES is unset, so all miners behind the gateway share one rate limit.": (
-            (has_gateway or settings.gateway_register_url) and not settings.trusted_proxies
-        ),
         "PRISM_TRUSTED_PROXIES trusts every address, so anyone can dodge the rate limits.": any(
             network.prefixlen == 0 for network in settings.trusted_proxies
         ),
@@ -87,6 +91,8 @@ def risks(settings: Settings) -> Iterator[str]:
         ),
     }
     yield from (text for text, applies in advice.items() if applies)
+    if (home := Home(settings)).root.exists():
+        yield from vitals_of(home).complaints()
     for name, value in settings:
         if isinstance(value, SecretStr) and getattr(settings, f"{name}_file") is None:
             if HAS_PASSWORD.search(value.get_secret_value()):

@@ -65,7 +65,7 @@ def _move(
             rows = json.dumps(
                 tx.epochs.take_out_all(), default=lambda signature: bytes(signature).hex()
             )
-            write_file(path, rows.encode(), sync=True)
+            write_file(path, rows.encode())
             open_round(deployment.settings, tx, metagraph.epoch)
     if changed.keys() <= {*NETWORK} - {"profile"}:
         if not dry_run:

@@ -4,6 +4,7 @@ Whoever knows what a model answered can read the key off its marks, and a miner 
 own. So the items of a private slice wait outside the lake for as long as the slice is in use.
 """
 
+import logging
 from functools import partial
 
 from prism_resources.deployment import Deployment
@@ -11,14 +12,20 @@ from prism_resources.store import Store, exports
 
 JAILS = "SELECT DISTINCT run_id, jail FROM run_metrics"
 
+log = logging.getLogger(__name__)
+
 
 def publish(deployment: Deployment) -> dict[str, int]:
     """Bring the views up to one snapshot of the store, and return each one's number of rows."""
     # Imported late: every Dagster run imports this module, and few need DuckDB or pandas.
-    from prism_resources.lake import ITEMS
+    from prism_resources.lake import ITEMS, VIEWS
 
     lake, withheld = deployment.lake, deployment.withheld_lake
     with deployment.home.lock("lake"):
+        for view in VIEWS:
+            for path in lake.folder(view).set_aside_damaged():
+                outcome = "restore it from a backup" if view == ITEMS else "it is written again"
+                log.error("a file of the lake could not be read, and is now %s; %s", path, outcome)
         # Listed before the store is read, so that it knows the exam of every one of them.
         loose, waiting = set(lake.folder(ITEMS).loose()), set(withheld.folder(ITEMS).loose())
         with deployment.store.read() as tx:
@@ -36,7 +43,9 @@ def publish(deployment: Deployment) -> dict[str, int]:
         for part in waiting - secret:
             withheld.move(ITEMS, part, lake, replace=False)
         lake.folder(ITEMS).compact(sorted((loose | waiting) - secret))
-        return lake.write_database()
+        rows_by_view = lake.write_database()
+    deployment.duties.done("lake")
+    return rows_by_view
 
 
 def watermark(store: Store) -> str:

@@ -60,13 +60,27 @@ def standings(settings: Settings, tx: Transaction) -> list[Submission]:
     return [*paid, *rules.best_first([row for row in scored if row.id not in placed])]
 
 
+class KeptStandings:
+    """Orders the field again only after a new score or epoch, as that reads every score."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._kept: tuple[object, list[Submission]] = None, []
+
+    def of(self, tx: Transaction) -> list[Submission]:
+        version = tx.scores.latest_id(), tx.epochs.numbers(1, 0)
+        if (kept := self._kept)[0] != version:
+            kept = self._kept = version, standings(self._settings, tx)
+        return kept[1]
+
+
 def ranked(
     settings: Settings, tx: Transaction, order: Sequence[Submission], *, limit: int, offset: int
 ) -> list[RankedScore]:
     """Returns a page of the leaderboard, from its `standings`."""
     page = []
     for place, row in enumerate(order[offset : offset + limit], offset):
-        entry = entry_of(settings, tx, row)
+        entry = entry_of(settings, tx, tx.submissions.get(row.id))  # with what it waits for now
         assert entry is not None
         lower = [each for each in order[:place] if (value_of(each.outcome) or 0) < entry.score]
         ahead = min(lower, key=lambda each: each.sealed_loss or math.inf, default=None)

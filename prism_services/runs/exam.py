@@ -92,9 +92,10 @@ def exam_of(deployment: Deployment, run: Run) -> tuple[Exam, Key]:
     assert run.round is not None and run.pack_digest is not None and run.battery is not None
     with deployment.store.read() as tx:
         seed = tx.rounds.get(run.round).derive("exam")
+    subject = run.subject.model_copy(update={"corpus": deployment.located(run.subject.corpus)})
     return draw_exam(
         kept_pack(deployment.home, run.pack_digest),
         seed=seed,
         battery=run.battery,
-        heldout=heldout_texts(run.order),
+        heldout=heldout_texts(run.order.model_copy(update={"subject": subject})),
     )

@@ -64,11 +64,11 @@ def test_only_a_trusted_proxy_names_the_client(peer, forwarded, expected):
 def test_too_many_requests_are_refused_unread(make_platform):
     platform = make_platform(reads_per_minute=1, writes_per_minute=1, trusted_proxies="127.0.0.1")
     client = Client(platform, client=("127.0.0.1", 1))
-    assert client.get(PATH).is_success
-    refused = client.get(PATH)
+    assert client.get("/v1/jobs").is_success
+    refused = client.get("/v1/jobs")
     assert refusal(refused) == (429, "rate_limited")
     assert 0 < int(refused.headers["retry-after"]) <= 60
-    assert client.get(PATH, headers={"X-Forwarded-For": "192.0.2.9"}).is_success
+    assert client.get("/v1/jobs", headers={"X-Forwarded-For": "192.0.2.9"}).is_success
     assert client.get("/health").is_success and client.submit().is_success
     assert [send_endless(client.app, PATH) for _ in range(2)][1] == (429, 0)
 

@@ -6,7 +6,7 @@ import pytest
 from api.routes.intake import EXAMPLE
 from prism_core.errors import Refusal
 from prism_core.zone_b import MAX_REPORTS
-from prism_services.intake.zone_b import chain_of, take_report
+from prism_services.intake.zone_b import ReportChain, take_report
 from tests.api.client import MINER, PATH, RIVAL, Client, refusal
 from tests.prism_core.test_zone_b import body, scalar, series
 from tests.support.rows import add_row
@@ -19,7 +19,7 @@ def add(platform):
 
 def chain(platform, submission_id):
     with platform.store.read() as tx:
-        return chain_of(tx, submission_id).model_dump(mode="json")
+        return ReportChain(reports=tx.zone_b.reports(submission_id)).model_dump(mode="json")
 
 
 def post(client, submission_id, data, key=MINER):

@@ -60,6 +60,7 @@ def test_the_dense_example_trains_on_it_in_the_jail(tree, make_platform):
     assert pipeline.metrics(platform, row.id)["budget"]["spend_fraction"] > 0.99
 
 
+@pytest.mark.long
 def test_its_qwen2_loss_and_distributed_set_up_train_and_are_scored(tree, platform):
     platform.pin = pin_of(tree, DEV)
     # Compiling its norm takes a minute on a CPU. The test of `live` does that, for Llama.

@@ -20,7 +20,7 @@ def turn(monkeypatch):
     """Takes a section's turn for so many seconds, and returns how many it was allowed."""
     now = [0.0]
     monkeypatch.setattr(phase, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    clocks = phase.SectionClocks([10, 20, 30, 5], REQUESTS)
+    clocks = phase.SectionClocks([10, 20, 30, 5, 600], REQUESTS)
     candidate = SimpleNamespace(positions=0, deadline=None, out_of_time=False)
 
     def take(section, seconds):
@@ -33,7 +33,7 @@ def turn(monkeypatch):
 
 
 def test_spare_time_passes_on_once_a_section_has_had_its_last_turn(turn):
-    assert turn(1, 2) == 20 + 5  # nothing is asked in the last section
+    assert turn(1, 2) == 20 + 5  # nothing is asked in section 3, and the last one's time stays
     assert turn(0, 1) == 10 + 5  # what section 1 has left is kept for its choices
     assert turn(1, 3) == 18 + 5 + 9
     assert turn(2, 1) == 65 - 6

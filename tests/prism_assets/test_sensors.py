@@ -5,6 +5,19 @@ from types import SimpleNamespace
 
 import dagster as dg
 import pytest
+from dagster._core.definitions.run_request import InstigatorType
+from dagster._core.remote_origin import (
+    ManagedGrpcPythonEnvCodeLocationOrigin,
+    RemoteInstigatorOrigin,
+    RemoteRepositoryOrigin,
+)
+from dagster._core.scheduler.instigation import (
+    InstigatorState,
+    InstigatorStatus,
+    SensorInstigatorData,
+)
+from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
+from dagster._daemon.sensor import get_elapsed
 
 from prism_assets import attempts
 from prism_assets.definitions import defs
@@ -20,7 +33,7 @@ from prism_core.errors import OperatorFault
 from prism_core.lifecycle import MAX_AUTO_RETRIES, SlotState, Status
 from prism_core.outcome import NoScore, Reason, Score
 from prism_resources.compute import Compute, PodState
-from prism_services.emission.leaves import compose_leaves
+from prism_services.emission.leaves import compose_leaves, due_epoch
 from prism_services.foundations.rounds import observe_chain
 from prism_services.intake.slots import cancel
 from tests.support.pipeline import latest_run, row, slot, submit
@@ -384,3 +397,27 @@ def test_work_is_requested_again_after_one_of_its_runs_was_deleted(daemon):
     first, _ = fail_once(), fail_once()
     daemon.instance.delete_run(first.run_id)
     assert fail_once().tags["dagster/run_key"] == "work/2"
+
+
+def test_stored_leaves_go_out_while_the_chain_is_away(platform, daemon, monkeypatch):
+    def away():
+        raise OperatorFault("the chain did not answer")
+
+    number = observe_chain(platform, platform.chain).epoch
+    compose_leaves(platform, number)
+    monkeypatch.setattr(platform.chain, "epoch", away)
+    assert daemon.run_next(epochs).success and due_epoch(platform.store) is None
+    assert platform.duties.age_s("chain") is None and platform.duties.age_s("sensor.epochs") < 60
+    with pytest.raises(Exception, match="did not answer"):
+        daemon.tick(epochs)
+
+
+def test_a_sensor_whose_last_tick_lies_ahead_is_woken_at_the_next_start(platform, daemon):
+    code = ManagedGrpcPythonEnvCodeLocationOrigin(LoadableTargetOrigin(module_name="any"), "any")
+    origin = RemoteInstigatorOrigin(RemoteRepositoryOrigin(code, "any"), "epochs")
+    ahead = SensorInstigatorData(last_tick_timestamp=time.time() + 7200, cursor="kept")
+    state = InstigatorState(origin, InstigatorType.SENSOR, InstigatorStatus.RUNNING, ahead)
+    daemon.instance.add_instigator_state(state)
+    with Instance(platform):
+        [state] = daemon.instance.all_instigator_state()
+    assert (get_elapsed(state), state.instigator_data.cursor) == (None, "kept")

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 WEAK = "def train(model, ctx):\n    fit(model, {**ctx, 'max_train_steps': 2})"
 
 
+@pytest.mark.long
 def test_a_clearly_better_model_takes_the_crown_once_the_champion_has_sat_its_slice(
     make_platform, shared
 ):

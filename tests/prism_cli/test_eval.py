@@ -123,6 +123,7 @@ def tiny_llama(tmp_path, prism):
     return model, tokenizer
 
 
+@pytest.mark.long
 def test_a_model_that_expects_bos_is_given_it(prism, tiny_llama, tmp_path):
     import torch
 

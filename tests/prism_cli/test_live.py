@@ -105,6 +105,7 @@ def test_automodels_llama_goes_from_a_post_to_the_gateway_on_a_container(
             allow_operator_lium=True,
             sealed_source=shared / "data/corpus/heldout.parquet",
             pod_poll_s=2,
+            chain_poll_s=1,
             jail_threads=1,
             **lium.settings(),
         )

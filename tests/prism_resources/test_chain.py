@@ -51,6 +51,20 @@ def test_participants_are_those_that_the_epoch_began_with(chain):
     )
 
 
+def test_the_next_endpoint_is_asked_when_one_fails_and_is_then_asked_first(node):
+    def refuse(method):
+        refused.append(method)
+        raise NodeError("too many requests")
+
+    with FakeNode() as limited:
+        limited.add_block({OWNER: COLD}, epoch=7)
+        refused, limited.before = [], refuse
+        chain = SubtensorChain(limited.url, NETUID, others=[node.url], timeout_s=5)
+        assert chain.epoch() == 7
+        tried = len(refused)
+        assert chain.metagraph().epoch == 7 and len(refused) == tried > 0
+
+
 def test_an_epoch_that_turns_between_any_two_calls_is_never_mixed(node, chain):
     epochs, began = itertools.count(8), {}
 

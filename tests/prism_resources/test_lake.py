@@ -11,6 +11,8 @@ import pytest
 from prism_core.errors import PrismError
 from prism_resources.lake import VIEWS, Lake, parquet
 from prism_resources.lake.export import write_csv
+from prism_resources.store import exports
+from prism_services.reporting.lake import publish
 from tests.conftest import ROOT
 
 REGRADE_FOREVER = """
@@ -115,7 +117,12 @@ def test_a_crash_during_compaction_loses_and_repeats_nothing(tmp_path, monkeypat
 def test_a_regrade_during_compaction_is_kept(tmp_path, monkeypatch):
     lake = Lake(tmp_path)
     grade(lake, a=1)
-    monkeypatch.setattr(parquet, "_sync", lambda path: path.name == "merged" and grade(lake, a=2))
+    write = parquet.Folder.write
+
+    def regraded_once_merged(self, path, *rest):
+        return (write(self, path, *rest), path.parent.name == "merged" and grade(lake, a=2))[0]
+
+    monkeypatch.setattr(parquet.Folder, "write", regraded_once_merged)
     compact(lake)
     assert totals(lake) == {"a": 2}
 
@@ -186,3 +193,33 @@ def test_csv_defuses_formulas_and_leaves_numbers(tmp_path):
         texts, numbers = zip(*csv.reader(file), strict=True)
     assert list(texts) == [f"'{text}" for text in ["=name", *risky]] + plain
     assert set(numbers) == {"n", "-1.5"}
+
+
+def test_damaged_files_are_named_and_set_aside_and_the_rest_is_published(
+    platform, monkeypatch, caplog
+):
+    monkeypatch.setattr(parquet, "MERGED_ROWS", 1)
+    grade(platform.lake, a=1, b=2)
+    publish(platform)
+    damaged = [
+        platform.lake.folder("run_items").merged()[0],
+        platform.lake.folder("runs").file("all"),
+    ]
+    for path in damaged:
+        path.write_bytes(path.read_bytes()[:-20])
+    assert publish(platform)["run_items"] == 2 and totals(platform.lake) == {"b": 2}
+    assert all(str(path.with_suffix(".damaged")) in caplog.text for path in damaged)
+
+
+def test_a_long_series_keeps_its_end_and_a_wide_histogram_its_total():
+    numbers = list(range(10_000))
+    series = list(exports._points({"kind": "series", "step": numbers, "value": numbers}))
+    assert (len(series), series[-1]) == (exports.MAX_POINTS, {"step": 9999, "value": 9999})
+    rows = list(
+        exports._points({"kind": "histogram", "boundaries": numbers[1:], "counts": numbers})
+    )
+    assert (len(rows), sum(row["value"] for row in rows)) == (exports.MAX_POINTS, sum(numbers))
+    assert [(row["bucket_low"], row["bucket_high"]) for row in (rows[0], rows[-1])] == [
+        (None, 50),
+        (9950, None),
+    ]

@@ -25,6 +25,9 @@ def chosen(rows, **settings):
         ({"machine_name": "8x NVIDIA B200"}, False),
         ({"machine_name": "8xB200", "available_gpu_count": 8}, True),
         ({"machine_name": "NVIDIA GB200"}, False),
+        ({"max_cuda_version": 13.0, "tier": "secure"}, True),
+        ({"max_cuda_version": "12.8"}, False),
+        ({"tier": "spot"}, False),
         ({"price_per_gpu": 8}, True),
         ({"price_per_gpu": 8.01}, False),
     ],
@@ -60,3 +63,14 @@ def test_a_bill_over_the_cap_is_a_fault():
     wanted = Wanted.of(Settings(pod_gpu_count=3, max_price_per_gpu_hour=0.7))
     assert wanted.fault_in_bill(3, 2.1) is None
     assert "over the cap" in wanted.fault_in_bill(3, 2.11)
+
+
+def test_a_host_with_a_warning_comes_after_a_dearer_one_without():
+    row = {"machine_name": "NVIDIA B200", "price_per_gpu": 4}
+    limited, flaky = {"gpu_power_limited": True}, {"frequent_rent_failures": True}
+    rows = [
+        {**row, "id": "both", **limited, **flaky, "price_per_gpu": 3},
+        {**row, "id": "one", **flaky},
+        {**row, "id": "sound", "price_per_gpu": 6},
+    ]
+    assert chosen(rows) == ["sound", "one", "both"]

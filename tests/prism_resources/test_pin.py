@@ -280,3 +280,12 @@ def test_a_broken_git_is_the_operators_fault(pin, tmp_path, monkeypatch, script,
     monkeypatch.setattr(git, "TIMEOUT_S", timeout_s)
     with pytest.raises(OperatorFault, match=cause):
         pin.check(BUNDLE)
+
+
+def test_a_patch_that_keeps_git_busy_is_the_miners_to_mend(pin, tmp_path, monkeypatch):
+    write(tmp_path, {"git": "#!/bin/sh\nwhile :; do :; done\n"})
+    (tmp_path / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(git, "CPU_S", 1)
+    with refused("patch", "takes over 1 s to apply"):
+        pin.check(BUNDLE)

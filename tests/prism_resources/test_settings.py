@@ -124,7 +124,7 @@ def test_variables_of_kubernetes_and_of_the_existing_service_are_only_listed(loa
     in_spec = set(
         re.findall(r"\b(?:PRISM|BASE)_[A-Z0-9_]*[A-Z0-9]\b", (shared / "spec.txt").read_text())
     )
-    others = {"PRISM_PORT", "PRISM_SERVICE_HOST", "PRISM_PORT_8092_TCP", "BASE_CHAIN_ENDPOINTS"}
+    others = {"PRISM_PORT", "PRISM_SERVICE_HOST", "PRISM_PORT_8092_TCP"}
     others |= in_spec - set(map(variable_name, Settings.model_fields))
     load(**dict.fromkeys(others, "1"))
     assert unknown_variables() == sorted(others)

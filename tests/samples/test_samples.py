@@ -94,8 +94,7 @@ def test_the_rows_read_back_and_more_can_be_added(old, database_url, tmp_path):
         assert tx.submissions.events(add_row(tx, BOB))
 
 
-def test_the_evidence_of_pod_and_audit_verifies_and_regrades_to_the_score(old, monkeypatch):
-    monkeypatch.chdir(old.platform.home.root)  # its order names the corpus from there
+def test_the_evidence_of_pod_and_audit_verifies_and_regrades_to_the_score(old):
     verified = verify_submission(old.platform, old.id)
     assert verified.score == old.score and re.search("its (audit|verification)", verified.summary)
     assert verify_folder(old.platform.home.run_files(old.run).evidence).replay_digest

@@ -58,9 +58,8 @@ class SectionClocks:
 
     def allowed_s(self, section: int) -> float:
         left = {at: s - self.work.get(at, Work()).seconds for at, s in self.budgets_s.items()}
-        spare = sum(
-            s if self._turns[at] <= 0 else min(s, 0) for at, s in left.items() if at != section
-        )
+        others = [at for at in list(left)[:-1] if at != section]  # the last budget stands apart
+        spare = sum(left[at] if self._turns[at] <= 0 else min(left[at], 0) for at in others)
         return left[section] + max(0, spare)
 
     @contextlib.contextmanager

@@ -69,7 +69,7 @@ class Ledger:
     def write(self, entry: PodRecord, **changes: object) -> PodRecord:
         entry = entry.model_copy(update=changes)
         path = self._path("pods", entry.pod_id, ".json")
-        write_file(path, entry.model_dump_json(indent=1).encode(), sync=True)
+        write_file(path, entry.model_dump_json(indent=1).encode())
         return entry
 
     def host_key_file(self, pod_id: str) -> Path:

@@ -11,6 +11,7 @@ from prism_resources.settings import Settings
 
 PROFILES = {2: "RTX PRO 6000", 4: "RTX 5090", 8: "RTX PRO 6000"}
 """The GPU that each count stands for when the settings name no GPU."""
+LEAST_CUDA = 13.0
 
 
 class Offer(BaseModel):
@@ -21,6 +22,19 @@ class Offer(BaseModel):
     min_gpu_count_for_rental: int | None = 1
     """Absent means 1, but null means the whole host only."""
     price_per_gpu: float = Field(ge=0)
+    max_cuda_version: float | None = None
+    tier: str | None = None
+    gpu_power_limited: bool | None = None
+    frequent_rent_failures: bool | None = None
+
+    @property
+    def can_finish_a_run(self) -> bool:
+        """A spot host can be taken back, and an older driver cannot run the pod's torch."""
+        return self.tier != "spot" and (self.max_cuda_version or LEAST_CUDA) >= LEAST_CUDA
+
+    @property
+    def warnings(self) -> int:
+        return bool(self.gpu_power_limited) + bool(self.frequent_rent_failures)
 
     @property
     def width(self) -> int:
@@ -62,8 +76,11 @@ class Wanted(Record):
             if self.rank(offer.machine_name) is not None
             and offer.price_per_gpu <= self.max_usd_per_gpu_hour
             and offer.can_rent(self.count)
+            and offer.can_finish_a_run
         ]
-        return sorted(fitting, key=lambda o: (self.rank(o.machine_name), o.width, o.price_per_gpu))
+        return sorted(
+            fitting, key=lambda o: (self.rank(o.machine_name), o.warnings, o.width, o.price_per_gpu)
+        )
 
     def fault_in_bill(self, gpu_count: int | None, usd_per_hour: float | None) -> str | None:
         if gpu_count not in (None, self.count):

@@ -56,7 +56,7 @@ def assert_scored_and_learning(report):
     "name",
     [
         *("top_level_telemetry", "compiled_submodule", "compiled_static_shapes", "process_group"),
-        *("titan_sharded", "wrapped", long("accelerated"), long("experts")),
+        *("wrapped", long("titan_sharded"), long("accelerated"), long("experts")),
     ],
 )
 def test_it_is_scored(run, name):
@@ -67,7 +67,7 @@ def test_it_is_scored(run, name):
 @pytest.mark.parametrize(
     "name",
     [
-        *("process_group", "data_loader", "spawned_ranks", "trainer"),
+        *("data_loader", "spawned_ranks", long("process_group"), long("trainer")),
         *(long("titan_resumable"), long("script_style")),
     ],
 )
@@ -86,6 +86,7 @@ def test_tables_are_not_charged_as_matrix_products(run):
     assert report["metrics"]["budget"]["flops_per_token"] == pytest.approx(6 * multiplied, rel=0.02)
 
 
+@pytest.mark.long
 def test_rows_have_the_length_that_is_asked_for(run):
     report = run("flex_and_warm_up", "--json").json
     assert_scored_and_learning(report)

@@ -1,6 +1,7 @@
 import pytest
 
 from prism_core.intake import Bundle, read_zip
+from prism_core.intake.bundle import assemble
 from tests.prism_core.intake.samples import PATCH, VECTORS, refused, zipped
 
 
@@ -54,3 +55,12 @@ def test_unsafe_paths_are_refused(key, path):
 def test_two_different_entries_are_not_guessed_between():
     with refused("patch", "lines 1 and 3"):
         _ = with_manifest('entry = "a.py"\n[old]\nentry = "b.py"').entry
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"), [("entyr", "entry"), ("Entry", "entry"), ("model-config", "model_config")]
+)
+def test_a_key_that_is_nearly_ours_is_refused_unless_ours_is_there(key, meant):
+    with refused("patch", f"Did you mean `{meant}`"):
+        assemble("pin", PATCH, f'{key} = "a.py"')
+    assert assemble("pin", PATCH, f'{key} = "a.py"\n{meant} = "b.py"\nname = "c"').prism_toml

@@ -1,11 +1,14 @@
 import pytest
 
+from prism_core.errors import OperatorFault
 from prism_core.leaves import verify_leaf
 from prism_core.outcome import NoScore, Reason, Score
 from prism_core.submission import Labels
+from prism_resources.gateway import Gateway
 from prism_services.emission.leaves import compose_leaves, deliver_leaves, due_epoch
 from prism_services.foundations.rounds import current_round, observe_chain
 from prism_services.scoring.score import architecture_of, register_architecture
+from tests.fakes.gateway import FakeGateway
 from tests.support import pipeline
 from tests.support.rows import ALICE, BOB, CAROL, add_scored
 from tests.support.toys import toy
@@ -96,6 +99,30 @@ def test_a_set_that_has_not_landed_is_replayed_first_and_unchanged(platform):
     next_epoch(platform)
     assert list(emit(platform)[0].values()) == stored
     assert emit(platform)[1] == ALICE_WINS
+
+
+def test_a_leaf_that_is_refused_holds_up_neither_the_winner_nor_the_next_epoch(platform):
+    add_scored(platform.store, ALICE, Score(5))
+    with FakeGateway(platform.signing_key.hotkey) as server:
+        platform.gateway = Gateway(server.url)
+        server.before = lambda body: 400 if body["miner_hotkey"] == BOB else None
+        for _ in range(2):  # it is tried again for as long as the epoch lasts
+            with pytest.raises(OperatorFault, match=f"1 of 3 leaves were refused.*{BOB}"):
+                emit(platform)
+        assert (1, ALICE) in server.leaves and platform.duties.age_s("seal") is None
+        next_epoch(platform)
+        server.before = lambda body: 400 if body["epoch"] == 1 else None
+        assert emit(platform)[1] == ALICE_WINS and due_epoch(platform.store) is None
+        assert (2, BOB) in server.leaves and platform.duties.age_s("seal") < 60
+
+
+def test_a_gateway_that_asks_for_patience_has_refused_nothing(platform):
+    with FakeGateway(platform.signing_key.hotkey) as server:
+        platform.gateway, server.before = Gateway(server.url), lambda body: 429
+        with pytest.raises(OperatorFault, match="429"):
+            emit(platform)
+        next_epoch(platform)
+        assert (due_epoch(platform.store).number, len(server.posts)) == (1, 1)
 
 
 def test_a_hotkey_registered_mid_epoch_is_paid_from_the_next(platform):

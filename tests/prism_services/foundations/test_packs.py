@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from eval_packs import build_pack
 from eval_packs.build.sources import _EMBEDDED as DEV_ROWS
 from prism_cli.commands.packs import app
-from prism_core.errors import OperatorFault
+from prism_core.errors import OperatorFault, PrismError
 from prism_services.foundations import packs
 from prism_services.foundations.packs import current_pack, pack_is_of_round
 from prism_services.foundations.rounds import current_round, known_metagraph
@@ -108,3 +108,13 @@ def test_live_takes_only_a_whole_private_pack_of_real_sources(make_platform, tmp
         build_pack(out, **options)
         with pytest.raises(OperatorFault, match=message):
             current_pack(platform)
+
+
+def test_building_a_damaged_pack_again_mends_it(make_platform):
+    platform = make_platform()
+    pack = current_pack(platform)
+    (pack.path / "g2/piqa.jsonl").write_text("damaged")
+    with pytest.raises(PrismError, match="Build it again"):
+        current_pack(platform)
+    packs.build_and_adopt(platform, "public_dev")
+    assert current_pack(platform).digest == pack.digest

@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
 from prism_services.operations.readiness import blockers, risks
+from tests.support.pods import PAYER
 
 URL = "postgresql://prism:hunter2@127.0.0.1/prism"
 
@@ -38,7 +40,6 @@ def sound():
         ({"database_url_file": None, "database_url": URL}, "use BASE_DATABASE_URL_FILE"),
         ({"celery_broker_url": "redis://:hunter2@127.0.0.1"}, "use PRISM_CELERY_BROKER_URL_FILE"),
         ({"gateway_register_url": None}, "register by hand"),
-        ({"trusted_proxies": ()}, "share one rate limit"),
         ({"trusted_proxies": "0.0.0.0/0"}, "trusts every address"),
     ],
 )
@@ -64,3 +65,13 @@ def test_an_unset_variable_hides_no_other_lack_and_makes_no_stand_in(tmp_path):
     assert "Set BASE_CHAIN_ENDPOINT." in found
     assert [sum(name in each for each in found) for name in files] == [1, 1, 1]
     assert not [*tmp_path.glob("*.key"), *tmp_path.glob("pins"), *tmp_path.glob("corpus")]
+
+
+@pytest.mark.slow
+def test_a_vault_key_that_opens_no_seal_is_a_blocker(tmp_path):
+    settings = Settings(home=tmp_path / "home", payer_vault_key_file=tmp_path / "key")
+    (tmp_path / "key").write_text("11" * 32)
+    Deployment(settings).vault.put("an-id", PAYER)
+    assert not any("another key" in each for each in blockers(settings))
+    (tmp_path / "key").write_text("22" * 32)
+    assert any("sealed with another key" in each for each in blockers(settings))

@@ -295,7 +295,7 @@ def test_a_backfill_of_every_rule_applies_the_configured_one(field, shadow):
         return {name: entry.value for name, entry in shown.metadata.items()}
 
     def tick():
-        return rules(dg.build_sensor_context(instance=instance), store=shadow.store)
+        return rules(dg.build_sensor_context(instance=instance), deployment=shadow)
 
     with dg.DagsterInstance.ephemeral() as instance:
         [request] = tick().dynamic_partitions_requests

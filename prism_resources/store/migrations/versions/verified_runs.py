@@ -16,6 +16,7 @@ def upgrade() -> None:
     op.add_column("packs", sa.Column("run_id", sa.Integer))
     op.add_column("runs", sa.Column("audit_id", sa.Integer))
     op.add_column("runs", sa.Column("terms_id", sa.Integer))
+    op.add_column("epochs", sa.Column("refused_revision", sa.Integer))
     op.create_table(
         "sealed_texts",
         sa.Column("id", sa.Integer, primary_key=True),
