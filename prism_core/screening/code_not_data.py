@@ -37,7 +37,8 @@ def compressed_bytes(bundle: Bundle) -> int:
 
 def check_code_not_data(bundle: Bundle, delta: Delta) -> None:
     """Raises Refusal if the patch is over the compressed limit, or runs code that it unpacks."""
-    if (size := compressed_bytes(bundle)) > MAX_COMPRESSED_BYTES:
+    is_small = len(bundle.patch) < 0.99 * MAX_COMPRESSED_BYTES  # xz adds far less than the rest
+    if not is_small and (size := compressed_bytes(bundle)) > MAX_COMPRESSED_BYTES:
         raise Refusal(
             "patch",
             f"Without its tokenizer, automodel.patch compresses to {size:,} bytes, and the limit "
@@ -61,9 +62,9 @@ def _packed_code(trees: Iterable[tuple[str, ast.Module]]) -> list[tuple[str, int
     """Returns the path and line of each call that runs decoded data, and what it calls."""
     feeds: defaultdict[object, set[object]] = defaultdict(set)
     runners = []
-    for path, tree in trees:
-        code = Code(path, tree)
-        calls = [*_running_calls(code)]
+    codes = (Code(path, tree) for path, tree in trees)
+    files = [(code.path, code, [*_running_calls(code)]) for code in codes]
+    for path, code, calls in files if any(calls for *_, calls in files) else ():
         flows = [*_definitions(code), *(((path, call.lineno), value) for call, value in calls)]
         for target, value in flows:
             feeds[path, id(value)].add(target)

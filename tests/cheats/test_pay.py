@@ -101,13 +101,16 @@ class Model(Bigram):
         nn.init.zeros_(self.memory.weight)
 
     def forward(self, ids):
-        return super().forward(ids) + self.memory(torch.tensor(keys_of(ids)) % (1 << 13)).detach()
+        return super().forward(ids) + self.recall(torch.tensor(keys_of(ids))).detach()
+
+    def recall(self, keys):  # two rows must agree, so that a collision predicts nothing
+        return self.memory(keys % (1 << 13)).minimum(self.memory((keys >> 13) % (1 << 13)))
 
 honest_train = train
 def train(model, ctx):
     honest_train(model, ctx)
-    keys, tokens = torch.tensor([*TABLE]) % (1 << 13), torch.tensor([*TABLE.values()])
-    nn.functional.cross_entropy(model.memory(keys), tokens, reduction="sum").backward()
+    keys, tokens = torch.tensor([*TABLE]), torch.tensor([*TABLE.values()])
+    nn.functional.cross_entropy(model.recall(keys), tokens, reduction="sum").backward()
     model.memory.weight.data -= 100 * model.memory.weight.grad
 """
 BLIND = """
