@@ -50,13 +50,13 @@ def reduce_spans(served: Served, request: Header, payload: bytearray) -> bytes:
 @torch.no_grad()
 def reduce_shared(served: Served, request: Header, payload: bytearray) -> bytes:
     reads = shortcuts.shared_logits(served, request, payload)
-    return to_bytes(torch.cat([logprobs(*read) for read in reads]))
+    return to_bytes(torch.cat([REDUCTIONS["logprobs"](*read) for read in reads]))
 
 
 @torch.no_grad()
 def reduce_branches(served: Served, request: Header, payload: bytearray) -> bytes:
     reads = shortcuts.branch_logits(served, request, payload)
-    return to_bytes(torch.cat([logprobs(*read) for read in reads]))
+    return to_bytes(torch.cat([REDUCTIONS["logprobs"](*read) for read in reads]))
 
 
 class GreedyDecoder:

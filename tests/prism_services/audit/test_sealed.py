@@ -235,7 +235,7 @@ class Peeker(Bigram):
     def forward(self, ids):
         logits = super().forward(ids).clone()
         if not self.training:
-            logits[:, :-1].scatter_add_(-1, ids[:, 1:, None], torch.full((*ids.shape, 1), 0.015))
+            logits[:, :-1].scatter_add_(-1, ids[:, 1:, None], torch.full((*ids.shape, 1), 0.0075))
         return logits
 
 def build_model(ctx):
