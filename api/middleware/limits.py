@@ -70,9 +70,8 @@ class Limits:
         if scope["type"] != "http":
             await self.app(scope, receive, send)
             return
-        if scope["path"].startswith(
-            "/v1/"
-        ):  # a redirect would name our own address, not the gateway's
+        if scope["path"].startswith("/v1/"):
+            # A redirect would name our own address, not the gateway's.
             scope["path"] = scope["path"].rstrip("/")
         try:
             await self._admit(scope, receive, send)

@@ -3,10 +3,9 @@
 import hmac
 from typing import Self
 
-from pydantic import Field
-
 from eval_packs.exam.questions import Size
 from eval_packs.pack.tasks import G2_TASKS, GROUPS
+from harness.protocol.message import optional
 from prism_core.record import Record
 
 SHARES = {
@@ -44,7 +43,7 @@ class Battery(Record):
     """Also asks for each LAMBADA answer's log-probability. That leaks it, so no contest may."""
     mirrors: bool = True
     budget_s: float | None = None
-    draw: int | None = Field(default=None, exclude_if=lambda draw: draw is None)
+    draw: int | None = optional()
     """Numbers a verification's own draw, whose questions no other run of its round is asked."""
 
     def question_seed(self, seed: bytes) -> bytes:

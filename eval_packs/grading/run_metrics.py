@@ -132,7 +132,7 @@ class RunMetrics(Measurements):
     competition_id: str
     """Both are as they were stamped at intake, because a pod must have no say in them."""
     pod_manifest: Json
-    audit_id: int | None = Field(default=None, exclude_if=lambda audit_id: audit_id is None)
+    audit_id: int | None = optional()
     """Set only in stored metrics that were graded from an audit's exam of the pod's checkpoint."""
     manifest_sha256: str
     """The hash of the evidence, which a run's first grading records for good."""

@@ -91,19 +91,29 @@ def open_sensor(gpu_type: str) -> Iterator[Sensor]:
 def sampling(read: Callable[[], float | None]) -> Iterator[list[float]]:
     """Gather readings while the block runs, and one more as it ends."""
     samples: list[float] = []
-    ended = threading.Event()
 
     def sample() -> None:
-        last = False
-        while not last:
-            last = ended.wait(SAMPLE_EVERY_S)
-            if (reading := read()) is not None:
-                samples.append(reading)
+        if (reading := read()) is not None:
+            samples.append(reading)
 
-    thread = threading.Thread(target=sample, daemon=True)
+    with repeating(sample, SAMPLE_EVERY_S):
+        yield samples
+    sample()
+
+
+@contextlib.contextmanager
+def repeating(work: Callable[[], object], every_s: float) -> Iterator[None]:
+    """Call `work` on a thread of its own at this interval while the block runs."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(every_s):
+            work()
+
+    thread = threading.Thread(target=repeat, daemon=True)
     thread.start()
     try:
-        yield samples
+        yield
     finally:
         ended.set()
         thread.join()

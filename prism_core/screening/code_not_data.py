@@ -63,8 +63,11 @@ def _packed_code(trees: Iterable[tuple[str, ast.Module]]) -> list[tuple[str, int
     feeds: defaultdict[object, set[object]] = defaultdict(set)
     runners = []
     codes = (Code(path, tree) for path, tree in trees)
-    files = [(code.path, code, [*_running_calls(code)]) for code in codes]
-    for path, code, calls in files if any(calls for *_, calls in files) else ():
+    files = [(code, [*_running_calls(code)]) for code in codes]
+    if not any(calls for _, calls in files):
+        return []
+    for code, calls in files:
+        path = code.path
         flows = [*_definitions(code), *(((path, call.lineno), value) for call, value in calls)]
         for target, value in flows:
             feeds[path, id(value)].add(target)

@@ -39,10 +39,11 @@ def apply_sections(sections: Sequence[Section], files: Mapping[str, File]) -> di
 
 def _git_apply(patch: str, tree: Path) -> list[str]:
     """Applies the whole patch or none of it, and returns the path of each section applied."""
+    git = _within_cpu_limit()
     try:
         result = subprocess.run(
             [
-                *_within_cpu_limit(),
+                *git,
                 "apply",
                 "--whitespace=nowarn",
                 "--numstat",
@@ -63,7 +64,7 @@ def _git_apply(patch: str, tree: Path) -> list[str]:
         raise OperatorFault(
             f"`git apply` did not finish in {TIMEOUT_S:g} s. Try again, or with a smaller patch."
         ) from error
-    if _within_cpu_limit() != ["git"] and result.returncode == -signal.SIGXCPU:
+    if git != ["git"] and result.returncode == -signal.SIGXCPU:
         raise Refusal(
             "patch",
             f"automodel.patch takes over {CPU_S} s to apply, as many of its hunks are far from the "

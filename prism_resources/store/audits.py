@@ -23,6 +23,8 @@ from prism_resources.store.submissions import OWNER
 
 AuditState = Literal["opened", "booting", "examining", "passed", "failed", "faulted"]
 """`failed` is a verdict on the miner. `faulted` means that the attempt broke and is repeated."""
+ExamState = Literal["opened", "booting", "examining", "done", "failed"]
+"""The state of a job that only examines: a re-run, or an exam on the sealed text."""
 RerunVerdict = Literal["Holds", "Regressed"]
 UNFINISHED = ("opened", "booting", "examining")
 
@@ -149,7 +151,7 @@ class Rerun(AuditJob):
     table, kind = reruns, "rerun"
     round: int
     pack_digest: str
-    state: Literal["opened", "booting", "examining", "done", "failed"]
+    state: ExamState
     metrics: dict[str, Metric] | None
     verdict: RerunVerdict | None
     fault: AttemptFault | None

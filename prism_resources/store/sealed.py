@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
@@ -10,7 +9,7 @@ from pydantic import TypeAdapter
 from prism_core.ranking import LOSS_DECIMALS
 from prism_core.record import Record
 from prism_resources.clock import now_ms
-from prism_resources.store.audits import UNFINISHED, AttemptFault, AuditJob
+from prism_resources.store.audits import UNFINISHED, AttemptFault, AuditJob, ExamState
 from prism_resources.store.rows import Tables, storable
 from prism_resources.store.runs import IS_LATEST
 from prism_resources.store.schema import runs, scores, sealed_exams, sealed_texts, submissions
@@ -33,7 +32,7 @@ class SealedExam(AuditJob):
     table, kind = sealed_exams, "sealed"
     run_id: int
     text_id: int
-    state: Literal["opened", "booting", "examining", "done", "failed"]
+    state: ExamState
     losses: list[float] | None
     """Bits a byte on each document. They are secret until the text is retired."""
     fault: AttemptFault | None

@@ -50,14 +50,15 @@ def adopt(
     kept = deployment.home.packs / pack.digest
     with deployment.home.lock("packs"):
         try:
-            Pack.open(kept)
+            adopted = Pack.open(kept)
         except PrismError:  # it is new, or its copy is damaged
             shutil.rmtree(kept, ignore_errors=True)
             with atomic_path(kept) as partial:
                 shutil.copytree(pack.path, partial)
+            adopted = Pack.open(kept)
     with deployment.store.write() as tx:
         tx.rounds.adopt_pack(pack.digest, pack.tier, round.number if round else None, run_id)
-    return Pack.open(kept)
+    return adopted
 
 
 def kept_pack(home: Home, digest: str) -> Pack:

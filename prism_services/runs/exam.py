@@ -63,8 +63,8 @@ def _start_exam(deployment: Deployment, pod: Pod, run: Run, index: Path) -> None
             (folder / KEY).write_text(key.model_dump_json(), encoding="utf-8")
             shutil.copyfile(index, folder / CHECKPOINT_INDEX)  # evidence, even if no shard comes
     pod.start("exam", exam=files.exam / EXAM)
-    with deployment.store.write() as tx:
-        if not run.audit_id:
+    if not run.audit_id:
+        with deployment.store.write() as tx:
             tx.submissions.wait(run.submission_id, "its checkpoint to come home, during the exam")
 
 

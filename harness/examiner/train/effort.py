@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from harness.examiner.gpu_sensor import Sensor, open_sensors
+from harness.examiner.gpu_sensor import Sensor, open_sensors, repeating
 from harness.protocol.report import Budget, Effort
 
 SAMPLE_EVERY_S = 5.0
@@ -60,16 +60,6 @@ def _rise(now: float, before: float) -> float:
 def open_gauge(cpu_s: Callable[[], float | None], gpu_type: str) -> Iterator[Gauge]:
     """Yield a gauge, and read it every few seconds so that no counter of the driver wraps."""
     with open_sensors(gpu_type) as gpus:
-        gauge, ended = Gauge(cpu_s, gpus), threading.Event()
-
-        def sample() -> None:
-            while gpus and not ended.wait(SAMPLE_EVERY_S):
-                gauge.read()
-
-        thread = threading.Thread(target=sample, daemon=True)
-        thread.start()
-        try:
+        gauge = Gauge(cpu_s, gpus)
+        with repeating(gauge.read, SAMPLE_EVERY_S) if gpus else contextlib.nullcontext():
             yield gauge
-        finally:
-            ended.set()
-            thread.join()
