@@ -204,6 +204,10 @@ class Settings(BaseSettings):
     `dev` takes `local`, and `live` does not start."""
     max_pods: PositiveInt | None = None
     """Runs at once: 256 if rented, else 1, as sharing a machine makes wall time unfair."""
+    keep_checkpoints_days: PositiveFloat = 30
+    """How long the checkpoint of an entry that cannot be paid is kept."""
+    keep_history_days: PositiveFloat = 30
+    """How long Dagster keeps finished runs, their logs and the sensors' ticks."""
     pod_poll_s: PositiveFloat = 10
     """How often a remote pod is asked what it is doing."""
     pod_silence_s: PositiveFloat = 3600
