@@ -2,7 +2,7 @@
 
 Files arrive in a staging folder, each under a name and a size that were checked first. They are
 parked, which is moved to their lasting place, only once they agree with their index. Nothing is
-unpickled, or held in memory whole.
+unpickled, or held in memory whole. A pruned checkpoint keeps its index, with a marker beside it.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -25,12 +26,12 @@ from harness.protocol.claims import TensorSpec
 from harness.protocol.layout import CHECKPOINT_INDEX, TOKENIZER_FILE
 from harness.protocol.message import Message
 from harness.protocol.report import CheckpointIndex, StoredFile
-from prism_core.errors import OperatorFault
+from prism_core.errors import OperatorFault, Refusal
 from prism_core.record import Record
 from prism_resources.compute import Compute, TooLarge
 from prism_resources.files import sync, write_file
 
-MANIFEST, RECEIPT = "MANIFEST.json", "RECEIPT.json"
+MANIFEST, RECEIPT, PRUNED = "MANIFEST.json", "RECEIPT.json", "PRUNED.json"
 BYTES_PER_PARAMETER = 12
 MAX_INDEX_BYTES, MAX_TOKENIZER_BYTES, MAX_HEADER_BYTES = 16 << 20, 64 << 20, 16 << 20
 ALLOWANCE_BYTES = MAX_INDEX_BYTES + MAX_TOKENIZER_BYTES + MAX_HEADER_BYTES
@@ -43,6 +44,19 @@ Source = Literal["local_harvest", "ssh_harvest", "verda_harvest", "admin_upload"
 
 class BadArtifact(OperatorFault):
     """A checkpoint was refused. The message names no path on the master."""
+
+
+class CheckpointPruned(Refusal):
+    """A checkpoint's weights were removed on purpose. It is neither damage nor a miner's fault."""
+
+    def __init__(self, when: datetime) -> None:
+        message = f"the checkpoint was pruned on {when:%Y-%m-%d}, and only its hashes are kept"
+        super().__init__("pruned", message, status=410)
+        self.more["pruned_at"] = when.isoformat()
+
+
+class PruningMarker(Record):
+    pruned_at: datetime
 
 
 class CheckpointManifest(Record):
@@ -159,6 +173,8 @@ class ParkedCheckpoint:
 
     def verify(self) -> CheckpointReceipt:
         """Hashes every file again, and returns the receipt if it still describes them."""
+        if when := pruned_at(self.checkpoint):
+            raise CheckpointPruned(when)
         receipt, found = self.receipt(), self._survey(self.checkpoint)
         if self._document(MANIFEST, CheckpointManifest) != found:
             raise BadArtifact(f"{MANIFEST} does not describe the parked checkpoint")
@@ -213,6 +229,27 @@ class ParkedCheckpoint:
             n_params=n_params,
             files=files,
         )
+
+
+def weights_in(folder: Path) -> list[Path]:
+    """Returns the files that pruning removes from a parked checkpoint."""
+    return [*folder.glob("checkpoint.shard*.safetensors"), *folder.glob(TOKENIZER_FILE)]
+
+
+def prune(folder: Path) -> None:
+    """Removes the weights. The marker is first, so a crash leaves nothing that looks damaged."""
+    if not pruned_at(folder):
+        marker = PruningMarker(pruned_at=datetime.now(UTC).replace(microsecond=0))
+        write_file(folder / PRUNED, marker.model_dump_json().encode())
+    for path in weights_in(folder):
+        path.unlink()
+
+
+def pruned_at(folder: Path) -> datetime | None:
+    try:
+        return PruningMarker.model_validate_json((folder / PRUNED).read_bytes()).pruned_at
+    except (FileNotFoundError, NotADirectoryError, ValidationError):
+        return None
 
 
 def _measure(path: Path) -> StoredFile:

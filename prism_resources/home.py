@@ -141,6 +141,19 @@ class Home:
         (self.root / "locks").mkdir(exist_ok=True)
         return FileLock(self.root / "locks" / name, timeout=timeout_s)
 
+
+@contextlib.contextmanager
+def keeping_checkpoints(self, progress: Callable[[str], None]) -> Iterator[None]:
+    """Holds the lock by which backups and prunings take turns."""
+    lock = self.lock("checkpoints")
+    try:
+        held = lock.acquire(timeout=0)
+    except TimeoutError:
+        progress("waiting for another backup or pruning to end")
+        held = lock.acquire()
+    with held:
+        yield
+
     def own_key(self, name: str, make: Callable[[], str] = lambda: os.urandom(32).hex()) -> Path:
         """Returns the file of a key that the settings do not name, and makes the key once."""
         path = self.root / f"{name}.key"

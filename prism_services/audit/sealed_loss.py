@@ -10,7 +10,7 @@ from eval_packs.grading.metrics import UNANSWERED_BITS_PER_BYTE, bits_per_byte, 
 from harness.protocol.exam import Exam, Loss, Responses
 from prism_core.outcome import value_of
 from prism_core.scoring.ceiling import ceiling_findings
-from prism_resources.checkpoints import BadArtifact
+from prism_resources.checkpoints import BadArtifact, CheckpointPruned
 from prism_resources.compute import Compute
 from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
@@ -19,7 +19,7 @@ from prism_resources.store.sealed import SealedExam, SealedText
 from prism_services.audit import jobs
 from prism_services.audit.queue import next_unexamined, show_waits, unexamined
 from prism_services.audit.sealed_text import documents_of, draw_successor, text_in_use
-from prism_services.audit.verdict import overrule
+from prism_services.audit.verdict import make_claim, overrule
 from prism_services.grading.measurements import causality_findings
 from prism_services.runs.checkpoints import staged_checkpoint
 from prism_services.runs.driver import Pod, Progress
@@ -144,7 +144,8 @@ def _attempt_broke(
     if fault.is_own and any(each.is_own for each in earlier):
         exam = tx.sealed.finish(exam, [UNANSWERED_BITS_PER_BYTE] * text.documents)
         return _record(settings, tx, exam, text)
-    if isinstance(error, BadArtifact) and len(earlier) + 1 >= LOST_AFTER_FAULTS:
-        score_again(tx, exam.submission_id, sealed_loss=None, verified=False, audited=False)
+    is_lost = isinstance(error, BadArtifact) and len(earlier) + 1 >= LOST_AFTER_FAULTS
+    if is_lost or isinstance(error, CheckpointPruned):
+        make_claim(tx, exam.submission_id)
         change_text_if_ready(settings, tx)
     return tx.sealed.fail(exam, fault)

@@ -22,7 +22,7 @@ from prism_core.lifecycle import MAX_AUTO_RETRIES, Status
 from prism_core.outcome import Score
 from prism_core.review import Finding
 from prism_resources import evidence
-from prism_resources.checkpoints import BadArtifact
+from prism_resources.checkpoints import BadArtifact, CheckpointPruned
 from prism_resources.clock import now_ms
 from prism_resources.compute import Compute
 from prism_resources.deployment import Deployment
@@ -238,12 +238,14 @@ def _first_step(deployment: Deployment, pod: Pod, audit: Audit, claim: Run) -> b
         try:
             apply_patch(deployment.pin, deployment.store.bundle(claim.submission_id))
             verify_parked(deployment.home, claim)
+        except (BadArtifact, CheckpointPruned) as error:
+            log.warning(
+                "audit %s trains at once, with no checkpoint to examine: %s", audit.id, error
+            )
+            return True
         except Refusal as refusal:  # it was accepted under an earlier release's limits
             _settle_unproved(deployment, audit, Finding(NOT_VERIFIABLE, str(refusal)))
             return False
-        except BadArtifact:
-            log.warning("audit %s has no checkpoint to examine, so it trains at once", audit.id)
-            return True
     if not jobs.drive(deployment.store, pod, audit, "exam", start):
         return False
     if not (kept := files.evidence_of(audit.id)).exists():
