@@ -8,6 +8,7 @@ import httpx
 from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from prism_core.errors import OperatorFault
+from prism_core.lifecycle import LLM_INFRA
 from prism_core.submission import Json
 from prism_resources.http import TryAgain, retry_after_s, tls_context, with_retries
 
@@ -57,7 +58,13 @@ class _Body(BaseModel):
 
 
 def fault(message: str) -> OperatorFault:
-    return OperatorFault(message, code="llm_infra")
+    """Returns a fault that may lie with this one patch, so that waiting would not mend it."""
+    return OperatorFault(message, code=LLM_INFRA.name)
+
+
+def _refusal(message: str, status: object) -> OperatorFault:
+    is_about_the_service = isinstance(status, int) and status not in (400, 403, 413, 422)
+    return OperatorFault(message) if is_about_the_service else fault(message)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +84,7 @@ class Chat:
         if error := body.error or next((each.error for each in body.choices), None):
             code = error.get("code") if isinstance(error, dict) else None
             cause = _describe(code) if isinstance(code, int) else "no code"
-            raise fault(f"the LLM service answered 200 with an error ({cause})")
+            raise _refusal(f"the LLM service answered 200 with an error ({cause})", code)
         if not body.choices:
             raise fault("the LLM service's answer holds no reply")
         # A service that reports no usage must not lift the limit on tokens.
@@ -92,7 +99,7 @@ class Chat:
     def _post(self, sent: str) -> httpx.Response:
         key = self.api_key.get_secret_value()
         if not (key and key.isascii() and key.isprintable()):
-            raise fault("the LLM API key must be one line of ASCII")
+            raise OperatorFault("the LLM API key must be one line of ASCII")
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         url = f"{self.url.rstrip('/')}/chat/completions"
 
@@ -102,20 +109,21 @@ class Chat:
                     url, content=sent, headers=headers, verify=tls_context(), timeout=TIMEOUT_S
                 )
             except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
-                raise fault("the LLM service's URL is malformed") from None
+                raise OperatorFault("the LLM service's URL is malformed") from None
             except httpx.RequestError as error:
                 raise TryAgain(type(error).__name__) from None
             cause = f"HTTP {_describe(response.status_code)}"
             if response.status_code in (408, 429) or response.is_server_error:
                 raise TryAgain(cause, retry_after_s(response.headers))
             if response.status_code != httpx.codes.OK:
-                raise fault(f"the LLM service answered {cause}")
+                raise _refusal(f"the LLM service answered {cause}", response.status_code)
             return response
 
         try:
             return with_retries(send, WAITS_S, LONGEST_WAIT_S)
         except TryAgain as last:
-            raise fault(f"the LLM service failed {len(WAITS_S) + 1} tries: {last}") from None
+            message = f"the LLM service failed {len(WAITS_S) + 1} tries: {last}"
+            raise OperatorFault(message) from None
 
 
 def _describe(status: int) -> str:

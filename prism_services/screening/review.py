@@ -34,12 +34,19 @@ def review(deployment: Deployment, reviewer: Reviewer, submission_id: str) -> Ve
             try:
                 verdict = reviewer.review(case)
             except OperatorFault as fault:
-                with deployment.store.write() as tx:
-                    fail(tx, submission, LLM_INFRA, f"the reviewer failed: {fault}")
+                fail_or_wait(deployment, submission, fault)
                 return None
         with deployment.store.write() as tx:
             tx.runs.save_verdict(submission_id, run.id, verdict)
         return verdict
+
+
+def fail_or_wait(deployment: Deployment, submission: Submission, fault: OperatorFault) -> None:
+    """Ends an attempt that got no verdict. An outage is raised again, so that the entry waits."""
+    if fault.code != LLM_INFRA.name:
+        raise fault
+    with deployment.store.write() as tx:
+        fail(tx, submission, LLM_INFRA, f"the reviewer failed: {fault}")
 
 
 def _measured_case(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from prism_core.errors import OperatorFault
-from prism_core.lifecycle import LLM_INFRA, Status
+from prism_core.lifecycle import Status
 from prism_core.record import Record
 from prism_core.review import Finding, Quality, Reviewer, ReviewInput, Similarity, Verdict
 from prism_core.screening.copy_gate import COPY_BPS, Match
@@ -14,8 +14,8 @@ from prism_core.submission import Json, Submission
 from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
 from prism_resources.store import Store
-from prism_services.runs.steps import fail, reject, step
-from prism_services.screening.review import matches_of, review_input
+from prism_services.runs.steps import reject, step
+from prism_services.screening.review import fail_or_wait, matches_of, review_input
 
 FINDINGS_SHOWN = 20
 Answer = TypeVar("Answer", bound=Record)
@@ -82,7 +82,7 @@ def _reviewed(
     matches: Sequence[Match],
     delta: Delta,
 ) -> Judgement | None:
-    """Asks the reviewer. If that fails, the submission fails by our fault and None is returned."""
+    """Asks the reviewer. Returns None if it gave no verdict, which is our fault."""
     if submission.status is not Status.LLM_REVIEW:
         with deployment.store.write() as tx:
             tx.submissions.move(submission.id, Status.LLM_REVIEW)
@@ -94,8 +94,7 @@ def _reviewed(
         _once(deployment.store, case, "quality", Quality, reviewer.quality)
         return reviewer.review(case), {"gate": "agentic_pre_pod"}
     except OperatorFault as fault:
-        with deployment.store.write() as tx:
-            fail(tx, submission, LLM_INFRA, f"the reviewer failed: {fault}")
+        fail_or_wait(deployment, submission, fault)
         return None
 
 

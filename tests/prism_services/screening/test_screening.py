@@ -5,10 +5,12 @@ import re
 
 import pytest
 
+from prism_core.errors import OperatorFault
 from prism_core.intake import write_zip
 from prism_core.lifecycle import MAX_AUTO_RETRIES, SlotState, Status
 from prism_core.outcome import Score
 from prism_services.intake import precheck
+from prism_services.screening.screen import screen
 from tests.api.client import MINER, RIVAL, ZIP, Client
 from tests.conftest import ROOT
 from tests.fakes import openrouter
@@ -20,7 +22,7 @@ PRECHECK = "/v1/submissions/precheck"
 ORIGINAL = (ROOT / "prism_core/emission/crown.py").read_text()
 """Any code will do that is neither a reference nor a standard part."""
 CLONE = re.sub(r"\bchampion\b", "holder", ORIGINAL) + "\npass\n"
-BROKEN = openrouter.error(502, "no provider answered", status=200)
+BROKEN = openrouter.error(400, "the context is too long")
 
 
 @pytest.fixture
@@ -105,11 +107,23 @@ def test_a_failing_reviewer_rents_nothing_keeps_the_slot_and_is_paid_once(platfo
     assert (detail["review"]["quality_score"], detail["screening"]) == (850, None)
 
 
+@pytest.mark.parametrize(("code", "status"), [(402, 402), (502, 200)])
+def test_an_entry_waits_out_the_reviewers_outage(platform, pods, llm, code, status):
+    llm.script("agent", *[openrouter.error(code, "away", status=status)] * 5)
+    entry = submit(platform, toy(), payer=PAYER)
+    for _ in range(5):
+        with pytest.raises(OperatorFault):
+            screen(platform, platform.reviewer, entry)
+    assert str(code) in row(platform, entry).waiting_for
+    assert screen(platform, platform.reviewer, entry).is_clean
+    assert (row(platform, entry).retry_count, llm.kinds.count("quality")) == (0, 1)
+
+
 @pytest.mark.slow
 def test_a_review_fault_after_the_pod_never_trains_again(make_platform, llm, tmp_path):
     (tmp_path / "key").write_text(openrouter.KEY)
     platform = make_platform(openrouter_url=llm.url, openrouter_api_key_file=tmp_path / "key")
-    llm.script("agent", openrouter.verdict(), openrouter.error(402, "no credits"))
+    llm.script("agent", openrouter.verdict(), BROKEN)
     entry = submit(platform, toy())
     drive(platform, lambda: row(platform, entry).status.is_final)
     ended = row(platform, entry)
