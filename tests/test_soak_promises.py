@@ -16,8 +16,24 @@ from tests.support.pipeline import submit
 pytestmark = pytest.mark.slow
 
 
+def crowd_of(count):
+    recordings = [SimpleNamespace(model="")] * 3
+    return Crowd(random.Random(0), count, recordings, url="http://127.0.0.1:9", receiver="").miners
+
+
+def test_a_paid_liar_and_a_failure_that_never_came_are_breaches():
+    miners = crowd_of(5)
+    posts = [
+        {"epoch": 0, "miner_hotkey": miner.keypair.hotkey, "score_or_absence": {"score": value}}
+        for miner in miners
+        for value in ({"value": 0}, {"value": 1})
+    ]
+    assert len(list(promises.no_liar_is_paid(posts, miners))) == 2
+    assert len(list(promises.the_failed_sent_again(miners))) == 1
+
+
 def test_an_entry_without_its_outcome_or_its_slot_is_a_breach(platform):
-    [miner] = Crowd(random.Random(0), 1, url="http://127.0.0.1:9", receiver="").miners
+    [miner] = crowd_of(1)
     id = submit(platform, miner.bundle(), miner.keypair.hotkey)
     with platform.store.write() as tx:
         assert "stored and not accepted" in next(promises.one_outcome_each(tx, [miner], [1, 1]))
@@ -37,12 +53,14 @@ def test_a_leaf_that_is_missing_or_other_at_the_gateway_is_a_breach(platform):
     [leaf] = compose_leaves(platform, 0)
     body = leaf.gateway_body()
 
-    def breaches(posted, epochs=range(1)):
+    def breaches(posted, epochs=range(1), **excuses):
         with platform.store.read() as tx:
-            return "".join(promises.one_leaf_each(tx, posted, epochs))
+            return "".join(promises.one_leaf_each(tx, posted, epochs, **excuses))
 
     assert breaches({(0, leaf.hotkey): body}) == ""
     assert "0 at the gateway" in breaches({})
+    assert "0 at the gateway" in breaches({}, outage=range(1), refused=(1, leaf.hotkey))
+    assert breaches({}, refused=(0, leaf.hotkey)) == ""
     assert "other leaves" in breaches({(0, leaf.hotkey): {**body, "epoch": 1}})
     assert "never seen" in breaches({(0, leaf.hotkey): body}, range(2))
 

@@ -9,12 +9,14 @@ from collections.abc import Callable
 
 import psutil
 
-from benchmarks.soak.stage import Stage
+from benchmarks.soak.stage import EPOCH_S, SILENCE_S, Stage
 from tests.fakes import gateway, lium, verda
 
 PAUSE_S = (4, 14)
 OUTAGE_S = (3, 10)
 DISK_FULL_S = 30
+LONG_OUTAGE_S = 2 * EPOCH_S + 15
+"""Wherever it begins, one whole epoch passes within it."""
 RESTARTS = ("api killed", "daemon killed", "code server killed")
 
 
@@ -34,7 +36,14 @@ class Faults:
             "pod lost": self._lose_pod,
             "gateway down": self._gateway_down,
         }
-        self.done: Counter[str] = Counter(dict.fromkeys([*self._kinds, "disk full"], 0))
+        once = ("disk full", "long outage", "leaf refused", "audit box lost")
+        self.done: Counter[str] = Counter(dict.fromkeys([*self._kinds, *once], 0))
+        self.outage_epochs = range(0)
+        """The epochs that may have no leaves, because the gateway was away."""
+        self.refused_leaf: tuple[int, str] | None = None
+        self._gateway_status: int | None = None
+        self._gateway_is_away = self._refuses_a_leaf = False
+        stage.gateway.before = self._gateway_answer
         self.spares_processes, self.over = threading.Event(), threading.Event()
 
     def inflict(self) -> None:
@@ -49,6 +58,37 @@ class Faults:
             if not deck:
                 deck = [*self._kinds, "run killed", "run killed"]
                 self._rng.shuffle(deck)
+
+    def trouble_the_gateway(self) -> None:
+        """Takes the gateway away for two epochs, and then has it refuse one leaf for good."""
+        chain = self._stage.platform.chain
+        while not self._stage.gateway.leaves:
+            if self.over.wait(1):
+                return
+        first, self._gateway_is_away = chain.epoch(), True
+        time.sleep(LONG_OUTAGE_S)
+        self.outage_epochs = range(first, chain.epoch())
+        self._gateway_is_away, self._refuses_a_leaf = False, True
+        self.done["long outage"] += 1
+
+    def lose_the_audit_box(self) -> None:
+        """Loses it in the middle of a job, for longer than a pod may be silent."""
+        while not self._stage.audit_box.pods():
+            if self.over.wait(1):
+                return
+        self._stage.audit_box.lose()
+        time.sleep(SILENCE_S + 15)
+        self._stage.audit_box.replace()
+        self.done["audit box lost"] += 1
+
+    def _gateway_answer(self, body: dict) -> int | None:
+        if self._gateway_is_away:
+            return 503
+        leaf = (body["epoch"], body["miner_hotkey"])
+        if self._refuses_a_leaf and leaf not in self._stage.gateway.leaves:
+            self._refuses_a_leaf, self.refused_leaf = False, leaf
+            self.done["leaf refused"] += 1
+        return 400 if leaf == self.refused_leaf else self._gateway_status
 
     def _last(self) -> None:
         time.sleep(self._rng.uniform(*OUTAGE_S))
@@ -93,10 +133,9 @@ class Faults:
         return lost
 
     def _gateway_down(self) -> bool:
-        status = self._rng.choice([503, gateway.HANG_UP])
-        self._stage.gateway.before = lambda body: status
+        self._gateway_status = self._rng.choice([503, gateway.HANG_UP])
         self._last()
-        self._stage.gateway.before = lambda body: None
+        self._gateway_status = None
         return True
 
     def _fill_disk(self) -> bool:

@@ -1,4 +1,4 @@
-"""The miners. Each sends until it is answered, and sends again if we fail its run."""
+"""The miners. Each sends until it is answered, and sends again if its entry fails."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from benchmarks.soak.recordings import MODELS
+from benchmarks.soak.recordings import FORGED, Recording
 from benchmarks.soak.replay import CHOICE
 from prism_core.intake import Bundle, write_zip
 from prism_core.request_auth import sign_request
@@ -24,6 +24,9 @@ from tests.support.toys import toy
 HABITS = (
     *["plain"] * 10, "twice", "twice", "bad zip", "bad zip", "two patches", "thief", "clone",
 )  # fmt: skip
+RARE_HABITS = {2: "liar", 3: "liar", 4: "wrong key", 5: "unlucky", 6: "wrong key", 7: "liar"}
+"""By the miner's number. A liar's pod forges its results. An unlucky miner's pods are lost until
+its entry fails."""
 ON_LIUM = 1 / 8
 VERDA = {f"X-Verda-{name.replace('_', '-')}": key for name, key in KEYS.items()}
 PATH = "/v1/submissions"
@@ -36,16 +39,26 @@ class Miner:
     work: int
     """Seeds the code that makes its patch its own. A clone has its rival's."""
     recording: int
+    model: str
     headers: dict[str, str]
     accepted: dict[str, Bundle] = field(default_factory=dict)
+    resends: int = 0
 
     def bundle(self, variant: int = 0) -> Bundle:
         code = invented(self.work + variant).replace("invented", f"by_{self.keypair.hotkey[:8]}")
-        return toy(code, {CHOICE: f"{self.recording}\n"})
+        return toy(self.model + code, {CHOICE: f"{self.recording}\n"})
 
 
 class Crowd:
-    def __init__(self, rng: random.Random, count: int, *, url: str, receiver: str) -> None:
+    def __init__(
+        self,
+        rng: random.Random,
+        count: int,
+        recordings: Sequence[Recording],
+        *,
+        url: str,
+        receiver: str,
+    ) -> None:
         self._client = httpx.Client(
             base_url=url,
             trust_env=False,
@@ -57,12 +70,14 @@ class Crowd:
         self.complaints: list[str] = []
         self.miners: list[Miner] = []
         for number in range(count):
-            habit = HABITS[number % len(HABITS)]
+            habit = RARE_HABITS.get(number, HABITS[number % len(HABITS)])
             work = self.miners[-len(HABITS) + 1].work if habit == "clone" else rng.getrandbits(40)
-            on_lium = rng.random() < ON_LIUM
+            on_lium = number == 2 or (rng.random() < ON_LIUM and number not in RARE_HABITS)
             headers = {"X-Lium-Api-Key": f"soak-key-{number}"} if on_lium else VERDA
             keypair = Keypair.from_key_file(rng.randbytes(32))
-            self.miners.append(Miner(keypair, habit, work, rng.randrange(len(MODELS)), headers))
+            choice = FORGED if habit == "liar" else rng.randrange(FORGED)
+            model = recordings[choice].model
+            self.miners.append(Miner(keypair, habit, work, choice, model, headers))
 
     def rush(self) -> None:
         """All at once."""
@@ -70,7 +85,10 @@ class Crowd:
             list(pool.map(self._enter, self.miners))
 
     def send_again(self, miner: Miner, submission_id: str) -> None:
-        self._expect(miner, [self._submit(miner, miner.accepted[submission_id])], {200, 202})
+        miner.resends += 1
+        response = self._post(miner, write_zip(miner.accepted[submission_id]))
+        if "pod_not_released" not in response.text:  # which the next look tries again
+            self._expect(miner, [response.status_code], {200, 202})
 
     def browse(self, submission_id: str) -> None:
         for path in (PATH, f"{PATH}/{submission_id}", "/v1/status", "/v1/weights/latest"):
@@ -122,8 +140,11 @@ class Crowd:
             signed = sign_request(
                 miner.keypair, "POST", PATH, body, receiver=receiver, now_ns=now_ns
             )
+            headers = signed | miner.headers
+            if miner.habit == "wrong key" and not miner.resends:
+                headers["X-Verda-client-secret"] = "mistyped"
             try:
-                response = self._client.post(PATH, content=body, headers=signed | miner.headers)
+                response = self._client.post(PATH, content=body, headers=headers)
             except httpx.TransportError:
                 self.answers["none"] += 1
             else:

@@ -14,7 +14,7 @@ ENDS = (Status.TERMINATED, Status.REJECTED)
 def one_outcome_each(
     tx: Transaction, miners: Sequence[Miner], scores: Sequence[int]
 ) -> Iterator[str]:
-    """It is its recording's real score, or 0 for the later of two miners with one piece of work."""
+    """It is its recording's score, or 0 for a liar and for the later miner of a piece of work."""
     rows = {row.id: row for row in tx.submissions.newest()}
     accepted = {id: miner for miner in miners for id in miner.accepted}
     for id in rows.keys() ^ accepted.keys():
@@ -26,7 +26,8 @@ def one_outcome_each(
             for other, rival in accepted.items()
             if other in rows
         )
-        due = (Status.REJECTED, 0) if is_copy else (Status.TERMINATED, scores[miner.recording])
+        score = 0 if miner.habit == "liar" else scores[miner.recording]
+        due = (Status.REJECTED, 0) if is_copy else (Status.TERMINATED, score)
         ends = sum(event.stage in ENDS for event in tx.submissions.events(id))
         if (row.status, row.outcome, ends) != (due[0], Score(due[1]), 1):
             yield f"{id} is {row.status} with {row.outcome} after {ends} ends, and not {due}"
@@ -50,23 +51,31 @@ def no_pod_left(tx: Transaction, *, live: Sequence[str], paid_for: Sequence[str]
 
 
 def one_leaf_each(
-    tx: Transaction, posted: Mapping[tuple[int, str], dict], epochs: range
+    tx: Transaction,
+    posted: Mapping[tuple[int, str], dict],
+    epochs: range,
+    *,
+    outage: range = range(0),
+    refused: tuple[int, str] | None = None,
 ) -> Iterator[str]:
-    """`posted` is what the gateway holds, having checked each signature."""
+    """`posted` is what the gateway holds, having checked each signature.
+
+    An epoch of the `outage` has all its leaves or none, and only the `refused` leaf may be missing.
+    """
     for number in epochs:
         if (epoch := tx.epochs.find(number)) is None:
             yield f"epoch {number} was never seen"
             continue
         theirs = {hotkey: body for (its, hotkey), body in posted.items() if its == number}
         leaves = tx.epochs.leaves(number)
-        if (
-            not sorted(theirs)
-            == sorted(leaf.hotkey for leaf in leaves)
-            == sorted(epoch.metagraph.uids)
-        ):
+        if number in outage and not leaves and not theirs:
+            continue
+        taken = [leaf for leaf in leaves if (number, leaf.hotkey) != refused]
+        is_whole = sorted(leaf.hotkey for leaf in leaves) == sorted(epoch.metagraph.uids)
+        if not is_whole or sorted(theirs) != sorted(leaf.hotkey for leaf in taken):
             counts = f"{len(leaves)} leaves, {len(theirs)} at the gateway"
             yield f"epoch {number} has {len(epoch.metagraph.uids)} hotkeys, {counts}"
-        elif any(theirs[leaf.hotkey] != leaf.gateway_body() for leaf in leaves):
+        elif any(theirs[leaf.hotkey] != leaf.gateway_body() for leaf in taken):
             yield f"epoch {number} has other leaves at the gateway than in the store"
         if sum(isinstance(leaf.outcome, Score) and leaf.outcome.value > 0 for leaf in leaves) > 1:
             yield f"epoch {number} pays more than one winner"
@@ -81,3 +90,18 @@ def the_best_is_paid(tx: Transaction, number: int) -> Iterator[str]:
         (leaf.hotkey, leaf.outcome) for leaf in tx.epochs.leaves(number)
     ]:
         yield f"epoch {number} does not pay {hotkey} its {-best}"
+
+
+def no_liar_is_paid(posts: Sequence[dict], miners: Sequence[Miner]) -> Iterator[str]:
+    """`posts` is every leaf that was ever sent, even if a later one replaced it."""
+    liars = {miner.keypair.hotkey for miner in miners if miner.habit == "liar"}
+    for post in posts:
+        value = post["score_or_absence"].get("score", {}).get("value")
+        if value and post["miner_hotkey"] in liars:
+            yield f"epoch {post['epoch']} paid the false claim of {post['miner_hotkey']}"
+
+
+def the_failed_sent_again(miners: Sequence[Miner]) -> Iterator[str]:
+    for miner in miners:
+        if miner.habit in ("wrong key", "unlucky") and not miner.resends:
+            yield f"the entry of {miner.keypair.hotkey} ({miner.habit}) never failed"

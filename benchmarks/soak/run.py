@@ -28,18 +28,18 @@ only runs and services fail, and from the second memory is measured."""
 def soak(folder: Path, seed: int, *, hotkeys: int, limit_s: float) -> list[str]:
     """Returns every breach."""
     rng = random.Random(seed)
-    with staged(folder, rng.randbytes(32)) as stage, ThreadPoolExecutor(2) as pool:
-        crowd = Crowd(
-            rng, hotkeys, url=stage.up.api_url, receiver=stage.platform.signing_key.hotkey
-        )
+    with staged(folder, rng.randbytes(32)) as stage, ThreadPoolExecutor(4) as pool:
+        receiver = stage.platform.signing_key.hotkey
+        crowd = Crowd(rng, hotkeys, stage.recordings, url=stage.up.api_url, receiver=receiver)
         faults, memory, deadline = Faults(stage, rng), Memory(), time.monotonic() + limit_s
-        threads = [pool.submit(crowd.rush), pool.submit(faults.inflict)]
+        tasks = (crowd.rush, faults.inflict, faults.trouble_the_gateway, faults.lose_the_audit_box)
+        threads = [pool.submit(task) for task in tasks]
         try:
             for _ in _looks(stage, faults, deadline):
                 for thread in filter(lambda each: each.done(), threads):
                     thread.result()
                 with contextlib.suppress(OperatorFault):  # PostgreSQL is down
-                    if _tend(stage, crowd, faults, memory) == 1:
+                    if _tend(stage, crowd, faults, memory) == 1 and faults.done["audit box lost"]:
                         break
         finally:
             faults.over.set(), crowd.leave()
@@ -62,7 +62,7 @@ def soak(folder: Path, seed: int, *, hotkeys: int, limit_s: float) -> list[str]:
             *(["the time limit was reached"] if time.monotonic() > deadline else []),
             *(f"no {kind}" for kind, count in faults.done.items() if not count),
             *crowd.complaints,
-            *_breaches(stage, crowd, last_epoch),
+            *_breaches(stage, crowd, faults, last_epoch),
             *memory.broken(),
         ]
 
@@ -89,8 +89,11 @@ def _tend(stage: Stage, crowd: Crowd, faults: Faults, memory: Memory) -> float:
     for miner in crowd.miners:
         for id in list(miner.accepted):
             if statuses.get(id) is Status.FAILED:
-                crowd.answers["sent again after our fault"] += 1
+                crowd.answers["sent again after a failure"] += 1
                 crowd.send_again(miner, id)
+            if miner.habit == "unlucky" and not miner.resends:
+                for name in [name for name in list(stage.verda.deployments) if id[:12] in name]:
+                    stage.verda.vanish(name)
     if statuses:
         crowd.browse(random.choice(list(statuses)))
     counts = Counter(statuses.values())
@@ -109,22 +112,30 @@ def _has_settled(stage: Stage, last_epoch: int) -> bool:
         return newest is not None and newest.number > last_epoch and not tx.runs.unreleased()
 
 
-def _breaches(stage: Stage, crowd: Crowd, last_epoch: int) -> Iterator[str]:
+def _breaches(stage: Stage, crowd: Crowd, faults: Faults, last_epoch: int) -> Iterator[str]:
     platform, lium, verda = stage.platform, stage.lium, stage.verda
     paid_for = [pod.name for pod in lium.rents] + [job.id.rpartition("-")[0] for job in verda.jobs]
     shutil.copytree(stage.artifact_disk, platform.home.root / "artifacts", dirs_exist_ok=True)
     with platform.store.read() as tx:
         yield from promises.one_outcome_each(tx, crowd.miners, [r.score for r in stage.recordings])
         yield from promises.one_slot_each(tx, crowd.miners)
-        live = [*lium.pods(), *verda.deployments]
+        live = [*lium.pods(), *verda.deployments, *stage.audit_box.pods()]
         yield from promises.no_pod_left(tx, live=live, paid_for=paid_for)
-        yield from promises.one_leaf_each(tx, dict(stage.gateway.leaves), range(last_epoch + 1))
+        yield from promises.one_leaf_each(
+            tx,
+            dict(stage.gateway.leaves),
+            range(last_epoch + 1),
+            outage=faults.outage_epochs,
+            refused=faults.refused_leaf,
+        )
+        yield from promises.no_liar_is_paid(stage.gateway.posts, crowd.miners)
+        yield from promises.the_failed_sent_again(crowd.miners)
         yield from promises.the_best_is_paid(tx, last_epoch + 1)
         runs = [
             tx.runs.latest(row.id) for row in tx.submissions.newest(statuses=[Status.TERMINATED])
         ]
     print(f"  {len(runs)} scored; {len(lium.rents)} Lium pods, {len(verda.jobs)} Verda jobs")
-    for run in runs:
+    for run in (run for run in runs if run.backend != "verda"):
         try:
             verify_parked(platform.home, run)
         except (PrismError, OSError) as error:

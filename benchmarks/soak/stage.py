@@ -2,12 +2,14 @@
 
 import contextlib
 import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from benchmarks.soak.audit_box import AuditBox
 from benchmarks.soak.providers import ReplayingVerda, replaying_python, roomy_lium
 from benchmarks.soak.recordings import Recording, open_round, record
 from eval_packs.build.dev_corpus import write_dev_corpus
@@ -20,12 +22,12 @@ from tests.support.postgres import Postgres
 from tests.support.up import Up
 
 ARTIFACT_DISK_BYTES = 512 << 20
-EPOCH_S = 120
+EPOCH_S, SILENCE_S = 120, 120
 SCALED_DOWN = {
     "dev_epoch_seconds": EPOCH_S,
     "emitter_lease_s": 15,
     "pod_poll_s": 5,
-    "pod_silence_s": 120,
+    "pod_silence_s": SILENCE_S,
     "reads_per_minute": 0,  # every miner has the same address
     "writes_per_minute": 0,
 }
@@ -48,6 +50,7 @@ class Stage:
     lium: FakeLium
     verda: ReplayingVerda
     gateway: FakeGateway
+    audit_box: AuditBox
     recordings: list[Recording]
 
     def processes(self) -> dict[str, psutil.Process]:
@@ -75,11 +78,14 @@ def staged(folder: Path, round_seed: bytes) -> Iterator[Stage]:
         postgres = stack.enter_context(Postgres())
         lium = stack.enter_context(roomy_lium(folder / "lium"))
         verda = stack.enter_context(ReplayingVerda(folder / "verda", recordings))
-        settings = {**common, **lium.settings(), **verda.settings(), **SCALED_DOWN}
+        box = AuditBox(folder)
+        stack.callback(box.lose)
+        settings = {**common, **lium.settings(), **verda.settings(), **box.settings()}
         settings |= {
+            **SCALED_DOWN,
             "compute": "lium,verda",
             "database_url": f"{postgres.url}/postgres",
-            "pod_python": str(replaying_python(folder, recordings)),
+            "pod_python": str(_pod_python(folder, recordings)),
             "source_screens": True,
             "loss_margin": 1,  # or each of the many equal claims would be verified
         }
@@ -92,4 +98,15 @@ def staged(folder: Path, round_seed: bytes) -> Iterator[Stage]:
         up.wrapper = [shutil.which("bwrap"), "--dev-bind", "/", "/"]
         up.wrapper += ["--size", str(ARTIFACT_DISK_BYTES), "--tmpfs", artifacts]
         stack.enter_context(up).wait_until_ready()
-        yield Stage(up, platform, postgres, lium, verda, gateway, recordings)
+        yield Stage(up, platform, postgres, lium, verda, gateway, box, recordings)
+
+
+def _pod_python(folder: Path, recordings: list[Recording]) -> Path:
+    """Returns a Python that is real on the audit box, and replays a recording on any other pod."""
+    path, replaying = folder / "pod-python", replaying_python(folder, recordings)
+    path.write_text(
+        f'#!/bin/sh\ncase $PWD in */audits/*) exec {sys.executable} "$@" ;; esac\n'
+        f'exec {replaying} "$@"\n'
+    )
+    path.chmod(0o755)
+    return path
