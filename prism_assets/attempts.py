@@ -57,19 +57,23 @@ class Attempts:
     def succeeded(self) -> bool:
         return any(record.dagster_run.is_success for record in self.records)
 
+    @property
+    def last_ended_at(self) -> float:
+        return max((record.end_time or 0 for record in self.records), default=0)
+
+    @property
+    def is_ready(self) -> bool:
+        """False while a run is under way, and during the pause after a failed run."""
+        backoff_s = min(FIRST_BACKOFF_S * 2 ** (self.failures - 1), LONGEST_BACKOFF_S)
+        is_pausing = self.failures and time.time() < self.last_ended_at + backoff_s
+        return not (self.is_under_way or is_pausing)
+
     def next_request(
         self, job_name: str, partition_key: str | None = None, **ops: dg.Config
     ) -> dg.RunRequest | None:
-        """Returns None while a run is under way, or during the pause after a failed run.
-
-        Keywords are the names of ops, each with that op's config.
-        """
-        if self.is_under_way:
+        """Returns None unless it is ready. Keywords are names of ops, with each op's config."""
+        if not self.is_ready:
             return None
-        if self.failures:
-            backoff_s = min(FIRST_BACKOFF_S * 2 ** (self.failures - 1), LONGEST_BACKOFF_S)
-            if time.time() < max(record.end_time or 0 for record in self.records) + backoff_s:
-                return None
         # An operator may have deleted a run, so the next number may be in use already.
         used = {record.dagster_run.tags.get("dagster/run_key") for record in self.records}
         keys = (f"{self.work}/{number}" for number in itertools.count(len(self.records)))
@@ -81,6 +85,17 @@ class Attempts:
             # Unless the JSON logger is named, Dagster's own logger writes prose.
             run_config=dg.RunConfig(ops=ops, loggers={"console": {}}),
         )
+
+
+def whose_turn(stalled: Sequence[Attempts]) -> Attempts | None:
+    """Returns which of several pieces of work that keep failing is tried next, if any is now.
+
+    They probably share one cause. So one is tried at a time, and a failure makes them all pause.
+    A long outage then costs a run every few minutes, however long the queue is.
+    """
+    if not all(each.is_ready for each in stalled):
+        return None
+    return min(stalled, key=lambda each: each.last_ended_at, default=None)
 
 
 def sensor(**options: Any) -> Callable[[Callable[..., Any]], dg.SensorDefinition]:
