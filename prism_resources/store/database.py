@@ -29,11 +29,12 @@ from prism_resources.store.leases import Leases
 from prism_resources.store.publications import Publications
 from prism_resources.store.rounds import Corrections, Rounds
 from prism_resources.store.runs import Logs, Runs
-from prism_resources.store.schema import leases, metadata
+from prism_resources.store.schema import changes, leases, metadata
 from prism_resources.store.scores import Measured, Scores
 from prism_resources.store.screening import Fingerprints, Reviews
 from prism_resources.store.sealed import Sealed
 from prism_resources.store.slots import Slots
+from prism_resources.store.stamps import Memory, Stamps, watch_statements
 from prism_resources.store.submissions import Submissions
 from prism_resources.store.terms import TermsInForce
 from prism_resources.store.zone_b import ZoneB
@@ -56,8 +57,9 @@ BEGIN = {
 class Transaction:
     """Gives access to every table. Its changes are committed together or not at all."""
 
-    def __init__(self, connection: sa.Connection) -> None:
+    def __init__(self, connection: sa.Connection, memory: Memory) -> None:
         self.connection = connection
+        self.stamps = Stamps(connection, memory)
         self.submissions = Submissions(connection)
         self.slots = Slots(connection)
         self.runs = Runs(connection)
@@ -92,6 +94,8 @@ class Store:
 
     def __init__(self, url: str | sa.URL) -> None:
         self._engine = _create_engine(url)
+        watch_statements(self._engine)
+        self._memory: Memory = {}
         self.dialect = self._engine.dialect.name
         self._writers = threading.BoundedSemaphore(WAITING_WRITERS)
         with self.write() as tx:
@@ -136,7 +140,8 @@ class Store:
                 self._engine.begin() as connection,
             ):
                 connection.exec_driver_sql(BEGIN[self.dialect, writes])
-                yield (tx := Transaction(connection))
+                yield (tx := Transaction(connection, self._memory))
+                tx.stamps.save()
             tx.submissions.log_changes()
         except sa.exc.TimeoutError:
             raise OperatorFault("the store has no free connection", code="store") from None
@@ -184,7 +189,7 @@ def _switch_to_wal(connection: sqlite3.Connection) -> None:
 
 
 ROWS_AT_ONCE = 200
-TABLES = [table for table in metadata.sorted_tables if table is not leases]
+TABLES = [table for table in metadata.sorted_tables if table not in (leases, changes)]
 
 
 def check_empty(tx: Transaction) -> None:
@@ -194,7 +199,7 @@ def check_empty(tx: Transaction) -> None:
 
 
 def copy_rows(source: Transaction, target: Transaction) -> int:
-    """Copies every row but the leases into an empty store, and returns the number of rows."""
+    """Copies all but the leases and the change log into an empty store, and counts the rows."""
     check_empty(target)
     count = 0
     for table in TABLES:

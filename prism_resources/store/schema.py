@@ -368,3 +368,14 @@ corrections = _table(
     sa.Column("correction", Document, nullable=False),
     sa.Column("made_at_ms", sa.BigInteger, nullable=False),
 )
+
+
+# What the lake has yet to read, written by triggers (`migrations/triggers.py`). It is never empty,
+# and never copied: `stamp` is random, so that a lake can tell this store's history from another's.
+changes = _table(
+    "changes",
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("source", sa.Text, nullable=False),  # the table
+    sa.Column("key", sa.Text, nullable=False),  # what the row is about, such as its submission
+    sa.Column("stamp", sa.BigInteger, nullable=False),
+)

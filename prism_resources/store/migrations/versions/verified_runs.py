@@ -1,10 +1,12 @@
-"""Adds verifications, the sealed text, the competition's terms and the count of second tries.
+"""Adds verifications, the sealed text, the terms, the count of second tries and the change log.
 
 No stored score has the label `verified`, so each one is a claim from here on.
 """
 
 import sqlalchemy as sa
 from alembic import op
+
+from prism_resources.store.migrations.triggers import note, watch
 
 revision = "0003"
 down_revision = "0002"
@@ -62,6 +64,28 @@ def upgrade() -> None:
     )
     _copy_validation_losses()
     _end_unfinished_audits()
+    _log_changes()
+
+
+def _log_changes() -> None:
+    op.create_table(
+        "changes",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("source", sa.Text, nullable=False),
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("stamp", sa.BigInteger, nullable=False),
+    )
+    op.execute(note("changes", "''"))
+    watch("submissions", "{row}.id")
+    for table in ("events", "scores", "zone_b_reports"):
+        watch(table)
+    polled = ("first_polled_at_ms", "heartbeat_ms", "silent_since_ms", "log_lines", "not_before_ms")
+    watch("runs", but=polled)
+    watch("run_metrics", "(SELECT submission_id FROM runs WHERE id = {row}.run_id)")
+    watch("outbox", "(SELECT submission_id FROM scores WHERE id = {row}.score_id)")
+    watch("epochs", "{row}.epoch", but=("standing", "refused_revision"))
+    watch("rounds", "{row}.number")
+    watch("packs", "{row}.id")
 
 
 def _copy_validation_losses() -> None:
