@@ -32,39 +32,63 @@ class Sampler:
     def __init__(self, task: Task, supply: Supply, *, excluded: Iterable[Item] = ()) -> None:
         self.task, self.supply = task, supply
         self.passed_over = 0
-        """Rows that `draw` could not use, for want of a label or a sound question."""
+        """The unlabelled or bad rows that the last `first` or `draw` met."""
+        self._sound = self._bad = 0
+        self._first_fault = ""
         self._numbers = count()
         self._rows = islice(supply.rows, SCAN_ROWS)
         self._seen = set(map(fingerprint, excluded))
 
     def first(self, rows: int) -> list[Item]:
         """Returns the first distinct rows. G2 keeps repeats too, as other harnesses score them."""
-        read = (self.task.columns.read(next(self._numbers), row) for row in self._rows)
-        usable = (item for item in read if item is not None)
+        usable = self._usable(self._rows, may_lack_labels=False)
         kept = (item for item in usable if self._is_new(item) or self.task.group == "g2")
-        return list(islice(kept, rows))
+        items = list(islice(kept, rows))
+        self._check_mostly_sound()
+        return items
 
     def draw(self, rows: int, seed: bytes) -> list[Item]:
         """Returns the rows of lowest HMAC in that order, so any prefix is a uniform draw too."""
         further = (islice(split, SCAN_ROWS) for split in self.supply.further.values())
-        pool = filter(self._is_new, self._labelled(chain(self._rows, *further)))
+        pool = filter(self._is_new, self._usable(chain(self._rows, *further), may_lack_labels=True))
         salt = self.task.file.encode()
-        return heapq.nsmallest(
+        items = heapq.nsmallest(
             rows, pool, key=lambda item: hmac.digest(seed, salt + fingerprint(item), "sha256")
         )
+        self._check_mostly_sound()
+        return items
 
-    def _labelled(self, rows: Iterable[Row]) -> Iterator[Item]:
+    def _usable(self, rows: Iterable[Row], *, may_lack_labels: bool) -> Iterator[Item]:
         """Yields the usable rows. It skips bad rows from the Hub, which nobody here can fix."""
+        self.passed_over = self._sound = self._bad = 0
+        self._first_fault = ""
         for row in rows:
             try:
                 item = self.task.columns.read(next(self._numbers), row)
-            except BadRow:
-                if self.supply.source.origin != "hub" and not _is_unlabelled(row):
-                    raise
+            except BadRow as fault:
+                if not (may_lack_labels and _is_unlabelled(row)):
+                    if self.supply.source.origin != "hub":
+                        raise
+                    self._bad += 1
+                    self._first_fault = self._first_fault or str(fault)
                 self.passed_over += 1
             else:
+                self._sound += 1
                 if item is not None:
                     yield item
+
+    def _check_mostly_sound(self) -> None:
+        if self._bad > self._sound:
+            raise PrismError(
+                f"{self._bad} of the {self._bad + self._sound} rows read from "
+                f"{self.supply.source.name} are bad, so its layout may have changed. "
+                f"The first is {self._first_fault}"
+            )
+
+    def note(self) -> str | None:
+        """Returns what the manifest says of the rows that were passed over, if any were."""
+        skipped = self.passed_over
+        return f"passed over {skipped} unlabelled or bad rows" if skipped else None
 
     def _is_new(self, item: Item) -> bool:
         content = fingerprint(item)
@@ -92,7 +116,8 @@ def build_pack(
 
     A public file is its source's first `rows` rows or all it has; by default, the task's own
     number. A private file is as many of the others, drawn by `seed`.
-    Raises PrismError, and leaves `out` as it was, if any source is missing or any row is bad.
+    Raises PrismError, and leaves `out` as it was, if a source is missing, a local row is bad, or
+    most rows of a source on the Hub are.
     """
     _check_options(tier, source_dir, rows, seed)
     say = progress or (lambda _: None)
@@ -150,14 +175,15 @@ def _take(
     public = sampler.first(rows)
     if not public:
         raise PrismError(f"{source.name} has no rows for {task.name}.")
+    public_file = Contents(source, public, sampler.note())
     if seed is None:
-        return {task.file: Contents(source, public)}
+        return {task.file: public_file}
     if task.privacy == "public":
-        return {task.file: Contents(source, public, "keeps the public rows, which are not scored")}
+        return {task.file: _kept(public_file, "which are not scored")}
 
     drawn = sampler.draw(rows, seed)
     if task.privacy == "drawn_if_spare" and len(drawn) < len(public):
-        return {task.file: Contents(source, public, "keeps the public rows, having too few others")}
+        return {task.file: _kept(public_file, "having too few others")}
     if not drawn:
         raise PrismError(
             f"{source.name} has no labelled row beyond the {len(public)} public ones to draw a "
@@ -165,9 +191,12 @@ def _take(
             f"{Path(source.name).stem if source.origin == 'local' else task.local}.train.jsonl."
         )
     pool = source.model_copy(update={"further": list(supply.further) or None})
-    unusable = sampler.passed_over
-    note = f"passed over {unusable} unlabelled or bad rows" if unusable else None
-    files = {task.file: Contents(pool, drawn, note)}
+    files = {task.file: Contents(pool, drawn, sampler.note())}
     if task.privacy == "drawn_and_public":
-        files[task.public_file] = Contents(source, public)
+        files[task.public_file] = public_file
     return files
+
+
+def _kept(public: Contents, why: str) -> Contents:
+    note = "; ".join(filter(None, [f"keeps the public rows, {why}", public.note]))
+    return Contents(public.source, public.items, note)

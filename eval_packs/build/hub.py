@@ -1,6 +1,7 @@
 """Streams rows from the Hugging Face Hub, at commits that are fixed first and recorded.
 
-HELMET is published as one large archive, which is read in a single pass and never stored.
+HELMET is published as one large archive, and LongBench as one large JSON array. Each is read in a
+single pass and never stored.
 """
 
 import hashlib
@@ -31,10 +32,10 @@ def read_archive(archive: IO[bytes], wanted: Sequence[HelmetFiles]) -> dict[Helm
     """Returns one row for each HELMET question. The corpora take turns, so a prefix mixes them.
 
     Upstream repeats a question for each count of passages and each depth of the gold one. The
-    version with the lowest hash is kept, which spreads the rows over both.
+    version with the lowest hash that has passages is kept, which spreads the rows over both.
     """
     unread = {(corpus, k): files for files in wanted for k in files.passages for corpus in CORPORA}
-    kept: dict[tuple[HelmetFiles, str], dict[str, tuple[bytes, Row]]] = {}
+    kept: dict[tuple[HelmetFiles, str], dict[str, tuple[tuple[bool, bytes], Row]]] = {}
     for name, corpus, passages, lines in _members(archive):
         if (files := unread.pop((corpus, passages), None)) is None:
             continue
@@ -43,7 +44,9 @@ def read_archive(archive: IO[bytes], wanted: Sequence[HelmetFiles]) -> dict[Helm
             if line.strip():
                 row = parse_line(line.decode(), f"{ARCHIVE}/{name}, line {number}")
                 row.values["corpus"] = corpus
-                question, rank = str(row.values.get("question")), hashlib.sha256(line).digest()
+                # Rows with no question stay apart, so that the build can count them.
+                question = str(row.values.get("question") or row.values.get("answers"))
+                rank = not row.values.get("ctxs"), hashlib.sha256(line).digest()
                 if question not in questions or rank < questions[question][0]:
                     questions[question] = rank, row
         if not unread:
@@ -63,6 +66,16 @@ def _members(archive: IO[bytes]) -> Iterator[tuple[str, str, int, IO[bytes]]]:
                 yield member.name, match[1], int(match[2]), lines
 
 
+def read_array(file: IO[bytes], place: str) -> Iterator[Row]:
+    """Yields the rows of one JSON array, which `datasets` would hold at 14 times its size."""
+    import ijson
+
+    # The parser scans an unfinished string again for each piece, and a document can be 16 MB.
+    rows = ijson.items(file, "item", use_float=True, buf_size=4 << 20)
+    for number, values in enumerate(rows):
+        yield Row(f"{place}, row {number}", values if isinstance(values, dict) else {})
+
+
 class Hub:
     """Serves one build, which reads each repository at one commit and HELMET's archive once."""
 
@@ -80,7 +93,7 @@ class Hub:
         source = Source(
             origin="hub",
             name=hub.repo,
-            config=hub.config or hub.data_dir,
+            config=hub.array or hub.config or hub.data_dir,
             split=hub.split,
             revision=self._revision(hub.repo),
             labels="upstream",
@@ -89,13 +102,10 @@ class Hub:
         return Supply(source, _stream(hub, hub.split, source), further)
 
     def _from_archive(self, hub: HelmetFiles) -> Supply:
-        from huggingface_hub import HfFileSystem
-
         revision = self._revision(hub.repo)
         if not self._helmet:
             wanted = [task.hub for task in TASKS if isinstance(task.hub, HelmetFiles)]
-            path = f"datasets/{hub.repo}@{revision}/{ARCHIVE}"
-            with HfFileSystem().open(path, "rb", block_size=32 << 20) as archive:
+            with _open(hub.repo, revision, ARCHIVE) as archive:
                 self._helmet = read_archive(archive, wanted)
         source = Source(
             origin="hub", name=hub.repo, config=ARCHIVE, revision=revision, labels="upstream"
@@ -125,8 +135,19 @@ def _permitted(hub: HubSplit) -> HubSplit:
     return hub
 
 
+def _open(repo: str, revision: str | None, name: str) -> IO[bytes]:
+    from huggingface_hub import HfFileSystem
+
+    path = f"datasets/{repo}@{revision}/{name}"
+    return cast(IO[bytes], HfFileSystem().open(path, "rb", block_size=32 << 20))
+
+
 def _stream(hub: HubSplit, split: str, source: Source) -> Iterator[Row]:
     with _reading(hub.repo):
+        if hub.array:
+            with _open(hub.repo, source.revision, hub.array) as file:
+                yield from read_array(file, f"{hub.repo} ({hub.array})")
+            return
         import datasets
 
         stream = datasets.load_dataset(
@@ -147,6 +168,7 @@ def _reading(repo: str) -> Iterator[None]:
     try:
         import datasets  # noqa: F401
         from huggingface_hub.errors import HfHubHTTPError
+        from ijson import JSONError
         from pyarrow import ArrowException
     except ImportError as error:
         raise PrismError(f"Reading the Hub needs the [server] extra. {_USE_LOCAL_FILES}") from error
@@ -154,7 +176,7 @@ def _reading(repo: str) -> Iterator[None]:
     # huggingface_hub lets its HTTP library's errors through. That library differs between
     # releases, but its error class is always the first base of the Hub's own.
     http_error = cast(type[Exception], HfHubHTTPError.__bases__[0])
-    damaged = (ArrowException, tarfile.TarError, zlib.error, EOFError)
+    damaged = (ArrowException, JSONError, tarfile.TarError, zlib.error, EOFError)
     try:
         yield
     except (http_error, *damaged, OSError, RuntimeError, ValueError) as error:

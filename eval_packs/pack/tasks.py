@@ -28,6 +28,8 @@ class HubSplit:
     further: tuple[str, ...] = ()
     """The other labelled splits, which only a private draw reads."""
     data_dir: str | None = None
+    array: str | None = None
+    """The file that holds the split as one JSON array, if it is published so."""
     if_denied: "HubSplit | None" = None
     """Read in place of a gated repository that the operator has no access to."""
 
@@ -109,11 +111,15 @@ def _g2(name: str, columns: type[Columns], rows: int, hub: HubSplit) -> Task:
 _TRAIN, _TEST_AND_TRAIN = ("train",), ("test", "train")
 _ARC = "allenai/ai2_arc"
 _WIKITEXT = HubSplit("Salesforce/wikitext", "wikitext-103-raw-v1", "test", ("validation",))
+_CODEPARROT = HubSplit("codeparrot/codeparrot-clean", None, "train")
+_STACK = HubSplit(
+    "bigcode/the-stack-smol", None, "train", data_dir="data/python", if_denied=_CODEPARROT
+)
 _WINOGRANDE = HubSplit("allenai/winogrande", "winogrande_xl", further=_TRAIN)
 _OPENBOOKQA = HubSplit("allenai/openbookqa", "main", further=_TEST_AND_TRAIN)
 
 TASKS = (
-    _g1("code", HubSplit("bigcode/the-stack-smol", None, "train", data_dir="data/python")),
+    _g1("code", _STACK),
     _g1("prose", HubSplit("allenai/paloma", "c4_en", "val", ("test",), if_denied=_WIKITEXT)),
     _g1("math", HubSplit("HuggingFaceTB/finemath", "finemath-3plus", "train")),
     _g1("fresh_crawl", HubSplit("HuggingFaceFW/fineweb", "CC-MAIN-2025-26", "train")),
@@ -150,7 +156,7 @@ TASKS = (
         group="g5",
         name="natural_mcq",
         columns=columns.LongBench,
-        hub=HubSplit("zai-org/LongBench-v2", split="train"),
+        hub=HubSplit("zai-org/LongBench-v2", split="train", array="data.json"),
         local="longbench",
         stand_in=StandIn("squad", "LongBench-v2", stand_ins.as_longbench),
         privacy="drawn_and_public",

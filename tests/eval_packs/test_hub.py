@@ -3,6 +3,7 @@
 Builds run in a child process, because the libraries read their endpoint once, on import.
 """
 
+import gzip
 import hashlib
 import io
 import json
@@ -19,8 +20,12 @@ import pytest
 from pyarrow import parquet
 
 from eval_packs import Pack, build_pack
-from eval_packs.build.hub import CORPORA, read_archive
+from eval_packs.build.builder import Sampler
+from eval_packs.build.hub import CORPORA, read_archive, read_array
+from eval_packs.build.sources import Supply
+from eval_packs.pack.files import Source
 from eval_packs.pack.items import fingerprint
+from eval_packs.pack.rows import Row
 from eval_packs.pack.tasks import TASKS, HelmetFiles, HubSplit, task
 from prism_core.errors import PrismError
 from tests.conftest import ROOT
@@ -28,6 +33,7 @@ from tests.conftest import ROOT
 pytestmark = pytest.mark.slow
 
 COMMIT = "c0ffee" + "0" * 34
+LONGBENCH, CODEPARROT = "zai-org/LongBench-v2", "codeparrot/codeparrot-clean"
 BUILD = """
 import sys
 from pathlib import Path
@@ -52,8 +58,14 @@ class Hub(BaseHTTPRequestHandler):
     def answer(self):
         form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
         match unquote(urlsplit(self.path).path).strip("/").split("/"):
-            case ["api", "datasets", owner, name, "auth-check"] if owner in self.server.gated:
-                self.send(403, b"", {"X-Error-Code": "GatedRepo"})
+            case ["api", "datasets", owner, _, "auth-check"] | [
+                "datasets",
+                owner,
+                _,
+                "resolve",
+                *_,
+            ] if owner in self.server.gated:
+                self.send(401, b"", {"X-Error-Code": "GatedRepo"})
             case ["api", "datasets", owner, name, *rest] if f"{owner}/{name}" in self.server.repos:
                 self.describe(f"{owner}/{name}", rest, form.get("paths"))
             case ["datasets", owner, name, "resolve", revision, *file] if revision == COMMIT:
@@ -100,7 +112,7 @@ def dev_source(dev_rows, name):
     return [json.loads(line) for line in (dev_rows / f"{name}.jsonl").read_text().splitlines()]
 
 
-def helmet_archive(dev_rows, corpora=CORPORA):
+def helmet_archive(dev_rows, corpora=CORPORA, flawed=()):
     """Each question four times over: at two depths, in the files of 50 and of 105 passages."""
     scored, demos = dev_source(dev_rows, "helmet_rag"), dev_source(dev_rows, "helmet_demos")
     data = io.BytesIO()
@@ -112,7 +124,9 @@ def helmet_archive(dev_rows, corpora=CORPORA):
                     for row in rows[n::4]
                     for passages in (row["ctxs"], row["ctxs"][::-1])
                 ]
-                lines = "\n".join(map(json.dumps, versions)).encode()
+                lines = "\n".join(
+                    map(json.dumps, [*(flawed if n == 0 else ()), *versions])
+                ).encode()
                 member = tarfile.TarInfo(f"data/kilt/{corpus}-dev-multikilt_1000_k{k}_dep6.jsonl")
                 member.size = len(lines)
                 tar.addfile(member, io.BytesIO(lines))
@@ -121,6 +135,13 @@ def helmet_archive(dev_rows, corpora=CORPORA):
 
 def publish(repos, configs, hub, rows):
     """A source with further splits has only four rows in its first, and the rest in its last."""
+    if hub.repo == LONGBENCH:
+        repos[hub.repo] = {"data.json": json.dumps(rows, indent=4).encode()}
+        return
+    if hub.repo == CODEPARROT:
+        lines = "".join(json.dumps({"content": row["text"]}) + "\n" for row in rows)
+        repos[hub.repo] = {"file-000000000001.json.gz": gzip.compress(lines.encode())}
+        return
     splits = dict.fromkeys([hub.split, *hub.further], rows[:4]) | {
         (hub.split, *hub.further)[-1]: rows[4:] if hub.further else rows
     }
@@ -175,12 +196,56 @@ def test_every_source_is_streamed_and_its_commit_recorded(hub, tmp_path, dev_row
     assert tuple(item.corpus for item in pack.public_twin(task("g5", "helmet_rag"))) == CORPORA
 
 
-def test_prose_is_wikitext_where_paloma_is_denied(hub, tmp_path):
-    hub.gated.add("allenai")
+def test_each_gated_source_has_its_fallback(hub, tmp_path):
+    hub.gated |= {"allenai", "bigcode"}
     result = build_from(hub.server_port, tmp_path, "g1")
     assert result.returncode == 0, result.stderr
-    source = Pack.open(tmp_path / "pack").manifest.files["g1/prose.jsonl"].source
-    assert source.name == "Salesforce/wikitext"
+    files = Pack.open(tmp_path / "pack").manifest.files
+    assert files["g1/prose.jsonl"].source.name == "Salesforce/wikitext"
+    assert files["g1/code.jsonl"].source.name == CODEPARROT
+
+
+def test_flawed_public_rows_are_skipped_and_counted(hub, tmp_path, dev_rows):
+    rows, sound = dev_source(dev_rows, "longbench"), dev_source(dev_rows, "helmet_rag")[0]
+    publish(hub.repos, {}, HubSplit(LONGBENCH), [rows[0] | {"choice_C": ""}, *rows])
+    flaws = [{"question": ""}, {"question": "a", "answers": []}, {"question": "b", "ctxs": []}]
+    archive = helmet_archive(dev_rows, flawed=[sound | flaws[0]])
+    hub.repos["princeton-nlp/HELMET"]["data.tar.gz"] = archive
+    result = build_from(hub.server_port, tmp_path, "g5")
+    assert result.returncode == 0, result.stderr
+    files = Pack.open(tmp_path / "pack").manifest.files
+    for name in ("mirror/g5/natural_mcq", "mirror/g5/helmet_rag", "g5/helmet_demos"):
+        assert "passed over 1 " in files[f"{name}.jsonl"].note
+    sampler = sampler_of("helmet_rag", [*(sound | flaw for flaw in flaws), *many(sound, 4)])
+    assert [item.row for item in sampler.first(4)] == [3, 4, 5, 6] and sampler.passed_over == 3
+
+
+def many(row, count):
+    return [row | {"question": f"question {n}"} for n in range(count)]
+
+
+def sampler_of(name, rows):
+    source = Source(origin="hub", name="a/b", labels="upstream")
+    placed = (Row(f"row {n}", values) for n, values in enumerate(rows))
+    return Sampler(task("g5", name), Supply(source, placed))
+
+
+def test_a_source_that_is_mostly_bad_stops_the_build(dev_rows):
+    sound = many(dev_source(dev_rows, "longbench")[0], 4)
+    bad = [sound[0] | {"choice_A": " "}] * 5
+    with pytest.raises(PrismError, match=r"5 of the 9 rows .* row 0: .*choice_A"):
+        sampler_of("natural_mcq", [*bad, *sound]).first(4)
+    sampler = sampler_of("natural_mcq", [*sound, *bad])
+    sampler.first(2)
+    with pytest.raises(PrismError, match="5 of the 7 rows"):
+        sampler.draw(2, b"seed")
+
+
+def test_a_json_array_is_read_a_row_at_a_time():
+    file = io.BytesIO(json.dumps([{"context": "x" * 2**20}] * 40).encode())
+    rows = read_array(file, "data.json")
+    assert next(rows).place == "data.json, row 0" and file.tell() < 10 * 2**20
+    assert len(list(rows)) == 39
 
 
 def test_a_helmet_archive_that_lacks_a_corpus_is_refused(dev_rows):
