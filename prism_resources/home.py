@@ -76,6 +76,7 @@ class Home:
         self.plots = root / "plots"
         self.dev_corpus = root / "corpus" / "dev.parquet"
         self.chunk_results = root / "staging" / "chunks"
+        self.backup_scratch = root / "staging" / "backup"
         self.checkpoints = settings.artifact_dir or root / "artifacts"
         self.vault = settings.payer_vault_dir or root / "vault"
 
@@ -120,7 +121,9 @@ class Home:
 
     def backed_up(self) -> dict[str, Path]:
         """Returns the files and folders that a backup holds, by their names in the backup."""
-        names = {path.name for path in self.root.iterdir()} | {"artifacts", "vault"}
+        apart = self.checkpoints.resolve(), self.vault.resolve()
+        names = {path.name for path in self.root.iterdir() if path.resolve() not in apart}
+        names = (names | {"artifacts", "vault"}) - {"lost+found"}
         places = {
             name: self.restored_to(name) for name in names if not name.startswith(NOT_BACKED_UP)
         }
@@ -141,18 +144,17 @@ class Home:
         (self.root / "locks").mkdir(exist_ok=True)
         return FileLock(self.root / "locks" / name, timeout=timeout_s)
 
-
-@contextlib.contextmanager
-def keeping_checkpoints(self, progress: Callable[[str], None]) -> Iterator[None]:
-    """Holds the lock by which backups and prunings take turns."""
-    lock = self.lock("checkpoints")
-    try:
-        held = lock.acquire(timeout=0)
-    except TimeoutError:
-        progress("waiting for another backup or pruning to end")
-        held = lock.acquire()
-    with held:
-        yield
+    @contextlib.contextmanager
+    def keeping_checkpoints(self, progress: Callable[[str], None]) -> Iterator[None]:
+        """Holds the lock by which backups and prunings take turns."""
+        lock = self.lock("checkpoints")
+        try:
+            held = lock.acquire(timeout=0)
+        except TimeoutError:
+            progress("waiting for another backup or pruning to end")
+            held = lock.acquire()
+        with held:
+            yield
 
     def own_key(self, name: str, make: Callable[[], str] = lambda: os.urandom(32).hex()) -> Path:
         """Returns the file of a key that the settings do not name, and makes the key once."""
