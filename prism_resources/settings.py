@@ -216,7 +216,7 @@ class Settings(BaseSettings):
     """The interpreter on a remote pod. What it lacks is installed."""
     pod_root: str = Field(default="prism-pods", pattern=r"^[\w/][\w./-]*$")
     """The folder for runs on a remote pod. A relative one is under its user's home. Unset, a
-    Lium pod uses `/var/tmp/prism-pods`."""
+    Lium pod uses `/var/tmp/prism-pods`. A Verda job always uses `/data`."""
     ssh_target: str | None = None
     """The operator's own box, as `user@host` or `user@host:port`."""
     ssh_key_file: Path | None = None
@@ -248,8 +248,8 @@ class Settings(BaseSettings):
     """Whether that key pays for a submission that brings none."""
     verda_url: str = "https://api.verda.com/v1"
     """Verda's API."""
-    verda_tasks_url: str = "https://tasks.datacrunch.io"
-    """Where Verda reports on jobs."""
+    verda_tasks_url: str | None = None
+    """Where Verda reports on jobs. Unset, it follows from each deployment's endpoint."""
     payer_vault_key_file: Path | None = None
     """Encrypts miners' provider keys: 32 raw bytes or 64 hex digits. `dev` makes one."""
     payer_vault_dir: Path | None = None

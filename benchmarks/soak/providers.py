@@ -1,6 +1,5 @@
 """The tests' Lium and Verda, with pods that replay a recording and train nothing."""
 
-import io
 import json
 import sys
 import tarfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.soak import replay
 from benchmarks.soak.recordings import Recording
+from prism_resources.compute.verda.job_server import RETURNED, reply_of
 from tests.fakes.lium import FakeLium, host
 from tests.fakes.verda import FakeVerda, Job
 
@@ -23,21 +23,17 @@ class ReplayingVerda(FakeVerda):
 
     def run(self, job: Job) -> None:
         job.status = "Inference"
-        threading.Timer(PHASE_S, self._end, [job]).start()
+        threading.Timer(2 * PHASE_S, self._end, [job]).start()
 
-    def _end(self, job: Job) -> None:
-        with tarfile.open(job.request) as shipment:
-            order = json.load(shipment.extractfile("run/order.json"))
-            choice = int(shipment.extractfile(f"run/tree/{replay.CHOICE}").read())
-            phase = "exam" if "run/exam.json" in shipment.getnames() else "train"
-        job.request.unlink()
-        reply, files = io.BytesIO(), replay.replayed(self._recordings[choice].folder, phase, order)
-        with tarfile.open(fileobj=reply, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            for name, content in files.items():
-                member = tarfile.TarInfo(name)
-                member.size = len(content)
-                tar.addfile(member, io.BytesIO(content))
-        job.complete(reply.getvalue())
+
+def _end(self, job: Job) -> None:
+    with tarfile.open(job.request) as shipment:
+        order = json.load(shipment.extractfile("run/order.json"))
+        choice = int(shipment.extractfile(f"run/tree/{replay.CHOICE}").read())
+    job.request.unlink()
+    folder = self._recordings[choice].folder
+    files = replay.replayed(folder, "train", order) | replay.replayed(folder, "exam", order)
+    job.complete(reply_of({name: files[name] for name in RETURNED}))
 
 
 def roomy_lium(folder: Path) -> FakeLium:

@@ -65,6 +65,10 @@ class Compute(Protocol):
     """
 
     name: str
+    takes_exam_first: bool = False
+    """Whether the exam must be put before training starts. Such a pod goes on to the exam by
+    itself, and of its checkpoint only the index can be fetched, so its run is never more than a
+    claim."""
 
     def rent(self, pod_id: str) -> None:
         """Asks for a machine, unless this pod has one. Raises NoCapacity or RentRefused."""

@@ -26,7 +26,6 @@ SOURCES: dict[Backend, checkpoints.Source] = {
     "local": "local_harvest",
     "ssh": "ssh_harvest",
     "lium": "ssh_harvest",
-    "verda": "verda_harvest",
 }
 TAR_OVERHEAD_BYTES = 4 << 20
 

@@ -1,4 +1,9 @@
-"""Stages a run's exam. The weights' hash is recorded first, so the exam cannot shape them."""
+"""Stages a run's exam. The weights' hash is recorded first, so the exam cannot shape them.
+
+A backend that takes its exam first is the exception. Its pod keeps the exam from the jail until the
+weights are frozen, and the run has no `checkpoint_sha256`, because no checkpoint comes home. That
+is sound only for a claim, which is trained again before it is paid.
+"""
 
 import shutil
 from functools import partial
@@ -37,7 +42,14 @@ def stage_exam(deployment: Deployment, backends: Backends, submission_id: str) -
         is_parked = deployment.home.run_files(run).checkpoint.exists()  # so training has ended
         if not is_parked and pod_state(deployment.settings, backends, run, "train").state != "done":
             return None
-        return send_exam(deployment, pod_of(deployment.settings, backends, run), run)
+        pod = pod_of(deployment.settings, backends, run)
+        if not pod.compute.takes_exam_first:
+            return send_exam(deployment, pod, run)
+        index = deployment.home.run_files(run).exam / CHECKPOINT_INDEX
+        pod.compute.fetch(pod.id, f"checkpoint/{CHECKPOINT_INDEX}", index)  # for the evidence
+        with deployment.store.write() as tx:
+            tx.runs.update(run.id, state="examining")
+        return None
 
 
 def send_exam(deployment: Deployment, pod: Pod, run: Run) -> Run:
@@ -51,24 +63,30 @@ def send_exam(deployment: Deployment, pod: Pod, run: Run) -> Run:
         return tx.runs.update(run.id, state="examining")
 
 
-def _start_exam(deployment: Deployment, pod: Pod, run: Run, index: Path) -> None:
+def drawn_exam(deployment: Deployment, run: Run, index: Path | None = None) -> Path:
+    """Returns the file of a run's exam, drawing it once. `index` is that of the frozen weights."""
     files = deployment.home.run_files(run)
     if run.round is None:
-        run = _bind(deployment, run, corpus.file_sha256(index))
+        run = _bind(deployment, run, corpus.file_sha256(index) if index else None)
     if not files.exam.exists():
         exam, key = exam_of(deployment, run)
         with atomic_path(files.exam) as folder:
             folder.mkdir()
             exam.write(folder / EXAM)
             (folder / KEY).write_text(key.model_dump_json(), encoding="utf-8")
-            shutil.copyfile(index, folder / CHECKPOINT_INDEX)  # evidence, even if no shard comes
-    pod.start("exam", exam=files.exam / EXAM)
+            if index:  # evidence, even if no shard comes
+                shutil.copyfile(index, folder / CHECKPOINT_INDEX)
+    return files.exam / EXAM
+
+
+def _start_exam(deployment: Deployment, pod: Pod, run: Run, index: Path) -> None:
+    pod.start("exam", exam=drawn_exam(deployment, run, index))
     if not run.audit_id:
         with deployment.store.write() as tx:
             tx.submissions.wait(run.submission_id, "its checkpoint to come home, during the exam")
 
 
-def _bind(deployment: Deployment, run: Run, checkpoint_sha256: str) -> Run:
+def _bind(deployment: Deployment, run: Run, checkpoint_sha256: str | None) -> Run:
     draw = run.id if run.audit_id else None
     while True:  # again if the round ends while its private pack is being built
         pack = verification_pack(deployment, draw) if draw else current_pack(deployment)
@@ -78,9 +96,10 @@ def _bind(deployment: Deployment, run: Run, checkpoint_sha256: str) -> Run:
                 battery = run_battery(
                     deployment.settings, pack, anchors_in_use(deployment.settings, tx)
                 )
+                if checkpoint_sha256:
+                    tx.runs.update(run.id, checkpoint_sha256=checkpoint_sha256)
                 return tx.runs.update(
                     run.id,
-                    checkpoint_sha256=checkpoint_sha256,
                     round=round.number,
                     pack_digest=pack.digest,
                     battery=battery.model_copy(update={"draw": draw}),

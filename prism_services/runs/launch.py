@@ -11,6 +11,7 @@ from prism_resources.settings import Settings
 from prism_resources.store import Transaction
 from prism_services.foundations.packs import current_pack
 from prism_services.foundations.terms import terms_id, terms_of
+from prism_services.runs.exam import drawn_exam
 from prism_services.runs.orders import (
     make_order,
     package_rules,
@@ -63,8 +64,10 @@ def launch(deployment: Deployment, backends: Backends, submission_id: str) -> Ru
         if run is None:
             return None
 
+        pod = pod_of(deployment.settings, backends, run)
+        exam = drawn_exam(deployment, run) if pod.compute.takes_exam_first else None
         with staged_inputs(deployment, run.order, deployment.store.bundle(submission_id)) as inputs:
-            pod_of(deployment.settings, backends, run).start("train", inputs=inputs)
+            pod.start("train", inputs=inputs, exam=exam)
         with deployment.store.write() as tx:
             detail = {"pod_id": run.pod_id, "backend": run.backend}
             tx.submissions.move(submission_id, Status.RUNNING, detail, pod_id=run.pod_id)

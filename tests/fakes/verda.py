@@ -28,6 +28,9 @@ KEYS = {
 }
 PAYER = VerdaPayer(**KEYS)
 IMAGE = "registry.invalid/prism/pod@sha256:" + "ab" * 32
+MESSAGE_BYTES = 8 << 20
+"""A job's request and its reply are queued messages. Verda publishes no figure for their size."""
+DELETE_WAIT_S = 60
 
 
 @dataclass
@@ -51,16 +54,19 @@ class Job:
 class FakeVerda:
     """Use as a context manager. `jobs` lists every job posted, even two under one id.
 
-    Calls are named token, offers, create, list, get, state, delete, job, status and result.
+    Calls are named token, offers, prices, create, list, get, state, delete, job, status and result.
     `lose` lists calls whose next answer is dropped after they have taken effect; a result is cut
     off halfway. `refuse` maps a call to the (status, code, message) that it gets instead.
     `sold_out` holds GPU names. With `hold`, jobs stay queued until `run` or `Job.complete`.
-    A deployment is `terminating` for `slow_delete` looks after its deletion.
+    A deployment is `terminating` for `slow_delete` looks after its deletion. A request or a reply
+    over `max_bytes` gets 413, and a reply arrives as JSON or as text, never as the bytes it was.
     """
 
     def __init__(self, root):
         self.root = root
         self.offers = [("H200", 1), ("GB200", 1), ("B200", 2), ("B200", 1)]
+        self.prices = {("H200", 1): 3.3, ("GB200", 1): 7, ("B200", 2): 11, ("B200", 1): 5.5}
+        self.max_bytes, self.paths, self.closing = MESSAGE_BYTES, [], threading.Event()
         self.deployments, self.jobs, self.calls, self.tokens = {}, [], [], set()
         self.lose, self.refuse, self.sold_out = [], {}, set()
         self.hold, self.slow_delete, self.endpoint = False, 0, None
@@ -73,6 +79,7 @@ class FakeVerda:
         return self
 
     def __exit__(self, *_):
+        self.closing.set()
         self._server.shutdown()
         self._server.server_close()
         for job in self.jobs:
@@ -84,7 +91,6 @@ class FakeVerda:
         return {
             "compute": "verda",
             "verda_url": f"{self.url}/v1",
-            "verda_tasks_url": f"{self.url}/tasks",
             "pod_image_ref": IMAGE,
             "pod_python": sys.executable,
             "pod_poll_s": 0.1,
@@ -103,16 +109,18 @@ class FakeVerda:
             self.deployments.pop(name, None)
 
     def run(self, job):
-        """Start a replica. As a runtime would, it maps the container's port to one of its own."""
+        """Start a replica. As a runtime would, it maps the container's port and its volume."""
         (container,) = self.deployments[job.deployment]["containers"]
         given = {each["name"]: each["value_or_reference_to_secret"] for each in container["env"]}
         assert (given["JOB_HOST"], given["JOB_PORT"]) == ("0.0.0.0", str(container["exposed_port"]))
+        assert container["volume_mounts"] == [{"type": "scratch", "mount_path": given["JOB_ROOT"]}]
         home = tempfile.mkdtemp(prefix="replica-", dir=self.root)
+        (volume := Path(home, "volume")).mkdir()
         job.environment = {"PATH": os.environ["PATH"], "HOME": home, **given}
         job.process = subprocess.Popen(
             container["entrypoint_overrides"]["cmd"],
             cwd=home,
-            env={**job.environment, "JOB_HOST": "127.0.0.1", "JOB_PORT": "0"},
+            env={**job.environment, "JOB_HOST": "127.0.0.1", "JOB_PORT": "0", "JOB_ROOT": volume},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,
@@ -147,6 +155,19 @@ class FakeVerda:
 
     def _offers(self, *_):
         return 200, [{"name": n, "size": size, "is_available": False} for n, size in self.offers]
+
+    def _prices(self, *_):
+        return 200, [
+            {
+                "model": model,
+                "name": f"{model} SXM",
+                "gpu": {"number_of_gpus": count},
+                "serverless_price": str(usd),
+                "serverless_spot_price": str(usd / 4),
+                "currency": "usd",
+            }
+            for (model, count), usd in self.prices.items()
+        ]
 
     def _create(self, name, headers, body):
         asked = json.loads(body)
@@ -183,6 +204,8 @@ class FakeVerda:
     def _job(self, name, headers, body):
         if headers["Content-Type"] != "application/octet-stream":
             return _error(400, "invalid_request", "a job is a stream of bytes")
+        if len(body) > self.max_bytes:
+            return _error(413, "invalid_request", "the message is too large")
         job = Job(name, headers["X-Inference-Id"], self.root / f"job-{len(self.jobs)}.tar")
         job.request.write_bytes(body)
         self.jobs.append(job)
@@ -200,7 +223,14 @@ class FakeVerda:
 
     def _result(self, name, headers, body):
         job = self._find(name, headers)
-        return (200, job.reply) if job and job.reply else _error(404, "not_found", "not yet")
+        if not (job and job.reply):
+            return _error(404, "not_found", "not yet")
+        if job.reply.stat().st_size > self.max_bytes:
+            return _error(413, "invalid_request", "the message is too large")
+        text = job.reply.read_bytes().decode(errors="replace")
+        with contextlib.suppress(ValueError):
+            text = json.dumps(json.loads(text), indent=1)
+        return 200, text.encode()
 
 
 def _error(status, code, message):
@@ -233,14 +263,15 @@ def _deliver(job, container):
 ROUTES = {
     "token": "POST /v1/oauth2/token",
     "offers": "GET /v1/serverless-compute-resources",
+    "prices": "GET /v1/container-types",
     "create": "POST /v1/job-deployments",
     "list": "GET /v1/job-deployments",
     "get": "GET /v1/job-deployments/(?P<name>[^/]+)",
     "state": "GET /v1/job-deployments/(?P<name>[^/]+)/status",
     "delete": "DELETE /v1/job-deployments/(?P<name>[^/]+)",
     "job": "POST /endpoints/(?P<name>[^/]+)/job",
-    "status": "GET /tasks/status/(?P<name>[^/]+)",
-    "result": "GET /tasks/result/(?P<name>[^/]+)",
+    "status": "GET /(?:endpoints|tasks)/status/(?P<name>[^/]+)",
+    "result": "GET /(?:endpoints|tasks)/result/(?P<name>[^/]+)",
 }
 
 
@@ -256,16 +287,19 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body := self.rfile.read(size)) < size:
             return
         call, (status, reply) = None, _error(404, "not_found", "no such route")
+        path, _, query = self.path.partition("?")
+        verda.paths.append(path)
+        if self.command == "DELETE" and "timeout=0" not in query.split("&"):
+            verda.closing.wait(DELETE_WAIT_S)
         for name, route in ROUTES.items():
-            if match := re.fullmatch(route, f"{self.command} {self.path}"):
+            if match := re.fullmatch(route, f"{self.command} {path}"):
                 call, deployment = name, match.groupdict().get("name")
                 status, reply = verda.answer(call, deployment, self.headers, body)
         if is_lost := call in verda.lose:
             verda.lose.remove(call)
-        if isinstance(reply, Path):
-            self._begin(status, size := reply.stat().st_size)
-            with reply.open("rb") as file:
-                self.connection.sendfile(file, count=size // 2 if is_lost else None)
+        if isinstance(reply, bytes):
+            self._begin(status, len(reply))
+            self.wfile.write(reply[: len(reply) // 2] if is_lost else reply)
         elif not is_lost:
             self._begin(status, len(content := json.dumps(reply).encode()))
             self.wfile.write(content)

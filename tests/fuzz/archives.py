@@ -3,19 +3,18 @@
 import functools
 import gzip
 import hashlib
+import json
 import tempfile
 from pathlib import Path
 
-from harness.protocol.order import Order
 from prism_resources.checkpoints import BadArtifact, ParkedCheckpoint
+from prism_resources.compute.verda.job_server import RETURNED, reply_of
 from prism_resources.compute.verda.jobs import BadReply, unpack_reply
 from prism_resources.pin.archive import BadArchive, read_archive
 from prism_resources.pin.tree import list_tree, write_tree
 from prism_services.runs.checkpoints import unpack
-from prism_services.runs.results import ORDER
 from tests.fuzz.harness import Target
-from tests.fuzz.mutations import changed_tar, changed_zip, sometimes_damaged
-from tests.fuzz.stored_run import documents
+from tests.fuzz.mutations import changed_json, changed_tar, changed_zip, sometimes_damaged
 from tests.support.checkpoints import write_checkpoint
 
 RESULTS = {"results/train.status.json": b"{}", "results/train.log": b"x" * 700}
@@ -50,14 +49,13 @@ def read_upload(pieces, folder):
 
 
 def make_reply(rng):
-    weights = rng.choice(["checkpoint", "snapshots/00"])
-    files = {f"{weights}/{name}": content for name, content in checkpoint_files().items()}
-    return in_pieces(rng, changed_tar(rng, RESULTS | files))
+    return in_pieces(rng, changed_json(rng, json.loads(reply_of(RESULTS))))
 
 
 def read_reply(pieces, folder):
-    unpack_reply(iter(pieces), folder / "reply", Order(**documents()[ORDER]), "train")
-    assert not any(path.is_symlink() for path in folder.rglob("*"))
+    unpack_reply(pieces, folder / "reply")
+    written = {path for path in folder.rglob("*") if not path.is_dir()}
+    assert written <= {folder / "reply" / name for name in RETURNED}
 
 
 def make_pin(rng):

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -50,6 +51,12 @@ def backend(request):
     return platform, compute
 
 
+def put_exam(platform, compute):
+    with platform.home.scratch() as scratch:
+        Exam(requests=[Loss(id="a", text="The cat sat on the mat.")]).write(scratch / "exam.json")
+        compute.put_exam(POD, scratch / "exam.json")
+
+
 def start_training(platform, compute, bundle):
     order = make_order(platform, training_subject(platform, bundle), throwaway_round(), POD)
     for _ in range(2):  # every call is safe to repeat
@@ -59,6 +66,8 @@ def start_training(platform, compute, bundle):
         assert machine.state == "done", machine
         with staged_inputs(platform, order, bundle) as run:
             compute.provide(POD, run.root)
+        if compute.takes_exam_first:
+            put_exam(platform, compute)
         compute.start(POD, "train")
 
 
@@ -80,20 +89,23 @@ def test_a_pod_trains_as_ordered_then_sits_an_exam_and_is_released(backend, tmp_
     assert report.budget.steps == report.budget.steps_cap == platform.recipe.max_train_steps
     assert report.train_metrics["seed"] == platform.recipe.seed
     assert report.jail != "none"
-    assert not compute.fetch(POD, "results/responses.json", tmp_path / "responses.json")
+    is_examined = compute.fetch(POD, "results/responses.json", tmp_path / "responses.json")
+    assert is_examined == compute.takes_exam_first
 
     assert compute.fetch(POD, f"checkpoint/{CHECKPOINT_INDEX}", tmp_path / "index")
+    assert file_sha256(tmp_path / "index") == report.checkpoint_sha256
     shard = CheckpointIndex.read(tmp_path / "index").shards[0]
-    with pytest.raises(TooLarge):
-        compute.fetch(
-            POD, f"checkpoint/{shard.name}", tmp_path / "shard", max_bytes=shard.bytes - 1
-        )
-    assert compute.fetch(POD, f"checkpoint/{shard.name}", tmp_path / "shard", max_bytes=shard.bytes)
-    assert file_sha256(tmp_path / "shard") == shard.sha256
+    fetch_shard = partial(compute.fetch, POD, f"checkpoint/{shard.name}", tmp_path / "shard")
+    if compute.takes_exam_first:
+        assert not fetch_shard()
+    else:
+        with pytest.raises(TooLarge):
+            fetch_shard(max_bytes=shard.bytes - 1)
+        assert fetch_shard(max_bytes=shard.bytes)
+        assert file_sha256(tmp_path / "shard") == shard.sha256
 
-    Exam(requests=[Loss(id="a", text="The cat sat on the mat.")]).write(tmp_path / "exam.json")
     for _ in range(2):
-        compute.put_exam(POD, tmp_path / "exam.json")
+        put_exam(platform, compute)
         compute.start(POD, "exam")
     assert (pod := wait(compute, "exam")).state == "done", pod
     assert compute.fetch(POD, "results/responses.json", tmp_path / "responses.json")

@@ -1,6 +1,7 @@
 """Renting, posting and releasing on Verda, with jobs that the stand-in holds back."""
 
 import io
+import json
 import subprocess
 import sys
 import tarfile
@@ -14,38 +15,37 @@ from prism_core.payer import VerdaPayer
 from prism_resources.compute import NoCapacity, RentRefused, TooLarge
 from prism_resources.compute.verda import backend, jobs, unsupported
 from prism_resources.compute.verda.backend import VerdaCompute
-from prism_resources.compute.verda.jobs import BadReply, unpack_reply
+from prism_resources.compute.verda.job_server import LOG_BYTES, reply_of
 from prism_resources.compute.verda.ledger import PodFiles
 from prism_resources.settings import Settings
 from tests.fakes.verda import IMAGE, KEYS, PAYER, verda  # noqa: F401
 
 POD = "prism-test-1"
-SHARD = "checkpoint/checkpoint.shard00.safetensors"
+INDEX = ("checkpoint/checkpoint.index.json", '{"é": 1}\r\n'.encode())
 DONE = Status(state="done", detail="", heartbeat_ms=1, log=LogTail(total=9, lines=["bye"]))
 STATUS = ("results/train.status.json", DONE.model_dump_json().encode())
 
 
-def order(corpus="corpus", max_params=100, snapshots=True):
-    plan = TrainingBudget(
-        **{**dict.fromkeys(TrainingBudget.model_fields, 1), "max_params": max_params}
-    )
+def order(corpus):
+    plan = TrainingBudget(**dict.fromkeys(TrainingBudget.model_fields, 1))
     cut = CorpusCut(path=str(corpus), sha256="0" * 64, train_rows=1, val_rows=1)
-    terms = {"base": "pin", "entry": "entry.py", "config": None, "snapshots": snapshots}
+    terms = {"base": "pin", "entry": "entry.py", "config": None}
     return Order(subject=Submitted(plan=plan, corpus=cut, **terms), probes={})
 
 
-def tar(*members):
-    """Each member is a name and its bytes, or a name and a tar type."""
-    out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for name, content in members:
+def reply(*files):
+    return reply_of(dict(files))
+
+
+def run_script(stand_in, job, script):
+    """Runs the real job server on a shipment that has an exam, and this for its bootstrap."""
+    with tarfile.open(job.request, "w:gz") as archive:
+        for name, content in (("run/exam.json", b"questions"), ("bootstrap.sh", script.encode())):
             member = tarfile.TarInfo(name)
-            if content in (tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.XHDTYPE):
-                member.type, member.linkname = content, "order.json"
-            else:
-                member.size = len(content)
+            member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
-    return out.getvalue()
+    stand_in.run(job)
+    job.thread.join()
 
 
 @pytest.fixture
@@ -72,6 +72,7 @@ def provided(compute, tmp_path):
     order(tmp_path / "corpus").write(tmp_path / "inputs" / "order.json")
     compute().rent(POD)
     compute().provide(POD, tmp_path / "inputs")
+    compute().put_exam(POD, tmp_path / "corpus")
 
 
 @pytest.fixture
@@ -92,7 +93,7 @@ def test_a_deployment_has_the_pinned_image_and_gpu_and_a_deadline(compute, stand
     assert compute().boot(POD).state == "done"
     compute().release(POD)
     rental = compute().rental(POD)
-    assert (rental.gpu, rental.image, rental.usd_per_hour) == ("B200", IMAGE, None)
+    assert (rental.gpu, rental.image, rental.usd_per_hour) == ("B200", IMAGE, 5.5)
 
 
 def test_a_deployment_that_was_never_recorded_is_adopted(compute, stand_in):
@@ -112,7 +113,7 @@ def test_sold_out_falls_back_only_to_what_the_pin_names(compute, stand_in):
     assert compute().rental(POD).gpu == "H200"
 
 
-@pytest.mark.parametrize("call", ["token", "offers", "create"])
+@pytest.mark.parametrize("call", ["token", "offers", "prices", "create"])
 def test_a_rate_limit_is_no_capacity(compute, stand_in, call):
     stand_in.refuse[call] = (429, "too_many", "slow down")
     with pytest.raises(NoCapacity) as raised:
@@ -149,9 +150,13 @@ def test_no_redirect_is_followed(compute, stand_in):
     assert "offers" not in stand_in.calls
 
 
-def test_the_inference_key_takes_plain_http_only_to_a_known_loopback_name(stand_in, request):
-    stand_in.endpoint = stand_in.url.replace("127.0.0.1", "127.1")  # still the stand-in
-    with pytest.raises(OperatorFault, match="only over https"):
+@pytest.mark.parametrize(
+    ("host", "path", "why"),
+    [("127.1", f"/endpoints/{POD}", "only over https"), ("127.0.0.1", "/", "names no deployment")],
+)
+def test_the_inference_key_goes_to_no_doubtful_endpoint(stand_in, request, host, path, why):
+    stand_in.endpoint = stand_in.url.replace("127.0.0.1", host) + path  # still the stand-in
+    with pytest.raises(OperatorFault, match=why):
         request.getfixturevalue("job")
 
 
@@ -177,28 +182,82 @@ def test_a_job_that_never_arrived_is_posted_again(provided, compute, stand_in):
     assert len(stand_in.jobs) == 1
 
 
-def test_a_job_too_large_for_verda_fails(provided, compute, stand_in):
-    stand_in.refuse["job"] = (413, "invalid_request", "")
-    compute().start(POD, "train")
-    assert compute().poll(POD, "train").failure.reason == "too_large"
+def test_a_job_that_is_too_large_does_not_start(provided, compute, stand_in, monkeypatch):
+    stand_in.max_bytes = 1000
+    with pytest.raises(OperatorFault, match=r"Verda takes no job of [\d,]+ bytes"):
+        compute().start(POD, "train")
+    monkeypatch.setattr(jobs, "MAX_REQUEST_BYTES", 2000)
+    with pytest.raises(OperatorFault, match="may have 2,000 bytes"):
+        compute().start(POD, "train")
+    assert stand_in.calls.count("job") == 1
 
 
-def test_no_exam_is_sent_before_training_has_ended(job, compute, stand_in, tmp_path):
-    compute().put_exam(POD, tmp_path / "corpus")
-    with pytest.raises(OperatorFault, match="not finished training"):
-        compute().start(POD, "exam")
-    assert stand_in.jobs == [job]
+def test_no_job_is_posted_without_its_exam(compute, stand_in):
+    compute().rent(POD)
+    with pytest.raises(OperatorFault, match="no exam yet"):
+        compute().start(POD, "train")
+
+
+@pytest.mark.parametrize("prices", [{("B200", 1): 8.01}, {("B200", 2): 1}])
+def test_a_gpu_that_is_too_dear_or_has_no_price_is_passed_over(compute, stand_in, prices):
+    stand_in.prices = {("H200", 1): 8, **prices}
+    with pytest.raises(NoCapacity, match=r"\$8 an hour; its B200 (costs \$8.01|has no listed)"):
+        compute().rent(POD)
+    assert "create" not in stand_in.calls
+    compute(pod_gpu_name="B200,H200").rent(POD)
+    assert (compute().rental(POD).gpu, compute().rental(POD).usd_per_hour) == ("H200", 8)
+
+
+def test_the_tasks_host_is_the_endpoints_unless_it_is_set(job, compute, stand_in):
+    job.complete(reply(STATUS))
+    assert {path for path in stand_in.paths if "/status/" in path} == {f"/endpoints/status/{POD}"}
+    compute(verda_tasks_url=f"{stand_in.url}/tasks/").poll(POD, "train")
+    assert stand_in.paths[-2:] == [f"/tasks/status/{POD}", f"/tasks/result/{POD}"]
+
+
+def test_the_exam_reaches_the_volume_only_after_training(job, compute, stand_in, tmp_path):
+    look = "{ pwd; cat run/exam.json; } >run/results/$1.log 2>/dev/null"
+    run_script(stand_in, job, f"mkdir -p run/results; {look}; exit 0")
+    compute().poll(POD, "train")
+    for phase, seen in (("train", []), ("exam", ["questions"])):
+        assert compute().fetch(POD, f"results/{phase}.log", tmp_path / "got")
+        folder, *rest = (tmp_path / "got").read_text().splitlines()
+        assert folder.startswith(f"{job.environment['HOME']}/volume/") and rest == seen
+
+
+def test_the_end_of_any_log_comes_home_as_text(job, compute, tmp_path):
+    job.complete(reply(STATUS, ("results/train.log", b"x" * (20 << 20) + b"\xff\0end")))
+    assert compute().poll(POD, "train").state == "done"
+    compute().fetch(POD, "results/train.log", tmp_path / "got")
+    assert (tmp_path / "got").read_text() == "x" * (LOG_BYTES - 5) + "\ufffd\0end"
+
+
+def test_a_deployment_made_for_two_jobs_is_lost_and_released(job, compute, stand_in, tmp_path):
+    path = tmp_path / "state" / POD / "ledger.json"
+    ledger = json.loads(path.read_text())
+    del ledger["is_one_job"]
+    path.write_text(json.dumps(ledger))
+    for pod in (compute().boot(POD), compute().poll(POD, "train"), compute().glance(POD, "exam")):
+        assert pod.failure.stage == "examiner" and "earlier release" in pod.failure.message
+    compute().release(POD)
+    assert stand_in.deployments == {}
+
+
+def test_verda_cannot_be_the_audit_compute():
+    with pytest.raises(ValueError, match="audit_compute"):
+        Settings(audit_compute="verda")
+    assert Settings(compute="verda", pod_image_ref=IMAGE).audit_backend == "local"
 
 
 def test_a_glance_downloads_nothing(job, compute, tmp_path):
-    job.complete(tar(STATUS, (SHARD, b"w" * 1200)))
+    job.complete(reply(STATUS, INDEX))
     for look, has_arrived in ((compute().glance, False), (compute().poll, True)):
         assert look(POD, "train").state == "done"
-        assert compute().fetch(POD, SHARD, tmp_path / "got") is has_arrived
+        assert compute().fetch(POD, INDEX[0], tmp_path / "got") is has_arrived
 
 
 def test_a_download_that_broke_off_is_made_again(job, compute, stand_in, tmp_path):
-    job.complete(tar(STATUS, (SHARD, b"w" * 1200)))
+    job.complete(reply(STATUS, INDEX))
     stand_in.lose = ["result"]
     with pytest.raises(OperatorFault, match="no answer"):
         compute().poll(POD, "train")
@@ -211,64 +270,41 @@ def test_a_download_that_broke_off_is_made_again(job, compute, stand_in, tmp_pat
     pod = compute().poll(POD, "train")
     assert (pod.state, pod.log, pod.heartbeat_ms) == ("done", DONE.log, None)
     assert list(files.local_copy.glob(".*")) == []
-    assert compute().fetch(POD, SHARD, tmp_path / "got")
-    assert (tmp_path / "got").read_bytes() == b"w" * 1200
+    assert compute().fetch(POD, INDEX[0], tmp_path / "got")
+    assert (tmp_path / "got").read_bytes() == INDEX[1]
     assert not compute().fetch(POD, "../../ledger.json", tmp_path / "got")
     with pytest.raises(TooLarge):
-        compute().fetch(POD, SHARD, tmp_path / "got", max_bytes=1199)
+        compute().fetch(POD, INDEX[0], tmp_path / "got", max_bytes=len(INDEX[1]) - 1)
 
 
-def test_a_refused_reply_fails_the_pod_for_good(job, compute, stand_in, tmp_path):
-    job.complete(tar(STATUS, (SHARD, b"w" * 1201)))
+@pytest.mark.parametrize(
+    ("content", "why"),
+    [
+        (reply(STATUS, ("../outside", b"data")), "not a file that"),
+        (reply(STATUS, ("order.json", b"data")), "not a file that"),
+        (reply(STATUS, ("checkpoint/checkpoint.shard00.safetensors", b"w")), "not a file that"),
+        (reply(STATUS, (INDEX[0], b"w" * 1000)), "over 1,000 bytes"),
+        (reply(STATUS, (INDEX[0], b"w" * 2000)), "too large for Verda"),
+        (reply(STATUS)[:-1], "not the JSON"),
+        (b'{"files": [["results/train.log", "\\ud800"]]}', "not the JSON"),
+        (b"<html>\xff", "not the JSON"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refused_reply_fails_for_good(job, compute, stand_in, monkeypatch, content, why):
+    monkeypatch.setattr(jobs, "MAX_REPLY_BYTES", 1000)
+    stand_in.max_bytes = 2000
+    job.complete(content)
     for _ in range(2):
-        assert "checkpoint is over 1,200 bytes" in compute().poll(POD, "train").failure.message
+        assert why in compute().poll(POD, "train").failure.message
     assert stand_in.calls.count("result") == 1
-    assert not compute().fetch(POD, STATUS[0], tmp_path / "got")
+    assert [path.name for path in stand_in.root.parent.glob(f"state/{POD}/mirror/*")] == ["inputs"]
 
 
 @pytest.mark.parametrize("status", [b"{}", STATUS[1].replace(b"done", b"running")])
 def test_a_reply_without_an_ending_is_lost(job, compute, status):
-    job.complete(tar((STATUS[0], status)))
+    job.complete(reply((STATUS[0], status)))
     assert compute().poll(POD, "train").failure.reason == "lost"
-
-
-@pytest.mark.parametrize(
-    ("member", "why"),
-    [
-        (("../outside", b"data"), "not a file that"),
-        (("checkpoint/../../outside", b"data"), "not a file that"),
-        (("order.json", b"data"), "not a file that"),
-        (("results/responses.json", b"data"), "not a file that"),
-        (("snapshots/12/tokenizer.json", b"data"), "not a file that"),
-        (("token_counts.npy", tarfile.SYMTYPE), "not a regular file"),
-        (("token_counts.npy", tarfile.LNKTYPE), "not a regular file"),
-        (("token_counts.npy", tarfile.XHDTYPE), "not a regular file"),
-        ((SHARD, b"data"), "comes twice"),
-        ((SHARD.replace("00", "01"), b"w" * 601), "over 1,200 bytes"),
-        ((STATUS[0], b" " * (4 << 20) + b"{}"), "over 4,194,304 bytes"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else value[0],
-)
-def test_a_bad_member_is_refused_before_it_is_written(tmp_path, member, why):
-    with pytest.raises(BadReply, match=why):
-        unpack_reply(iter([tar((SHARD, b"w" * 600), member)]), tmp_path / "run", order(), "train")
-    written = {path: path.stat().st_size for path in tmp_path.rglob("*") if not path.is_dir()}
-    assert written == {tmp_path / "run" / SHARD: 600}
-
-
-@pytest.mark.parametrize(
-    ("reply", "phase", "why"),
-    [
-        (tar((SHARD, b"weights")), "exam", "not a file that"),
-        (tar(("snapshots.json", b"{}")), "train", "not a file that"),
-        (tar((SHARD, b"weights"))[:1024], "train", "ends early"),
-        (b"<html>" * 100, "train", "not a tar"),
-    ],
-    ids=["weights from an exam", "snapshots unasked", "short", "no tar"],
-)
-def test_a_reply_must_be_what_its_job_leaves(tmp_path, reply, phase, why):
-    with pytest.raises(BadReply, match=why):
-        unpack_reply(iter([reply]), tmp_path / "run", order(snapshots=False), phase)
 
 
 def test_an_outage_is_unknown_and_only_a_404_is_lost(job, compute, stand_in):
@@ -280,15 +316,6 @@ def test_an_outage_is_unknown_and_only_a_404_is_lost(job, compute, stand_in):
     stand_in.vanish(POD)
     assert compute().poll(POD, "train").failure.reason == "lost"
     assert compute().boot(POD).failure.reason == "lost"
-
-
-def test_a_deployment_that_vanishes_between_the_jobs_is_lost(job, compute, stand_in, tmp_path):
-    job.complete(tar(STATUS))
-    assert compute().poll(POD, "train").state == "done"
-    stand_in.vanish(POD)
-    compute().put_exam(POD, tmp_path / "corpus")
-    compute().start(POD, "exam")
-    assert compute().poll(POD, "exam").failure.reason == "lost"
 
 
 def test_a_dead_replica_is_lost_once_its_deadline_has_passed(job, compute, stand_in, monkeypatch):
@@ -303,12 +330,11 @@ def test_a_dead_replica_is_lost_once_its_deadline_has_passed(job, compute, stand
 
 @pytest.mark.slow
 def test_a_bootstrap_that_leaves_no_status_is_reported_with_its_last_words(job, compute, stand_in):
-    job.request.write_bytes(tar(("bootstrap.sh", b'echo "no disk for $1"; exit 9')))
-    stand_in.run(job)
-    job.thread.join()
+    run_script(stand_in, job, 'echo "no disk for $1"; exit 9')
     message = compute().poll(POD, "train").failure.message
     assert message == "the bootstrap ended with 9 and left no result. no disk for train"
     assert job.process.returncode == 0
+    assert "results/exam" not in job.reply.read_text()
 
 
 def test_a_release_waits_for_a_404(job, compute, stand_in, monkeypatch, tmp_path):

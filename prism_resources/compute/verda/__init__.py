@@ -1,6 +1,6 @@
-"""The `verda` backend, which runs each phase as a job in a serverless container.
+"""The `verda` backend, which runs training and the exam as one job in a serverless container.
 
-Verda offers no SSH. A job is posted as one shipment, and replies with one tar of results. Read
+Verda offers no SSH, and a job's request and reply are small messages, so no weights travel. Read
 `backend.py` first, then `jobs.py`. `job_server.py` is the program inside the container.
 """
 

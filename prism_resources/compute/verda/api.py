@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel, Field, SecretStr, TypeAdapter, ValidationError
@@ -45,6 +45,18 @@ class GpuOffer(BaseModel):
     is_available: bool = False
 
 
+class _Gpus(BaseModel):
+    number_of_gpus: int
+
+
+class ContainerType(BaseModel):
+    model: str
+    name: str
+    gpu: _Gpus
+    serverless_price: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """In US dollars an hour."""
+
+
 class Named(BaseModel):
     name: str
 
@@ -71,12 +83,16 @@ class VerdaApi:
 
     def __init__(self, settings: Settings, payer: VerdaPayer) -> None:
         self._url = settings.verda_url.rstrip("/")
-        self._tasks_url = settings.verda_tasks_url.rstrip("/")
+        self._tasks_url = settings.verda_tasks_url
         self._payer = payer
         self._token: SecretStr | None = None
 
     def offers(self) -> list[GpuOffer]:
         return _parse(list[GpuOffer], self._call("GET", "/serverless-compute-resources"))
+
+    def container_types(self) -> list[ContainerType]:
+        body = self._call("GET", "/container-types", params={"currency": "usd"})
+        return _parse(list[ContainerType], body)
 
     def create(self, deployment: Mapping[str, object]) -> None:
         self._call("POST", "/job-deployments", json=deployment)
@@ -97,27 +113,34 @@ class VerdaApi:
 
     def delete(self, name: str) -> None:
         with _unless_absent():
-            self._call("DELETE", f"/job-deployments/{name}")
+            # Without `timeout`, the answer waits up to a minute for the deletion.
+            self._call("DELETE", f"/job-deployments/{name}", params={"timeout": 0})
 
-    def post_job(self, endpoint: str, job_id: str, shipment: IO[bytes]) -> None:
+    def post_job(self, endpoint: str, job_id: str, shipment: bytes) -> None:
         headers = {**self._job_headers(job_id), "Content-Type": "application/octet-stream"}
         url = f"{endpoint.rstrip('/')}/job"
         with self._open("POST", url, headers, content=shipment, timeout=TRANSFER_TIMEOUT_S):
             pass
 
-    def job_status(self, name: str, job_id: str) -> str | None:
+    def job_status(self, endpoint: str, job_id: str) -> str | None:
         """Returns a job's status, or None if Verda knows no such job."""
-        url = f"{self._tasks_url}/status/{name}"
+        url = self._task_url(endpoint, "status")
         with _unless_absent(), self._open("GET", url, self._job_headers(job_id)) as response:
             return _parse(_JobStatus, _body(response)).status
         return None
 
     @contextlib.contextmanager
-    def job_reply(self, name: str, job_id: str) -> Iterator[Iterator[bytes]]:
+    def job_reply(self, endpoint: str, job_id: str) -> Iterator[Iterator[bytes]]:
         """Yields the container's reply in pieces. Raises Declined with 404 until there is one."""
-        url, headers = f"{self._tasks_url}/result/{name}", self._job_headers(job_id)
+        url, headers = self._task_url(endpoint, "result"), self._job_headers(job_id)
         with self._open("GET", url, headers, timeout=TRANSFER_TIMEOUT_S) as response:
             yield response.iter_raw(PIECE_BYTES)
+
+    def _task_url(self, endpoint: str, route: str) -> str:
+        """Returns `BASE/route/NAME` for the endpoint `BASE/NAME`, as Verda's SDK does."""
+        if not (parts := re.fullmatch(r"(\w+://[^/?#]+[^?#]*)/(\w[\w.-]*)/*", endpoint)):
+            raise OperatorFault(f"Verda's endpoint {endpoint[:200]!r} names no deployment")
+        return f"{(self._tasks_url or parts[1]).rstrip('/')}/{route}/{parts[2]}"
 
     def _job_headers(self, job_id: str) -> dict[str, str]:
         return {**_bearer(self._payer.inference_key), "X-Inference-Id": job_id}

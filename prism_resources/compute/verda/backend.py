@@ -16,14 +16,22 @@ from prism_resources.clock import now_ms
 from prism_resources.compute import MAX_RESULT_BYTES, Compute, NoCapacity, PodState, RentRefused
 from prism_resources.compute.local import copy_result
 from prism_resources.compute.verda import unsupported
-from prism_resources.compute.verda.api import Declined, GpuOffer, JobDeployment, VerdaApi
-from prism_resources.compute.verda.jobs import GONE, QUEUE_TTL_S, PhaseJob
+from prism_resources.compute.verda.api import (
+    ContainerType,
+    Declined,
+    GpuOffer,
+    JobDeployment,
+    VerdaApi,
+)
+from prism_resources.compute.verda.job_server import RETURNED
+from prism_resources.compute.verda.jobs import GONE, QUEUE_TTL_S, TWO_JOBS, PodJob
 from prism_resources.compute.verda.ledger import POD_NAME, DeploymentRecord, PodFiles
 from prism_resources.files import atomic_path
 from prism_resources.settings import Settings
 
 CONFIRM_PAUSES_S = (0, 0.2, 1, 2, 4)
 PORT = 8000
+VOLUME = "/data"
 CHUNK_CHARS = 200
 LOADER = (
     "import os,zlib;e=os.environ;"
@@ -34,6 +42,7 @@ LOADER = (
 
 class VerdaCompute(Compute):
     name = "verda"
+    takes_exam_first = True
 
     def __init__(self, settings: Settings, state: Path, payer: VerdaPayer) -> None:
         self._settings, self._state = settings, state
@@ -60,8 +69,10 @@ class VerdaCompute(Compute):
 
     def boot(self, pod_id: str) -> PodState:
         """Waits only for the deployment, because no container starts before a job is posted."""
-        is_rented = PodFiles(self._state, pod_id).rented() is not None
-        status = self._api.deployment_status(pod_id) if is_rented else None
+        ledger = PodFiles(self._state, pod_id).rented()
+        if ledger and not ledger.is_one_job:
+            return PodState.lost(TWO_JOBS)
+        status = self._api.deployment_status(pod_id) if ledger else None
         if status in (None, "terminating"):
             return PodState.lost(GONE)
         if status == "running":
@@ -81,30 +92,28 @@ class VerdaCompute(Compute):
 
     def put_exam(self, pod_id: str, exam: Path) -> None:
         files = PodFiles(self._state, pod_id)
-        with files.locked(), atomic_path(files.exam) as partial:
+        with files.locked(), atomic_path(files.inputs.exam) as partial:
             shutil.copyfile(exam, partial)
 
     def start(self, pod_id: str, phase: Phase) -> None:
-        PhaseJob(self._api, PodFiles(self._state, pod_id), phase).start(self._settings)
+        if phase == "train":  # the same job goes on to the exam
+            self._job(pod_id).start(self._settings)
 
     def poll(self, pod_id: str, phase: Phase) -> PodState:
-        """Returns the phase's state. The first call after a job has ended downloads its reply."""
-        return PhaseJob(self._api, PodFiles(self._state, pod_id), phase).poll()
+        """Returns the phase's state. The first call after the job has ended downloads its reply."""
+        return self._job(pod_id).poll(phase)
 
     def glance(self, pod_id: str, phase: Phase) -> PodState:
-        return PhaseJob(self._api, PodFiles(self._state, pod_id), phase).poll(downloads=False)
+        return self._job(pod_id).poll(phase, downloads=False)
 
     def fetch(
         self, pod_id: str, name: str, destination: Path, *, max_bytes: int = MAX_RESULT_BYTES
     ) -> bool:
-        files = PodFiles(self._state, pod_id)
-        for folder in (files.reply("exam"), files.reply("train"), files.inputs):
-            source = folder.root / name
-            is_inside = source.resolve().is_relative_to(folder.root.resolve())
-            if is_inside and source.is_file() and not source.is_symlink():
-                copy_result(source, destination, max_bytes, what=f"{name} on pod {pod_id}")
-                return True
-        return False
+        source = PodFiles(self._state, pod_id).reply.root / name
+        if name not in RETURNED or not source.exists():
+            return False
+        copy_result(source, destination, max_bytes, what=f"{name} on pod {pod_id}")
+        return True
 
     def release(self, pod_id: str) -> None:
         files = PodFiles(self._state, pod_id)
@@ -118,29 +127,42 @@ class VerdaCompute(Compute):
     def pods(self) -> list[str]:
         return sorted(filter(POD_NAME.fullmatch, self._api.names()))
 
+    def _job(self, pod_id: str) -> PodJob:
+        return PodJob(self._api, PodFiles(self._state, pod_id))
+
     def _deploy(self, pod_id: str) -> DeploymentRecord:
-        deployment = self._api.deployment(pod_id) or self._create(pod_id)
+        types = self._api.container_types()
+        deployment = self._api.deployment(pod_id) or self._create(pod_id, types)
+        endpoint = deployment.endpoint_base_url
         try:
-            self._api.job_status(pod_id, pod_id)  # so far, nothing has tried the inference key
+            self._api.job_status(endpoint, pod_id)  # so far, nothing has tried the inference key
         except Declined as no:
             if no.is_about_the_account:
                 self._delete(pod_id)
                 raise RentRefused(f"the inference key does not work: {no}") from None
+        gpu = deployment.compute.name if deployment.compute else self._settings.pod_gpu_name
         rental = Rental(
             provider_pod_id=pod_id,
-            gpu=deployment.compute.name if deployment.compute else self._settings.pod_gpu_name,
+            gpu=gpu,
             gpu_count=1,
-            usd_per_hour=None,
+            usd_per_hour=_usd_per_hour(gpu, types),
             image=str(self._settings.pod_image_ref),
             rented_at_ms=now_ms(),
         )
-        endpoint = deployment.endpoint_base_url
         return DeploymentRecord(
-            rental=rental, endpoint=endpoint, deadline_s=_deadline_s(self._settings)
+            rental=rental,
+            endpoint=endpoint,
+            deadline_s=_deadline_s(self._settings),
+            is_one_job=True,
         )
 
-    def _create(self, pod_id: str) -> JobDeployment:
+    def _create(self, pod_id: str, types: Sequence[ContainerType]) -> JobDeployment:
+        cap, passed_over = self._settings.max_price_per_gpu_hour, ""
         for gpu in _pinned_gpus(self._settings, self._api.offers()):
+            if (usd := _usd_per_hour(gpu, types)) is None or usd > cap:
+                price = "has no listed price" if usd is None else f"costs ${usd:g}"
+                passed_over += f"; its {gpu} {price}"
+                continue
             fault = OperatorFault(f"Verda took deployment {pod_id}, but does not show it")
             try:
                 self._api.create(_job_deployment(self._settings, pod_id, gpu))
@@ -152,7 +174,8 @@ class VerdaCompute(Compute):
                 return deployment
             if not isinstance(fault, Declined) or not fault.is_sold_out:
                 raise fault
-        raise NoCapacity(f"Verda has no {self._settings.pod_gpu_name} free")
+        wanted = self._settings.pod_gpu_name
+        raise NoCapacity(f"Verda has no {wanted} free at up to ${cap:g} an hour{passed_over}")
 
     def _delete(self, pod_id: str) -> None:
         fault = OperatorFault(f"Verda has not finished deleting {pod_id}")
@@ -171,6 +194,16 @@ def _deadline_s(settings: Settings) -> int:
     return settings.recipe.pod_lifetime_hours_cap * 3600
 
 
+def _usd_per_hour(gpu: str, types: Sequence[ContainerType]) -> float | None:
+    """Returns the highest price that is listed for one such GPU, or None if there is none."""
+    prices = [
+        each.serverless_price
+        for each in types
+        if each.gpu.number_of_gpus == 1 and gpu.lower() in (each.model.lower(), each.name.lower())
+    ]
+    return max(filter(None, prices), default=None)
+
+
 def _pinned_gpus(settings: Settings, offers: Sequence[GpuOffer]) -> list[str]:
     """Returns the GPUs to try, in order. Those listed as taken go last, as the flag can err."""
     names = [
@@ -185,7 +218,7 @@ def _pinned_gpus(settings: Settings, offers: Sequence[GpuOffer]) -> list[str]:
 
 def _job_deployment(settings: Settings, name: str, gpu: str) -> dict[str, object]:
     code = zlib.compress((resources.files(__package__) / "job_server.py").read_bytes(), 9).hex()
-    environment = {"JOB_HOST": "0.0.0.0", "JOB_PORT": str(PORT), "JOB_ROOT": settings.pod_root}
+    environment = {"JOB_HOST": "0.0.0.0", "JOB_PORT": str(PORT), "JOB_ROOT": VOLUME}
     for number, start in enumerate(range(0, len(code), CHUNK_CHARS)):
         environment[f"JOB_CODE_{number:03}"] = code[start : start + CHUNK_CHARS]
     container = {
@@ -193,6 +226,7 @@ def _job_deployment(settings: Settings, name: str, gpu: str) -> dict[str, object
         "exposed_port": PORT,
         "healthcheck": {"enabled": True, "port": PORT, "path": "/health"},
         "entrypoint_overrides": {"enabled": True, "cmd": [settings.pod_python, "-c", LOADER]},
+        "volume_mounts": [{"type": "scratch", "mount_path": VOLUME}],
         "env": [
             {"name": variable, "value_or_reference_to_secret": text, "type": "plain"}
             for variable, text in environment.items()

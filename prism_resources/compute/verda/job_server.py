@@ -1,4 +1,4 @@
-"""Runs in a Verda container: takes one shipment, runs its phase, replies with a tar and ends.
+"""Runs in a Verda container: takes one shipment, trains, sits the exam, replies in JSON and ends.
 
 This file travels in environment variables and runs before anything is installed, so it imports
 only the standard library.
@@ -6,34 +6,47 @@ only the standard library.
 
 from __future__ import annotations
 
+import io
 import json
 import os
-import re
 import shutil
 import subprocess
 import tarfile
 import tempfile
 import threading
-from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-PIECE_BYTES = 1 << 20
-RESULTS = {
-    "train": ("results/train.status.json", "results/train.log", "results/training.json"),
-    "exam": ("results/exam.status.json", "results/exam.log", "results/responses.json"),
-}
-CARRIED = re.compile(
-    r"token_counts\.npy|snapshots\.json|(?P<weights>checkpoint|snapshots/(?:0[0-9]|1[01]))/"
-    r"(?:checkpoint\.index\.json|tokenizer\.json|(?P<shard>checkpoint\.shard[0-9]{2}\.safetensors))"
+EXAM = "run/exam.json"
+RETURNED = (
+    "results/train.status.json",
+    "results/train.log",
+    "results/training.json",
+    "checkpoint/checkpoint.index.json",
+    "results/exam.status.json",
+    "results/exam.log",
+    "results/responses.json",
 )
-"""What training leaves for the exam, which may run in another container."""
+LOG_BYTES = 256 << 10
 
 
-def run_job(folder: Path) -> list[str]:
-    """Runs an unpacked shipment, and returns the names of the files to send back."""
-    run = folder / "run"
-    phase = "exam" if (run / "exam.json").exists() else "train"
+def run_job(shipment: bytes, folder: Path) -> bytes:
+    """Runs both phases, and returns the reply.
+
+    The exam stays in this process's memory until training has frozen the weights and ended.
+    """
+    with tarfile.open(fileobj=io.BytesIO(shipment)) as archive:
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)
+        archive.extractall(folder, [member for member in archive if member.name != EXAM])
+        if run_phase(folder, "train"):
+            archive.extract(EXAM, folder)
+            run_phase(folder, "exam")
+    paths = {name: folder / "run" / name for name in RETURNED}
+    return reply_of({name: path.read_bytes() for name, path in paths.items() if path.is_file()})
+
+
+def run_phase(folder: Path, phase: str) -> bool:
+    """Runs a phase, sees to it that it leaves a status, and returns whether it succeeded."""
     with (folder / "bootstrap.log").open("w+b") as log:
         code = subprocess.call(
             ["sh", "bootstrap.sh", phase],
@@ -45,7 +58,7 @@ def run_job(folder: Path) -> list[str]:
         )
         log.seek(max(log.seek(0, os.SEEK_END) - 500, 0))
         last_words = log.read().decode(errors="replace").strip()
-    status = run / RESULTS[phase][0]
+    status = folder / "run" / "results" / f"{phase}.status.json"
     if not status.exists():
         message = f"the bootstrap ended with {code} and left no result. {last_words}".strip()
         failure = {"stage": "examiner", "reason": "lost", "message": message}
@@ -53,11 +66,16 @@ def run_job(folder: Path) -> list[str]:
         status.write_text(
             json.dumps({"state": "failed", "detail": "lost", "heartbeat_ms": 0, "failure": failure})
         )
-    names = list(RESULTS[phase])
-    if phase == "train" and json.loads(status.read_bytes())["state"] == "done":
-        paths = (path for pattern in ("*", "*/*", "snapshots/*/*") for path in run.glob(pattern))
-        names += filter(CARRIED.fullmatch, sorted(str(path.relative_to(run)) for path in paths))
-    return [name for name in names if (run / name).is_file() and not (run / name).is_symlink()]
+    return code == 0
+
+
+def reply_of(files: dict[str, bytes]) -> bytes:
+    """Returns the files as JSON text. Of a log it keeps the end, and documents stay exact."""
+    texts = [
+        (name, (data[-LOG_BYTES:] if name.endswith(".log") else data).decode(errors="replace"))
+        for name, data in files.items()
+    ]
+    return json.dumps({"files": texts}).encode()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -65,13 +83,13 @@ class Handler(BaseHTTPRequestHandler):
     taken = threading.Lock()
 
     def do_GET(self) -> None:
-        self._begin(200 if self.path == "/health" else 404)
+        self._send(200 if self.path == "/health" else 404)
 
     def do_POST(self) -> None:
         if self.path != "/job":
-            self._begin(404)
+            self._send(404)
         elif not self.taken.acquire(blocking=False):
-            self._begin(409)
+            self._send(409)
         else:
             try:
                 self._work()
@@ -79,57 +97,30 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.shutdown()
 
     def _work(self) -> None:
-        root = Path.home() / os.environ["JOB_ROOT"]
-        root.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="job-", dir=root))
+        folder = Path(tempfile.mkdtemp(prefix="job-", dir=os.environ["JOB_ROOT"]))
         try:
             folder.chmod(0o755)
-            with tempfile.TemporaryFile(dir=root) as shipment:
-                shipment.writelines(self._body())
-                shipment.seek(0)
-                with tarfile.open(fileobj=shipment) as archive:
-                    archive.extraction_filter = getattr(tarfile, "tar_filter", None)
-                    archive.extractall(folder)
-            self._reply(folder / "run", run_job(folder))
+            self._send(200, run_job(self._body(), folder))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _body(self) -> Iterator[bytes]:
+    def _body(self) -> bytes:
         if "chunked" not in self.headers.get("Transfer-Encoding", "").lower():
-            yield from self._read(int(self.headers["Content-Length"]))
-            return
+            return self.rfile.read(int(self.headers["Content-Length"]))
+        pieces = []
         while size := int(self.rfile.readline().split(b";")[0], 16):
-            yield from self._read(size)
+            pieces.append(self.rfile.read(size))
             self.rfile.readline()
         self.rfile.readline()
+        return b"".join(pieces)
 
-    def _read(self, size: int) -> Iterator[bytes]:
-        while size:
-            if not (piece := self.rfile.read(min(size, PIECE_BYTES))):
-                raise EOFError("the shipment ends early")
-            size -= len(piece)
-            yield piece
-
-    def _reply(self, run: Path, names: list[str]) -> None:
-        """Sends the files as a tar with one header each, so its length is known in advance."""
-        members = [tarfile.TarInfo(name) for name in names]
-        for member in members:
-            member.size = (run / member.name).stat().st_size
-        block = tarfile.BLOCKSIZE
-        self._begin(200, sum(block + m.size + -m.size % block for m in members) + 2 * block)
-        for member in members:
-            self.wfile.write(member.tobuf(tarfile.GNU_FORMAT))
-            with (run / member.name).open("rb") as file:
-                shutil.copyfileobj(file, self.wfile, PIECE_BYTES)
-            self.wfile.write(bytes(-member.size % block))
-        self.wfile.write(bytes(2 * block))
-
-    def _begin(self, status: int, length: int = 0) -> None:
+    def _send(self, status: int, body: bytes = b"{}") -> None:
         self.send_response(status)
-        self.send_header("Content-Type", "application/octet-stream")
-        self.send_header("Content-Length", str(length))
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
         self.send_header("Connection", "close")
         self.end_headers()
+        self.wfile.write(body)
 
 
 def serve() -> None:

@@ -1,10 +1,8 @@
 """Keeps a Verda pod's files, but no secret, on the master, since a container keeps nothing."""
 
 import contextlib
-import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -39,6 +37,9 @@ class DeploymentRecord(Message):
     endpoint: str
     deadline_s: int
     jobs: dict[Phase, Job] = Field(default_factory=dict)
+    """By the phase that each begins with."""
+    is_one_job: bool = False
+    """False for a deployment that expects a job for each phase. It can only be released."""
     released: bool = False
 
 
@@ -51,11 +52,8 @@ class PodFiles:
         self.root = state / pod_id
         self.local_copy = self.root / "mirror"
         self.inputs = RunFolder(self.local_copy / "inputs")
-        self.exam = self.local_copy / "exam.json"
+        self.reply = RunFolder(self.local_copy / "reply")
         self._ledger = self.root / "ledger.json"
-
-    def reply(self, phase: Phase) -> RunFolder:
-        return RunFolder(self.local_copy / phase)
 
     @contextlib.contextmanager
     def locked(self, *, timeout_s: float = -1) -> Iterator[None]:
@@ -86,25 +84,3 @@ class PodFiles:
         ledger, job = DeploymentRecord.read(self._ledger), job.model_copy(update=changes)
         self.write(ledger.model_copy(update={"jobs": {**ledger.jobs, phase: job}}))
         return job
-
-    @contextlib.contextmanager
-    def run_folder(self, phase: Phase) -> Iterator[Path]:
-        """Yields a job's inputs as hard links. The job server tells the phase by the exam file."""
-        with tempfile.TemporaryDirectory(prefix=".staging-", dir=self.local_copy) as staging:
-            run = RunFolder(Path(staging, "run"))
-            shutil.copytree(self.inputs.root, run.root, symlinks=True, copy_function=_link)
-            if phase == "exam":
-                if (trained := self.reply("train").root).exists():
-                    shutil.copytree(trained, run.root, copy_function=_link, dirs_exist_ok=True)
-                _link(self.exam, run.exam)
-            else:
-                run.exam.unlink(missing_ok=True)
-            yield run.root
-
-
-def _link(source: str | Path, destination: str | Path) -> None:
-    Path(destination).unlink(missing_ok=True)
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copy(source, destination)
