@@ -111,9 +111,13 @@ def audits(
 ) -> dg.SensorResult:
     """Measures sealed losses, and verifies each claim that would be paid, on the audit compute."""
     with deployment.store.read() as tx:
-        in_use = next((text.id for text in tx.sealed.unretired()), 1)
-    shown = Attempts.of(context.instance, f"sealed_text/{in_use}")
-    requests = [] if shown.succeeded else [shown.next_request(text_job.name)]
+        work = f"sealed_text/{next((text.id for text in tx.sealed.unretired()), 1)}"
+    requests = []
+    if context.cursor != work:  # opening Dagster's storage would cost more than the whole tick
+        if (shown := Attempts.of(context.instance, work)).succeeded:
+            context.update_cursor(work)
+        else:
+            requests.append(shown.next_request(text_job.name))
     for job, find_due in ((audit_job, due_audit), (sealed_job, due_sealed_exam)):
         if due := find_due(deployment, audit_compute):
             submission_id, step = due

@@ -3,9 +3,9 @@
 The third kind, an exam on the sealed text, is in `sealed.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeVar
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
@@ -19,6 +19,7 @@ from prism_resources.clock import now_ms
 from prism_resources.runs import PodContact
 from prism_resources.store.rows import Tables, storable
 from prism_resources.store.schema import audits, reruns, submissions, verdicts
+from prism_resources.store.stamps import Stamps
 from prism_resources.store.submissions import OWNER
 
 AuditState = Literal["opened", "booting", "examining", "passed", "failed", "faulted"]
@@ -67,6 +68,20 @@ class AuditJob(PodContact):
     @property
     def pod_id(self) -> str:
         return f"prism-{self.submission_id[:12]}-{self.kind}-{self.id}"
+
+
+Job = TypeVar("Job", bound=AuditJob)
+
+
+def unfinished_job(
+    db: sa.Connection, table: sa.Table, read: Callable[[sa.Executable], list[Job]]
+) -> Job | None:
+    """Returns the table's unfinished job. Sensors ask at every tick, so it is remembered."""
+
+    def find() -> Job | None:
+        return next(iter(read(table.select().where(table.c.state.in_(UNFINISHED)))), None)
+
+    return Stamps.of(db).remembered(("unfinished", table.name), find)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +135,7 @@ class Audits(Tables):
             .join_from(submissions, audits)
             .group_by(OWNER)
         )
-        return dict(self.db.execute(query).all())
+        return Stamps.of(self.db).remembered("turns", lambda: dict(self.db.execute(query).all()))
 
     def last_failed(self) -> bool:
         query = sa.select(audits.c.state).order_by(audits.c.id.desc()).limit(1)
@@ -130,13 +145,14 @@ class Audits(Tables):
         return self._read(audits.select().filter_by(submission_id=submission_id).order_by("id"))
 
     def unfinished(self) -> Audit | None:
-        return next(iter(self._read(audits.select().where(audits.c.state.in_(UNFINISHED)))), None)
+        return unfinished_job(self.db, audits, self._read)
 
     def shown_waits(self) -> dict[str, str]:
         """Returns the reason that each scored submission shows for waiting, where it shows one."""
         row = submissions.c
         query = sa.select(row.id, row.waiting_for).where(row.waiting_for.is_not(None))
-        return dict(self.db.execute(query.where(row.status == Status.TERMINATED)).all())
+        query = query.where(row.status == Status.TERMINATED)
+        return Stamps.of(self.db).remembered("waits", lambda: dict(self.db.execute(query).all()))
 
     def overrule(self, run_id: int, verdict: Verdict) -> None:
         """Replaces the reviewer's verdict on a run with the audit's."""
@@ -175,7 +191,7 @@ class Reruns(Tables):
         return self._read(reruns.select().filter_by(submission_id=submission_id).order_by("id"))
 
     def unfinished(self) -> Rerun | None:
-        return next(iter(self._read(reruns.select().where(reruns.c.state.in_(UNFINISHED)))), None)
+        return unfinished_job(self.db, reruns, self._read)
 
     def _change(self, rerun_id: int, **columns: object) -> Rerun:
         update = reruns.update().filter_by(id=rerun_id).values(columns)

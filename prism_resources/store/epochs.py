@@ -80,11 +80,15 @@ class Epochs(Tables):
     def revise(self, epoch: Epoch, changed: Sequence[Leaf]) -> None:
         """Replaces some of the epoch's leaves. The new revision then awaits delivery."""
         revision = epoch.revision + 1
-        for leaf in changed:
-            key = {"epoch": leaf.epoch, "miner_hotkey": leaf.hotkey}
-            self.db.execute(leaves.delete().filter_by(**key))
-            outcome = outcome_columns(leaf.outcome)
-            self._insert(leaves, **key, **outcome, signature=leaf.signature, revision=revision)
+        if changed:
+            replaced = leaves.c.miner_hotkey.in_([leaf.hotkey for leaf in changed])
+            self.db.execute(leaves.delete().where(leaves.c.epoch == epoch.number, replaced))
+            rows = [
+                {"epoch": leaf.epoch, "miner_hotkey": leaf.hotkey, "signature": leaf.signature}
+                | {"revision": revision, **outcome_columns(leaf.outcome)}
+                for leaf in changed
+            ]
+            self.db.execute(leaves.insert(), rows)
         self._update(epochs.c.epoch, epoch.number, revision=revision)
 
     def set_standing(self, epoch: int, standing: Standing | None) -> None:

@@ -120,21 +120,37 @@ class Scores(Tables):
 
     def assign(self, score_ids: Collection[int], epoch: int) -> None:
         if score_ids:
-            update = outbox.update().where(outbox.c.score_id == sa.bindparam("id"))
-            self.db.execute(update.values(emitted_epoch=epoch), [{"id": i} for i in score_ids])
+            # Quoted into the statement, as SQLite takes only so many parameters.
+            ids = sa.bindparam("ids", list(score_ids), expanding=True, literal_execute=True)
+            update = outbox.update().where(outbox.c.score_id.in_(ids))
+            self.db.execute(update.values(emitted_epoch=epoch))
 
     def composite(self, submission_id: str) -> Json | None:
         """Returns the composite behind a submission's score, if the score has one."""
         query = sa.select(scores.c.composite).join(submissions, IS_CURRENT_SCORE)
         return self._value(query.where(submissions.c.id == submission_id))
 
-    def competing(self, epoch: int) -> list[Submission]:
-        """Returns the submissions scored for this epoch, and earlier ones above zero."""
-        carried = (outbox.c.emitted_epoch < epoch) & (scores.c.score > 0)
-        query = WITH_SCORE.join(outbox, outbox.c.score_id == scores.c.id).where(
-            (outbox.c.emitted_epoch == epoch) | carried
-        )
+    def competing(self, epoch: int, *, taking: Collection[str] = ()) -> list[Submission]:
+        """Returns the submissions scored for this epoch, and earlier ones above zero.
+
+        The unassigned scores of the hotkeys in `taking` count as this epoch's.
+        """
+        emitted = outbox.c.emitted_epoch
+        carried = (emitted < epoch) & (scores.c.score > 0)
+        taken = emitted.is_(None) & submissions.c.miner_hotkey.in_(list(taking))
+        query = WITH_SCORE.join(outbox, outbox.c.score_id == scores.c.id)
+        query = query.where((emitted == epoch) | carried | taken)
         return [read_submission(row) for row in self.db.execute(query.order_by(scores.c.id))]
+
+    def entrants(self) -> Sequence[Sequence[Any]]:
+        """Returns all that an epoch weighs of `submissions` and `runs`, and that can change."""
+        row = submissions.c
+        query = (
+            sa.select(row.score_id, row.arch_id, *runs.c["id", "round", "pack_digest"])
+            .outerjoin_from(submissions, runs, (runs.c.submission_id == row.id) & IS_LATEST)
+            .where(row.score_id.is_not(None))
+        )
+        return self.db.execute(query.order_by(row.score_id)).all()
 
 
 class ScoreVersion(NamedTuple):

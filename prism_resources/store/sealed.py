@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from prism_core.ranking import LOSS_DECIMALS
 from prism_core.record import Record
 from prism_resources.clock import now_ms
-from prism_resources.store.audits import UNFINISHED, AttemptFault, AuditJob, ExamState
+from prism_resources.store.audits import AttemptFault, AuditJob, ExamState, unfinished_job
 from prism_resources.store.rows import Tables, storable
 from prism_resources.store.runs import IS_LATEST
 from prism_resources.store.schema import runs, scores, sealed_exams, sealed_texts, submissions
@@ -93,8 +93,7 @@ class Sealed(Tables):
         return self._read(sealed_exams.select().filter_by(**where).order_by(sealed_exams.c.id))
 
     def unfinished(self) -> SealedExam | None:
-        query = sealed_exams.select().where(sealed_exams.c.state.in_(UNFINISHED))
-        return next(iter(self._read(query)), None)
+        return unfinished_job(self.db, sealed_exams, self._read)
 
     def _end(self, exam: SealedExam, **columns: object) -> SealedExam:
         update = sealed_exams.update().filter_by(id=exam.id).values(**columns, ended_at_ms=now_ms())

@@ -17,12 +17,14 @@ from prism_core.emission import awaiting_rerun
 from prism_core.emission.crown import judge_rerun, rerun_draw
 from prism_core.lifecycle import MAX_AUTO_RETRIES
 from prism_core.scoring.ceiling import TaskResult, standard_error
+from prism_resources.checkpoints import CheckpointPruned
 from prism_resources.compute import Compute
 from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
 from prism_resources.store import Transaction
 from prism_resources.store.audits import AttemptFault, Rerun
 from prism_services.audit import jobs
+from prism_services.audit.sealed_loss import make_claim
 from prism_services.emission.contenders import contenders_of, slice_id
 from prism_services.foundations.packs import kept_pack
 from prism_services.grading.measurements import causality_findings
@@ -64,23 +66,31 @@ def advance_rerun(deployment: Deployment, audit_compute: Compute) -> Rerun | Non
         except Exception as error:  # noqa: BLE001
             # Whatever broke, the attempt must end, or it would hold the audit compute for good.
             rerun = _failed(deployment, rerun, jobs.fault_of(error))
+            if isinstance(error, CheckpointPruned):
+                with deployment.store.write() as tx:
+                    make_claim(deployment.settings, tx, rerun.submission_id)
         if rerun.ended_at_ms is not None:
             pod.release_or_leave()
         return rerun
 
 
 def _wanted(settings: Settings, tx: Transaction) -> Wanted | None:
+    if settings.emission_mode != "sig" or not jobs.audit_compute_is_free(settings, tx):
+        return None
+    owed = tx.stamps.remembered(("re-runs", settings.pay_rules), lambda: _owed(settings, tx))
+    return next((each for each in owed if _is_due(_attempts(tx, each))), None)
+
+
+def _owed(settings: Settings, tx: Transaction) -> list[Wanted]:
     epoch = tx.epochs.newest_with_leaves()
-    standing = epoch.standing if epoch and settings.emission_mode == "sig" else None
+    standing = epoch.standing if epoch else None
     if epoch is None or standing is None or standing.champion is None:
-        return None
-    if not jobs.audit_compute_is_free(settings, tx):
-        return None
+        return []
     uids = epoch.metagraph.uids
     rows = [row for row in contenders_of(settings, tx, epoch.number) if row.hotkey in uids]
     crowned = (row for row in rows if row.submission_id == standing.champion_submission)
     if (champion := next(crowned, None)) is None:
-        return None
+        return []
 
     slices, awaited = [], awaiting_rerun(rows, standing, settings.loss_margin)
     for run in (tx.runs.latest(row.submission_id) for row in rows if awaited):
@@ -93,9 +103,7 @@ def _wanted(settings: Settings, tx: Transaction) -> Wanted | None:
     if digest and (name := slice_id(tx, round.number, digest)) not in champion.measurements:
         is_drawn = rerun_draw(epoch.number, name, standing.champion).due
         slices += [(round.number, digest)] if is_drawn or epoch.number >= round.last_epoch else []
-
-    candidates = (Wanted(champion.submission_id, *each) for each in slices)
-    return next((each for each in candidates if _is_due(_attempts(tx, each))), None)
+    return [Wanted(champion.submission_id, *each) for each in slices]
 
 
 def _attempts(tx: Transaction, of: Wanted | Rerun) -> list[Rerun]:

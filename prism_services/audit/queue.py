@@ -1,4 +1,8 @@
-"""Chooses the next job of the audit compute, and shows each score what it waits for."""
+"""Chooses the next job of the audit compute, and shows each score what it waits for.
+
+A sensor asks every few seconds. So whatever reads every entry is remembered until the store
+changes, and only the pauses between attempts are worked out each time.
+"""
 
 from typing import NamedTuple
 
@@ -17,10 +21,14 @@ class Unexamined(NamedTuple):
 
 
 def claims_to_verify(settings: Settings, tx: Transaction) -> list[Submission]:
-    if (epoch := tx.epochs.newest()) is None:
-        return []
     rules = settings.pay_rules
-    return rules.claims_to_verify(tx.submissions.scored(*rules.contest), epoch.metagraph)
+
+    def find() -> list[Submission]:
+        if (epoch := tx.epochs.newest()) is None:
+            return []
+        return rules.claims_to_verify(tx.submissions.scored(*rules.contest), epoch.metagraph)
+
+    return tx.stamps.remembered(("claims", rules), find)
 
 
 def next_claim(settings: Settings, tx: Transaction) -> Submission | None:
@@ -35,7 +43,7 @@ def next_claim(settings: Settings, tx: Transaction) -> Submission | None:
         return None
     claims, turns = claims_to_verify(settings, tx), tx.audits.last_turns()
     if tx.audits.last_failed():
-        claims.sort(key=lambda claim: claim.created_at_ms)
+        claims = sorted(claims, key=lambda claim: claim.created_at_ms)
     for claim in sorted(claims, key=lambda claim: turns.get(claim.owner, 0)):
         if may_try_again(
             [audit.ended_at_ms or 0 for audit in tx.audits.of(claim.id) if audit.fault]
@@ -46,12 +54,17 @@ def next_claim(settings: Settings, tx: Transaction) -> Submission | None:
 
 def unexamined(settings: Settings, tx: Transaction) -> list[Unexamined]:
     """Returns the sealed exams that are owed: on the text in use first, then on its successor."""
-    text_ids: list[int | None] = [text.id for text in tx.sealed.unretired()]
-    return [
-        Unexamined(submission_id, text_id)
-        for text_id in text_ids or [None]
-        for submission_id in tx.sealed.unexamined(settings.recipe.competition_id, text_id)
-    ]
+    competition_id = settings.recipe.competition_id
+
+    def find() -> list[Unexamined]:
+        text_ids: list[int | None] = [text.id for text in tx.sealed.unretired()]
+        return [
+            Unexamined(submission_id, text_id)
+            for text_id in text_ids or [None]
+            for submission_id in tx.sealed.unexamined(competition_id, text_id)
+        ]
+
+    return tx.stamps.remembered(("unexamined", competition_id), find)
 
 
 def next_unexamined(settings: Settings, tx: Transaction) -> Unexamined | None:
@@ -77,11 +90,14 @@ def show_waits(deployment: Deployment) -> None:
 
 
 def _changed_waits(settings: Settings, tx: Transaction) -> dict[str, str | None]:
-    wanted = {row.id: _claim_waits_for(tx, row.id) for row in claims_to_verify(settings, tx)}
-    for owed in reversed(unexamined(settings, tx)):
-        wanted[owed.submission_id] = _verified_waits_for(tx, owed)
-    shown = tx.audits.shown_waits()
-    return {id: wanted.get(id) for id in {*wanted, *shown} if wanted.get(id) != shown.get(id)}
+    def find() -> dict[str, str | None]:
+        wanted = {row.id: _claim_waits_for(tx, row.id) for row in claims_to_verify(settings, tx)}
+        for owed in reversed(unexamined(settings, tx)):
+            wanted[owed.submission_id] = _verified_waits_for(tx, owed)
+        shown = tx.audits.shown_waits()
+        return {id: wanted.get(id) for id in {*wanted, *shown} if wanted.get(id) != shown.get(id)}
+
+    return tx.stamps.remembered(("changed waits", settings.pay_rules), find)
 
 
 def _claim_waits_for(tx: Transaction, submission_id: str) -> str:

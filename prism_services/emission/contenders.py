@@ -1,7 +1,7 @@
 """Gathers the scores that compete in an epoch, with all that an emission mode may weigh."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from eval_packs.grading.metrics import Metric
 from prism_core.emission import ScoreRow
@@ -15,9 +15,16 @@ def slice_id(tx: Transaction, round: int, pack_digest: str) -> str:
     return tx.rounds.get(round).derive("slice", pack_digest).hex()
 
 
-def contenders_of(settings: Settings, tx: Transaction, epoch: int) -> list[ScoreRow]:
+def contenders_of(
+    settings: Settings, tx: Transaction, epoch: int, *, taking: Collection[str] = ()
+) -> list[ScoreRow]:
+    """Returns an epoch's scores, with the unassigned ones of the hotkeys in `taking`.
+
+    A column of `submissions` or `runs` that is weighed here, and that can change, must also be in
+    `Scores.entrants`.
+    """
     rows = []
-    for submission in tx.scores.competing(epoch):
+    for submission in tx.scores.competing(epoch, taking=taking):
         assert submission.outcome is not None and submission.labels is not None
         row = ScoreRow(
             submission.miner_hotkey,

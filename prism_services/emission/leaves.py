@@ -5,14 +5,17 @@ so a crash replays the same set. An epoch is closed for good once a later epoch 
 """
 
 import contextlib
+import functools
 import logging
 import secrets
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from prism_core.emission import Emission, emit_epoch
 from prism_core.emission.credit import leaf_value
 from prism_core.errors import OperatorFault
 from prism_core.leaves import Leaf, sign_leaf
+from prism_core.outcome import Outcome
 from prism_core.weights import seal
 from prism_resources.deployment import Deployment
 from prism_resources.gateway import Gateway, LeafRefused
@@ -23,17 +26,36 @@ from prism_services.emission.contenders import contenders_of
 from prism_services.foundations.rules import check_rules
 
 LEASE = "emitter"
+DRAFTS = 3
+"""How many drafts may be overtaken before the leaves are composed inside the write lock."""
+BUSY_TABLES = {"submissions", "runs"}
+"""Every step and poll of a run writes these, so the columns that matter are compared instead."""
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """An epoch's next revision, as one snapshot of the store gives it."""
+
+    epoch: Epoch
+    score_ids: list[int]
+    """The scores that it takes from the outbox."""
+    emission: Emission
+    changed: list[Leaf]
 
 
 def due_epoch(store: Store) -> Epoch | None:
     """Returns the epoch that needs the emitter: an undelivered epoch first, then the newest."""
     with store.read() as tx:
-        last, newest = tx.epochs.newest_with_leaves(), tx.epochs.newest()
-        if last is not None and last.must_land_first:
-            return last
-        if newest and (newest.revision == 0 or tx.scores.unassigned(newest.metagraph.uids)):
-            return newest
+        return tx.stamps.remembered("due epoch", lambda: _due_epoch(tx))
+
+
+def _due_epoch(tx: Transaction) -> Epoch | None:
+    last, newest = tx.epochs.newest_with_leaves(), tx.epochs.newest()
+    if last is not None and last.must_land_first:
+        return last
+    if newest and (newest.revision == 0 or tx.scores.unassigned(newest.metagraph.uids)):
+        return newest
     return last if last is not None and last.awaits_delivery else None
 
 
@@ -42,28 +64,58 @@ def compose_leaves(
 ) -> list[Leaf]:
     """Take the outbox into an open epoch, and sign each leaf that this changes.
 
-    It is one transaction, so it needs no lease: a second emitter finds the work done.
+    The leaves are computed and signed outside the write lock. They are stored only if nothing that
+    they were computed from has been written meanwhile, and are otherwise computed again. So it
+    needs no lease: a second emitter finds the work done.
     """
-    keypair = deployment.signing_key
-    with deployment.store.write() as tx:
-        epoch, last = tx.epochs.find(number), tx.epochs.newest_with_leaves()
-        if epoch is None or (last is not None and (last.number > number or last.must_land_first)):
-            return tx.epochs.leaves(number)
-        check_rules(deployment, tx)
-        tx.scores.assign(tx.scores.unassigned(epoch.metagraph.uids), number)
-        emission = _emission(deployment.settings, tx, epoch)
-        for warning in emission.warnings:
-            warn(warning)
-        signed = {leaf.hotkey: leaf.outcome for leaf in tx.epochs.leaves(number)}
-        changed = [
-            sign_leaf(keypair, hotkey, number, outcome)
-            for hotkey, outcome in emission.outcomes.items()
-            if signed.get(hotkey) != outcome
-        ]
-        if changed or epoch.revision == 0:
-            tx.epochs.revise(epoch, changed)
-        tx.epochs.set_standing(number, emission.standing)
-        return tx.epochs.leaves(number)
+    store, keypair = deployment.store, deployment.signing_key
+    sign = functools.cache(lambda hotkey, outcome: sign_leaf(keypair, hotkey, number, outcome))
+    for _ in range(DRAFTS):
+        with store.read() as tx, tx.stamps.reading() as seen:
+            if (draft := _draft(deployment, tx, number, sign)) is None:
+                return tx.epochs.leaves(number)
+            entrants = tx.scores.entrants()
+        with store.write() as tx:
+            written = tx.stamps.written_since(seen)
+            if not written or (written <= BUSY_TABLES and tx.scores.entrants() == entrants):
+                leaves = _store(tx, draft)
+                break
+    else:  # a store that never rests must not keep an epoch from being paid
+        with store.write() as tx:
+            if (draft := _draft(deployment, tx, number, sign)) is None:
+                return tx.epochs.leaves(number)
+            leaves = _store(tx, draft)
+    for warning in draft.emission.warnings:
+        warn(warning)
+    return leaves
+
+
+def _draft(
+    deployment: Deployment, tx: Transaction, number: int, sign: Callable[[str, Outcome], Leaf]
+) -> Draft | None:
+    """Returns None if the epoch is unknown or closed, or must wait for a delivery."""
+    epoch, last = tx.epochs.find(number), tx.epochs.newest_with_leaves()
+    if epoch is None or (last is not None and (last.number > number or last.must_land_first)):
+        return None
+    check_rules(deployment, tx)
+    emission = _emission(deployment.settings, tx, epoch)
+    signed = {leaf.hotkey: leaf.outcome for leaf in tx.epochs.leaves(number)}
+    changed = [
+        sign(hotkey, outcome)
+        for hotkey, outcome in emission.outcomes.items()
+        if signed.get(hotkey) != outcome
+    ]
+    score_ids = tx.scores.unassigned(epoch.metagraph.uids)
+    return Draft(epoch=epoch, score_ids=score_ids, emission=emission, changed=changed)
+
+
+def _store(tx: Transaction, draft: Draft) -> list[Leaf]:
+    epoch = draft.epoch
+    tx.scores.assign(draft.score_ids, epoch.number)
+    if draft.changed or epoch.revision == 0:
+        tx.epochs.revise(epoch, draft.changed)
+    tx.epochs.set_standing(epoch.number, draft.emission.standing)
+    return tx.epochs.leaves(epoch.number)
 
 
 def deliver_leaves(deployment: Deployment, gateway: Gateway | None, number: int) -> Epoch | None:
@@ -104,7 +156,7 @@ def deliver_leaves(deployment: Deployment, gateway: Gateway | None, number: int)
 def _emission(settings: Settings, tx: Transaction, epoch: Epoch) -> Emission:
     before = tx.epochs.newest_with_leaves(before=epoch.number)
     return emit_epoch(
-        contenders_of(settings, tx, epoch.number),
+        contenders_of(settings, tx, epoch.number, taking=epoch.metagraph.uids),
         epoch.metagraph.uids,
         mode=settings.emission_mode,
         margin=settings.loss_margin,

@@ -8,6 +8,7 @@ from prism_core.audit import AuditReport
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_resources.store.audits import AttemptFault, AuditOutcome
+from prism_resources.store.submissions import Submissions
 from prism_services.audit.jobs import audit_compute_is_free
 from prism_services.audit.queue import claims_to_verify
 from prism_services.audit.verification import due_audit
@@ -109,3 +110,19 @@ def test_runs_and_audits_take_turns_on_one_live_machine(platform):
         assert audit_compute_is_free(live, tx) and free_pods(live, tx) == 1
         tx.audits.open(claim, run.id, retrain=True)
         assert (free_pods(live, tx), free_pods(platform.settings, tx)) == (0, 1)
+
+
+def test_an_idle_tick_reads_no_entry_and_misses_no_change_or_retry(
+    platform, make_platform, monkeypatch
+):
+    other_process, claim = make_platform(), enter(platform, 500, 1.0)
+    assert due(platform) == claim
+    end_audit(other_process, claim, "faulted", AttemptFault(error="the disk is full"))
+    assert due(platform) is None
+    with monkeypatch.context() as patch:
+        patch.delattr(Submissions, "scored")
+        assert due(platform) is None
+        patch.setattr("prism_services.runs.driver.now_ms", lambda: 1 << 60)
+        assert due(platform) == claim
+    better = enter(other_process, 600, 0.9)
+    assert due(platform) == better

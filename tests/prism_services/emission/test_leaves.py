@@ -5,12 +5,13 @@ from prism_core.leaves import verify_leaf
 from prism_core.outcome import NoScore, Reason, Score
 from prism_core.submission import Labels
 from prism_resources.gateway import Gateway
+from prism_services.emission import leaves as emitter
 from prism_services.emission.leaves import compose_leaves, deliver_leaves, due_epoch
 from prism_services.foundations.rounds import current_round, observe_chain
 from prism_services.scoring.score import architecture_of, register_architecture
 from tests.fakes.gateway import FakeGateway
 from tests.support import pipeline
-from tests.support.rows import ALICE, BOB, CAROL, add_scored
+from tests.support.rows import ALICE, BOB, CAROL, add_row, add_scored
 from tests.support.toys import toy
 
 ABSENT = NoScore(Reason.NOT_ATTEMPTED)
@@ -207,3 +208,76 @@ def test_the_first_to_score_with_some_model_code_gets_the_owners_cut(platform, m
 def test_under_sig_a_run_that_was_not_checked_for_contamination_burns_all(platform, make_platform):
     add_scored(platform.store, ALICE, Score(600))
     assert emit(make_platform(emission_mode="sig"))[1] == BURN
+
+
+def meanwhile(monkeypatch, change, times=1):
+    """Calls `change` after each of the first drafts is computed, and before it is stored."""
+    computed, emit_epoch = [], emitter.emit_epoch
+
+    def overtaken(*arguments, **options):
+        computed.append(emit_epoch(*arguments, **options))
+        if len(computed) <= times:
+            change()
+        return computed[-1]
+
+    monkeypatch.setattr(emitter, "emit_epoch", overtaken)
+    return computed
+
+
+def rescore(tx, id, value, sealed_loss=1.0):
+    labels = tx.submissions.get(id).labels
+    tx.scores.record(id, Score(value), mode="benchmarks", labels=labels, sealed_loss=sealed_loss)
+
+
+OVERTAKING = {
+    "a better score": lambda tx, alice, bob: rescore(tx, bob, 7),
+    "a failed audit": lambda tx, alice, bob: rescore(tx, alice, 0),
+    "a new sealed loss": lambda tx, alice, bob: rescore(tx, alice, 6, sealed_loss=2.0),
+    "a retry": lambda tx, alice, bob: tx.submissions.update(alice, score_id=None),
+}
+
+
+@pytest.mark.parametrize("change", OVERTAKING.values(), ids=OVERTAKING)
+def test_what_lands_while_the_leaves_are_signed_is_in_them(platform, monkeypatch, change):
+    ids = add_scored(platform.store, ALICE, Score(6)), add_scored(platform.store, BOB, Score(5))
+
+    def land():
+        with platform.store.write() as tx:
+            change(tx, *ids)
+
+    meanwhile(monkeypatch, land)
+    assert emit(platform)[1] == BOB_WINS
+    assert due_epoch(platform.store) is None
+
+
+def test_a_second_emitter_that_finishes_first_is_not_overwritten(platform, monkeypatch):
+    add_scored(platform.store, ALICE, Score(5))
+    first = []
+    meanwhile(monkeypatch, lambda: first.extend(compose_leaves(platform, 1)))
+    assert compose_leaves(platform, 1) == first
+    assert due_epoch(platform.store).revision == 1
+
+
+def test_an_epoch_that_closes_while_its_leaves_are_signed_gets_none(platform, monkeypatch):
+    add_scored(platform.store, ALICE, Score(5))
+    meanwhile(monkeypatch, lambda: (next_epoch(platform), emit(platform)))
+    assert compose_leaves(platform, 1) == []
+
+
+def test_a_store_that_never_rests_is_still_paid_by_its_latest_scores(platform, monkeypatch):
+    values = iter(range(6, 100))
+    add_scored(platform.store, ALICE, Score(5))
+    meanwhile(
+        monkeypatch, lambda: add_scored(platform.store, BOB, Score(next(values))), emitter.DRAFTS
+    )
+    assert emit(platform)[0][BOB].outcome == Score(5 + emitter.DRAFTS)
+
+
+def test_a_submission_that_arrives_meanwhile_costs_no_second_draft(platform, monkeypatch):
+    def arrive():
+        with platform.store.write() as tx:
+            tx.runs.open(add_row(tx, BOB), backend="local", launch_round=1)
+
+    add_scored(platform.store, ALICE, Score(5))
+    drafts = meanwhile(monkeypatch, arrive)
+    assert (emit(platform)[1], len(drafts)) == (ALICE_WINS, 1)
