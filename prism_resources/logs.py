@@ -5,14 +5,17 @@ import functools
 import json
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from pathlib import Path
 
 OURS = ("api", "prism_assets", "prism_cli", "prism_resources", "prism_services")
 LEFT_OUT = ("dagster", "paramiko")
 """Dagster writes its own lines, and paramiko logs what it also raises."""
 MAX_MESSAGE_CHARS = 2000
+MAX_FILE_BYTES = 50 * 10**6
 
 _submission_id: ContextVar[str | None] = ContextVar("submission_id", default=None)
 
@@ -61,3 +64,15 @@ def configure() -> None:
     logging.captureWarnings(True)
     for name in OURS:
         logging.getLogger(name).setLevel(logging.INFO)
+
+
+def rotate(path: Path) -> None:
+    """Moves the lines of a log that has grown too large into `<name>.1`, replacing that file.
+
+    The log is copied and emptied, because its writers keep it open for appending. A line that is
+    written just between the two is lost. If the copy fails, as on a full disk, the log stays.
+    """
+    with contextlib.suppress(OSError):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            shutil.copyfile(path, f"{path}.1")
+            os.truncate(path, 0)

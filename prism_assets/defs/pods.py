@@ -13,6 +13,7 @@ import dagster as dg
 from prism_assets import partitions
 from prism_assets.attempts import Attempts, sensor, sensor_result
 from prism_assets.defs import submissions
+from prism_assets.defs.upkeep import prune
 from prism_assets.resources import AuditComputeParam, ComputeParam, DeploymentParam
 from prism_core.lifecycle import MAX_AUTO_RETRIES, Status
 from prism_resources.compute.backends import Backends
@@ -26,6 +27,7 @@ MAX_UNDER_WAY = 24
 """How many runs one sensor keeps queued or started. Dagster reads its whole queue each second."""
 RECONCILE_PERIOD_S = 300
 """Providers limit how often an account may call them."""
+PRUNE_PERIOD_S = 24 * 3600
 
 POD_TAGS = {"prism/step": "pod", "dagster/priority": 2}
 
@@ -144,11 +146,13 @@ def reconcile_pods() -> None:
     delete_strays()
 
 
-@sensor(jobs=[reconcile_pods], minimum_interval_seconds=RECONCILE_PERIOD_S)
+@sensor(jobs=[reconcile_pods, prune], minimum_interval_seconds=RECONCILE_PERIOD_S)
 def reconciler(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> dg.SensorResult:
-    """Requests `reconcile_pods` every five minutes."""
+    """Requests `reconcile_pods` every five minutes, and `prune` once a day."""
     attempts = Attempts.of(context.instance, f"reconcile/{time.time() // RECONCILE_PERIOD_S:.0f}")
-    return sensor_result([attempts.next_request(reconcile_pods.name)])
+    pruning = Attempts.of(context.instance, f"prune/{time.time() // PRUNE_PERIOD_S:.0f}")
+    daily = None if pruning.succeeded else pruning.next_request(prune.name)
+    return sensor_result([attempts.next_request(reconcile_pods.name), daily])
 
 
 defs = dg.Definitions(

@@ -1,4 +1,4 @@
-"""What an operator does by hand. Each job's config is its form in the launchpad."""
+"""What an operator does by hand, and the daily pruning. A job's config is its launchpad form."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import dagster as dg
 
 from prism_assets.resources import DeploymentParam, StoreParam
+from prism_assets.runtime.history import prunable_since, prune_history
 from prism_core.errors import PrismError
 from prism_core.hotkeys import parse_hotkey
 from prism_services.audit.verification import request_audit
 from prism_services.intake.slots import retry
+from prism_services.operations.retention import prune_checkpoints
 
 
 class SubmissionForm(dg.Config):
@@ -75,4 +77,45 @@ def request_an_audit() -> None:
     open_audit()
 
 
-defs = dg.Definitions(jobs=[retry_submission, reset_slot, request_an_audit])
+class PruneForm(dg.Config):
+    dry_run: bool = False
+    """Only say what would be removed."""
+    earlier_releases: bool = False
+    """Also remove what was stored before PRISM had this job."""
+
+
+@dg.op(pool="prune")
+def old_history(
+    context: dg.OpExecutionContext, config: PruneForm, deployment: DeploymentParam
+) -> None:
+    runs, ticks = prune_history(
+        context.instance,
+        keep_days=deployment.settings.keep_history_days,
+        since=None if config.earlier_releases else prunable_since(deployment.home.dagster),
+        dry_run=config.dry_run,
+        progress=context.log.info,
+    )
+    context.log.info(f"{_verb(config)} {runs:,} run(s) and {ticks:,} tick(s).")
+
+
+@dg.op(pool="prune")
+def old_checkpoints(
+    context: dg.OpExecutionContext, config: PruneForm, deployment: DeploymentParam
+) -> None:
+    pruned = prune_checkpoints(deployment, **config.model_dump(), progress=context.log.info)
+    gigabytes = sum(each.bytes for each in pruned) / 1e9
+    context.log.info(f"{_verb(config)} {len(pruned):,} checkpoint(s), of {gigabytes:,.1f} GB.")
+
+
+def _verb(config: PruneForm) -> str:
+    return "Would remove" if config.dry_run else "Removed"
+
+
+@dg.job
+def prune() -> None:
+    """Remove Dagster's old runs and ticks, and the old checkpoints that cannot be paid."""
+    old_history()
+    old_checkpoints()
+
+
+defs = dg.Definitions(jobs=[retry_submission, reset_slot, request_an_audit, prune])

@@ -52,6 +52,13 @@ run_monitoring:
 sensors:
   use_threads: true
   num_workers: 4
+# PRISM declares no freshness policy and no automation condition, so these daemons would only idle.
+freshness:
+  enabled: false
+auto_materialize:
+  enabled: false
+  use_sensors: false
+# The job `prune` removes the other ticks, and the runs.
 retention:
   sensor:
     purge_after_days:

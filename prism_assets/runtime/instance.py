@@ -12,6 +12,8 @@ import yaml
 from dagster._core.scheduler.instigation import SensorInstigatorData
 
 from prism_assets import partitions
+from prism_assets.runtime import sqlite_storage
+from prism_assets.runtime.history import prunable_since
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.submission import Json
 from prism_resources.files import write_file
@@ -32,6 +34,7 @@ ON_POSTGRES = {
         "config": {"postgres_url": {"env": DATABASE_VARIABLE}},
     }
 }
+ON_SQLITE = {"module": sqlite_storage.__name__, "class": "PooledSqliteStorage"}
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 UNDER_WAY = [
     dg.DagsterRunStatus.NOT_STARTED,
@@ -73,6 +76,7 @@ class Instance:
             message = f"`prism up` or `prism demo` is already running on {self._platform.home.root}"
             raise OperatorFault(f"{message}; stop it, or set another PRISM_HOME") from None
         self.home.mkdir(exist_ok=True)
+        prunable_since(self.home)
         self._write_config()
         try:
             self._dagster = dg.DagsterInstance.from_config(str(self.home))
@@ -106,6 +110,9 @@ class Instance:
                 config = _overridden(config, yaml.safe_load(overrides.read_bytes()) or {})
             except (yaml.YAMLError, AttributeError):
                 raise PrismError(f"{overrides} is not a YAML mapping") from None
+        if "storage" not in config:
+            sqlite_storage.make_tables(str(self.home))
+            config["storage"] = {"custom": {**ON_SQLITE, "config": {"base_dir": str(self.home)}}}
         header = HEADER.format(f"../{overrides.name}")
         if path.exists() and not path.read_bytes().startswith(header.encode()):
             path.replace(path.with_suffix(".yaml.replaced"))  # somebody else wrote it

@@ -10,4 +10,8 @@ from prism_resources import logs
 
 if __name__ == "__main__":
     logs.configure()
-    runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
+    if (module := sys.argv.pop(1)) == "dagster._daemon":
+        from prism_assets.runtime import resting
+
+        resting.install()
+    runpy.run_module(module, run_name="__main__", alter_sys=True)

@@ -11,6 +11,7 @@ LOADED_LATE = (
     "httpcore",
     "matplotlib.backends.backend_agg",
     "matplotlib.figure",
+    "prism_assets.runtime.sqlite_storage",
     "prism_assets.runtime.storage",
     "prism_resources.compute.lium",
     "prism_resources.compute.verda.backend",

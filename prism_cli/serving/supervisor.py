@@ -21,6 +21,7 @@ from prism_cli.loading import check_before_serving
 from prism_cli.output import errors
 from prism_cli.serving.http import listen
 from prism_core.errors import OperatorFault, PrismError
+from prism_resources.logs import rotate
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings, load_settings, variable_name
 
@@ -39,7 +40,7 @@ class Child:
         self, name: str, module: Sequence[str], environment: Mapping[str, str], logs: Path
     ) -> None:
         self.name, self._module, self._environment = name, module, environment
-        self._log = logs / f"{name}.log"
+        self.log = logs / f"{name}.log"
         self._pause_s, self._started_at = FIRST_PAUSE_S, 0.0
         self._restart_at: float | None = None
         self._start()
@@ -47,7 +48,7 @@ class Child:
     def ending(self) -> str | None:
         if (status := self._process.poll()) is None:
             return None
-        return f"the {self.name} process ended with status {status}; see {self._log}"
+        return f"the {self.name} process ended with status {status}; see {self.log}"
 
     def revive(self) -> str | None:
         """Polls the process. Returns a message once when it has ended, and restarts it later."""
@@ -76,13 +77,13 @@ class Child:
         self._process.wait()
 
     def _start(self) -> None:
-        self._log.parent.mkdir(exist_ok=True)
+        self.log.parent.mkdir(exist_ok=True)
         # If `prism up` is killed outright, its children are still told to stop.
         tether = ["setpriv", "--pdeathsig", "INT"] if shutil.which("setpriv") else []
-        with self._log.open("ab") as log:
+        with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [*tether, sys.executable, "-P", "-m", *self._module],
-                cwd=self._log.parent,  # Dagster imports from its folder, and reads a `.env` in it
+                cwd=self.log.parent,  # Dagster imports from its folder, and reads a `.env` in it
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -131,6 +132,7 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
                 errors.print("{}: http://{}:{}".format(name, *address))
         while not stop.wait(POLL_PERIOD_S):
             for child in children:
+                rotate(child.log)
                 if news := child.revive():
                     errors.print(news, soft_wrap=True)
                     if child.name == "daemon":

@@ -100,3 +100,14 @@ with logs.about("abc"):
         "message": "hello",
         "submission_id": "abc",
     }
+
+
+def test_a_large_log_is_moved_aside_under_its_writer(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "MAX_FILE_BYTES", 10)
+    path = tmp_path / "api.log"
+    with path.open("ab", buffering=0) as writer:
+        for line in (b"the first line\n", b"the second line\n", b"third\n"):
+            writer.write(line)
+            logs.rotate(path)
+    kept = {each.name: each.read_bytes() for each in tmp_path.iterdir()}
+    assert kept == {"api.log": b"third\n", "api.log.1": b"the second line\n"}
