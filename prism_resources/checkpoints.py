@@ -52,7 +52,6 @@ class CheckpointPruned(Refusal):
     def __init__(self, when: datetime) -> None:
         message = f"the checkpoint was pruned on {when:%Y-%m-%d}, and only its hashes are kept"
         super().__init__("pruned", message, status=410)
-        self.more["pruned_at"] = when.isoformat()
 
 
 class PruningMarker(Record):
@@ -119,7 +118,7 @@ class Staging:
 
     def index(self) -> CheckpointIndex:
         """Reads the received index, and lowers the budget to the index's parameter count."""
-        index = _read_index(self.folder)
+        index = read_index(self.folder)
         if not 0 <= index.n_params <= self.max_params:
             claimed = f"{CHECKPOINT_INDEX} claims {index.n_params:,} parameters"
             raise BadArtifact(f"{claimed}, and the limit is {self.max_params:,}")
@@ -210,7 +209,7 @@ class ParkedCheckpoint:
         index_file = _measure(folder / CHECKPOINT_INDEX)
         if self.sha256 not in (None, index_file.sha256):
             raise BadArtifact(f"{CHECKPOINT_INDEX} is not the one that this run was examined on")
-        index = _read_index(folder)
+        index = read_index(folder)
         files = [index_file, *index.shards, index.tokenizer_file]
         if extra := {path.name for path in folder.iterdir()} - {file.name for file in files}:
             raise BadArtifact(f"{min(extra)!r} is not in the index")
@@ -258,7 +257,7 @@ def _measure(path: Path) -> StoredFile:
     return StoredFile(name=path.name, bytes=path.stat().st_size, sha256=file_sha256(path))
 
 
-def _read_index(folder: Path) -> CheckpointIndex:
+def read_index(folder: Path) -> CheckpointIndex:
     try:
         index = CheckpointIndex.read(folder / CHECKPOINT_INDEX)
     except (FileNotFoundError, ValidationError):

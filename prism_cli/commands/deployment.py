@@ -1,4 +1,4 @@
-"""The commands that check and prepare a deployment, back it up and restore it."""
+"""The commands that check and prepare a deployment, back it up, restore it and prune it."""
 
 import dataclasses
 import shlex
@@ -197,24 +197,70 @@ def switch(
 
 
 @app.command()
-def backup(out: Annotated[Path, typer.Argument(help="The tar file to make.")]) -> None:
-    """Save the store and the home in one file. It holds answer keys and seeds: keep it secret.
+def backup(
+    out: Annotated[
+        str, typer.Argument(help="The tar file to make, or an existing folder to add a backup to.")
+    ],
+) -> None:
+    """Save the store and the home while PRISM runs. Keep it secret: it holds answer keys and seeds.
 
-    Dagster's history, the logs and the folders of running pods are left out.
+    A folder is sent only the checkpoints that it lacks. Dagster's history, the logs and the folders
+    of running pods are left out.
     """
     from prism_services.operations.backup import back_up
 
+    if out.endswith("/") and not Path(out).is_dir():
+        raise PrismError(f"there is no folder {out}: make it, or mount it, first")
     with output.progress() as show:
-        back_up(load_platform(), out, progress=show)
-    print(f"Saved {out}, {out.stat().st_size:,} bytes.")
+        saved = back_up(load_platform(), Path(out), progress=show)
+    weights = f", and {saved.new_weights_bytes:,} bytes of new weights" * Path(out).is_dir()
+    print(f"Saved {saved.path}, {saved.path.stat().st_size:,} bytes{weights}.")
+    _fail_with(saved.problems, "everything else was saved")
 
 
 @app.command()
-def restore(backup: Annotated[Path, typer.Argument(help="A file from `prism backup`.")]) -> None:
+def restore(
+    backup: Annotated[
+        Path, typer.Argument(help="A file from `prism backup`, or a folder for its newest.")
+    ],
+) -> None:
     """Restore a backup into a new home and an empty SQLite or PostgreSQL database."""
     from prism_services.operations.backup import restore
 
     platform = load_platform()
     with output.progress() as show:
-        restore(platform, backup, progress=show)
+        problems = restore(platform, backup, progress=show)
     print(f"Restored into {platform.home.root}.")
+    _fail_with(problems, "everything else was restored, and PRISM can start")
+
+
+def _fail_with(problems: list[str], outcome: str) -> None:
+    for problem in problems:
+        output.say(problem)
+    if problems:
+        raise PrismError(f"the checkpoints named above are missing or damaged; {outcome}")
+
+
+@app.command()
+def prune(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    earlier_releases: Annotated[
+        bool,
+        typer.Option("--earlier-releases", help="Also prune what an earlier release stored."),
+    ] = False,
+    json: output.JsonFlag = False,
+) -> None:
+    """Remove the weights that cannot be paid and are older than PRISM_KEEP_CHECKPOINTS_DAYS."""
+    from prism_services.operations.retention import prune_checkpoints
+
+    with output.progress() as show:
+        pruned = prune_checkpoints(
+            load_platform(), dry_run=dry_run, earlier_releases=earlier_releases, progress=show
+        )
+    if json:
+        output.print_json({"dry_run": dry_run, "pruned": [*map(dataclasses.asdict, pruned)]})
+        return
+    for each in pruned:
+        print(f"{each.path}  {each.bytes:,} bytes")
+    total = f"{len(pruned)} checkpoint(s), {sum(each.bytes for each in pruned):,} bytes"
+    print(f"Would prune {total}. Nothing was removed." if dry_run else f"Pruned {total}.")

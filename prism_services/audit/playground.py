@@ -12,6 +12,7 @@ from prism_core.errors import PrismError, Refusal
 from prism_core.lifecycle import Status
 from prism_core.record import Record
 from prism_core.submission import Json, Submission
+from prism_resources.checkpoints import CheckpointPruned
 from prism_resources.clock import now_ms
 from prism_resources.compute import Compute
 from prism_resources.deployment import Deployment
@@ -47,6 +48,8 @@ def complete(deployment: Deployment, audit_compute: Compute, asked: Prompt) -> J
         if run is None or run.checkpoint_sha256 is None:
             raise PrismError(f"submission {row.id} has no checkpoint")
         answer = _generate(deployment, audit_compute, row.id, asked)
+    except CheckpointPruned:
+        raise
     except (PrismError, OSError) as error:
         raise Refusal("inference_unavailable", str(error), status=503) from None
     reply = {

@@ -19,7 +19,7 @@ from prism_resources.store.sealed import SealedExam, SealedText
 from prism_services.audit import jobs
 from prism_services.audit.queue import next_unexamined, show_waits, unexamined
 from prism_services.audit.sealed_text import documents_of, draw_successor, text_in_use
-from prism_services.audit.verdict import make_claim, overrule
+from prism_services.audit.verdict import overrule
 from prism_services.grading.measurements import causality_findings
 from prism_services.runs.checkpoints import staged_checkpoint
 from prism_services.runs.driver import Pod, Progress
@@ -98,6 +98,12 @@ def change_text_if_ready(settings: Settings, tx: Transaction) -> None:
                 score_again(tx, row.id, sealed_loss=loss)
 
 
+def make_claim(settings: Settings, tx: Transaction, submission_id: str) -> None:
+    """Makes a verified score that has no checkpoint a claim, which is trained again in its turn."""
+    score_again(tx, submission_id, sealed_loss=None, verified=False, audited=False)
+    change_text_if_ready(settings, tx)
+
+
 def _take_step(deployment: Deployment, pod: Pod, exam: SealedExam, text: SealedText) -> SealedExam:
     documents = documents_of(deployment.home, text)
 
@@ -146,6 +152,5 @@ def _attempt_broke(
         return _record(settings, tx, exam, text)
     is_lost = isinstance(error, BadArtifact) and len(earlier) + 1 >= LOST_AFTER_FAULTS
     if is_lost or isinstance(error, CheckpointPruned):
-        make_claim(tx, exam.submission_id)
-        change_text_if_ready(settings, tx)
+        make_claim(settings, tx, exam.submission_id)
     return tx.sealed.fail(exam, fault)

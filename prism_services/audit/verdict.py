@@ -114,11 +114,6 @@ def overrule(tx: Transaction, submission_id: str, found: Sequence[Finding]) -> N
     score_again(tx, submission_id, sealed_loss=None, audited=False, reviewer=REVIEWER)
 
 
-def make_claim(tx: Transaction, submission_id: str) -> None:
-    """Makes a verified score that has no checkpoint a claim, which is trained again in its turn."""
-    score_again(tx, submission_id, sealed_loss=None, verified=False, audited=False)
-
-
 def _end(
     tx: Transaction, audit: Audit, before: int | None, review: Verdict, report: AuditReport
 ) -> Audit:

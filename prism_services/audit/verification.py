@@ -22,7 +22,7 @@ from prism_core.lifecycle import MAX_AUTO_RETRIES, Status
 from prism_core.outcome import Score
 from prism_core.review import Finding
 from prism_resources import evidence
-from prism_resources.checkpoints import BadArtifact, CheckpointPruned
+from prism_resources.checkpoints import BadArtifact, CheckpointPruned, pruned_at
 from prism_resources.clock import now_ms
 from prism_resources.compute import Compute
 from prism_resources.deployment import Deployment
@@ -124,7 +124,7 @@ def audit_now(
             # Hours of training are not repeated unasked.
             if len(faults) > (0 if retrain else MAX_AUTO_RETRIES):
                 raise OperatorFault(f"the audit reached no verdict: {faults[-1].error}")
-            _check_auditable(tx, submission_id)
+            _check_auditable(deployment, tx, submission_id, retrain=retrain)
             if jobs.audit_compute_is_free(deployment.settings, tx):
                 _open(tx, submission_id, retrain=retrain)
             job = tx.audit_job()
@@ -145,7 +145,7 @@ def audit_now(
 def request_audit(deployment: Deployment, submission_id: str, *, retrain: bool) -> None:
     """Opens an audit out of turn, for the sensor to carry on."""
     with deployment.store.write() as tx:
-        _check_auditable(tx, submission_id)
+        _check_auditable(deployment, tx, submission_id, retrain=retrain)
         if _standing(tx, submission_id, retrain=retrain):
             raise PrismError(f"submission {submission_id} has had that audit, and it stands")
         if not jobs.audit_compute_is_free(deployment.settings, tx):
@@ -169,12 +169,16 @@ def _standing(tx: Transaction, submission_id: str, *, retrain: bool) -> Audit | 
     return None
 
 
-def _check_auditable(tx: Transaction, submission_id: str) -> None:
+def _check_auditable(
+    deployment: Deployment, tx: Transaction, submission_id: str, *, retrain: bool
+) -> None:
     row, run = tx.submissions.get(submission_id), tx.runs.latest(submission_id)
     if run is None or row.status is not Status.TERMINATED or not isinstance(row.outcome, Score):
         raise PrismError(f"submission {row.id} has no measured score to audit: it is {row.status}")
     if (verdict := tx.runs.verdict(row.id, run.id)) and not verdict.is_clean:
         raise PrismError(f"submission {row.id} failed its review, which no audit can undo")
+    if not retrain and (when := pruned_at(deployment.home.run_files(run).checkpoint)):
+        raise PrismError(f"{CheckpointPruned(when)}: add --retrain to train it from its patch")
 
 
 def _open(tx: Transaction, submission_id: str, *, retrain: bool) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from eval_packs.grading.run_metrics import RunMetrics
@@ -16,6 +17,7 @@ from prism_core.outcome import value_of
 from prism_core.rounds import Round
 from prism_core.submission import Submission
 from prism_resources import evidence
+from prism_resources.checkpoints import pruned_at
 from prism_resources.deployment import Deployment
 from prism_resources.evidence import BadEvidence
 from prism_resources.home import Home
@@ -90,10 +92,19 @@ def verify_submission(deployment: Deployment, submission_id: str) -> Verificatio
         replayed = replay(folder, ended.result.corrections, source=STORE)
         check_probes(folder, replayed.harvest.order, ended.launch_round, submission_id)
         _check_exam(deployment, run, folder)
-        _check_checkpoint(files.checkpoint, folder / CHECKPOINT_INDEX)
+        if run.checkpoint_sha256 is not None:
+            pruned = _check_checkpoint(files.checkpoint, folder / CHECKPOINT_INDEX)
         check_result(folder, replayed, submission_id, ended.result, source=STORE)
         digest, score = replayed.basis.digest, ended.result.score
         summary = "Re-hashed and re-graded. The checkpoint, the seeds and the stored result agree."
+        if run.checkpoint_sha256 is None:
+            summary = "Re-hashed and re-graded. The seeds and the stored result agree. "
+            summary += "Its pod sends no checkpoint home."
+        if pruned:
+            summary = (
+                "Re-hashed and re-graded. The seeds and the stored result agree. The checkpoint "
+                f"was pruned on {pruned:%Y-%m-%d}, so only its index was checked."
+            )
         if folder != files.evidence:
             summary += " The responses are those of its audit."
         if run.audit_id:
@@ -124,11 +135,17 @@ def _check_exam(deployment: Deployment, run: Run, folder: Path) -> None:
             )
 
 
-def _check_checkpoint(parked: Path, frozen_index: Path) -> None:
+def _check_checkpoint(parked: Path, frozen_index: Path) -> datetime | None:
+    """Returns when the checkpoint was pruned, if its index is all that there is to check."""
     index, source = CheckpointIndex.read(frozen_index), f"the frozen {CHECKPOINT_INDEX}"
     _expect(parked / CHECKPOINT_INDEX, file_sha256(frozen_index), "the evidence")
-    for stored in (*index.shards, index.tokenizer_file):
-        _expect(parked / stored.name, stored.sha256, source)
+    try:
+        for stored in (*index.shards, index.tokenizer_file):
+            _expect(parked / stored.name, stored.sha256, source)
+    except BadEvidence:
+        if not pruned_at(parked):
+            raise
+    return pruned_at(parked)
 
 
 def _expect(path: Path, sha256: str, source: str) -> None:

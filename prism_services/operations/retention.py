@@ -22,7 +22,7 @@ from prism_resources.home import Home
 from prism_resources.runs import Run
 from prism_resources.store import Transaction
 from prism_resources.store.retention import PayHistory
-from prism_services.audit.verdict import make_claim
+from prism_services.audit.sealed_loss import make_claim
 from prism_services.runs.driver import Progress
 from prism_services.scoring.score import is_verified
 
@@ -69,7 +69,7 @@ def prune_checkpoints(
                 if tx.submissions.get(row.id) != row or _is_in_use(tx, row):
                     continue
                 if row.is_verified and (run := tx.runs.latest(row.id)) in runs and _stands(tx, run):
-                    make_claim(tx, row.id)
+                    make_claim(deployment.settings, tx, row.id)
             for run in runs:
                 pruned.append(_describe(deployment.home, run))
                 progress(f"pruning checkpoint {len(pruned)}")

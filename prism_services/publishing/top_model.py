@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from prism_core.errors import OperatorFault
 from prism_core.outcome import value_of
+from prism_resources.checkpoints import CheckpointPruned
 from prism_resources.deployment import Deployment
 from prism_resources.files import write_file
 from prism_resources.publishers import Publisher
@@ -54,7 +55,7 @@ def publish_top_model(deployment: Deployment, publishers: Sequence[Publisher]) -
             try:
                 if change := _change(deployment, publisher):
                     done.append(_apply(deployment, change))
-            except OperatorFault as fault:
+            except (OperatorFault, CheckpointPruned) as fault:
                 faults.append(str(fault))
     if faults:
         raise OperatorFault("; ".join(dict.fromkeys(faults)), code="publish")

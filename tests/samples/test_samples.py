@@ -43,7 +43,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("samples")]
 def restored(sample, folder, **settings):
     (folder / "backup.tar").write_bytes(stored.backup_tar(sample))
     platform = Platform(Settings(home=folder / "home", dev_epoch_seconds=1e10, **settings))
-    restore(platform, folder / "backup.tar")
+    assert restore(platform, folder / "backup.tar") == []
     return platform
 
 

@@ -24,6 +24,7 @@ from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import SlotState
 from prism_core.outcome import Score
 from prism_core.scoring.lattices import g2_lattice
+from prism_resources import checkpoints
 from prism_resources.compute import PodState
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
@@ -227,6 +228,14 @@ def test_a_lost_checkpoint_is_our_fault_and_holds_up_no_verification(harvested):
         audit_now(platform, platform.audit_compute, id, retrain=False)
     assert pipeline.row(platform, id).outcome.value > 0
     request_audit(platform, id, retrain=True)
+    audit = advance_audit(platform, platform.audit_compute, id)
+    assert (audit.step, audit.state) == (Step.TRAINING, "examining")
+
+
+def test_a_pruned_claim_still_verifies_and_is_trained_again_from_its_patch(harvested):
+    platform, id = harvested()
+    checkpoints.prune(platform.home.run_files(pipeline.latest_run(platform, id)).checkpoint)
+    assert "The checkpoint was pruned on 20" in verify_submission(platform, id).summary
     audit = advance_audit(platform, platform.audit_compute, id)
     assert (audit.step, audit.state) == (Step.TRAINING, "examining")
 

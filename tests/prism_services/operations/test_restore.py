@@ -10,7 +10,7 @@ def test_a_restore_fills_an_empty_artifact_folder_and_refuses_one_in_use(make_pl
     (old.home.checkpoints / "id").mkdir(parents=True)
     (old.home.checkpoints / "id/shard").write_text("weights")
     back_up(old, tmp_path / "backup.tar")
-    (volume := tmp_path / "volume").mkdir()
+    ((volume := tmp_path / "volume") / "lost+found").mkdir(parents=True)  # as a new disk has
     restore(make_platform(home=tmp_path / "new", artifact_dir=volume), tmp_path / "backup.tar")
     assert (volume / "id/shard").read_text() == "weights"
     with pytest.raises(PrismError, match="would be lost"):

@@ -1,6 +1,7 @@
 """PostgreSQL for store and Dagster alike, backups, and what `live` lacks."""
 
 import io
+import shutil
 import tarfile
 
 import pytest
@@ -30,17 +31,18 @@ def test_a_run_on_postgres_is_backed_up_and_restored_onto_sqlite(
     entry = submit(platform, toy())
     with Instance(platform) as instance:
         instance.finish_submissions()
+        back_up(platform, tmp_path / "backup.tar")
         with pytest.raises(PrismError, match="stop `prism up` first"):
-            back_up(platform, tmp_path / "backup.tar")
+            restore(platform, tmp_path / "backup.tar")
     assert row(platform, entry).status is Status.TERMINATED
     with platform.store.read() as tx:
         assert tx.connection.exec_driver_sql("select count(*) from dagster.runs").scalar() == 5
     assert "127.0.0.1" not in (platform.home.root / "dagster/dagster.yaml").read_text()
 
-    back_up(platform, tmp_path / "backup.tar")
     restored = make_platform(home=tmp_path / "restored")
-    restore(restored, tmp_path / "backup.tar")
+    assert restore(restored, tmp_path / "backup.tar") == []
     assert rows(restored) == rows(platform)
+    shutil.rmtree(platform.home.root / "corpus")  # which the evidence names by its path
     assert verify_submission(restored, entry).score == row(platform, entry).outcome.value
 
 
