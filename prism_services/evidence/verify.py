@@ -92,19 +92,17 @@ def verify_submission(deployment: Deployment, submission_id: str) -> Verificatio
         replayed = replay(folder, ended.result.corrections, source=STORE)
         check_probes(folder, replayed.harvest.order, ended.launch_round, submission_id)
         _check_exam(deployment, run, folder)
-        if run.checkpoint_sha256 is not None:
-            pruned = _check_checkpoint(files.checkpoint, folder / CHECKPOINT_INDEX)
-        check_result(folder, replayed, submission_id, ended.result, source=STORE)
-        digest, score = replayed.basis.digest, ended.result.score
         summary = "Re-hashed and re-graded. The checkpoint, the seeds and the stored result agree."
         if run.checkpoint_sha256 is None:
             summary = "Re-hashed and re-graded. The seeds and the stored result agree. "
             summary += "Its pod sends no checkpoint home."
-        if pruned:
+        elif pruned := _check_checkpoint(files.checkpoint, folder / CHECKPOINT_INDEX):
             summary = (
                 "Re-hashed and re-graded. The seeds and the stored result agree. The checkpoint "
                 f"was pruned on {pruned:%Y-%m-%d}, so only its index was checked."
             )
+        check_result(folder, replayed, submission_id, ended.result, source=STORE)
+        digest, score = replayed.basis.digest, ended.result.score
         if folder != files.evidence:
             summary += " The responses are those of its audit."
         if run.audit_id:
