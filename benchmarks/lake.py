@@ -15,6 +15,7 @@ import pyarrow.parquet
 from benchmarks.comparison import Comparison
 from prism_core.submission import Json
 from prism_resources.lake import VIEWS, Lake
+from prism_resources.store.exports import SOURCES
 
 RUNS, KEYS, REPEATS = 10_000, 60, 3
 QUERY = "SELECT key, count(*) AS n, avg(value) AS mean FROM run_metrics GROUP BY key ORDER BY key"
@@ -27,7 +28,12 @@ def measure() -> list[Comparison]:
         for run in range(RUNS):
             table = pa.Table.from_pylist(_rows(run), schema)
             pyarrow.parquet.write_table(table, apart / f"{run}.parquet")
-        lake.refresh("run_metrics", range(RUNS), _rows)
+        lake.refresh(
+            "run_metrics",
+            map(str, range(RUNS)),
+            lambda runs: ((run, row) for run in runs for row in _rows(int(run))),
+            keys_a_file=SOURCES["run_metrics"].keys_a_file,
+        )
         lake.write_database()
 
         def a_file_a_run() -> pa.Table:

@@ -8,7 +8,7 @@ from prism_assets.defs.submissions import score
 from prism_assets.display import MaybeResult, Result
 from prism_assets.resources import DeploymentParam, LakeParam, PublishersParam
 from prism_services.publishing.top_model import due_changes, publish_top_model
-from prism_services.reporting.lake import publish, watermark
+from prism_services.reporting.lake import publish, published_watermark, watermark
 
 
 @dg.asset(
@@ -29,14 +29,14 @@ lake_job = dg.define_asset_job(
 @sensor(jobs=[lake_job], minimum_interval_seconds=15)
 def lake(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> dg.SensorResult:
     """Publishes the lake whenever the store has changed."""
-    attempts = Attempts.of(context.instance, f"lake/{watermark(deployment.store)}")
-    if attempts.succeeded:
+    if (mark := watermark(deployment.store)) == published_watermark(deployment):
         deployment.duties.done("lake")
         return dg.SensorResult(skip_reason="The lake is up to date.")
     # Under a flood the store changes faster than the lake is written, and one copy is enough.
     ahead = dg.RunsFilter(job_name=lake_job.name, statuses=[dg.DagsterRunStatus.QUEUED])
     if context.instance.get_run_ids(ahead, limit=1):
         return dg.SensorResult(skip_reason="A run that is queued will publish this too.")
+    attempts = Attempts.of(context.instance, f"lake/{mark}")
     return sensor_result([attempts.next_request(lake_job.name)])
 
 

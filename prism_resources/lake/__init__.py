@@ -6,30 +6,27 @@ different refreshes. Read `views.py` first, for the columns, and then `Lake`, be
 """
 
 import contextlib
+import hashlib
 import itertools
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from prism_core.errors import PrismError
 from prism_core.submission import Json
 from prism_resources.lake.database import connect, write_database
-from prism_resources.lake.parquet import PART, Folder
+from prism_resources.lake.parquet import PART, WHOLE, Folder, version
 from prism_resources.lake.views import VIEWS
 
 __all__ = ["ITEMS", "VIEWS", "Lake"]
 
 ITEMS = "run_items"
 """The view that is written a run at a time, and compacted."""
-WHOLE = "all"
-K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -51,22 +48,29 @@ class Lake:
         return folder.write(folder.file(part), _tables(rows, folder.schema))
 
     def refresh(
-        self, view: str, sources: Collection[K], rows_of: Callable[[K], Iterable[Json]]
+        self,
+        view: str,
+        keys: Iterable[str],
+        rows_of: Callable[[Sequence[str]], Iterable[tuple[str, Json]]],
+        *,
+        keys_a_file: int,
     ) -> None:
-        """Makes a view hold the rows of these sources, and reads only the sources that it lacks.
+        """Replaces the rows that belong to these keys. `rows_of` pairs each row with its key."""
+        folder = self.folder(view)
 
-        A source is known by its `str`, which must change whenever its rows do.
-        """
-        folder, width = self.folder(view), len(VIEWS[view].columns)
-        wanted = {f"{source}/{width}": source for source in sources}  # a new column renews all
-        held = set(pc.unique(folder.snapshot()[0].to_table(columns=[PART])[PART]).to_pylist())
-        if held == wanted.keys():
-            return
-        is_wanted = pc.field(PART).isin(pa.array(wanted, pa.string()))
-        kept = (table.filter(is_wanted) for table in folder.read(folder.file(WHOLE)))
-        lacking = ((name, source) for name, source in wanted.items() if name not in held)
-        rows = ({**row, PART: name} for name, source in lacking for row in rows_of(source))
-        folder.write(folder.file(WHOLE), itertools.chain(kept, _tables(rows, folder.schema)))
+        def tables_of(some: Sequence[str]) -> Iterator[pa.Table]:
+            return _tables(({**row, PART: key} for key, row in rows_of(some)), folder.schema)
+
+        folder.replace(keys, tables_of, keys_a_file)
+
+    def keys(self, view: str) -> list[str]:
+        """Returns every key that a view has been refreshed with."""
+        return [key for keys in self.folder(view).held().values() for key in keys]
+
+    def fingerprint(self, view: str) -> str:
+        """Returns a text that changes with a view's declaration, and with any of its files."""
+        versions = [VIEWS[view].digest, *map(version, self.folder(view).files())]
+        return hashlib.sha256(repr(versions).encode()).hexdigest()
 
     def move(self, view: str, part: str, to: "Lake", *, replace: bool) -> None:
         """Moves an unmerged part to another lake. Without `replace`, a version there is kept."""
@@ -80,12 +84,8 @@ class Lake:
         source.unlink()
 
     def write_database(self) -> dict[str, int]:
-        """Renews the `.duckdb` file, and counts each view's rows. Only compacted items go in."""
-        files = {}
-        for view in VIEWS:
-            folder = self.folder(view)
-            files[view] = folder.merged() if view == ITEMS else [*map(folder.file, folder.loose())]
-        return write_database(self.database, files)
+        """Renews the `.duckdb` file from the merged files, and counts each view's rows."""
+        return write_database(self.database, {view: self.folder(view).merged() for view in VIEWS})
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
         """Runs SQL in which each `?` takes a parameter. Raises PrismError with DuckDB's reason."""

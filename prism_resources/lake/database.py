@@ -1,19 +1,24 @@
 """Writes the file that DuckDB clients open. It holds its own rows, so it refers to no path.
 
 Whoever opens a DuckDB file locks it, so the pipeline never opens the analysts' file. It keeps a
-draft with a table for each Parquet file, loads the files that changed, and renames a copy of the
-draft over the analysts' file.
+draft with a table for each Parquet file, loads the files that changed, and then the draft and the
+analysts' file change places. A draft that anybody still has open, or has altered, is left to them,
+and only then is a whole file copied.
 """
 
+import fcntl
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+import signal
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import duckdb
 
 from prism_core.errors import OperatorFault
-from prism_resources.files import atomic_path
-from prism_resources.lake.parquet import Folder, mapped
+from prism_resources.files import sync, write_file
+from prism_resources.lake.parquet import Folder, mapped, version
 from prism_resources.lake.views import VIEWS
 
 OLDEST_CLIENT = "v1.0.0"
@@ -34,30 +39,50 @@ def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
 
 def write_database(path: Path, files: Mapping[str, Sequence[Path]]) -> dict[str, int]:
     """Replaces the database with the rows of these files, and returns each view's row count."""
-    draft = path.with_name(".draft")
+    draft, former, record = (path.with_name(name) for name in (".draft", ".former", ".written"))
     draft.parent.mkdir(parents=True, exist_ok=True)
+    written = record.read_text(errors="replace").split() if record.exists() else []
+    if version(draft) not in written or not _is_unused(draft):
+        draft.unlink(missing_ok=True)
+        if version(path) in written:
+            shutil.copyfile(path, draft)
+            if version(path) not in written:  # altered during the copy
+                draft.unlink()
+    _log_of(draft).unlink(missing_ok=True)
     try:
         with connect(draft) as db:
             db.execute("BEGIN; CREATE SCHEMA IF NOT EXISTS stored")
-            counts = {view: _load(db, view, paths) for view, paths in files.items()}
+            present = _row_counts(db)
+            tables = {view: _load(db, view, paths, present) for view, paths in files.items()}
             db.execute("COMMIT; CHECKPOINT")
+            counts = _row_counts(db)
     except duckdb.Error as error:
-        draft.unlink(missing_ok=True)  # it may be the cause, and the next try makes another
-        _log_of(draft).unlink(missing_ok=True)
+        record.unlink(missing_ok=True)  # either file may be the cause, so the next try uses neither
         raise OperatorFault(f"cannot write {path}: {error}") from None
-    with atomic_path(path) as partial:
-        shutil.copyfile(draft, partial)
-        _log_of(path).unlink(missing_ok=True)  # an analyst's changes to the file that goes
-    return counts
+    sync(draft)
+    unaltered = [each for each in written if each == version(path)]
+    write_file(record, " ".join([str(version(draft)), *unaltered]).encode())
+    former.unlink(missing_ok=True)
+    if path.exists():
+        os.link(path, former)
+    _log_of(path).unlink(missing_ok=True)  # an analyst's changes to the file that goes
+    draft.replace(path)
+    if former.exists():
+        former.replace(draft)
+    sync(path.parent)
+    return {view: sum(counts[name] for name in names) for view, names in tables.items()}
 
 
-def _load(db: duckdb.DuckDBPyConnection, view: str, paths: Sequence[Path]) -> int:
+def _load(
+    db: duckdb.DuckDBPyConnection, view: str, paths: Sequence[Path], tables: Iterable[str]
+) -> list[str]:
+    """Makes a view the union of a table for each file, and returns the names of those tables."""
     about, columns = VIEWS[view]
-    names = ", ".join(f'"{name}"' for name in columns)
-    wanted = {f"{view}-{len(columns)}-{_version(path)}": [path] for path in paths}
-    wanted = wanted or {f"{view}-{len(columns)}-empty": []}
-    listing = "SELECT table_name FROM duckdb_tables() WHERE starts_with(table_name, ?)"
-    present = {name for (name,) in db.execute(listing, [f"{view}-"]).fetchall()}
+    names, prefix = ", ".join(f'"{name}"' for name in columns), f"{view}-{VIEWS[view].digest}"
+    wanted = {f"{prefix}-{version(path)}": [path] for path in paths} or {f"{prefix}-empty": []}
+    present = {name for name in tables if name.startswith(f"{view}-")}
+    if present == wanted.keys():
+        return list(wanted)
     for table in present - wanted.keys():
         db.execute(f'DROP TABLE stored."{table}"')
     for table in wanted.keys() - present:
@@ -68,12 +93,29 @@ def _load(db: duckdb.DuckDBPyConnection, view: str, paths: Sequence[Path]) -> in
     db.execute(f"COMMENT ON VIEW {view} IS {_literal(about)}")
     for name, (_, meaning) in columns.items():
         db.execute(f'COMMENT ON COLUMN {view}."{name}" IS {_literal(meaning)}')
-    return int(db.execute(f"SELECT count(*) FROM {view}").fetchall()[0][0])
+    return list(wanted)
 
 
-def _version(path: Path) -> str:
-    found = path.stat()
-    return f"{found.st_ino:x}-{found.st_mtime_ns:x}-{found.st_size:x}"
+def _row_counts(db: duckdb.DuckDBPyConnection) -> dict[str, int]:
+    """Returns each table's number of rows. The estimate is exact, as no row is ever deleted."""
+    return dict(db.execute("SELECT table_name, estimated_size FROM duckdb_tables()").fetchall())
+
+
+def _is_unused(path: Path) -> bool:
+    """Returns whether it is certain that a file has no other name and that nobody has it open.
+
+    A program that copies the file takes no lock, but Linux grants a write lease only to the one
+    process that has a file open. Closing the file ends the lease.
+    """
+    if sys.platform != "linux":
+        return False
+    with path.open("rb") as file:
+        try:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a broken lease's own signal kills
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        except OSError:
+            return False
+        return os.fstat(file.fileno()).st_nlink == 1
 
 
 def _literal(text: str) -> str:

@@ -4,13 +4,16 @@ A part is the rows that are written together, such as one run's items. Three rul
 without a lock, and show every row once after a crash at any step. A loose part hides the merged
 rows of the same name. A part never moves from one merged file to another. A loose file is removed
 only after its rows are merged, and readers open the loose files first.
+
+A view that is copied from the store has no loose files, as `replace` writes straight to `merged/`.
+If it has the loose file `WHOLE`, as release 317aa86 left it, that file is all of the view.
 """
 
 import contextlib
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +28,7 @@ from prism_resources.files import atomic_path
 FORMAT = "2"
 PART = "_part"
 """The column that names a row's part. The files have this column, and the views do not."""
+WHOLE = "all"
 GROUP_ROWS, MERGED_ROWS = 120_000, 2_000_000
 
 
@@ -48,6 +52,9 @@ class Folder:
         """Returns the merged files by counting up, as a listing may skip a file being replaced."""
         return list(itertools.takewhile(Path.exists, map(self._merged_file, itertools.count())))
 
+    def files(self) -> list[Path]:
+        return [*map(self.file, self.loose()), *self.merged()]
+
     def dataset(self, contents: Iterable[pa.Buffer]) -> pyarrow.dataset.Dataset:
         parquet = pyarrow.dataset.ParquetFileFormat()
         fragments = [parquet.make_fragment(each) for each in contents]
@@ -59,7 +66,7 @@ class Folder:
         for part in self.loose():
             with contextlib.suppress(FileNotFoundError):  # merged since it was listed
                 loose[part] = mapped(self.file(part))
-        merged = [mapped(path) for path in self.merged()]
+        merged = [] if WHOLE in loose else [mapped(path) for path in self.merged()]
         return self.dataset([*merged, *loose.values()]), list(loose) if merged else []
 
     def read(self, path: Path) -> Iterator[pa.Table]:
@@ -80,22 +87,63 @@ class Folder:
             held.enter_context(self._renaming())  # until the rename is done
         return count
 
-    def set_aside_damaged(self) -> list[Path]:
-        """Renames each file that cannot be read, and returns the new names."""
-        aside = []
-        for path in (*map(self.file, self.loose()), *self.merged()):
+    def set_aside_damaged(self, *, read_rows: bool = False) -> list[Path]:
+        """Renames each file that cannot be read. Returns the new names, and any lost file's.
+
+        An empty file takes a merged one's place, because those are found by counting up.
+        """
+        numbers = (int(path.stem) for path in self.path.glob(f"merged/{'[0-9]' * 6}.parquet"))
+        earlier = map(self._merged_file, range(max(numbers, default=0)))
+        found = [path for path in earlier if not path.exists()]
+        for path in found:
+            self.write(path, [])
+        for path in self.files():
+            content = mapped(path)
             try:
-                pq.read_metadata(mapped(path))
-            except pa.ArrowException:
-                aside.append(path.replace(path.with_suffix(".damaged")))
-                if path.parent != self.path:  # merged files are found by counting up
+                file = pq.ParquetFile(content)
+                for group in range(file.num_row_groups if read_rows else 0):
+                    file.read_row_group(group).validate(full=True)
+            except (pa.ArrowInvalid, OSError):
+                found.append(path.replace(path.with_suffix(".damaged")))
+                if path.parent != self.path:
                     self.write(path, [])
-        return aside
+        return found
+
+    def held(self) -> dict[Path, list[str]]:
+        """Returns the parts that each merged file is the home of."""
+        return {
+            path: json.loads(pq.read_metadata(mapped(path)).metadata[b"parts"])
+            for path in self.merged()
+        }
+
+    def replace(
+        self,
+        parts: Iterable[str],
+        tables_of: Callable[[Sequence[str]], Iterable[pa.Table]],
+        parts_a_file: int,
+    ) -> None:
+        """Rewrites the merged files that hold these parts, and no others.
+
+        `tables_of` gives the rows of some parts, with the column `PART`. A new part goes to the
+        first file with room. Only one process may do this at a time.
+        """
+        held = defaultdict(list, self.held())
+        homes = {part: path for path, names in held.items() for part in names}
+        files = map(self._merged_file, itertools.count())
+        room = (path for path in files for _ in range(parts_a_file - len(held[path])))
+        plan = defaultdict(list)
+        for part in parts:
+            plan[homes.get(part) or next(room)].append(part)
+        for path, changed in sorted(plan.items()):
+            old = self.read(path) if set(held[path]).difference(changed) else ()
+            kept = (table.filter(~pc.field(PART).isin(changed)) for table in old)
+            self.write(path, itertools.chain(kept, tables_of(changed)), {*held[path], *changed})
+        self.file(WHOLE).unlink(missing_ok=True)
 
     def compact(self, parts: Iterable[str]) -> None:
         """Merges these loose parts. Only one process may do so at a time."""
         merged = self.merged()
-        held = {path: json.loads(pq.read_metadata(path).metadata[b"parts"]) for path in merged}
+        held = self.held()
         homes = {part: path for path, names in held.items() for part in names}
         last = len(merged) - 1
         rows = pq.read_metadata(merged[-1]).num_rows if merged else MERGED_ROWS
@@ -140,6 +188,15 @@ def mapped(path: Path) -> pa.Buffer:
     """
     with pa.memory_map(str(path)) as file:
         return file.read_buffer()
+
+
+def version(path: Path) -> str | None:
+    """Returns a text that changes when a file is replaced or written to, or None if it is gone."""
+    try:
+        found = path.stat()
+    except FileNotFoundError:
+        return None
+    return f"{found.st_ino:x}-{found.st_mtime_ns:x}-{found.st_size:x}"
 
 
 def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,5 +1,6 @@
 """The views that analysts rely on. Columns may be added; none is renamed, retyped or removed."""
 
+import hashlib
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,6 +13,11 @@ class View(NamedTuple):
     about: str
     columns: dict[str, tuple[str, str]]
     """The SQL type and the meaning of each."""
+
+    @property
+    def digest(self) -> str:
+        """Changes with the view's declaration, which then renews what is stored of the view."""
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:8]
 
     @property
     def schema(self) -> pa.Schema:

@@ -1,14 +1,23 @@
-"""Reads the rows that go to the analysts' lake. Seeds, patches and answer keys are left out."""
+"""Reads the rows that go to the analysts' lake. Seeds, patches and answer keys are left out.
+
+Each row belongs to a key: a submission's id, or an epoch. Triggers note in `changes` the keys that
+a transaction touches, and the lake reads again the rows of those keys alone.
+
+To add a view, declare its columns in `lake/views.py` and its rows in `SOURCES`, below. If it reads
+a table that has no triggers yet, call `migrations.triggers.watch` for that table in a migration.
+"""
 
 import math
-from collections.abc import Iterator, Mapping, Sized
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from prism_core.lifecycle import Status
 from prism_core.submission import Json
 from prism_resources.store.schema import (
+    changes,
     epochs,
     events,
     leaves,
@@ -23,23 +32,6 @@ from prism_resources.store.schema import (
 )
 from prism_resources.store.submissions import WITH_SCORE
 
-QUERIES = {
-    "submissions": WITH_SCORE.order_by(submissions.c.created_at_ms),
-    "scores": sa.select(
-        scores,
-        submissions.c.miner_hotkey,
-        outbox.c.emitted_epoch,
-        sa.func.coalesce(submissions.c.score_id == scores.c.id, False).label("is_current"),
-    )
-    .select_from(scores.join(submissions).join(outbox))
-    .order_by(scores.c.id),
-    "leaves": sa.select(
-        leaves, (leaves.c.revision <= epochs.c.delivered_revision).label("delivered")
-    )
-    .join(epochs)
-    .order_by(leaves.c.epoch, leaves.c.miner_hotkey),
-    "events": events.select().order_by(events.c.id),
-}
 MAX_POINTS = 200
 """The most rows for one metric of a Zone B report. The API serves all that was sent."""
 RUN_FIGURES = (
@@ -52,64 +44,152 @@ RUN_FIGURES = (
 )
 
 
-class GradedRun(NamedTuple):
-    """Identifies one grading of a run. A regrading changes `updated_at_ms`."""
+class Change(NamedTuple):
+    """Names one row of the change log, and so one moment of one store."""
 
-    submission_id: str
-    run_id: int
-    updated_at_ms: int
-
-
-class ZoneBReport(NamedTuple):
-    submission_id: str
-    seq: int
-    report_hash: str
+    id: int
+    stamp: int
 
 
-def views(db: sa.Connection) -> dict[str, Iterator[Json]]:
-    """Returns a lazy iterator over the rows of each view that is copied whole."""
-    return {name: _rows(db, name) for name in QUERIES}
+@dataclass(frozen=True)
+class Source:
+    """Where a view's rows come from."""
+
+    query: sa.Select[Any]
+    key: sa.Column[Any]
+    tables: tuple[sa.Table, ...]
+    """The watched tables in which a change to a key can change that key's rows."""
+    flatten: Callable[[Json], Iterable[Json]] = lambda row: [row]
+    """Turns a row of the query into rows of the view. Undeclared columns are dropped later."""
+    keys_a_file: int = 1000
+    """A change rewrites a whole file, and a query opens them all."""
+
+    def keys(self, db: sa.Connection) -> list[str]:
+        query = sa.select(self.key).distinct().order_by(self.key)
+        return [str(key) for key in db.scalars(query)]
+
+    def rows(self, db: sa.Connection, keys: Sequence[str]) -> Iterator[tuple[str, Json]]:
+        """Yields each row of these keys, after its key."""
+        query = self.query.where(self.key.in_(map(self.key.type.python_type, keys)))
+        query = query.add_columns(self.key.label("lake_key"))
+        for row in db.execute(query.execution_options(yield_per=100)):
+            for flat in self.flatten(row._asdict()):
+                yield str(row.lake_key), flat
 
 
-def graded(db: sa.Connection) -> list[GradedRun]:
-    """Returns the last graded run of each submission, without loading any metrics."""
-    query = (
-        sa.select(submissions.c.id, sa.func.max(runs.c.id), submissions.c.updated_at_ms)
-        .select_from(runs.join(run_metrics).join(submissions))
-        .where(runs.c.state == "harvested")
-        .group_by(submissions.c.id, submissions.c.updated_at_ms)
-        .order_by(submissions.c.id)
-    )
-    return [GradedRun(*row) for row in db.execute(query)]
+def _labelled(row: Json) -> Iterator[Json]:
+    """Yields the row with its score's labels as columns."""
+    yield {"verified": False, **row["labels"], **row} if row["labels"] else row
 
 
-def metric_rows(db: sa.Connection, run: GradedRun) -> Iterator[Json]:
-    metrics = db.execute(sa.select(run_metrics.c.metrics).filter_by(run_id=run.run_id)).scalar_one()
+def _leaf(row: Json) -> Iterator[Json]:
+    yield {**row, "signature": row["signature"].hex()}
+
+
+def _run(row: Json) -> Iterator[Json]:
+    jail = (row["metrics"] or {}).get("jail")
+    yield {**(row["rental"] or {}), **row, "run_id": row["id"], "jail": jail}
+
+
+def _metrics(row: Json) -> Iterator[Json]:
+    metrics = row.pop("metrics")
     figures = {key: {"value": metrics[key]} for key in RUN_FIGURES if key in metrics}
-    shared = {**run._asdict(), "zone": "a", "jail": metrics.get("jail")}
+    shared = {**row, "zone": "a", "jail": metrics.get("jail")}
     for key, metric in (metrics["battery"]["metrics"] | figures).items():
         yield {**shared, "key": key, "value": metric["value"], "censored": metric.get("censored")}
 
 
-def run_rows(db: sa.Connection, jails: Mapping[int, str | None]) -> Iterator[Json]:
-    columns = (column for column in runs.c if column.name not in ("order", "battery"))
-    query = sa.select(*columns).order_by(runs.c.id)
-    for row in db.execute(query.execution_options(yield_per=10_000)):
-        yield {**(row.rental or {}), **row._asdict(), "run_id": row.id, "jail": jails.get(row.id)}
-
-
-def reports(db: sa.Connection) -> list[ZoneBReport]:
-    query = sa.select(*(zone_b_reports.c[name] for name in ZoneBReport._fields))
-    return [ZoneBReport(*row) for row in db.execute(query.order_by(*zone_b_reports.primary_key))]
-
-
-def report_rows(db: sa.Connection, report: ZoneBReport) -> Iterator[Json]:
-    shared = db.execute(zone_b_reports.select().filter_by(**report._asdict())).one()._asdict()
-    shared["provenance"] = "participant-reported"
-    for name, metric in shared.pop("payload")["metrics"].items():
+def _claims(row: Json) -> Iterator[Json]:
+    row["provenance"] = "participant-reported"
+    for name, metric in row.pop("payload")["metrics"].items():
         named = {"name": name, **{key: metric.get(key) for key in ("kind", "unit", "direction")}}
         for point in _points(metric):
-            yield {**shared, **named, **point}
+            yield {**row, **named, **point}
+
+
+_RUN, _GRADED = runs.alias(), run_metrics.alias()
+IS_LAST_GRADED = run_metrics.c.run_id == (
+    sa.select(sa.func.max(_RUN.c.id))
+    .join_from(_RUN, _GRADED)
+    .where(_RUN.c.submission_id == runs.c.submission_id, _RUN.c.state == "harvested")
+    .correlate(runs)
+    .scalar_subquery()
+)
+SOURCES = {
+    "submissions": Source(
+        WITH_SCORE.order_by(submissions.c.created_at_ms),
+        submissions.c.id,
+        (submissions, scores),
+        _labelled,
+    ),
+    "runs": Source(
+        sa.select(*(c for c in runs.c if c.name not in ("order", "battery")), run_metrics.c.metrics)
+        .outerjoin_from(runs, run_metrics, (run_metrics.c.run_id == runs.c.id) & IS_LAST_GRADED),
+        runs.c.submission_id,
+        (runs, run_metrics),
+        _run,
+    ),
+    "run_metrics": Source(
+        sa.select(runs.c.submission_id, run_metrics).join_from(runs, run_metrics)
+        .where(IS_LAST_GRADED),
+        runs.c.submission_id,
+        (runs, run_metrics),
+        _metrics,
+    ),
+    "scores": Source(
+        sa.select(
+            scores,
+            submissions.c.miner_hotkey,
+            outbox.c.emitted_epoch,
+            sa.func.coalesce(submissions.c.score_id == scores.c.id, False).label("is_current"),
+        )
+        .select_from(scores.join(submissions).join(outbox))
+        .order_by(scores.c.id),
+        scores.c.submission_id,
+        (scores, submissions, outbox),
+        _labelled,
+    ),
+    "leaves": Source(
+        sa.select(leaves, (leaves.c.revision <= epochs.c.delivered_revision).label("delivered"))
+        .join_from(leaves, epochs)
+        .order_by(leaves.c.epoch, leaves.c.miner_hotkey),
+        epochs.c.epoch,
+        (epochs,),  # a leaf changes only with its epoch's revision
+        _leaf,
+        keys_a_file=100,
+    ),
+    "events": Source(events.select().order_by(events.c.id), events.c.submission_id, (events,)),
+    "zone_b_self_reported": Source(
+        zone_b_reports.select(),
+        zone_b_reports.c.submission_id,
+        (zone_b_reports,),
+        _claims,
+        keys_a_file=250,
+    ),
+}  # fmt: skip
+
+
+def newest_change(db: sa.Connection) -> Change:
+    query = sa.select(changes.c.id, changes.c.stamp).order_by(changes.c.id.desc()).limit(1)
+    return Change(*db.execute(query).one())
+
+
+def changed_since(db: sa.Connection, change: Change) -> dict[str, list[str]] | None:
+    """Returns each view's changed keys, or None if this store's log does not hold `change`."""
+    if db.scalar(sa.select(changes.c.stamp).filter_by(id=change.id)) != change.stamp:
+        return None
+    noted = defaultdict(list)
+    later = sa.select(changes.c.source, changes.c.key).where(changes.c.id > change.id)
+    for table, key in db.execute(later.order_by(changes.c.id)):
+        noted[table].append(key)
+    return {
+        view: list(dict.fromkeys(key for table in source.tables for key in noted[table.name]))
+        for view, source in SOURCES.items()
+    }
+
+
+def forget_before(db: sa.Connection, change: Change) -> None:
+    db.execute(changes.delete().where(changes.c.id < change.id))
 
 
 def _points(metric: Json) -> Iterator[Json]:
@@ -153,31 +233,3 @@ def on_a_slice_in_use(db: sa.Connection, submission_id: str | None = None) -> se
     if submission_id is not None:
         query = query.where(runs.c.submission_id == submission_id)
     return set(db.scalars(query))
-
-
-def _rows(db: sa.Connection, view: str) -> Iterator[Json]:
-    """Yields a view's rows, with a score's labels as columns and a signature in hex."""
-    for row in db.execute(QUERIES[view].execution_options(yield_per=10_000)):
-        fields = row._asdict()
-        if "signature" in fields:
-            fields["signature"] = fields["signature"].hex()
-        labels = fields.pop("labels", None)
-        yield {**({"verified": False, **labels} if labels else {}), **fields}
-
-
-def watermark(db: sa.Connection) -> str:
-    """Returns a text that changes whenever the lake needs a refresh."""
-    counters = (
-        sa.func.max(events.c.id),
-        sa.func.max(scores.c.id),
-        sa.func.count(outbox.c.emitted_epoch),
-        sa.func.sum(epochs.c.revision + epochs.c.delivered_revision),
-        sa.func.count(zone_b_reports.c.seq),
-        sa.func.count(rounds.c.revealed_at_ms),
-        sa.func.count(runs.c.id)
-        + sa.func.count(runs.c.round)
-        + sa.func.count(runs.c.released_at_ms),
-        # A regrading writes no event, but it touches the row.
-        sa.func.max(submissions.c.updated_at_ms).filter(submissions.c.status == Status.TERMINATED),
-    )
-    return "/".join(str(db.scalar(sa.select(counter)) or 0) for counter in counters)

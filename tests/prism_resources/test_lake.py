@@ -12,6 +12,7 @@ from prism_core.errors import PrismError
 from prism_resources.lake import VIEWS, Lake, parquet
 from prism_resources.lake.export import write_csv
 from prism_resources.store import exports
+from prism_services.foundations.rounds import observe_chain
 from prism_services.reporting.lake import publish
 from tests.conftest import ROOT
 
@@ -200,10 +201,11 @@ def test_damaged_files_are_named_and_set_aside_and_the_rest_is_published(
 ):
     monkeypatch.setattr(parquet, "MERGED_ROWS", 1)
     grade(platform.lake, a=1, b=2)
+    observe_chain(platform, platform.chain)
     publish(platform)
     damaged = [
         platform.lake.folder("run_items").merged()[0],
-        platform.lake.folder("runs").file("all"),
+        platform.lake.folder("leaves").merged()[0],
     ]
     for path in damaged:
         path.write_bytes(path.read_bytes()[:-20])

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import duckdb
@@ -182,8 +183,9 @@ def test_only_new_or_regraded_metrics_are_read(platform, monkeypatch):
     observe_chain(platform, platform.chain)
     _, regraded = (add_run(platform, hotkey) for hotkey in (ALICE, BOB))
     analytics.publish(platform)
-    read, real = [], exports.metric_rows
-    monkeypatch.setattr(exports, "metric_rows", lambda *a: read.append(a[1].run_id) or real(*a))
+    read, real = [], exports.SOURCES["run_metrics"]
+    spy = replace(real, flatten=lambda row: read.append(row["run_id"]) or real.flatten(row))
+    monkeypatch.setitem(exports.SOURCES, "run_metrics", spy)
     with platform.store.write() as tx:
         store_metrics(tx, regraded.id, run_metrics(0.75, 2.0))
         tx.submissions.update(regraded.submission_id, bpb=2.0)

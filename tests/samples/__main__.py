@@ -180,7 +180,7 @@ def main():
             claims = export(platform, id, Path(scratch, "export"))
         for made_again in ("pins", "tokenizers", "fingerprints"):
             shutil.rmtree(home / made_again, ignore_errors=True)
-        (home / "lake/.draft").unlink()
+        (home / "lake/.draft").unlink(missing_ok=True)
         back_up(platform, tar)
         check_placeless(tar.read_bytes(), home)
 

@@ -19,7 +19,7 @@ from prism_core.outcome import NoScore, Reason, Score
 from prism_core.review import Finding, Verdict
 from prism_resources import settings as settings_module
 from prism_resources.store import Store, schema
-from prism_resources.store.exports import QUERIES
+from prism_resources.store.exports import SOURCES
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.foundations.rounds import observe_chain
 from prism_services.scoring import score
@@ -69,7 +69,7 @@ def scored(platform, *arguments, **changes):
     return score.score(platform, add_reviewed(platform, *arguments, **changes)).id
 
 
-def table(platform, query=QUERIES["scores"]):
+def table(platform, query=SOURCES["scores"].query):
     with platform.store.read() as tx:
         return tx.connection.execute(query).all()
 
