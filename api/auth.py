@@ -17,26 +17,35 @@ from prism_resources.platform import Platform
 
 log = logging.getLogger(__name__)
 
+Verdict = SignedRequest | Refusal
+VERDICT = "prism.signature"
+"""The key of a request's scope that holds the verdict, if the middleware has checked already."""
 
-def verified_signature(request: Request, body: bytes, platform: Platform) -> SignedRequest:
-    """Checks a request's signature, but not whether it has been used before. Raises Refusal."""
+
+def check_signature(request: Request, body: bytes, platform: Platform, now_ns: int) -> Verdict:
+    """Returns who signed, or why nobody did. It does not look at whether the nonce is spent."""
     path, query = request.scope["raw_path"], request.scope["query_string"]
-    return verify_request(
-        request.headers,
-        request.method,
-        (path + b"?" + query if query else path).decode("latin-1"),
-        body,
-        receiver=platform.signing_key.hotkey,
-        now_ns=time.time_ns(),
-        max_age_s=platform.settings.signature_max_age_s,
-    )
+    try:
+        return verify_request(
+            request.headers,
+            request.method,
+            (path + b"?" + query if query else path).decode("latin-1"),
+            body,
+            receiver=platform.signing_key.hotkey,
+            now_ns=now_ns,
+            max_age_s=platform.settings.signature_max_age_s,
+        )
+    except Refusal as refusal:
+        return refusal
 
 
 def signer_of(request: Request, body: bytes, platform: Platform) -> str | None:
     """Returns the hotkey that signed, or None for an unsigned request where those are allowed."""
     if platform.settings.intake_auth == "unsigned" and not is_signed(request.headers):
         return None
-    signed = verified_signature(request, body, platform)
+    signed = request.scope.get(VERDICT) or check_signature(request, body, platform, time.time_ns())
+    if not isinstance(signed, SignedRequest):
+        raise signed
     with platform.store.write() as tx:
         fresh = tx.slots.spend_nonce(signed.hotkey, signed.nonce)
     if not fresh:

@@ -7,18 +7,21 @@ import re
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.auth import verified_signature
+from api.auth import VERDICT, check_signature
 from api.middleware.errors import envelope
 from api.middleware.occupancy import TOO_LARGE, Lanes, Uploads
+from api.middleware.signatures import SignatureQueue
 from prism_core.errors import PrismError, Refusal
+from prism_core.hotkeys import parse_hotkey
 from prism_core.intake import MAX_BODY_BYTES
-from prism_core.request_auth import is_signed
+from prism_core.request_auth import SignedRequest, is_signed
 from prism_resources.platform import Platform
 
 MAX_CLIENTS = 20_000
@@ -64,7 +67,7 @@ class Limits:
             "reads of submissions": Allowance(WEBSITE_TIMES * reads),
             "writes": Allowance(platform.settings.writes_per_minute),
         }
-        self.uploads, self.lanes = Uploads(), Lanes()
+        self.uploads, self.lanes, self.signatures = Uploads(), Lanes(), SignatureQueue()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -94,7 +97,8 @@ class Limits:
         )
         is_upload = CHECKPOINT_UPLOAD.fullmatch(path)
         signed = is_signed(headers) and not is_upload
-        if not signed and not (is_read and path == "/health"):
+        claimed = await asyncio.to_thread(self._miner_named, headers) if signed else None
+        if not claimed and (signed or not (is_read and path == "/health")):
             self._spend(kind, address)
         if is_upload:
             await self.app(scope, receive, send)
@@ -104,9 +108,14 @@ class Limits:
             raise Refusal("payload_too_large", TOO_LARGE, status=413)
         async with self.uploads.body(address, receive) as body:
             client = address
-            if signed:
-                miner = await asyncio.to_thread(self._miner, scope, body)
-                self._spend(kind, client := miner or address)
+            if claimed:
+                check = partial(
+                    check_signature, Request(scope), body, self.platform, time.time_ns()
+                )
+                scope[VERDICT] = verdict = await self.signatures.check(claimed, check)
+                if isinstance(verdict, SignedRequest) and verdict.hotkey == claimed:
+                    client = claimed
+                self._spend(kind, client)
             is_costly = signed or not (is_read or path.startswith("/v1/admin/"))
             async with self.lanes.turn(client) if is_costly else contextlib.nullcontext():
                 await self.app(scope, _replaying(body, receive), send)
@@ -119,10 +128,10 @@ class Limits:
             refusal.more = {"wait_s": wait_s}
             raise refusal
 
-    def _miner(self, scope: Scope, body: bytes) -> str | None:
-        """Returns the signer, if they are on the subnet. The route says what is wrong otherwise."""
+    def _miner_named(self, headers: Headers) -> str | None:
+        """Returns the hotkey that claims to have signed, if it is on the subnet."""
         with contextlib.suppress(PrismError):
-            hotkey = verified_signature(Request(scope), body, self.platform).hotkey
+            hotkey = parse_hotkey(headers.get("x-bittensor-hotkey", ""))
             with self.platform.store.read() as tx:
                 epoch = tx.epochs.newest()
             return hotkey if epoch and hotkey in epoch.metagraph.uids else None

@@ -16,6 +16,8 @@ from prism_core.intake import MAX_BODY_BYTES
 SILENCE_S, UPLOAD_S = 10.0, 120.0
 MAX_HELD_BYTES = 16 * MAX_BODY_BYTES
 """For all the bodies that are arriving or being worked on. One address may hold half."""
+SMALL_BYTES = 128 << 10
+"""A body up to this size is always taken, so that large junk cannot keep a usual entry out."""
 LANES, MAX_WAITING = 4, 64
 TOO_LARGE = f"a request may hold {MAX_BODY_BYTES:,} bytes at most"
 
@@ -56,7 +58,8 @@ class Uploads:
                     self._held[address] += len(piece)
                     if len(data) > MAX_BODY_BYTES:
                         raise Refusal("payload_too_large", TOO_LARGE, status=413)
-                    if piece and max(self._held.total(), 2 * self._held[address]) > MAX_HELD_BYTES:
+                    held = max(self._held.total(), 2 * self._held[address])
+                    if piece and len(data) > SMALL_BYTES and held > MAX_HELD_BYTES:
                         raise busy("too many uploads are under way")
                     if not message.get("more_body"):
                         return

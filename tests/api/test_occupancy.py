@@ -1,15 +1,20 @@
 """No caller can keep the API from the others, or have the gateway stop routing to it."""
 
 import asyncio
+import re
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import httpx
 import pytest
 
-from api.middleware import occupancy
+from api import auth
+from api.middleware import occupancy, signatures
 from prism_cli.serving import http
 from prism_core.errors import Refusal
+from prism_core.hotkeys import parse_hotkey
 from prism_core.lifecycle import Status
 from prism_core.sr25519 import Keypair
 from prism_services.foundations.rounds import observe_chain
@@ -66,6 +71,11 @@ def test_no_patch_is_applied_for_a_stranger_or_a_held_slot(subnet, monkeypatch):
 
 def test_a_trailing_slash_is_answered_without_a_redirect(client):
     assert client.get(f"{PATH}/", follow_redirects=False).json() == client.get(PATH).json()
+    paths = [*client.app.openapi()["paths"], "/", "/leaderboard", "/openapi.json"]
+    for path in (re.sub("{.*?}", "1", each) + "/" for each in paths):
+        for method, kind in (("GET", "text/html"), ("GET", "*/*"), ("POST", "*/*")):
+            got = client.request(method, path, headers={"Accept": kind}, follow_redirects=False)
+            assert "location" not in got.headers, path
 
 
 def test_few_costly_requests_run_at_once_and_one_for_each_client():
@@ -90,6 +100,7 @@ def test_few_costly_requests_run_at_once_and_one_for_each_client():
 
 def test_uploads_hold_only_so_much_and_one_address_only_half(monkeypatch):
     monkeypatch.setattr(occupancy, "MAX_HELD_BYTES", 40)
+    monkeypatch.setattr(occupancy, "SMALL_BYTES", 0)
 
     async def receive():
         return {"type": "http.request", "body": bytes(15)}
@@ -134,7 +145,11 @@ def test_a_client_that_stalls_is_cut_off(platform, monkeypatch, sent, answer):
             assert stalled.makefile("rb").read()[:12] == answer
 
 
-def test_writers_that_wait_for_the_lock_leave_connections_to_readers(platform, client):
+def test_writers_that_wait_for_the_lock_leave_connections_to_readers(make_platform, database_url):
+    platform = make_platform(database_url=database_url)
+    client = Client(platform)
+    assert database_url.startswith(platform.store.dialect)
+
     def write():
         with platform.store.write():
             pass
@@ -147,3 +162,75 @@ def test_writers_that_wait_for_the_lock_leave_connections_to_readers(platform, c
         assert client.get("/v1/weights/latest").is_success
     for each in writers:
         each.join()
+
+
+def test_requests_that_wait_for_a_slow_writer_leave_the_api_to_readers(make_platform, database_url):
+    platform = make_platform(database_url=database_url, writes_per_minute=0)
+    signer, path = Client(platform), f"{PATH}/{'0' * 64}/cancel"
+    signed = [signer.signed(b"", path=path, key=Keypair.generate()) for _ in range(50)]
+    with (
+        http.serve_in_background(platform) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=20) as client,
+        ThreadPoolExecutor(len(signed)) as pool,
+    ):
+        with platform.store.write():
+            sent = [pool.submit(client.post, path, headers=each) for each in signed]
+            assert not wait(sent, timeout=0.5).done
+            for read in ("/health", "/v1/weights/latest", "/v1/status", PATH, "/metrics"):
+                assert client.get(read).status_code == 200
+        assert {each.result().status_code for each in sent} == {404}
+
+
+@pytest.fixture
+def checked(monkeypatch):
+    """The hotkey of each request whose signature is checked."""
+    hotkeys, verify = [], auth.verify_request
+
+    def counting(headers, *arguments, **options):
+        hotkeys.append(parse_hotkey(headers["x-bittensor-hotkey"]))
+        return verify(headers, *arguments, **options)
+
+    monkeypatch.setattr(auth, "verify_request", counting)
+    return hotkeys
+
+
+def test_a_signature_is_checked_once_whether_it_is_good_or_forged(subnet, checked):
+    client = Client(subnet)
+    assert client.submit().status_code == 202
+    assert refusal(client.submit(headers=client.signed(b"other"))) == (401, "invalid_signature")
+    assert checked == [MINER.hotkey] * 2
+
+
+def test_a_strangers_signature_is_checked_only_within_the_allowance(subnet, checked):
+    client = Client(subnet)
+    statuses = [client.submit(key=Keypair.generate()).status_code for _ in range(6)]
+    assert statuses == [403] * 3 + [429] * 3 and len(checked) == 3
+
+
+def test_forgeries_are_checked_one_at_a_time_with_a_rest_and_hotkeys_take_turns(monkeypatch):
+    order, rests, go = [], [], threading.Event()
+    monkeypatch.setattr(signatures, "sleep", rests.append)
+
+    def check(name):
+        go.wait()
+        order.append((name, threading.get_ident()))
+        return Refusal("invalid_signature", name) if name == "forged" else name
+
+    async def main():
+        queue = signatures.SignatureQueue()
+        names = ["forged"] * 20 + ["miner"]
+        ended = asyncio.gather(*(queue.check(name, partial(check, name)) for name in names))
+        await asyncio.sleep(0)
+        go.set()
+        return await ended
+
+    assert asyncio.run(main())[-1] == "miner"
+    assert "miner" in [name for name, _ in order[:3]]
+    assert len({thread for _, thread in order}) == 1 and len(rests) >= 19
+
+
+def test_junk_that_fills_the_memory_for_uploads_leaves_room_for_a_small_entry(subnet, monkeypatch):
+    monkeypatch.setattr(occupancy, "MAX_HELD_BYTES", 0)
+    client = Client(subnet)
+    assert refusal(client.submit(bytes(occupancy.SMALL_BYTES + 1))) == (429, "rate_limited")
+    assert client.submit().status_code == 202
