@@ -8,9 +8,10 @@ from pathlib import Path
 
 from prism_cli.output import errors, say
 from prism_core.errors import PrismError
+from prism_core.intake.text import decode_saved
 from prism_core.payer import read_payer
 from prism_core.sr25519 import Keypair
-from prism_core.wallet import is_encrypted, read_hotkey
+from prism_core.wallet import OnlyAPhrase, is_encrypted, read_hotkey
 
 PAYER_HEADERS = {
     "lium": {"LIUM_API_KEY": "x-lium-api-key"},
@@ -37,9 +38,13 @@ def signing_key(
         )
     content = path.read_bytes()
     try:
-        if key_file:
-            return Keypair.from_key_file(content)
-        return read_hotkey(_decrypt_key(path, content) if is_encrypted(content) else content)
+        if key_file and len(content) == 32:
+            return Keypair(content)
+        content = _decrypt_key(path, content) if is_encrypted(content) else content
+        try:
+            return read_hotkey(content)
+        except OnlyAPhrase as why:
+            return read_hotkey(_derive_key(content, why))
     except PrismError as error:
         raise PrismError(f"cannot sign with {path}: {error}") from None
 
@@ -75,3 +80,18 @@ def _decrypt_key(path: Path, content: bytes) -> bytes:
         return bytes(sp_core.decrypt_keyfile_data(content, password))
     except (sp_core.KeyfileError, sp_core.WrongPasswordError, EOFError):
         raise PrismError("the password is wrong, or the file is damaged") from None
+
+
+def _derive_key(content: bytes, why: OnlyAPhrase) -> bytes:
+    """Returns the key file as the SDK would write it, with the seed that its phrase gives."""
+    try:
+        from bittensor import sp_core
+    except ModuleNotFoundError:
+        raise PrismError(f"{why}: install PRISM with its [chain] extra") from None
+    try:
+        key = sp_core.deserialize_keypair_from_keyfile_data(decode_saved(content).encode())
+    except (sp_core.KeyfileError, ValueError):
+        raise PrismError(
+            "its secret phrase is mistyped, or not that of its `ss58Address`"
+        ) from None
+    return bytes(sp_core.serialized_keypair_to_keyfile_data(key))
