@@ -74,3 +74,13 @@ def test_a_host_with_a_warning_comes_after_a_dearer_one_without():
         {**row, "id": "sound", "price_per_gpu": 6},
     ]
     assert chosen(rows) == ["sound", "one", "both"]
+
+
+def test_a_slow_download_counts_as_the_paid_minutes_that_it_takes():
+    def offer(name, price, mbps):
+        row = {"id": name, "machine_name": "NVIDIA B200", "price_per_gpu": price}
+        return row | {"effective_download_speed_mbps": mbps}
+
+    rows = [offer("crawls", 2, 20), offer("slow", 5, 150), offer("fast", 5.05, "2000")]
+    rows += [offer("cheap", 4, 150), offer("unmeasured", 5, None), offer("zero", 5.01, 0)]
+    assert chosen(rows) == ["cheap", "fast", "slow", "unmeasured", "zero", "crawls"]

@@ -12,6 +12,10 @@ from prism_resources.settings import Settings
 PROFILES = {2: "RTX PRO 6000", 4: "RTX 5090", 8: "RTX PRO 6000"}
 """The GPU that each count stands for when the settings name no GPU."""
 LEAST_CUDA = 13.0
+SLOW_MBPS = 100.0
+"""The least download speed that Lium's own client recommends, and ours for an unmeasured host."""
+DOWNLOAD_GB, RUN_HOURS = 6.0, 5.0
+"""Rough sizes of a pod's downloads (the corpus and packages) and of a run, to rank offers by."""
 
 
 class Offer(BaseModel):
@@ -26,6 +30,7 @@ class Offer(BaseModel):
     tier: str | None = None
     gpu_power_limited: bool | None = None
     frequent_rent_failures: bool | None = None
+    effective_download_speed_mbps: float | None = None
 
     @property
     def can_finish_a_run(self) -> bool:
@@ -34,7 +39,18 @@ class Offer(BaseModel):
 
     @property
     def warnings(self) -> int:
-        return bool(self.gpu_power_limited) + bool(self.frequent_rent_failures)
+        is_slow = self.download_mbps < SLOW_MBPS
+        return bool(self.gpu_power_limited) + bool(self.frequent_rent_failures) + is_slow
+
+    @property
+    def download_mbps(self) -> float:
+        measured = self.effective_download_speed_mbps
+        return measured if measured and measured > 0 else SLOW_MBPS
+
+    @property
+    def usd_per_gpu_run(self) -> float:
+        """An estimate of a run's cost, with the time that is paid for while the pod downloads."""
+        return self.price_per_gpu * (RUN_HOURS + DOWNLOAD_GB * 8000 / self.download_mbps / 3600)
 
     @property
     def width(self) -> int:
@@ -79,7 +95,8 @@ class Wanted(Record):
             and offer.can_finish_a_run
         ]
         return sorted(
-            fitting, key=lambda o: (self.rank(o.machine_name), o.warnings, o.width, o.price_per_gpu)
+            fitting,
+            key=lambda o: (self.rank(o.machine_name), o.warnings, o.width, o.usd_per_gpu_run),
         )
 
     def fault_in_bill(self, gpu_count: int | None, usd_per_hour: float | None) -> str | None:
