@@ -24,6 +24,7 @@ RUN groupadd --gid 65532 prism \
  && useradd --uid 65532 --gid 65532 --no-log-init --home-dir /var/lib/prism prism \
  && install -d -o prism -g prism -m 700 /var/lib/prism /opt/dagster/dagster_home
 COPY deploy/stage /usr/local/bin/prism-stage
+COPY deploy/dagster-daemon /opt/venv/bin/dagster-daemon
 ENV PRISM_HOME=/var/lib/prism/home
 USER 65532:65532
 WORKDIR /var/lib/prism

@@ -60,7 +60,8 @@ class Platform(Deployment):
         if url is None or public_url is None:
             return None
         token_file = self.settings.gateway_register_token_file
-        return Registry(url, public_url=public_url, token_file=token_file)
+        notes = self.home.provider_state("gateway")
+        return Registry(url, public_url=public_url, token_file=token_file, notes=notes)
 
     @cached_property
     def reviewer(self) -> Reviewer:

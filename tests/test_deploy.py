@@ -1,10 +1,15 @@
 """No container runs here, so these hold the files in deploy/ to the code and to one another."""
 
 import json
+import os
 import re
+import shutil
 import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
+import psutil
 import pytest
 import typer
 import yaml
@@ -13,7 +18,7 @@ from prism_cli.main import app
 from prism_resources.deployment import lacking_for_live
 from prism_resources.settings import Settings, load_settings, variable_name
 from prism_services.operations.readiness import risks
-from tests.conftest import ROOT
+from tests.conftest import ROOT, skip_outside_ci
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
@@ -114,3 +119,34 @@ def test_the_chart_schedules_as_prism_up_does_on_the_apis_home():
         assert pod["volumes"] == API_POD["volumes"]
         assert pod["volumeMounts"] == API_POD["containers"][0]["volumeMounts"]
         assert "{repository}:{tag}".format(**pod["image"]) == API_POD["containers"][0]["image"]
+
+
+@pytest.mark.slow
+def test_the_charts_command_for_the_daemon_runs_under_a_reaper_and_logs_json(tmp_path):
+    if not shutil.which("tini"):
+        skip_outside_ci("needs tini; install the package tini")
+    assert "COPY deploy/dagster-daemon /opt/venv/bin/dagster-daemon" in DOCKERFILE
+    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    path = f"{DEPLOY}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "DAGSTER_HOME": str(tmp_path), "PRISM_HOME": str(tmp_path)}
+    command = ["bash", "-c", "dagster-daemon run --empty-workspace"]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=env, cwd=tmp_path, **streams) as daemon:
+        try:
+            assert "daemons" in str(json.loads(daemon.stdout.readline()))
+            assert psutil.Process(daemon.pid).name() == "tini"
+        finally:
+            daemon.terminate()
+            daemon.communicate()
+    assert daemon.returncode == 0
+
+
+def test_a_pods_start_says_that_it_is_ready_once_the_key_is_in_place():
+    script = (DEPLOY / "pod.Dockerfile").read_text()
+    steps = (
+        "authorized_keys",
+        "ssh-keygen -A",
+        "touch /root/container_ready",
+        "exec /usr/sbin/sshd",
+    )
+    assert list(map(script.index, steps)) == sorted(map(script.index, steps))

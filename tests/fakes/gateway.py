@@ -18,8 +18,7 @@ from tests.fakes.loopback import serve
 HANG_UP = 0
 """For `before` to return: close the connection without an answer."""
 
-REGISTER_PATH = "/stand-in/register"
-"""Made up: the spec gives a registration's body, but no route."""
+REGISTER_PATH = "/v1/admin/backends"
 
 U64 = Annotated[int, Field(ge=0, lt=1 << 64)]
 
@@ -63,7 +62,8 @@ class FakeGateway:
 
     `leaves` maps (epoch, hotkey) to the stored body, and `posts` lists every body received.
     `before(body)` runs ahead of storing. It may block, or return a status to fail with.
-    `registry` maps a challenge to its registration, for which `token` is needed if it is set.
+    `backends` maps an id to a registration, for which `token` is needed if it is set. The contract
+    does not give the body of a 201: that it holds the entry's `id` is an assumption.
     """
 
     def __init__(self, public_key):
@@ -72,7 +72,7 @@ class FakeGateway:
         self.posts = []
         self.before = lambda body: None
         self.connections = []
-        self.registry, self.token = {}, None
+        self.backends, self.token, self.new_id = {}, None, uuid.uuid4
         self._receipts = {}
         self._lock = threading.Lock()
 
@@ -113,10 +113,22 @@ class FakeGateway:
         if authorization != (self.token and f"Bearer {self.token}"):
             return 401, {"error": f"{authorization} is not known"}
         try:
-            self.registry[_Registration.model_validate(body).challenge_id] = body
+            _Registration.model_validate(body)
         except ValidationError as error:
             return 422, {"error": str(error)}
-        return 201, body
+        if body in self.backends.values():
+            return 409, {"error": "duplicate backend"}
+        self.backends[entry_id := str(self.new_id())] = body
+        return 201, {"id": entry_id, **body}
+
+    def unregister(self, entry_id, authorization):
+        if authorization != (self.token and f"Bearer {self.token}"):
+            return 401, {"error": f"{authorization} is not known"}
+        return (200, {}) if self.backends.pop(entry_id, None) else (404, {"error": "no backend"})
+
+    @property
+    def round_robin(self):
+        return [each["base_url"] for each in self.backends.values()]
 
     def _store(self, key, digest, body, told):
         receipt = {"id": str(uuid.uuid4()), "challenge_id": "prism", **told}
@@ -139,7 +151,13 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self):
-        status, reply = self._answer(self.rfile.read(int(self.headers["Content-Length"])))
+        self._send(*self._answer(self.rfile.read(int(self.headers["Content-Length"]))))
+
+    def do_DELETE(self):
+        entry_id = self.path.removeprefix(f"{REGISTER_PATH}/")
+        self._send(*self.server.gateway.unregister(entry_id, self.headers["Authorization"]))
+
+    def _send(self, status, reply):
         if status == HANG_UP:
             self.close_connection = True
             return

@@ -1,3 +1,4 @@
+import itertools
 import json
 import logging
 import os
@@ -10,12 +11,11 @@ import httpx
 import pytest
 
 from prism_core.errors import OperatorFault, PrismError
-from prism_resources.gateway import Registry
+from prism_resources.gateway import STALE_S, Registry
 from prism_resources.settings import load_settings
 from tests.fakes.gateway import HANG_UP, REGISTER_PATH, FakeGateway
 
 US = "http://127.0.0.1:8092"
-ENTRY = {"prism": {"challenge_id": "prism", "base_url": US, "weight": 1}}
 
 
 @pytest.fixture
@@ -24,18 +24,63 @@ def gateway():
         yield gateway
 
 
-def registry_of(gateway, token_file=None):
-    return Registry(gateway.url + REGISTER_PATH, public_url=f"{US}/", token_file=token_file)
+@pytest.fixture
+def registry_of(tmp_path):
+    def make(gateway, token_file=None, url=US):
+        options = {"public_url": f"{url}/", "token_file": token_file}
+        return Registry(gateway.url + REGISTER_PATH, notes=tmp_path / "notes", **options)
+
+    return make
 
 
-def test_it_backs_off_while_the_gateway_is_down_and_returns_after_a_redeploy(gateway, caplog):
+def time_passes(tmp_path):
+    for note in (tmp_path / "notes").iterdir():
+        os.utime(note, (then := note.stat().st_mtime - STALE_S - 1, then))
+
+
+def test_our_old_url_is_deleted_once_no_process_serves_it(gateway, registry_of, tmp_path):
+    gateway.token = "admin"
+    (token := tmp_path / "token").write_text("admin")
+    gateway.backends["by-hand"] = {"challenge_id": "prism", "base_url": "http://other", "weight": 1}
+    old, twin, new = (registry_of(gateway, token, url) for url in ("http://old", "http://twin", US))
+    for each in (old, old, twin, new):
+        each.register()
+    new.delete_stale_entries()
+    assert gateway.round_robin == ["http://other", "http://old", "http://twin", US]
+    time_passes(tmp_path)
+    twin.register()
+    token.write_text("wrong")
+    with pytest.raises(OperatorFault, match="HTTP 401"):
+        new.delete_stale_entries()
+    token.write_text("admin")
+    new.keep_registered(SimpleNamespace(wait=lambda _: True))
+    assert gateway.round_robin == ["http://other", "http://twin", US]
+
+
+@pytest.mark.parametrize("doubt", ["registered by hand", "ids are counted"])
+def test_an_entry_not_surely_ours_is_named_and_left(gateway, registry_of, tmp_path, caplog, doubt):
+    if doubt == "ids are counted":  # after a redeploy, the same number may be another's
+        gateway.new_id = itertools.count().__next__
+    else:
+        gateway.backends["a"] = {"challenge_id": "prism", "base_url": "http://old", "weight": 1}
+    registry_of(gateway, url="http://old").register()
+    time_passes(tmp_path)
+    for _ in range(2):
+        registry_of(gateway).keep_registered(SimpleNamespace(wait=lambda _: True))
+    assert gateway.round_robin == ["http://old", US]
+    assert sum("http://old" in message for message in caplog.messages) == 1
+
+
+def test_it_backs_off_while_the_gateway_is_down_and_returns_after_a_redeploy(
+    gateway, registry_of, caplog
+):
     caplog.set_level(logging.INFO, "prism_resources")
     faults, seen = iter([HANG_UP, 503, 404, 307, 503, 503, 503, None, None, 409, 503]), []
     gateway.before = lambda _: next(faults)
 
     def wait(seconds):
-        seen.append((seconds, gateway.registry == ENTRY))
-        gateway.registry.clear()
+        seen.append((seconds, gateway.round_robin == [US]))
+        gateway.backends.clear()
         return len(seen) == 11
 
     registry_of(gateway).keep_registered(SimpleNamespace(wait=wait))
@@ -45,7 +90,9 @@ def test_it_backs_off_while_the_gateway_is_down_and_returns_after_a_redeploy(gat
     assert caplog.messages.count(f"registered with the gateway as {US}") == 1
 
 
-def test_a_wrong_token_is_never_shown_and_is_replaced_without_a_restart(gateway, tmp_path):
+def test_a_wrong_token_is_never_shown_and_is_replaced_without_a_restart(
+    gateway, registry_of, tmp_path
+):
     gateway.token = "right"
     (tmp_path / "token").write_text("hunter2")
     registry = registry_of(gateway, tmp_path / "token")
@@ -54,10 +101,10 @@ def test_a_wrong_token_is_never_shown_and_is_replaced_without_a_restart(gateway,
     assert "hunter2" not in str(caught.value)
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfright\r\n")
     registry.register()
-    assert gateway.registry == ENTRY
+    assert gateway.round_robin == [US]
 
 
-def test_a_missing_token_file_shows_at_start(gateway, tmp_path):
+def test_a_missing_token_file_shows_at_start(gateway, registry_of, tmp_path):
     with pytest.raises(OperatorFault, match="cannot read"):
         registry_of(gateway, tmp_path / "absent")
 
@@ -95,5 +142,5 @@ def test_prism_api_registers_once_it_can_be_reached_and_logs_json(gateway, tmp_p
         finally:
             api.terminate()
         lines += [json.loads(line)["message"] for line in api.stderr]
-    assert gateway.registry["prism"]["base_url"] == variables["PRISM_PUBLIC_URL"]
+    assert gateway.round_robin == [variables["PRISM_PUBLIC_URL"]]
     assert "GET /health" in lines
