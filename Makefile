@@ -11,9 +11,9 @@ demo: setup
 	$(BIN)/prism demo
 
 test: TESTS = -m "not long"
-test-all: SERVERS = redis-server prometheus
+test-all: SERVERS = redis-server
 test test-all: setup
-	@scripts/system-packages postgresql openssh-server chromium g++ $(SERVERS) || echo "Going on without them." >&2
+	@scripts/system-packages postgresql openssh-server chromium g++ tini promtool $(SERVERS) || echo "Going on without them." >&2
 	$(BIN)/pytest -n 2 --dist loadgroup $(TESTS)
 
 test-fast: setup

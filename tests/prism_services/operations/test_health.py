@@ -14,7 +14,7 @@ from prism_core.errors import OperatorFault
 from prism_services.foundations.rounds import polled_epoch
 from prism_services.operations import health, readiness
 from tests.api.client import Client
-from tests.conftest import ROOT
+from tests.conftest import ROOT, skip_outside_ci
 
 
 def age(platform, duty, seconds):
@@ -73,8 +73,9 @@ def test_a_real_chain_is_asked_once_a_minute_and_ever_less_while_it_fails(make_p
     assert (asks_after(590, 9000), asks_after(610, 9000)) == (False, True)
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 def test_the_alerts_fire_when_they_should():
+    if not shutil.which("promtool"):
+        skip_outside_ci("needs promtool; run scripts/system-packages promtool")
     command = ["promtool", "test", "rules", "alerts_test.yaml"]
     done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
