@@ -65,6 +65,7 @@ class Sealed(Tables):
     def unexamined(self, competition_id: str, text_id: int | None) -> list[str]:
         """Returns the verified submissions above zero with no loss on a text, the best first."""
         is_examined = sa.exists().where(
+            sealed_exams.c.submission_id == submissions.c.id,  # for its index
             sealed_exams.c.run_id == runs.c.id,
             sealed_exams.c.text_id == text_id,
             sealed_exams.c.state == "done",

@@ -89,7 +89,10 @@ def _best(deployment: Deployment, incumbent: str | None) -> tuple[Run, Figures] 
     settings = deployment.settings
     with deployment.store.read() as tx:
         scale = scale_of(rule_in_force(settings, tx))
-        eligible = settings.pay_rules.payable_in_order(tx.scores.on_scale(scale))
+        eligible = tx.stamps.remembered(
+            ("order of pay", settings.pay_rules, scale),
+            lambda: settings.pay_rules.payable_in_order(tx.scores.on_scale(scale)),
+        )
         if not eligible:
             return None
         first = eligible[0].outcome, eligible[0].sealed_loss
