@@ -15,6 +15,7 @@ from prism_resources.files import write_file
 from prism_resources.publishers import Publisher
 from prism_resources.runs import Run
 from prism_resources.store.publications import Publication
+from prism_services.audit.sealed_loss import make_claim
 from prism_services.foundations.rules import rule_in_force
 from prism_services.publishing.model_card import (
     Figures,
@@ -55,7 +56,12 @@ def publish_top_model(deployment: Deployment, publishers: Sequence[Publisher]) -
             try:
                 if change := _change(deployment, publisher):
                     done.append(_apply(deployment, change))
-            except (OperatorFault, CheckpointPruned) as fault:
+            except CheckpointPruned as pruned:  # the store is older than the artifact folder
+                assert change is not None
+                with deployment.store.write() as tx:
+                    make_claim(deployment.settings, tx, change.submission_id)
+                faults.append(f"{change.submission_id} must be trained again: {pruned}")
+            except OperatorFault as fault:
                 faults.append(str(fault))
     if faults:
         raise OperatorFault("; ".join(dict.fromkeys(faults)), code="publish")

@@ -1,6 +1,8 @@
 """When the champion is examined again, and what a failed re-run costs it. The pod is scripted."""
 
 import contextlib
+from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 
@@ -12,6 +14,7 @@ from prism_core.emission.crown import rerun_draw
 from prism_core.errors import OperatorFault
 from prism_core.outcome import Score
 from prism_core.submission import Labels
+from prism_resources.checkpoints import CheckpointPruned
 from prism_resources.clock import now_ms
 from prism_resources.compute import Compute, PodState
 from prism_services.audit import champion_rerun
@@ -22,6 +25,7 @@ from prism_services.foundations.packs import current_pack
 from prism_services.foundations.rounds import observe_chain
 from prism_services.runs import driver
 from prism_services.runs.checkpoints import staged_checkpoint
+from tests.prism_services.operations.parked import CLEAN
 from tests.support.rows import ALICE, add_row, store_metrics
 
 
@@ -153,6 +157,21 @@ def test_a_lost_checkpoint_frees_the_audit_compute_and_is_tried_again_later(reig
     assert "has no checkpoint" in attempts[-1].fault.error
     later(monkeypatch, 31)
     assert champion_rerun.due_rerun(platform, platform.audit_compute)
+
+
+def test_a_champion_whose_checkpoint_was_pruned_is_trained_again(reign, monkeypatch):
+    platform, champion, _ = reign
+    staging = mock.Mock(side_effect=CheckpointPruned(datetime(2026, 1, 2, tzinfo=UTC)))
+    monkeypatch.setattr(champion_rerun, "staged_checkpoint", staging)
+    for _ in range(8):
+        turn(platform)
+    with platform.store.write() as tx:
+        tx.runs.save_verdict(champion, tx.runs.latest(champion).id, CLEAN)
+    fault = champion_rerun.advance_rerun(platform, platform.audit_compute).fault
+    assert "pruned on 2026-01-02" in fault.error and not fault.is_own
+    assert champion_rerun.due_rerun(platform, platform.audit_compute) is None
+    with platform.store.read() as tx:
+        assert not tx.submissions.get(champion).is_verified
 
 
 def test_a_rerun_on_a_box_that_stops_answering_ends(reign, monkeypatch):

@@ -15,6 +15,7 @@ from prism_assets.resources import resources_of
 from prism_core.errors import OperatorFault
 from prism_core.intake import DEV_PIN_ID, Bundle, new_files_patch
 from prism_core.outcome import Score
+from prism_resources import checkpoints
 from prism_resources.platform import Platform
 from prism_resources.publishers import github
 from prism_resources.settings import Settings
@@ -177,6 +178,15 @@ def test_an_altered_checkpoint_is_not_published(site):
     with pytest.raises(OperatorFault, match=shard.name):
         publish_top_model(site.platform, site.platform.publishers)
     assert site.github.requests == site.hub.requests == [] and site.due() == [site.id] * 2
+
+
+def test_a_pruned_checkpoint_holds_up_no_publishing_and_is_trained_again(site):
+    checkpoints.prune(site.files.checkpoint)
+    with pytest.raises(OperatorFault, match="trained again: the checkpoint was pruned on"):
+        publish_top_model(site.platform, site.platform.publishers)
+    with site.platform.store.read() as tx:
+        assert not tx.submissions.get(site.id).is_verified
+    assert site.github.requests == site.hub.requests == site.due() == []
 
 
 def test_only_a_better_payable_score_on_the_same_scale_unseats_it(site):
