@@ -25,15 +25,14 @@ class ReplayingVerda(FakeVerda):
         job.status = "Inference"
         threading.Timer(2 * PHASE_S, self._end, [job]).start()
 
-
-def _end(self, job: Job) -> None:
-    with tarfile.open(job.request) as shipment:
-        order = json.load(shipment.extractfile("run/order.json"))
-        choice = int(shipment.extractfile(f"run/tree/{replay.CHOICE}").read())
-    job.request.unlink()
-    folder = self._recordings[choice].folder
-    files = replay.replayed(folder, "train", order) | replay.replayed(folder, "exam", order)
-    job.complete(reply_of({name: files[name] for name in RETURNED}))
+    def _end(self, job: Job) -> None:
+        with tarfile.open(job.request) as shipment:
+            order = json.load(shipment.extractfile("run/order.json"))
+            choice = int(shipment.extractfile(f"run/tree/{replay.CHOICE}").read())
+        job.request.unlink()
+        folder = self._recordings[choice].folder
+        files = replay.replayed(folder, "train", order) | replay.replayed(folder, "exam", order)
+        job.complete(reply_of({name: files[name] for name in RETURNED}))
 
 
 def roomy_lium(folder: Path) -> FakeLium:
