@@ -121,7 +121,9 @@ class Scores(Tables):
     def assign(self, score_ids: Collection[int], epoch: int) -> None:
         if score_ids:
             # Quoted into the statement, as SQLite takes only so many parameters.
-            ids = sa.bindparam("ids", list(score_ids), expanding=True, literal_execute=True)
+            ids = sa.bindparam(
+                "ids", list(score_ids), sa.Integer(), expanding=True, literal_execute=True
+            )
             update = outbox.update().where(outbox.c.score_id.in_(ids))
             self.db.execute(update.values(emitted_epoch=epoch))
 
@@ -142,15 +144,14 @@ class Scores(Tables):
         query = query.where((emitted == epoch) | carried | taken)
         return [read_submission(row) for row in self.db.execute(query.order_by(scores.c.id))]
 
-    def entrants(self) -> Sequence[Sequence[Any]]:
-        """Returns all that an epoch weighs of `submissions` and `runs`, and that can change."""
+    def entrants(self, table: str) -> Sequence[Sequence[Any]]:
+        """Returns all that an epoch weighs of `submissions` or of `runs`, and that can change."""
         row = submissions.c
-        query = (
-            sa.select(row.score_id, row.arch_id, *runs.c["id", "round", "pack_digest"])
-            .outerjoin_from(submissions, runs, (runs.c.submission_id == row.id) & IS_LATEST)
-            .where(row.score_id.is_not(None))
-        )
-        return self.db.execute(query.order_by(row.score_id)).all()
+        query = sa.select(row.score_id, row.arch_id)
+        if table == runs.name:
+            query = sa.select(row.score_id, *runs.c["id", "round", "pack_digest"]).where(IS_LATEST)
+            query = query.join_from(submissions, runs)
+        return self.db.execute(query.where(row.score_id.is_not(None)).order_by(row.score_id)).all()
 
 
 class ScoreVersion(NamedTuple):

@@ -71,13 +71,15 @@ def compose_leaves(
     store, keypair = deployment.store, deployment.signing_key
     sign = functools.cache(lambda hotkey, outcome: sign_leaf(keypair, hotkey, number, outcome))
     for _ in range(DRAFTS):
-        with store.read() as tx, tx.stamps.reading() as seen:
-            if (draft := _draft(deployment, tx, number, sign)) is None:
+        with store.read() as tx:
+            with tx.stamps.reading() as seen:
+                draft = _draft(deployment, tx, number, sign)
+            if draft is None:
                 return tx.epochs.leaves(number)
-            entrants = tx.scores.entrants()
+            entrants = {table: tx.scores.entrants(table) for table in BUSY_TABLES & seen.keys()}
         with store.write() as tx:
             written = tx.stamps.written_since(seen)
-            if not written or (written <= BUSY_TABLES and tx.scores.entrants() == entrants):
+            if all(t in entrants and tx.scores.entrants(t) == entrants[t] for t in written):
                 leaves = _store(tx, draft)
                 break
     else:  # a store that never rests must not keep an epoch from being paid

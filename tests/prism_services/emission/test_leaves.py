@@ -281,3 +281,16 @@ def test_a_submission_that_arrives_meanwhile_costs_no_second_draft(platform, mon
     add_scored(platform.store, ALICE, Score(5))
     drafts = meanwhile(monkeypatch, arrive)
     assert (emit(platform)[1], len(drafts)) == (ALICE_WINS, 1)
+
+
+def test_under_sig_a_new_run_of_a_contender_costs_a_second_draft(
+    platform, make_platform, monkeypatch
+):
+    def run_again():
+        with platform.store.write() as tx:
+            tx.runs.open(id, backend="local", launch_round=1)
+
+    id = add_scored(platform.store, ALICE, Score(5), checked=True)
+    drafts = meanwhile(monkeypatch, run_again)
+    emit(make_platform(emission_mode="sig"))
+    assert len(drafts) == 2
