@@ -102,12 +102,7 @@ def fail(
 ) -> None:
     """Ends an attempt with no score. The fault decides on an automatic retry and on the slot."""
     detail = {"class": fault.name, "error": message}
-    run = tx.runs.latest(submission.id)
-    # Whoever pays for a pod can read the exam on it, and then make its loss look like our fault.
-    may_have_read_it = (
-        submission.status is Status.RUNNING and run and run.round and run.payer == "miner"
-    )
-    if may_have_read_it or fault.slot is SlotState.BLOCKED:
+    if _may_have_read_a_new_exam(tx, submission) or fault.slot is SlotState.BLOCKED:
         tx.slots.note_try(submission.owner, "exam")
     tx.submissions.move(submission.id, Status.FAILED, detail, error_detail=message)
     if retry and fault.retried and submission.retry_count < MAX_AUTO_RETRIES:
@@ -122,6 +117,19 @@ def fail(
     else:
         tx.slots.settle(submission.id, fault.slot)
         _record_unmeasured(tx, submission, NoScore(Reason.CHALLENGE_INTERNAL))
+
+
+def _may_have_read_a_new_exam(tx: Transaction, submission: Submission) -> bool:
+    """Whoever pays for a pod can read the exam on it, and then make its loss look like our fault.
+
+    Our own automatic retry in the same round shows them the same exam, so it does not count again.
+    """
+    *earlier, run = tx.runs.of(submission.id) or [None]
+    if not (submission.status is Status.RUNNING and run and run.round and run.payer == "miner"):
+        return False
+    return not (
+        submission.retry_count and any(each and each.round == run.round for each in earlier)
+    )
 
 
 def _record_unmeasured(tx: Transaction, submission: Submission, outcome: Outcome) -> None:

@@ -85,12 +85,13 @@ def test_an_exam_that_never_left_is_no_try(verda_platform):  # noqa: F811
     assert (exam_tries(platform, submission_id), platform.verda.deployments) == (0, {})
 
 
-def test_a_lost_job_is_a_try_and_is_trained_again(verda_platform):  # noqa: F811
+def test_lost_jobs_are_one_try_and_are_trained_again(verda_platform):  # noqa: F811
     platform, _ = verda_platform
     verda, verda.hold = platform.verda, True
     submission_id = pipeline.submit(platform, toy(), payer=PAYER)
     pipeline.drive(platform, lambda: verda.jobs)
-    verda.vanish(verda.jobs[0].deployment)
-    pipeline.drive(platform, lambda: len(verda.jobs) == 2)
+    for count in (2, 3):
+        verda.vanish(verda.jobs[-1].deployment)
+        pipeline.drive(platform, lambda count=count: len(verda.jobs) == count)
     assert pipeline.slot(platform, submission_id).state is SlotState.REGISTERED
     assert exam_tries(platform, submission_id) == 1
