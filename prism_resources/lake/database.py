@@ -11,7 +11,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import duckdb
@@ -53,9 +53,8 @@ def write_database(path: Path, files: Mapping[str, Sequence[Path]]) -> dict[str,
         with connect(draft) as db:
             db.execute("BEGIN; CREATE SCHEMA IF NOT EXISTS stored")
             present = _row_counts(db)
-            tables = {view: _load(db, view, paths, present) for view, paths in files.items()}
+            counts = {view: _load(db, view, paths, present) for view, paths in files.items()}
             db.execute("COMMIT; CHECKPOINT")
-            counts = _row_counts(db)
     except duckdb.Error as error:
         record.unlink(missing_ok=True)  # either file may be the cause, so the next try uses neither
         raise OperatorFault(f"cannot write {path}: {error}") from None
@@ -70,30 +69,35 @@ def write_database(path: Path, files: Mapping[str, Sequence[Path]]) -> dict[str,
     if former.exists():
         former.replace(draft)
     sync(path.parent)
-    return {view: sum(counts[name] for name in names) for view, names in tables.items()}
+    return counts
 
 
 def _load(
-    db: duckdb.DuckDBPyConnection, view: str, paths: Sequence[Path], tables: Iterable[str]
-) -> list[str]:
-    """Makes a view the union of a table for each file, and returns the names of those tables."""
+    db: duckdb.DuckDBPyConnection, view: str, paths: Sequence[Path], tables: Mapping[str, int]
+) -> int:
+    """Makes a view the union of a table for each file, and returns its number of rows."""
     about, columns = VIEWS[view]
     names, prefix = ", ".join(f'"{name}"' for name in columns), f"{view}-{VIEWS[view].digest}"
-    wanted = {f"{prefix}-{version(path)}": [path] for path in paths} or {f"{prefix}-empty": []}
+    wanted = {f"{prefix}-of-{version(p)}": [p] for p in paths} or {f"{prefix}-of-nothing": []}
     present = {name for name in tables if name.startswith(f"{view}-")}
+    rows = sum(tables[name] for name in present & wanted.keys())
     if present == wanted.keys():
-        return list(wanted)
+        return rows
     for table in present - wanted.keys():
         db.execute(f'DROP TABLE stored."{table}"')
     for table in wanted.keys() - present:
         db.register("file", Folder(Path(), VIEWS[view].schema).dataset(map(mapped, wanted[table])))
-        db.execute(f'CREATE TABLE stored."{table}" AS SELECT {names} FROM file')
-    union = " UNION ALL ".join(f'SELECT {names} FROM stored."{table}"' for table in wanted)
-    db.execute(f"CREATE OR REPLACE VIEW {view} AS {union}")
-    db.execute(f"COMMENT ON VIEW {view} IS {_literal(about)}")
-    for name, (_, meaning) in columns.items():
-        db.execute(f'COMMENT ON COLUMN {view}."{name}" IS {_literal(meaning)}')
-    return list(wanted)
+        made = db.execute(f'CREATE TABLE stored."{table}" AS SELECT {names} FROM file')
+        rows += made.fetchall()[0][0]
+    # The union is a view of its own, because each comment costs more the longer its view is.
+    union = " UNION ALL ".join(f'FROM stored."{table}"' for table in wanted)
+    db.execute(f'CREATE OR REPLACE VIEW stored."{view}-all" AS {union}')
+    if not any(name.startswith(f"{prefix}-of-") for name in present):
+        db.execute(f'CREATE OR REPLACE VIEW {view} AS SELECT {names} FROM stored."{view}-all"')
+        db.execute(f"COMMENT ON VIEW {view} IS {_literal(about)}")
+        for name, (_, meaning) in columns.items():
+            db.execute(f'COMMENT ON COLUMN {view}."{name}" IS {_literal(meaning)}')
+    return rows
 
 
 def _row_counts(db: duckdb.DuckDBPyConnection) -> dict[str, int]:

@@ -92,9 +92,8 @@ class Folder:
 
         An empty file takes a merged one's place, because those are found by counting up.
         """
-        numbers = (int(path.stem) for path in self.path.glob(f"merged/{'[0-9]' * 6}.parquet"))
-        earlier = map(self._merged_file, range(max(numbers, default=0)))
-        found = [path for path in earlier if not path.exists()]
+        numbers = {int(path.stem) for path in self.path.glob(f"merged/{'[0-9]' * 6}.parquet")}
+        found = [self._merged_file(n) for n in range(max(numbers, default=0)) if n not in numbers]
         for path in found:
             self.write(path, [])
         for path in self.files():
@@ -173,7 +172,7 @@ class Folder:
         return table.append_column(PART, pa.repeat(part, table.num_rows))
 
     def _merged_file(self, number: int) -> Path:
-        return self.path / "merged" / f"{number:06}.parquet"
+        return self.path / f"merged/{number:06}.parquet"
 
     def _renaming(self) -> FileLock:
         """Returns the lock that writers hold while they rename or remove a file."""

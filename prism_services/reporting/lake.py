@@ -62,6 +62,7 @@ def _publish(deployment: Deployment) -> dict[str, int]:
     from prism_resources.lake import ITEMS
 
     lake, withheld, last = deployment.lake, deployment.withheld_lake, _receipt(deployment)
+    fingerprints = {view: lake.fingerprint(view) for view in exports.SOURCES}
     # Listed before the store is read, so that it knows the exam of every one of them.
     loose, waiting = set(lake.folder(ITEMS).loose()), set(withheld.folder(ITEMS).loose())
     with deployment.store.read() as tx:
@@ -70,14 +71,14 @@ def _publish(deployment: Deployment) -> dict[str, int]:
         newest = exports.newest_change(db)
         changed = exports.changed_since(db, last.change) if last else None
         for view, source in exports.SOURCES.items():
-            if last and changed and last.fingerprints.get(view) == lake.fingerprint(view):
+            if last and changed and last.fingerprints.get(view) == fingerprints[view]:
                 if not (keys := changed[view]):
                     continue
             else:
                 log.info("the lake's view %s is being written whole", view)
                 keys = list(dict.fromkeys([*lake.keys(view), *source.keys(db)]))
             lake.refresh(view, keys, partial(source.rows, db), keys_a_file=source.keys_a_file)
-    fingerprints = {view: lake.fingerprint(view) for view in exports.SOURCES}
+            fingerprints[view] = lake.fingerprint(view)
     for part in loose & secret:
         lake.move(ITEMS, part, withheld, replace=True)
     for part in waiting - secret:
