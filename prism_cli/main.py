@@ -8,7 +8,7 @@ import sys
 import typer
 
 from prism_cli import miner
-from prism_cli.commands import anchors, deployment, evaluation, packs, results, serve
+from prism_cli.commands import anchors, deployment, evaluation, packs, results, serve, verify
 from prism_cli.output import errors, printable
 from prism_core.errors import PrismError
 
@@ -30,7 +30,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serve, deployment, evaluation, results, miner):
+for commands in (serve, deployment, evaluation, verify, results, miner):
     app.add_typer(commands.app)
 app.add_typer(packs.app, name="pack")
 app.add_typer(anchors.app, name="anchors")
