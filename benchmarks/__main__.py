@@ -8,8 +8,8 @@ from prism_cli.output import print_table
 
 BENCHMARKS = (
     "small_runs", "disk", "meter", "examiner", "long_context", "training", "intake", "routes",
-    "rescoring", "lake", "start", "runtime", "corpus", "artifacts", "composite", "screening",
-    "causality", "ceiling", "references",
+    "rescoring", "lake", "lake_growth", "growth", "idle", "start", "runtime", "corpus", "artifacts",
+    "composite", "screening", "causality", "ceiling", "references",
 )  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import dagster as dg
 
 from prism_assets import partitions
-from prism_assets.attempts import Attempts, sensor, sensor_result
+from prism_assets.attempts import Attempts, sensor, sensor_result, whose_turn
 from prism_assets.defs import submissions
 from prism_assets.defs.upkeep import prune
 from prism_assets.resources import AuditComputeParam, ComputeParam, DeploymentParam
@@ -25,6 +25,8 @@ from prism_services.runs.schedule import Due
 
 MAX_UNDER_WAY = 24
 """How many runs one sensor keeps queued or started. Dagster reads its whole queue each second."""
+LONGEST_WAIT_S = 7 * 86_400
+"""How long a submission that holds no pod waits for a fault of ours to be mended."""
 RECONCILE_PERIOD_S = 300
 """Providers limit how often an account may call them."""
 PRUNE_PERIOD_S = 24 * 3600
@@ -87,7 +89,7 @@ UPKEEP_JOBS = [*POD_JOBS.values(), give_up]
 def intake(context: dg.SensorEvaluationContext, deployment: DeploymentParam) -> dg.SensorResult:
     """Starts accepted submissions, oldest first, as pods come free."""
     work = schedule.due_to_start(deployment)
-    return _request(context, deployment.settings, work, idle="No submission can start.")
+    return _request(context, deployment, work, duty="queue", idle="No submission can start.")
 
 
 @sensor(
@@ -99,15 +101,33 @@ def running_pods(
 ) -> dg.SensorResult:
     """Polls each pod, and requests what is next: its exam, its harvest or its release."""
     work = schedule.poll_pods(deployment, compute)
-    return _request(context, deployment.settings, work, idle="No pod has finished a phase.")
+    return _request(context, deployment, work, duty="scoring", idle="No pod has ended a phase.")
 
 
 def _request(
-    context: dg.SensorEvaluationContext, settings: Settings, work: Sequence[Due], *, idle: str
+    context: dg.SensorEvaluationContext,
+    deployment: Deployment,
+    work: Sequence[Due],
+    *,
+    duty: str,
+    idle: str,
 ) -> dg.SensorResult:
     so_far = Attempts.of_each(context.instance, [_work_name(due) for due in work])
+    pairs = list(zip(work, so_far, strict=True))
+    stalled = {
+        attempts.work: attempts
+        for due, attempts in pairs
+        if attempts.failures > MAX_AUTO_RETRIES and not due.holds_a_pod
+    }
+    if not stalled:
+        deployment.duties.done(duty)
+    turn = whose_turn([*stalled.values()])
+    requests = (
+        _next_request(context, deployment.settings, due, attempts)
+        for due, attempts in pairs
+        if attempts is turn or attempts.work not in stalled
+    )
     room = MAX_UNDER_WAY - sum(attempts.is_under_way for attempts in so_far)
-    requests = (_next_request(context, settings, *each) for each in zip(work, so_far, strict=True))
     first = itertools.islice(filter(None, requests), max(room, 0))
     return sensor_result(first, idle=idle, adding_to=partitions.submissions)
 
@@ -123,8 +143,9 @@ def _next_request(
     context: dg.SensorEvaluationContext, settings: Settings, due: Due, attempts: Attempts
 ) -> dg.RunRequest | None:
     row = due.submission
-    # Hours of training are worth more patience than a step that has cost nothing yet.
-    patience_s = settings.pod_silence_s if row.status is Status.RUNNING else 0
+    # A pod costs its payer money, which is worth spending only to save hours of training.
+    with_a_pod_s = settings.pod_silence_s if row.status is Status.RUNNING else 0
+    patience_s = with_a_pod_s if due.holds_a_pod else LONGEST_WAIT_S
     is_hopeless = attempts.failures > MAX_AUTO_RETRIES and attempts.failing_for_s >= patience_s
     if is_hopeless and due.step not in ("release", "cancel"):
         failing = FailingStep(attempt=row.attempt, failing_step=due.step)

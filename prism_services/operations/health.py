@@ -16,6 +16,8 @@ LIMITS_S = {
     "chain": 15 * MINUTE_S,
     "seal": 2 * HOUR_S,  # an epoch lasts 72 minutes
     "audit": 12 * HOUR_S,  # a verification trains for up to four
+    "queue": HOUR_S,
+    "scoring": HOUR_S,
     "lake": 30 * MINUTE_S,
     **{f"sensor.{name}": 15 * MINUTE_S for name in SENSORS},
 }

@@ -30,6 +30,10 @@ class Due:
     submission: Submission
     run: Run | None
 
+    @property
+    def holds_a_pod(self) -> bool:
+        return self.run is not None and self.run.released_at_ms is None
+
 
 def next_step(submission: Submission, run: Run | None) -> Step | None:
     """Returns what is next for a submission and its latest run, or None if it can only wait.

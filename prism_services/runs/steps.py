@@ -124,12 +124,11 @@ def _may_have_read_a_new_exam(tx: Transaction, submission: Submission) -> bool:
 
     Our own automatic retry in the same round shows them the same exam, so it does not count again.
     """
-    *earlier, run = tx.runs.of(submission.id) or [None]
+    run = tx.runs.latest(submission.id)
     if not (submission.status is Status.RUNNING and run and run.round and run.payer == "miner"):
         return False
-    return not (
-        submission.retry_count and any(each and each.round == run.round for each in earlier)
-    )
+    in_that_round = [each for each in tx.runs.of(submission.id) if each.round == run.round]
+    return not submission.retry_count or len(in_that_round) == 1
 
 
 def _record_unmeasured(tx: Transaction, submission: Submission, outcome: Outcome) -> None:

@@ -34,6 +34,7 @@ from prism_core.lifecycle import MAX_AUTO_RETRIES, SlotState, Status
 from prism_core.outcome import NoScore, Reason, Score
 from prism_resources.compute import Compute, PodState
 from prism_services.emission.leaves import compose_leaves, due_epoch
+from prism_services.foundations.packs import build_and_adopt, current_pack
 from prism_services.foundations.rounds import observe_chain
 from prism_services.intake.slots import cancel
 from tests.support.pipeline import latest_run, row, slot, submit
@@ -252,6 +253,31 @@ def test_a_step_that_keeps_failing_ends_the_submission_with_its_slot_open(
     assert pods.fault in ended.error_detail
     assert slot(platform, submission_id).state is SlotState.OPEN
     assert pods.held == set()
+
+
+def test_entries_wait_out_a_damaged_pack_one_try_at_a_time(
+    make_platform, daemon, pods, skip_backoff
+):
+    skip_backoff()
+    daemon.platform = platform = make_platform(max_pods=2)
+    platform.compute.own = pods
+    pack = current_pack(platform)
+    (pack.path / "manifest.json").write_text("{")
+    ids = [submit(platform, toy(f"SEED = {seed}")) for seed in range(2)]
+    for _ in range(1 + MAX_AUTO_RETRIES):
+        assert [daemon.run(request).success for request in daemon.tick(intake)] == [False] * 2
+    age_s = platform.duties.age_s("queue")
+
+    for id in ids:
+        [request] = daemon.tick(intake)
+        assert request.partition_key == id and not daemon.run(request).success
+        assert "a fault on the operator's side" in row(platform, id).waiting_for
+    assert platform.duties.age_s("queue") > age_s
+
+    build_and_adopt(platform, "public_dev")
+    for id in ids:
+        assert daemon.run_next(intake).success
+        assert (row(platform, id).status, row(platform, id).retry_count) == (Status.RUNNING, 0)
 
 
 def test_a_submission_with_no_free_pod_shows_why_and_starts_when_one_is(platform, daemon):
