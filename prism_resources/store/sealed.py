@@ -39,7 +39,12 @@ class SealedExam(AuditJob):
 
     @property
     def loss(self) -> float | None:
-        return None if self.losses is None else round(fmean(self.losses), LOSS_DECIMALS)
+        return None if self.losses is None else shown_loss(self.losses)
+
+
+def shown_loss(losses: list[float]) -> float:
+    """Returns all that may be shown of an exam's losses while its text is in use."""
+    return round(fmean(losses), LOSS_DECIMALS)
 
 
 class Sealed(Tables):
