@@ -47,6 +47,7 @@ def submit(
         payer=read_payer(request.headers),
         hotkey=_hotkey(upload, signer),
         label=upload.label,
+        archive=upload.archive,
         by="anyone" if signer is None else "signer",
     )
     if accepted.status == "already-queued":
@@ -70,7 +71,7 @@ def _read_upload(request: Request, body: bytes, signer: str | None) -> JsonSubmi
         return read_json(body)
     if (named := request.headers.get("x-miner-hotkey", signer)) is None:
         raise Refusal("invalid_submission", "a raw ZIP needs the header X-Miner-Hotkey")
-    return JsonSubmission(bundle=read_zip(body), miner_hotkey=named, label=None)
+    return JsonSubmission(bundle=read_zip(body), miner_hotkey=named, label=None, archive=body)
 
 
 def _hotkey(upload: JsonSubmission, signer: str | None) -> str:

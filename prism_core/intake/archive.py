@@ -52,6 +52,14 @@ def write_zip(bundle: Bundle) -> bytes:
     return buffer.getvalue()
 
 
+def holds_only_a_bundle(data: bytes) -> bool:
+    """Returns whether an archive that `read_zip` took has no other file, such as a stray `.env`."""
+    with ZipFile(io.BytesIO(data)) as archive:
+        files = [member for member in archive.infolist() if member.file_size]
+    names = [member.filename.replace("\\", "/").rpartition("/")[2] for member in files]
+    return len(names) == len(set(names)) and set(names) <= {BASE, PATCH, MANIFEST}
+
+
 def _members(listing: list[ZipInfo]) -> dict[str, ZipInfo]:
     """Returns the files by path, without those that file managers and tools add by themselves."""
     if len(listing) > MAX_ZIP_MEMBERS:

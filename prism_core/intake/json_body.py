@@ -2,7 +2,7 @@
 
 import base64
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prism_core.errors import Refusal
 from prism_core.intake.archive import read_zip
@@ -30,6 +30,8 @@ class JsonSubmission:
     miner_hotkey: str
     """The text as it was sent, which has not yet been checked to be a hotkey."""
     label: str | None
+    archive: bytes | None = field(default=None, repr=False, compare=False)
+    """The ZIP that the bundle came in, if it came in one."""
 
 
 def read_json(data: bytes) -> JsonSubmission:
@@ -50,7 +52,8 @@ def read_json(data: bytes) -> JsonSubmission:
             "invalid_submission",
             f"`label` must be at most {MAX_LABEL_CHARS} characters, with no NUL or lone surrogate.",
         )
-    return JsonSubmission(_bundle(body), hotkey, label)
+    bundle, archive = _bundle(body)
+    return JsonSubmission(bundle, hotkey, label, archive)
 
 
 def _object(data: bytes) -> dict[str, object]:
@@ -78,19 +81,19 @@ def _string(body: dict[str, object], key: str) -> str | None:
     raise Refusal("invalid_submission", f"`{key}` must be a JSON string.")
 
 
-def _bundle(body: dict[str, object]) -> Bundle:
+def _bundle(body: dict[str, object]) -> tuple[Bundle, bytes | None]:
     base, patch, manifest, archive = (
         _string(body, key)
         for key in ("automodel_base", "automodel_patch", "prism_toml", "zip_base64")
     )
     if base is not None and patch is not None:
         # A lone surrogate gets through here, to be refused like any patch that is not UTF-8.
-        return assemble(base, patch.encode(errors="surrogatepass"), manifest)
+        return assemble(base, patch.encode(errors="surrogatepass"), manifest), None
     if base is not None or patch is not None:
         missing = "automodel_base" if base is None else "automodel_patch"
         raise Refusal("unsupported_layout", f"The JSON body lacks `{missing}`. {_SEND_SOURCES}")
     if archive is not None:
-        return read_zip(_decode_base64(archive))
+        return read_zip(data := _decode_base64(archive)), data
     if legacy := next((key for key in _LEGACY_KEYS if body.get(key) is not None), None):
         raise Refusal(
             "unsupported_layout",

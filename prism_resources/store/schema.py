@@ -54,6 +54,7 @@ bundles = _table(
     sa.Column("pin_id", sa.Text, nullable=False),
     sa.Column("patch", sa.LargeBinary, nullable=False),
     sa.Column("prism_toml", sa.LargeBinary),
+    sa.Column("archive", sa.LargeBinary),  # the ZIP as it was sent, if it held nothing else
 )
 
 slots = _table(
@@ -243,6 +244,29 @@ leaves = _table(
     sa.Column("no_score_reason", sa.Integer),
     sa.Column("signature", sa.LargeBinary, nullable=False),
     sa.Column("revision", sa.Integer, nullable=False),  # the set's, when this leaf last changed
+)
+
+# The signed record of each revision of an epoch's leaves. `records.py` says how one is stored.
+epoch_records = _table(
+    "epoch_records",
+    sa.Column("epoch", sa.ForeignKey("epochs.epoch"), primary_key=True),
+    sa.Column("revision", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("head", sa.Text, nullable=False),
+    sa.Column("signature", sa.LargeBinary, nullable=False),
+    sa.Column("replaced", Document, nullable=False),  # the earlier leaves that it changed
+)
+
+# What records share: compressed JSON, under the hash of that JSON.
+record_parts = _table(
+    "record_parts",
+    sa.Column("sha256", Hex, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# The runs that a leaf has paid for. Their checkpoints are public.
+paid_runs = _table(
+    "paid_runs",
+    sa.Column("run_id", sa.ForeignKey("runs.id"), primary_key=True),
 )
 
 architectures = _table(

@@ -129,13 +129,21 @@ class Submissions(Tables):
         return {status: found.get(status, 0) for status in Status}
 
     def bundle(self, submission_id: str) -> Bundle:
-        row = self.db.execute(bundles.select().filter_by(submission_id=submission_id)).one()
+        query = sa.select(*bundles.c["pin_id", "patch", "prism_toml"])
+        row = self.db.execute(query.filter_by(submission_id=submission_id)).one()
         toml = None if row.prism_toml is None else row.prism_toml.decode()
         return Bundle(pin_id=row.pin_id, patch=row.patch, prism_toml=toml)
 
     def set_prism_toml(self, submission_id: str, text: str | None) -> None:
         content = None if text is None else text.encode()
         self._update(bundles.c.submission_id, submission_id, prism_toml=content)
+
+    def archive(self, submission_id: str) -> bytes | None:
+        """Returns the ZIP as it was sent, if it was kept."""
+        return self._value(sa.select(bundles.c.archive).filter_by(submission_id=submission_id))
+
+    def set_archive(self, submission_id: str, archive: bytes | None) -> None:
+        self._update(bundles.c.submission_id, submission_id, archive=archive)
 
     def move(
         self,

@@ -6,6 +6,7 @@ from typing import Literal
 
 from prism_core.errors import OperatorFault, Refusal
 from prism_core.intake import Bundle
+from prism_core.intake.archive import holds_only_a_bundle
 from prism_core.lifecycle import Status
 from prism_core.metagraph import Participant
 from prism_core.payer import Payer
@@ -37,8 +38,13 @@ def accept(
     label: str | None,
     payer: Payer | None = None,
     by: Caller = "signer",
+    archive: bytes | None = None,
 ) -> Accepted:
-    """Queues a patch. Raises Refusal, or OperatorFault if the pin, store or vault is at fault."""
+    """Queues a patch. Raises Refusal, or OperatorFault if the pin, store or vault is at fault.
+
+    `archive` is the ZIP that the bundle came in. It will be published, so it is kept only if it
+    holds nothing but the bundle.
+    """
     with deployment.store.read() as tx:
         known = tx.submissions.find(bundle.submission_id)
     if known is not None and (answer := _answer_known(known, hotkey)):
@@ -51,6 +57,7 @@ def accept(
             check_slot(tx, hotkey)
             check_tries(tx, member.coldkey or hotkey)
     apply_patch(deployment.pin, bundle)
+    kept = archive if archive and holds_only_a_bundle(archive) else None
     with contextlib.ExitStack() as on_failure:
         with deployment.store.write() as tx:
             known = tx.submissions.find(bundle.submission_id)  # again, now that none else can write
@@ -67,6 +74,7 @@ def accept(
                 # The id leaves prism.toml out, so a miner who mended only that sends the same id.
                 tx.submissions.set_prism_toml(known.id, bundle.prism_toml)
                 queue_again(tx, known)
+            tx.submissions.set_archive(bundle.submission_id, kept)
             tx.slots.claim(hotkey, bundle.submission_id)
             if payer is not None:  # last, but before the commit: no row is seen without its key
                 deployment.vault.put(bundle.submission_id, payer)

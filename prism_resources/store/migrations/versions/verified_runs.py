@@ -1,4 +1,4 @@
-"""Adds verifications, the sealed text, the terms, the count of second tries and the change log.
+"""Adds verifications, the sealed text, the terms, second tries, epoch records and the change log.
 
 No stored score has the label `verified`, so each one is a claim from here on.
 """
@@ -64,7 +64,36 @@ def upgrade() -> None:
     )
     _copy_validation_losses()
     _end_unfinished_audits()
+    _add_records()
     _log_changes()
+
+
+def _add_records() -> None:
+    op.add_column("bundles", sa.Column("archive", sa.LargeBinary))
+    op.create_table(
+        "epoch_records",
+        sa.Column("epoch", sa.BigInteger, sa.ForeignKey("epochs.epoch"), primary_key=True),
+        sa.Column("revision", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("head", sa.Text, nullable=False),
+        sa.Column("signature", sa.LargeBinary, nullable=False),
+        sa.Column("replaced", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "record_parts",
+        sa.Column("sha256", sa.String(64), primary_key=True),
+        sa.Column("content", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "paid_runs", sa.Column("run_id", sa.Integer, sa.ForeignKey("runs.id"), primary_key=True)
+    )
+    # A leaf names no submission, so each scored run of a paid hotkey counts as paid.
+    op.execute(
+        "INSERT INTO paid_runs SELECT runs.id FROM runs "
+        "JOIN submissions ON submissions.id = runs.submission_id "
+        "JOIN scores ON scores.id = submissions.score_id "
+        "WHERE runs.state = 'harvested' AND scores.score > 0 AND submissions.miner_hotkey IN "
+        "(SELECT miner_hotkey FROM leaves WHERE leaves.score > 0)"
+    )
 
 
 def _log_changes() -> None:
