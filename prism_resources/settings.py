@@ -106,6 +106,8 @@ class Settings(BaseSettings):
     """A bearer token for that request."""
     public_url: str | None = Field(default=None, pattern=PLAIN_URL)
     """Where the gateway reaches this API, such as `http://prism-challenge:8092`."""
+    site_url: str | None = Field(default=None, pattern=PLAIN_URL)
+    """Where miners reach this API, with the gateway's prefix. The pages' commands name it."""
 
     # The API
     admin_tokens_file: Path | None = None
