@@ -96,6 +96,8 @@ class Detail(Row):
     queue_position: int | None
     """Its place in the queue for a pod, counted from 1. `waiting_for` says why it waits."""
     cancel_asked_at_ms: int | None
+    advice: str | None
+    """Once it has ended: what became of the hotkey's slot, and what to do next."""
     pod_provider: str | None
     runs: list[RunBody]
     receipt: RunReceipt | None

@@ -33,6 +33,7 @@ from prism_resources.runs import Run
 from prism_resources.store import Transaction
 from prism_services.audit.playground import journal
 from prism_services.intake.zone_b import ReportChain
+from prism_services.reporting.advice import advice
 from prism_services.reporting.visibility import patch_is_public, public_metrics, why_withheld
 from prism_services.runs.schedule import place_of
 
@@ -73,6 +74,7 @@ def get_submission(submission_id: SubmissionId, platform: PlatformParam) -> Deta
             submission,
             pin_id=bundle.pin_id,
             queue_position=place_of(tx, submission),
+            advice=advice(tx, submission),
             pod_provider=run and run.backend,
             runs=[RunBody.of(each) for each in tx.runs.of(submission_id)],
             receipt=_receipt(run, metrics) if run and metrics else None,
