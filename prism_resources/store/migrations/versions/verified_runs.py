@@ -109,7 +109,9 @@ def _log_changes() -> None:
     for table in ("events", "scores", "zone_b_reports"):
         watch(table)
     polled = ("first_polled_at_ms", "heartbeat_ms", "silent_since_ms", "log_lines", "not_before_ms")
-    watch("runs", but=polled)
+    for table in ("runs", "audits", "sealed_exams"):
+        watch(table, but=polled)
+    watch("sealed_texts", "{row}.id")
     watch("run_metrics", "(SELECT submission_id FROM runs WHERE id = {row}.run_id)")
     watch("outbox", "(SELECT submission_id FROM scores WHERE id = {row}.score_id)")
     watch("epochs", "{row}.epoch", but=("standing", "refused_revision"))
