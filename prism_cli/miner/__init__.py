@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from prism_cli.loading import load_settings
-from prism_cli.miner import local, remote, watching
+from prism_cli.miner import compare, local, remote, watching
 
 app = typer.Typer()
 kit = typer.Typer(help="Build, check, submit and follow a model.", no_args_is_help=True)
-for commands in (local, remote, watching):
+for commands in (local, compare, remote, watching):
     kit.add_typer(commands.app)
 app.add_typer(kit, name="miner")
 

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 UNJAILED = "NOT JAILED: the code had your own rights, and could have read the answers."
+Jail = Annotated[
+    Literal["bubblewrap", "seccomp"] | None,
+    typer.Option(help="`seccomp` is what most rented pods get. It needs root."),
+]
 
 
 @app.command()
@@ -83,7 +87,7 @@ def check(path: Zip, no_jail: NoJail = False, json: JsonFlag = False) -> None:
     """Run the server's layout and static checks, and the pod's preflight, offline."""
     from prism_services.kit.check import KitReport, lacking_for_training, reporting, screened
 
-    settings, report = _settings(no_jail=no_jail), KitReport()
+    settings, report = kit_settings(no_jail=no_jail), KitReport()
     with reporting(report), screened(path, settings, report) as entry:
         if lacking_for_training():
             report.skipped.append("The preflight: it needs the [train] extra.")
@@ -115,27 +119,18 @@ def run(
     seed: Annotated[
         int | None, typer.Option(min=0, max=(1 << 63) - 1, help="Replaces the training seed.")
     ] = None,
-    jail: Annotated[
-        Literal["bubblewrap", "seccomp"] | None,
-        typer.Option(help="`seccomp` is what most rented pods get. It needs root."),
-    ] = None,
+    jail: Jail = None,
     keep: Keep = None,
     no_jail: NoJail = False,
     json: JsonFlag = False,
 ) -> None:
     """Train and examine at dev size, in the server's jail, and print the score card."""
-    from prism_services.kit.check import KitReport, lacking_for_training, reporting, screened
+    from prism_services.kit.check import KitReport, reporting, screened
 
-    if no_jail and jail:
-        raise PrismError("give --jail or --no-jail, not both")
-    given = {"dataset_path": corpus and corpus.absolute(), "seed_override": seed}
-    settings = _settings(no_jail=no_jail).model_copy(
-        update={name: value for name, value in given.items() if value is not None}
-    )
+    settings = kit_settings(no_jail=no_jail, jail=jail, corpus=corpus, seed=seed)
     report, grades = KitReport(), None
     with reporting(report), screened(path, settings, report, any_pin=live) as entry:
-        if name := lacking_for_training():
-            raise PrismError(f"this command needs {name}: install PRISM with its [train] extra")
+        require_train_extra()
         if not report.reasons:
             from prism_services.kit.run import RunOptions, rehearse_entry, run_entry
 
@@ -161,11 +156,24 @@ def print_labels(labels: Json) -> None:
     print_table(["how it was earned", ""], zip(labels, words, strict=True))
 
 
-def _settings(*, no_jail: bool) -> "Settings":
+def kit_settings(
+    *, no_jail: bool, jail: str | None = None, corpus: Path | None = None, seed: int | None = None
+) -> "Settings":
+    """Returns the settings, changed by the options that were given."""
+    if no_jail and jail:
+        raise PrismError("give --jail or --no-jail, not both")
     settings = load_settings()
     if no_jail and settings.profile != "dev":
         raise PrismError("--no-jail is for the dev profile only")
-    return settings
+    given = {"dataset_path": corpus and corpus.absolute(), "seed_override": seed}
+    return settings.model_copy(update={name: x for name, x in given.items() if x is not None})
+
+
+def require_train_extra() -> None:
+    from prism_services.kit.check import lacking_for_training
+
+    if name := lacking_for_training():
+        raise PrismError(f"this command needs {name}: install PRISM with its [train] extra")
 
 
 def _finish(report: "KitReport", grades: "Grades | None" = None, *, json: bool) -> None:
@@ -196,6 +204,8 @@ def _print_report(report: "KitReport", grades: "Grades | None") -> None:
         say(f"Parameters: {report.n_params:,}")
     if report.tokenizer:
         say("Tokenizer: {source}, {vocab_size:,} entries".format(**report.tokenizer))
+    for reach in report.reach:
+        say("Budget in {recipe} ({basis}): {summary}".format(**reach))
     if report.logs:
         say(f"Logs: {report.logs}")
     notes = {"Skipped": report.skipped, "Warning": report.warnings, "Reason": report.reasons}

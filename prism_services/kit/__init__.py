@@ -1,1 +1,1 @@
-"""The miner's kit, which needs no store and no server. Start with `check.py`."""
+"""The miner's kit, which needs no store and no server. Start with `check.py`, then `run.py`."""

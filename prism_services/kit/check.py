@@ -40,6 +40,8 @@ class KitReport:
     metrics: Json | None = None
     budget: Json | None = None
     """`binding_cap`, `spend_fraction`, and how many items went `unanswered`."""
+    reach: list[Json] = field(default_factory=list)
+    """The share of each recipe's budget that `check` estimates a whole run would spend."""
     logs: Path | None = None
     checks: list[Json] = field(default_factory=list)
     projected: Json | None = None

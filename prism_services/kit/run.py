@@ -12,7 +12,7 @@ from eval_packs.pack.tasks import tasks_in
 from harness.examiner.heartbeat import Heartbeat
 from harness.examiner.install.dependencies import install_dependencies
 from harness.examiner.train.phase import check_disk
-from harness.examiner.train.preflight import run_preflight
+from harness.examiner.train.preflight import Preflight, run_preflight
 from harness.jail.seccomp_jail.jail import best_kind
 from harness.protocol.order import Host, Order, Submitted, TrainingBudget
 from harness.protocol.report import Failure, RunFailed, TokenizerReport
@@ -34,6 +34,7 @@ from prism_resources.tokenizers import gpt2_tokenizer
 from prism_services.foundations.battery import run_battery
 from prism_services.grading.measurements import labels_of, score_under
 from prism_services.kit.check import KitReport, ScreenedEntry
+from prism_services.kit.reach import estimate_reach
 from prism_services.operations.hand_run import HandRun, OutputFolder, describe_failure, run_by_hand
 from prism_services.operations.rehearsal import given_or_dev_pack, rehearse
 from prism_services.runs import orders
@@ -64,12 +65,27 @@ def check_model(
     if is_live:
         order = order.model_copy(update={"threads": settings.jail_threads})
         order = orders.within_this_machine(_at_full_size(order, entry.terms))
+    if found := preflight_here(deployment, order, entry, report, progress, as_live=is_live):
+        recipe = entry.terms if is_live else deployment.recipe
+        report.reach = [dataclasses.asdict(each) for each in estimate_reach(found, recipe)]
+
+
+def preflight_here(
+    deployment: Deployment,
+    order: Order,
+    entry: ScreenedEntry,
+    report: KitReport,
+    progress: Progress,
+    *,
+    as_live: bool = False,
+) -> Preflight | None:
+    """Runs an order's preflight. If that fails or is skipped, the report says why."""
     with orders.staged_inputs(deployment, order, entry.bundle) as folder:
         Host(hidden=[deployment.home.root]).write(folder.host)
         folder.results.mkdir()
         try:
             check_disk(folder, order)
-            if is_live:
+            if as_live:
                 gpt2 = gpt2_tokenizer(deployment.home.tokenizers)
                 shutil.copyfile(gpt2, folder.default_tokenizer)
             with Heartbeat(folder.status("train"), show=progress) as heartbeat:
@@ -79,16 +95,18 @@ def check_model(
             report.skipped.append(f"The preflight: {fault}")
         except RunFailed as failed:
             failure = failed.failure
-            is_too_large = is_live and failure.reason == "memory_limit"  # for here, not for a pod
+            is_too_large = as_live and failure.reason == "memory_limit"  # for here, not for a pod
             if FAULTS[failure.stage] is OPERATOR or is_too_large:
                 report.skipped.append(f"The preflight: {_told(failure, folder.results)}")
             else:
-                _settle(report, failure, folder.results)
+                settle(report, failure, folder.results)
         else:
             report.n_params = found.n_params
             report.warnings += found.warnings
             if found.tokenizer:
                 _note_tokenizer(report, found.tokenizer)
+            return found
+    return None
 
 
 def run_entry(
@@ -121,7 +139,7 @@ def run_entry(
             with attended_pod(deployment.settings, here, inputs, progress) as pod:
                 run = run_by_hand(pod, order, exam, key, output)
         except JobFailed as failed:
-            _settle(report, failed.failure, output.folder)
+            settle(report, failed.failure, output.folder)
             return None
     _note_run(report, run)
     report.warnings += [*run.training_notes.warnings, *_underspent(run, options)]
@@ -246,7 +264,7 @@ def _told(failure: Failure, logs: Path) -> str:
     return f"{told}\n{NO_JAIL}" if failure.stage == "jail" else told
 
 
-def _settle(report: KitReport, failure: Failure, logs: Path) -> None:
+def settle(report: KitReport, failure: Failure, logs: Path) -> None:
     if failure.reason in SIZE_BREACHES:
         report.n_params = failure.n_params
         report.reject([f"CAP_EXCEEDED: {_told(failure, logs)}"])

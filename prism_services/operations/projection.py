@@ -41,6 +41,11 @@ class Projected:
     usd: float
 
 
+def steps_within_caps(recipe: Recipe, step_share: float) -> float:
+    """Returns the steps that the caps on steps and FLOPs allow, if each spends this share."""
+    return min(recipe.max_train_steps, 1 / step_share if step_share else 0)
+
+
 def project(
     run: HandRun,
     recipe: Recipe,
@@ -57,7 +62,7 @@ def project(
     """
     budget, notes = run.harvest.training.budget, run.training_notes
     step_share = budget.spend_fraction / max(1, budget.steps)
-    steps = min(recipe.max_train_steps, 1 / step_share if step_share else 0)
+    steps = steps_within_caps(recipe, step_share)
     train_hours = steps * notes.step_s / 3600
     spent = steps * step_share * recipe.train_hours_cap / max(train_hours, recipe.train_hours_cap)
     binding = "the step cap" if steps == recipe.max_train_steps else "the FLOPs cap"

@@ -43,6 +43,8 @@ class Preflight:
     unread_elements: int = 0
     """The jail's count of the table elements that are looked up and never multiplied."""
     warnings: list[str] = field(default_factory=list)
+    trained: Trained | None = None
+    """The miniature's own training, from which the kit projects a whole run's."""
 
 
 def run_preflight(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> Preflight:
@@ -122,7 +124,7 @@ def _question(
         message = f"the rebuilt model raised on a trial request:\n{candidate.first_error}"
         raise RunFailed("preflight", "crashed", message)
 
-    found = Preflight(trained.report.n_params, trained.report.tokenizer)
+    found = Preflight(trained.report.n_params, trained.report.tokenizer, trained=trained)
     if (ending := trained.report.telemetry.finish_reason).startswith(RAISED_AT_THE_END):
         cause = ending.removeprefix(RAISED_AT_THE_END)
         found.warnings.append(f"`train` raised once the preflight's few batches had ended: {cause}")
