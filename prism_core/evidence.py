@@ -9,6 +9,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field
 
+from prism_core.audit import AuditReport
 from prism_core.record import Record
 from prism_core.review import Verdict
 from prism_core.rounds import Round
@@ -17,6 +18,7 @@ from prism_core.scoring.final import SCORING_VERSIONS, ScoringMode
 MANIFEST = "manifest.json"
 
 Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Hex64 = Annotated[str, Field(pattern="^[0-9a-f]{128}$")]
 
 
 class EvidenceFile(Record):
@@ -124,6 +126,36 @@ class ExportedResult(Record):
     """The corrections that were laid over the frozen key."""
 
 
+class PublicAudit(Record):
+    """An audit that reached a verdict."""
+
+    audit_id: int
+    claim_run_id: int
+    verification_run_id: int | None
+    passed: bool
+    score_before: int | None
+    score: int | None
+    report: AuditReport
+
+
+class Publication(Record):
+    """What the API adds to an export, so that an epoch of any date can be checked against it."""
+
+    public_key: Hex32
+    run_id: int
+    payer: Literal["miner", "operator"]
+    audit_id: int | None
+    """Set if the run is a verification."""
+    is_latest: bool
+    frozen: EvidenceManifest
+    """The manifest as it was frozen. A file differs from it if the master's paths were cut out."""
+    audits: list[PublicAudit]
+    corrections: dict[int, list[Correction]]
+    """What each of its pack's lists of corrections changes in this run's key, by the list's id."""
+    sealed_losses: dict[Hex32, list[Annotated[float, Field(ge=0, le=1e15)]]]
+    """This run's loss on each document of each retired text, by the text's hash."""
+
+
 class Export(Record):
     """What the operator claims about the evidence beside it."""
 
@@ -135,3 +167,5 @@ class Export(Record):
     """None if the run failed before its exam was drawn."""
     result: ExportedResult | None
     """None if the run failed."""
+    publication: Publication | None = Field(default=None, exclude_if=lambda each: each is None)
+    """Only in an export from the API, which is signed."""

@@ -27,6 +27,7 @@ from prism_resources.store.database_url import parse_database_url
 from prism_resources.store.epochs import Epochs
 from prism_resources.store.leases import Leases
 from prism_resources.store.publications import Publications
+from prism_resources.store.records import Records
 from prism_resources.store.rounds import Corrections, Rounds
 from prism_resources.store.runs import Logs, Runs
 from prism_resources.store.schema import changes, leases, metadata
@@ -69,6 +70,7 @@ class Transaction:
         self.corrections = Corrections(connection)
         self.measured = Measured(connection)
         self.epochs = Epochs(connection)
+        self.records = Records(connection)
         self.architectures = Architectures(connection)
         self.leases = Leases(connection)
         self.reruns = Reruns(connection)

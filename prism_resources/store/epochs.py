@@ -13,7 +13,7 @@ from prism_core.submission import Json
 from prism_core.weights import Seal
 from prism_resources.clock import now_ms
 from prism_resources.store.rows import Tables, outcome_columns, read_outcome
-from prism_resources.store.schema import epochs, leaves, outbox
+from prism_resources.store.schema import epoch_records, epochs, leaves, outbox, record_parts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,14 +105,15 @@ class Epochs(Tables):
         self._update(epochs.c.epoch, epoch.number, refused_revision=epoch.revision)
 
     def take_out_all(self) -> Json:
-        """Removes every epoch and leaf, and returns their rows. Scores await an epoch again."""
+        """Removes every epoch, leaf and record, and returns their rows. Scores await an epoch."""
+        tables = (record_parts, epoch_records, leaves, epochs)
         rows = {
             table.name: [row._asdict() for row in self.db.execute(table.select())]
-            for table in (epochs, leaves)
+            for table in tables
         }
         self.db.execute(outbox.update().values(emitted_epoch=None))
-        self.db.execute(leaves.delete())
-        self.db.execute(epochs.delete())
+        for table in tables:
+            self.db.execute(table.delete())
         return rows
 
     def _last(self, condition: sa.ColumnElement[bool]) -> Epoch | None:

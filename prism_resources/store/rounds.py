@@ -43,6 +43,11 @@ class Rounds(Tables):
             raise OperatorFault("no round is open yet, because the chain has not been read")
         return newest[0]
 
+    def of_epoch(self, epoch: int) -> Round | None:
+        query = rounds.select().where(rounds.c.first_epoch <= epoch, rounds.c.last_epoch >= epoch)
+        row = self.db.execute(query.order_by(rounds.c.number.desc()).limit(1)).first()
+        return None if row is None else Round(**row._asdict())
+
     def has_closed_secret_round(self) -> bool:
         """Returns whether any round before the current one is still unrevealed."""
         secret = sa.select(sa.func.count()).where(rounds.c.revealed_at_ms.is_(None))
@@ -80,6 +85,9 @@ class Rounds(Tables):
         query = sa.select(packs.c.digest).filter_by(tier=tier, round=round, run_id=run_id)
         return self._value(query.order_by(packs.c.id.desc()).limit(1))
 
+    def pack_is_private(self, digest: str) -> bool:
+        return self._exists(packs.c.digest == digest, packs.c.tier == "private")
+
     def pack_serves(self, digest: str, round: int) -> bool:
         serves = packs.c.round.is_(None) | (packs.c.round == round)
         return self._exists(packs.c.digest == digest, serves)
@@ -96,6 +104,11 @@ class Corrections(Tables):
         """Returns the id of the pack's latest list, or None if the pack was never corrected."""
         latest = sa.select(sa.func.max(corrections.c.id))
         return self._value(latest.where(corrections.c.pack_digest == pack_digest))
+
+    def of_pack(self, pack_digest: str | None) -> list[int]:
+        """Returns the ids of all of a pack's lists, oldest first."""
+        query = sa.select(corrections.c.id).filter_by(pack_digest=pack_digest)
+        return list(self.db.scalars(query.order_by(corrections.c.id)))
 
     def get(self, list_id: int | None) -> list[Correction]:
         found = self._value(sa.select(corrections.c.correction).filter_by(id=list_id))

@@ -23,6 +23,7 @@ from prism_resources.settings import Settings
 from prism_resources.store import Store, Transaction
 from prism_resources.store.epochs import Epoch
 from prism_services.emission.contenders import contenders_of
+from prism_services.emission.record import Inputs, Recorded, Recorder
 from prism_services.foundations.rules import check_rules
 
 LEASE = "emitter"
@@ -40,8 +41,15 @@ class Draft:
     epoch: Epoch
     score_ids: list[int]
     """The scores that it takes from the outbox."""
+    inputs: Inputs
     emission: Emission
+    signed: dict[str, Leaf]
+    """The leaves that the epoch has so far."""
     changed: list[Leaf]
+
+    @property
+    def is_revision(self) -> bool:
+        return bool(self.changed) or self.epoch.revision == 0
 
 
 def due_epoch(store: Store) -> Epoch | None:
@@ -64,29 +72,31 @@ def compose_leaves(
 ) -> list[Leaf]:
     """Take the outbox into an open epoch, and sign each leaf that this changes.
 
-    The leaves are computed and signed outside the write lock. They are stored only if nothing that
-    they were computed from has been written meanwhile, and are otherwise computed again. So it
-    needs no lease: a second emitter finds the work done.
+    The leaves and their record are computed and signed outside the write lock. They are stored only
+    if nothing that they came from has been written meanwhile, and are otherwise computed again. So
+    it needs no lease: a second emitter finds the work done.
     """
     store, keypair = deployment.store, deployment.signing_key
     sign = functools.cache(lambda hotkey, outcome: sign_leaf(keypair, hotkey, number, outcome))
+    recorder = Recorder(deployment)
     for _ in range(DRAFTS):
         with store.read() as tx:
             with tx.stamps.reading() as seen:
                 draft = _draft(deployment, tx, number, sign)
             if draft is None:
                 return tx.epochs.leaves(number)
+            recorded = _record(recorder, tx, draft)
             entrants = {table: tx.scores.entrants(table) for table in BUSY_TABLES & seen.keys()}
         with store.write() as tx:
             written = tx.stamps.written_since(seen)
             if all(t in entrants and tx.scores.entrants(t) == entrants[t] for t in written):
-                leaves = _store(tx, draft)
+                leaves = _store(tx, draft, recorded)
                 break
     else:  # a store that never rests must not keep an epoch from being paid
         with store.write() as tx:
             if (draft := _draft(deployment, tx, number, sign)) is None:
                 return tx.epochs.leaves(number)
-            leaves = _store(tx, draft)
+            leaves = _store(tx, draft, _record(recorder, tx, draft))
     for warning in draft.emission.warnings:
         warn(warning)
     return leaves
@@ -100,22 +110,44 @@ def _draft(
     if epoch is None or (last is not None and (last.number > number or last.must_land_first)):
         return None
     check_rules(deployment, tx)
-    emission = _emission(deployment.settings, tx, epoch)
-    signed = {leaf.hotkey: leaf.outcome for leaf in tx.epochs.leaves(number)}
+    inputs = _inputs(deployment.settings, tx, epoch)
+    emission = _emission(deployment.settings, epoch, inputs)
+    signed = {leaf.hotkey: leaf for leaf in tx.epochs.leaves(number)}
     changed = [
         sign(hotkey, outcome)
         for hotkey, outcome in emission.outcomes.items()
-        if signed.get(hotkey) != outcome
+        if hotkey not in signed or signed[hotkey].outcome != outcome
     ]
     score_ids = tx.scores.unassigned(epoch.metagraph.uids)
-    return Draft(epoch=epoch, score_ids=score_ids, emission=emission, changed=changed)
+    return Draft(
+        epoch=epoch,
+        score_ids=score_ids,
+        inputs=inputs,
+        emission=emission,
+        signed=signed,
+        changed=changed,
+    )
 
 
-def _store(tx: Transaction, draft: Draft) -> list[Leaf]:
+def _record(recorder: Recorder, tx: Transaction, draft: Draft) -> Recorded | None:
+    """Returns None if neither a leaf nor the standing changes, so that the old record stands."""
+    epoch = draft.epoch
+    if not draft.is_revision and draft.emission.standing == epoch.standing:
+        return None
+    leaves = [*(draft.signed | {leaf.hotkey: leaf for leaf in draft.changed}).values()]
+    revision = epoch.revision + draft.is_revision
+    return recorder.record(tx, epoch, revision, draft.inputs, draft.emission, leaves)
+
+
+def _store(tx: Transaction, draft: Draft, recorded: Recorded | None) -> list[Leaf]:
     epoch = draft.epoch
     tx.scores.assign(draft.score_ids, epoch.number)
-    if draft.changed or epoch.revision == 0:
+    if draft.is_revision:
         tx.epochs.revise(epoch, draft.changed)
+    if recorded is not None:
+        replaced = [draft.signed[new.hotkey] for new in draft.changed if new.hotkey in draft.signed]
+        tx.records.save(recorded.packed, replaced)
+        tx.records.mark_paid(recorded.paid_runs)
     tx.epochs.set_standing(epoch.number, draft.emission.standing)
     return tx.epochs.leaves(epoch.number)
 
@@ -155,16 +187,25 @@ def deliver_leaves(deployment: Deployment, gateway: Gateway | None, number: int)
     return ended
 
 
-def _emission(settings: Settings, tx: Transaction, epoch: Epoch) -> Emission:
-    before = tx.epochs.newest_with_leaves(before=epoch.number)
+def _inputs(settings: Settings, tx: Transaction, epoch: Epoch) -> Inputs:
+    uids = epoch.metagraph.uids
+    rows = contenders_of(settings, tx, epoch.number, taking=uids)
+    return Inputs(
+        rows=[row for row in rows if row.hotkey in uids],
+        arch_owners=tx.architectures.owners(),
+        before=tx.epochs.newest_with_leaves(before=epoch.number),
+    )
+
+
+def _emission(settings: Settings, epoch: Epoch, inputs: Inputs) -> Emission:
     return emit_epoch(
-        contenders_of(settings, tx, epoch.number, taking=epoch.metagraph.uids),
+        inputs.rows,
         epoch.metagraph.uids,
         mode=settings.emission_mode,
         margin=settings.loss_margin,
         owner_bps=settings.owner_arch_credit_bps,
-        arch_owners=tx.architectures.owners(),
-        previous=before.standing if before else None,
+        arch_owners=inputs.arch_owners,
+        previous=inputs.before.standing if inputs.before else None,
         now_ms=epoch.observed_at_ms,
     )
 

@@ -2,7 +2,7 @@
 
 Runs made under other terms do not compare with new ones. So where the recipe or the tier changes,
 every score becomes a claim, which is trained again under the new terms if it could be paid, and its
-miner's slot opens. Where the network changes, the epochs of the old one are put aside in a file.
+miner's slot opens. Where the network changes, the old one's epochs and records go into a file.
 """
 
 import json
@@ -62,9 +62,7 @@ def _move(
         path = deployment.home.former_epochs(newest.observed_at_ms)
         yield f"The epochs and leaves up to epoch {newest.number} move to {path}."
         if not dry_run:
-            rows = json.dumps(
-                tx.epochs.take_out_all(), default=lambda signature: bytes(signature).hex()
-            )
+            rows = json.dumps(tx.epochs.take_out_all(), default=lambda data: bytes(data).hex())
             write_file(path, rows.encode())
             open_round(deployment.settings, tx, metagraph.epoch)
     if changed.keys() <= {*NETWORK} - {"profile"}:
