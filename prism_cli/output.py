@@ -7,7 +7,6 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
 from typing import Annotated
 
 import typer
@@ -36,13 +35,11 @@ def print_json(document: object) -> None:
 
 
 def _to_json_value(value: object) -> object:
-    """Replaces NaN and infinity, which JSON lacks, with None, and DuckDB's decimals by numbers."""
+    """Replaces NaN and infinity, which JSON lacks, with None."""
     if isinstance(value, dict):
         return {name: _to_json_value(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return [_to_json_value(each) for each in value]
-    if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -60,7 +57,7 @@ def failure_as_json(is_wanted: bool, **fields: object) -> Iterator[None]:
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None
 ) -> None:
-    columns = (Column(header, overflow="fold") for header in headers)
+    columns = (Column(printable(header), overflow="fold") for header in headers)
     table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*("" if cell is None else printable(str(cell)) for cell in row))

@@ -167,20 +167,18 @@ def sql(
     """Query the lake with DuckDB. `show tables` lists its views."""
     from prism_resources.home import Home
     from prism_resources.lake import Lake
-    from prism_resources.lake.export import write_csv, write_parquet
 
     if csv and parquet:
         raise PrismError("give --csv or --parquet, not both")
-    path, write = (csv, write_csv) if csv else (parquet, write_parquet)
+    path = csv or parquet
     if path and ((path.exists() and not path.is_file()) or not path.parent.is_dir()):
         raise PrismError(f"{path} is not a file in an existing folder")
-    table = Lake(Home(load_settings()).lake).query(query)
-    if path:
-        write(table, path)
-        output.errors.print(f"Wrote {table.num_rows:,} row(s) to {path}", soft_wrap=True)
-    if json:
-        output.print_json(table.to_pylist())
-    elif not path:
-        output.print_table(
-            table.column_names, zip(*(each.to_pylist() for each in table.columns), strict=True)
-        )
+    with Lake(Home(load_settings()).lake).result(query) as result:
+        if path:
+            (result.write_csv if csv else result.write_parquet)(path)
+            output.say(f"Wrote {len(result):,} row(s) to {path}", output.errors)
+        if json:
+            for line in result.json_lines():
+                print(line)
+        elif not path:
+            output.print_table(result.names, result.text_rows())

@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from prism_core.errors import PrismError
 from prism_core.submission import Json
 from prism_resources.lake.database import connect, write_database
 from prism_resources.lake.parquet import PART, WHOLE, Folder, version
+from prism_resources.lake.result import Result, distinct_names
 from prism_resources.lake.views import VIEWS
 
 __all__ = ["ITEMS", "VIEWS", "Lake"]
@@ -89,12 +91,26 @@ class Lake:
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
         """Runs SQL in which each `?` takes a parameter. Raises PrismError with DuckDB's reason."""
-        with connect() as connection:
+        with self._connected() as db:
+            if (relation := db.sql(sql, params=parameters or None)) is None:
+                return pa.table({})
+            return relation.to_arrow_table().rename_columns(distinct_names(relation.columns))
+
+    @contextlib.contextmanager
+    def result(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[Result]:
+        """Runs SQL as `query` does, and yields its result for export."""
+        if re.search(r"[\ud800-\udfff]", sql):
+            raise PrismError("the query is not UTF-8 text")
+        with self._connected() as db:
+            yield Result(db, db.sql(sql, params=parameters or None))
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        with connect() as db:
             try:
                 for view in VIEWS:
-                    self._relation(connection, view).create_view(view)
-                relation = connection.sql(sql, params=parameters or None)
-                return pa.table({}) if relation is None else relation.to_arrow_table()
+                    self._relation(db, view).create_view(view)
+                yield db
             except (duckdb.Error, pa.ArrowException) as error:
                 raise PrismError(str(error)) from None
 

@@ -21,12 +21,14 @@ def query(sql: str, *parameters: object, home: str | Path | None = None) -> pd.D
     """Returns the result of DuckDB SQL over the views, in which each `?` takes a parameter.
 
     `home` defaults to `PRISM_HOME`. Integers and flags keep their types beside nulls, and decimals,
-    such as sums, become floats. Raises PrismError for bad SQL, or if there is no lake.
+    such as sums, become floats. A repeated name gets `_1`, `_2` and so on. Raises PrismError for
+    bad SQL, or if there is no lake.
     """
     root = Path(home or load_settings().home).expanduser() / "lake"
     if not root.is_dir():
         raise PrismError(f"there is no lake at {root.resolve()}: pass `home`, or set PRISM_HOME")
-    table = Lake(root).query(sql, parameters)
+    with Lake(root).result(sql, parameters) as result:
+        table = result.to_arrow()
     columns = [c.cast(pa.float64()) if pa.types.is_decimal(c.type) else c for c in table.columns]
     frame: pd.DataFrame = pa.table(columns, table.column_names).to_pandas(types_mapper=NULLABLE.get)
     return frame

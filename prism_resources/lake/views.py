@@ -39,6 +39,12 @@ VERIFIED = {
 }
 PROFILE = {"profile": (TEXT, "`dev` or `live`")}
 JAIL = {"jail": (TEXT, "The jail that it trained in, by the examiner's report")}
+RUN = {"run_id": (INT, "The run's id")}
+SEALED_EXAM = {
+    **SUBMISSION,
+    "run_id": (INT, "The verified run whose checkpoint took the text"),
+    "text_sha256": (TEXT, "The sealed text's hash, as in `GET /v1/sealed-texts`"),
+}
 
 VIEWS = {
     "submissions": View("A row is a submission, with the score that counts.", {
@@ -61,7 +67,7 @@ VIEWS = {
         "waiting_for": (TEXT, "What it waits for, such as its verification"),
     }),
     "runs": View("A row is one pod's work on a submission. A retry is another row.", {
-        "run_id": (INT, "The run's id"),
+        **RUN,
         **SUBMISSION,
         "backend": (TEXT, "`local`, `ssh`, `lium` or `verda`"),
         "payer": (TEXT, "`miner` or `operator`"),
@@ -84,7 +90,7 @@ VIEWS = {
         "value": (REAL, "The figure"),
         "censored": (TEXT, "Why it could not be measured; the value is then the worst case"),
         "zone": (TEXT, "Always `a`: measured by us"),
-        "run_id": (INT, "The run's id"),
+        **RUN,
         **JAIL,
     }),
     "run_items": View("A row is one graded item. Runs on a private slice in use are absent.", {
@@ -116,6 +122,56 @@ VIEWS = {
         "reviewer": (TEXT, "Who judged it"),
         "scored_at_ms": (INT, "When it was given"),
         **VERIFIED,
+    }),
+    "claims": View("A row is a scored run that is a claim, or was one until its verification.", {
+        **SUBMISSION,
+        **RUN,
+        "outcome": (TEXT, "`open`, or `passed` or `failed` once an audit has settled it"),
+        "audit_id": (INT, "The audit that settled it"),
+        "claimed_score": (INT, "Its score, or the one that it had until that audit"),
+        "claimed_bits_per_byte": (REAL, "Its loss on the validation cut"),
+        "verification_run_id": (INT, "The run that replaced it; null if none has"),
+        "verified_score": (INT, "The score when that run replaced it"),
+        "verified_bits_per_byte": (REAL, "That run's loss on the validation cut"),
+    }),
+    "verifications": View("A row is one attempt to check a run on the operator's own compute.", {
+        "audit_id": (INT, "The audit's id, as in `runs` and `claims`"),
+        **SUBMISSION,
+        "claim_run_id": (INT, "The run that is checked"),
+        "retrain": (FLAG, "Whether it trains the entry again; if not, it only repeats the exam"),
+        "state": (TEXT, "It ends `passed`, `failed`, or `faulted` if the attempt broke"),
+        "score_before": (INT, "The score before the verdict; null without a verdict"),
+        "score": (INT, "The score after the verdict"),
+        "loss_gain": (REAL, "The fraction by which the claim's loss is below the retrained one"),
+        "g2_lead": (REAL, "How far the claim's mean G2 accuracy is above the retrained one"),
+        "g2_lead_limit": (REAL, "The largest lead that luck explains"),
+        "findings": (TEXT, "A JSON list of the codes of its findings"),
+        "started_at_ms": (INT, "When it began"),
+        "ended_at_ms": (INT, "When it ended"),
+    }),
+    "sealed_losses": View("A row is a model's loss on a sealed text that is in use or retired.", {
+        **SEALED_EXAM,
+        "in_use": (FLAG, "Whether pay follows this text now"),
+        "sealed_loss": (REAL, "The mean over its documents, in bits a byte, to four decimals"),
+    }),
+    "sealed_document_losses": View("A row is a model's loss on one document of a retired text.", {
+        **SEALED_EXAM,
+        "document": (INT, "The document's place in the text, from 0"),
+        "bits_per_byte": (REAL, "The loss, unrounded"),
+    }),
+    "learning_curves": View("A row is a snapshot of a graded run's weights, as G6 measured it.", {
+        **SUBMISSION,
+        **RUN,
+        "is_current": (FLAG, "Whether this is the submission's last graded run"),
+        "step": (INT, "The training step of the snapshot"),
+        "tokens_seen": (INT, "The tokens trained on until then"),
+        "bytes_seen": (INT, "The bytes of text trained on until then"),
+        "flops_spent": (REAL, "The FLOPs counted until then"),
+        "spend_fraction": (REAL, "The share of the budget spent until then"),
+        "wall_s": (REAL, "The seconds of training until then"),
+        "loss": (REAL, "Held-out nats a token, which compare only within one tokenizer"),
+        "bits_per_byte": (REAL, "The same loss in bits a byte"),
+        "answered": (FLAG, "If not, a text without a usable answer counted as the worst case"),
     }),
     "leaves": View("A row is what a hotkey was given in an epoch.", {
         "epoch": (INT, "The epoch"),

@@ -15,8 +15,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from prism_core.audit import HELDOUT
 from prism_core.submission import Json
+from prism_resources.store.audits import AuditOutcome
 from prism_resources.store.schema import (
+    audits,
     changes,
     epochs,
     events,
@@ -27,10 +30,13 @@ from prism_resources.store.schema import (
     run_metrics,
     runs,
     scores,
+    sealed_exams,
+    sealed_texts,
     submissions,
     zone_b_reports,
 )
-from prism_resources.store.submissions import WITH_SCORE
+from prism_resources.store.sealed import shown_loss
+from prism_resources.store.submissions import IS_CURRENT_SCORE, WITH_SCORE
 
 MAX_POINTS = 200
 """The most rows for one metric of a Zone B report. The API serves all that was sent."""
@@ -63,6 +69,8 @@ class Source:
     """Turns a row of the query into rows of the view. Undeclared columns are dropped later."""
     keys_a_file: int = 1000
     """A change rewrites a whole file, and a query opens them all."""
+    renewed_by: tuple[sa.Table, ...] = ()
+    """The watched tables in which any change, which must be rare, can change every key's rows."""
 
     def keys(self, db: sa.Connection) -> list[str]:
         query = sa.select(self.key).distinct().order_by(self.key)
@@ -99,12 +107,55 @@ def _metrics(row: Json) -> Iterator[Json]:
         yield {**shared, "key": key, "value": metric["value"], "censored": metric.get("censored")}
 
 
-def _claims(row: Json) -> Iterator[Json]:
+def _self_reported(row: Json) -> Iterator[Json]:
     row["provenance"] = "participant-reported"
     for name, metric in row.pop("payload")["metrics"].items():
         named = {"name": name, **{key: metric.get(key) for key in ("kind", "unit", "direction")}}
         for point in _points(metric):
             yield {**row, **named, **point}
+
+
+def _claim(row: Json) -> Iterator[Json]:
+    verdict = row["result"] or {"score_before": row["score"]}
+    yield {
+        **row,
+        "outcome": row["state"] or "open",
+        "claimed_score": verdict["score_before"],
+        "verified_score": verdict["score"] if row["verification_run_id"] else None,
+    }
+
+
+def _verification(row: Json) -> Iterator[Json]:
+    """Yields an audit with its verdict. A fault's text is left out: it may quote an exam."""
+    row |= {"audit_id": row["id"], "claim_run_id": row["run_id"]}
+    if row["state"] in ("passed", "failed"):
+        outcome = AuditOutcome.model_validate(row["result"])
+        gap, lead = outcome.report.retrained_gap, outcome.report.g2_lead
+        row |= {
+            "score_before": outcome.score_before,
+            "score": outcome.score,
+            "loss_gain": gap and gap.loss_gains.get(HELDOUT),
+            "g2_lead": lead and lead.accuracy,
+            "g2_lead_limit": lead and lead.limit,
+            "findings": [finding.code for finding in outcome.report.findings],
+        }
+    yield row
+
+
+def _sealed_loss(row: Json) -> Iterator[Json]:
+    loss = shown_loss(row.pop("losses"))
+    yield {**row, "sealed_loss": loss}
+
+
+def _document_losses(row: Json) -> Iterator[Json]:
+    for document, loss in enumerate(row.pop("losses")):
+        yield {**row, "document": document, "bits_per_byte": loss}
+
+
+def _curve(row: Json) -> Iterator[Json]:
+    for point in row.pop("curve") or ():
+        losses = {"loss": point["probe_loss"], "bits_per_byte": point["probe_bits_per_byte"]}
+        yield {**row, **point, **losses}
 
 
 _RUN, _GRADED = runs.alias(), run_metrics.alias()
@@ -114,6 +165,61 @@ IS_LAST_GRADED = run_metrics.c.run_id == (
     .where(_RUN.c.submission_id == runs.c.submission_id, _RUN.c.state == "harvested")
     .correlate(runs)
     .scalar_subquery()
+)
+
+
+def _claims() -> sa.Select[Any]:
+    """Selects the runs that a verification replaced, and those whose score is not verified."""
+    again, measured, audit = runs.alias(), run_metrics.alias(), audits.alias()
+    has_replaced = sa.exists().where(
+        _RUN.c.submission_id == audit.c.submission_id,  # for its index
+        _RUN.c.audit_id == audit.c.id,
+        _RUN.c.state == "harvested",
+    )
+    settling = (
+        sa.select(sa.func.max(audit.c.id))
+        .where(audit.c.submission_id == runs.c.submission_id, audit.c.run_id == runs.c.id)
+        .where((audit.c.state == "failed") | ((audit.c.state == "passed") & has_replaced))
+        .correlate(runs)
+        .scalar_subquery()
+    )
+    is_verification = (
+        (again.c.submission_id == runs.c.submission_id)
+        & (again.c.audit_id == audits.c.id)
+        & (again.c.state == "harvested")
+    )
+    is_verified = sa.func.coalesce(scores.c.labels["verified"].as_boolean(), False)
+    return (
+        sa.select(
+            runs.c.submission_id,
+            run_metrics.c.run_id,
+            run_metrics.c.metrics["bits_per_byte"].as_float().label("claimed_bits_per_byte"),
+            scores.c.score,
+            audits.c.id.label("audit_id"),
+            audits.c.state,
+            audits.c.result,
+            again.c.id.label("verification_run_id"),
+            measured.c.metrics["bits_per_byte"].as_float().label("verified_bits_per_byte"),
+        )
+        .select_from(runs.join(run_metrics).join(submissions))
+        .outerjoin(scores, IS_CURRENT_SCORE)
+        .outerjoin(audits, audits.c.id == settling)
+        .outerjoin(again, is_verification)
+        .outerjoin(measured, measured.c.run_id == again.c.id)
+        .where(
+            again.c.id.is_not(None) | (IS_LAST_GRADED & scores.c.score.is_not(None) & ~is_verified)
+        )
+    )
+
+
+_SEALED_EXAMS = (
+    sa.select(
+        sealed_exams.c["submission_id", "run_id", "losses"],
+        sealed_texts.c.sha256.label("text_sha256"),
+        sealed_texts.c.retired_at_ms.is_(None).label("in_use"),
+    )
+    .join_from(sealed_exams, sealed_texts)
+    .where(sealed_exams.c.state == "done")
 )
 SOURCES = {
     "submissions": Source(
@@ -149,6 +255,38 @@ SOURCES = {
         (scores, submissions, outbox),
         _labelled,
     ),
+    "claims": Source(
+        _claims(), runs.c.submission_id, (runs, run_metrics, submissions, scores, audits), _claim
+    ),
+    "verifications": Source(audits.select(), audits.c.submission_id, (audits,), _verification),
+    "sealed_losses": Source(
+        _SEALED_EXAMS.where(sealed_texts.c.in_use_since_ms.is_not(None)),
+        sealed_exams.c.submission_id,
+        (sealed_exams,),
+        _sealed_loss,
+        renewed_by=(sealed_texts,),
+    ),
+    "sealed_document_losses": Source(
+        _SEALED_EXAMS.where(sealed_texts.c.retired_at_ms.is_not(None)),
+        sealed_exams.c.submission_id,
+        (sealed_exams,),
+        _document_losses,
+        keys_a_file=250,
+        renewed_by=(sealed_texts,),
+    ),
+    "learning_curves": Source(
+        sa.select(
+            runs.c.submission_id,
+            run_metrics.c.run_id,
+            run_metrics.c.metrics["probe_curve"].label("curve"),
+            IS_LAST_GRADED.label("is_current"),
+        )
+        .join_from(runs, run_metrics)
+        .where(runs.c.state == "harvested"),
+        runs.c.submission_id,
+        (runs, run_metrics),
+        _curve,
+    ),
     "leaves": Source(
         sa.select(leaves, (leaves.c.revision <= epochs.c.delivered_revision).label("delivered"))
         .join_from(leaves, epochs)
@@ -163,7 +301,7 @@ SOURCES = {
         zone_b_reports.select(),
         zone_b_reports.c.submission_id,
         (zone_b_reports,),
-        _claims,
+        _self_reported,
         keys_a_file=250,
     ),
 }  # fmt: skip
@@ -183,7 +321,9 @@ def changed_since(db: sa.Connection, change: Change) -> dict[str, list[str]] | N
     for table, key in db.execute(later.order_by(changes.c.id)):
         noted[table].append(key)
     return {
-        view: list(dict.fromkeys(key for table in source.tables for key in noted[table.name]))
+        view: source.keys(db)
+        if any(noted[table.name] for table in source.renewed_by)
+        else list(dict.fromkeys(key for table in source.tables for key in noted[table.name]))
         for view, source in SOURCES.items()
     }
 

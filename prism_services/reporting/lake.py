@@ -54,8 +54,11 @@ def watermark(store: Store) -> str:
 
 
 def published_watermark(deployment: Deployment) -> str | None:
+    """Returns the watermark of the last publication, or None if that lacked any of the views."""
     receipt = _receipt(deployment)
-    return _text(receipt.change) if receipt else None
+    if receipt is None or exports.SOURCES.keys() - receipt.fingerprints.keys():
+        return None
+    return _text(receipt.change)
 
 
 def _publish(deployment: Deployment) -> dict[str, int]:

@@ -27,7 +27,7 @@ def test_a_mistake_gets_one_message_that_names_the_cause(prism, arguments, varia
 
 def test_an_empty_lake_can_be_queried(prism):
     query = "select count(*) n, sum(1.5) total, 'nan'::double odd from leaves"
-    assert prism("sql", query, "--json") == [{"n": 0, "total": None, "odd": None}]
+    assert prism("sql", query, "--json") == [{"n": 0, "total": None, "odd": "NaN"}]
 
 
 def test_an_example_is_packed_so_that_the_intake_takes_it(prism, platform, tmp_path):

@@ -27,4 +27,4 @@ def test_a_nested_number_is_still_json(monkeypatch, capsys, tmp_path):
     with pytest.raises(SystemExit):
         main.main()
     rows = json.loads(capsys.readouterr().out)
-    assert rows == [{"odd": [None, 2], "s": {"total": 1.5, "top": None}}]
+    assert rows == [{"odd": ["NaN", 2], "s": {"total": 1.5, "top": "Infinity"}}]

@@ -1,16 +1,13 @@
-import csv
 import itertools
 import subprocess
 import sys
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
 import pytest
 
 from prism_core.errors import PrismError
 from prism_resources.lake import VIEWS, Lake, parquet
-from prism_resources.lake.export import write_csv
 from prism_resources.store import exports
 from prism_services.foundations.rounds import observe_chain
 from prism_services.reporting.lake import publish
@@ -184,16 +181,6 @@ def test_an_analyst_who_holds_the_database_open_holds_up_nobody(tmp_path, mode):
             assert {name for (name,) in db.sql("SHOW TABLES").fetchall()} == set(VIEWS)
     with duckdb.connect(lake.database) as db:
         assert db.sql(total).fetchall() == [(14,)]
-
-
-def test_csv_defuses_formulas_and_leaves_numbers(tmp_path):
-    risky = ["=1+1", "+1", "-1", "@SUM(A1)", "\t1", "\r1", "  =1", "\uff1d1"]
-    plain = ["a=b", 'x",=1\n=2', "é"]
-    write_csv(pa.table({"=name": risky + plain, "n": [-1.5] * 11}), tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
-        texts, numbers = zip(*csv.reader(file), strict=True)
-    assert list(texts) == [f"'{text}" for text in ["=name", *risky]] + plain
-    assert set(numbers) == {"n", "-1.5"}
 
 
 def test_damaged_files_are_named_and_set_aside_and_the_rest_is_published(

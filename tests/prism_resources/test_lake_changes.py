@@ -24,7 +24,13 @@ from prism_services.foundations.rounds import observe_chain
 from prism_services.grading.grade import save_items
 from prism_services.reporting.lake import publish, published_watermark, watermark
 from tests import samples
-from tests.prism_resources.test_lake_views import add_claims, add_run
+from tests.prism_resources.test_lake_views import (
+    add_claims,
+    add_run,
+    measured,
+    take_sealed_text,
+    verify,
+)
 from tests.samples.test_samples import restored
 from tests.support.rescoring import run_metrics
 from tests.support.rows import ALICE, BOB, add_row, add_scored, store_metrics
@@ -69,6 +75,8 @@ class Changes:
         self.platform, self.rng, self.runs, self.secret = platform, random.Random(seed), [], set()
         self.metagraph = observe_chain(platform, platform.chain)
         self.reported = set()
+        with platform.store.write() as tx:
+            tx.sealed.add_text("1" * 64, 2)
         self.submit()
 
     def submit(self):
@@ -94,7 +102,7 @@ class Changes:
         tx.runs.update(run.id, cost_usd=self.rng.random())
 
     def regrade(self, tx, run):
-        store_metrics(tx, run.id, run_metrics(self.rng.random(), 2.0))
+        store_metrics(tx, run.id, run_metrics(self.rng.random(), 2.0) | measured(self.rng.random()))
 
     def run_again(self, tx, run):
         again = tx.runs.open(run.submission_id, backend="local", order="{}", launch_round=1)
@@ -104,6 +112,18 @@ class Changes:
     def rescore(self, tx, run):
         score, labels = Score(self.rng.randrange(99)), Labels(profile="dev")
         tx.scores.record(run.submission_id, score, mode="benchmarks", labels=labels)
+
+    def open_audit(self, tx, run):
+        tx.audits.open(run.submission_id, run.id, retrain=False)
+
+    def verify(self, tx, run):
+        verify(tx, run)
+
+    def take_sealed_text(self, tx, run):
+        take_sealed_text(tx, run, [self.rng.random(), self.rng.random()])
+
+    def retire(self, tx, run):
+        tx.sealed.put_to_use(tx.sealed.add_text(self.rng.randbytes(32).hex(), 2))
 
     def drop_score(self, tx, run):
         tx.submissions.update(run.submission_id, score_id=None)
@@ -151,7 +171,7 @@ KINDS = [name for name in vars(Changes) if not name.startswith("_") and name != 
 
 def check_random_changes(platform, tmp_path, caplog, seed, rounds, step):
     changes = Changes(platform, seed)
-    for kind in ("submit", "submit", "submit", "rescore", "emit", "report") * 2:
+    for kind in ("submit", "submit", "submit", "rescore", "emit", "report", "take_sealed_text") * 2:
         changes.make(kind)
     publish(platform)
     caplog.set_level("INFO", "prism_services.reporting.lake")
@@ -187,7 +207,7 @@ def test_the_triggers_watch_every_column_that_a_view_shows(platform):
     with platform.store.read() as tx:
         triggers = dict(tx.connection.execute(sa.text("SELECT name, sql FROM sqlite_master")).all())
     for view, source in exports.SOURCES.items():
-        for table in source.tables:
+        for table in (*source.tables, *source.renewed_by):
             for name in VIEWS[view].columns.keys() & table.c.keys():
                 assert f'NEW."{name}"' in triggers[f"{table.name}_note_update"]
 
@@ -204,7 +224,7 @@ def test_one_change_rewrites_one_file_a_view_and_a_poll_none(platform):
         tx.runs.update(runs[3].id, cost_usd=1.0)
     publish(platform)
     rewritten = [path.parts[-3] for path in before if parquet.version(path) != before[path]]
-    assert sorted(rewritten) == ["run_metrics", "runs"]
+    assert sorted(rewritten) == ["claims", "learning_curves", "run_metrics", "runs"]
     with platform.store.read() as tx:
         assert len(tx.connection.execute(schema.changes.select()).all()) == 1
 
@@ -286,5 +306,19 @@ def test_the_released_lake_shows_each_row_once_while_it_is_taken_over(tmp_path, 
 
     monkeypatch.setattr(parquet.Folder, "write", write_and_look)
     with closing(platform.store):
-        assert publish(platform).items() >= expected.items()
+        counts = publish(platform)
+    assert counts.items() >= expected.items() and counts.keys() == VIEWS.keys()
+    assert counts["claims"] == 1 and contents(platform.lake, ["learning_curves"])
     assert not list(platform.lake.root.rglob("all.parquet"))
+
+
+def test_a_new_view_is_published_though_the_store_has_not_changed(platform, monkeypatch):
+    observe_chain(platform, platform.chain)
+    run = add_run(platform, ALICE)
+    with platform.store.write() as tx:
+        verify(tx, run)
+    with monkeypatch.context() as earlier:
+        earlier.delitem(exports.SOURCES, "claims")
+        assert publish(platform)["claims"] == 0
+    assert watermark(platform.store) != published_watermark(platform)
+    assert publish(platform)["claims"] == 1

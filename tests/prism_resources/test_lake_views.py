@@ -9,17 +9,21 @@ import pyarrow.parquet
 import pytest
 from typer.testing import CliRunner
 
+from eval_packs.groups.g6_sample_efficiency import ProbePoint
 from prism_assets.defs.exports import analytics as asset
 from prism_cli.commands.results import app
+from prism_core.audit import AuditReport, Lead, loss_gap
 from prism_core.errors import PrismError
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
+from prism_core.review import Finding
 from prism_core.rounds import Round
 from prism_core.submission import Labels, Rental
 from prism_resources.lake import VIEWS, frames
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store import exports, schema
+from prism_resources.store.audits import AttemptFault, AuditOutcome
 from prism_resources.store.zone_b import StoredReport
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.foundations.rounds import observe_chain, rounds_to_reveal
@@ -27,7 +31,7 @@ from prism_services.grading import grade
 from prism_services.reporting import lake as analytics
 from prism_services.reporting.visibility import why_withheld
 from tests.conftest import ROOT
-from tests.support.rescoring import add_reviewed, run_metrics
+from tests.support.rescoring import CLEAN, add_reviewed, run_metrics
 from tests.support.rows import ALICE, BOB, add_scored, store_metrics
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lake")]
@@ -65,6 +69,41 @@ def add_claims(tx, submission_id):
         verdict_reasons=[], payload={"schema_version": "1", "metrics": CLAIMS}, created_at=1,
     )  # fmt: skip
     tx.zone_b.append(submission_id, report)
+
+
+def verify(tx, claim, *, state="passed", findings=(), trains=True):
+    """Audits a run. Unless the audit ends before it `trains`, a verification replaces the run."""
+    id, report = claim.submission_id, AuditReport(pod_manifest_sha256="", findings=[*findings])
+    audit = tx.audits.open(id, claim.id, retrain=True)
+    if trains:
+        run = tx.runs.open(id, backend="local", order="{}", launch_round=1, audit_id=audit.id)
+        tx.runs.update(run.id, state="harvested")
+        store_metrics(tx, run.id, run_metrics(0.4, 2.0) | measured(2.5))
+        gaps = {"retrained_gap": loss_gap(2.0, 2.5), "g2_lead": Lead(accuracy=0.1, limit=0.2)}
+        report = report.model_copy(update=gaps)
+    score, labels = 0 if findings else 7, Labels(profile="dev", attested=True, verified=trains)
+    tx.scores.record(id, Score(score), mode="benchmarks", labels=labels)
+    outcome = AuditOutcome(score_before=9, score=score, review=CLEAN, report=report)
+    tx.audits.update(audit.id, state, outcome)
+    return tx.runs.latest(id)
+
+
+def measured(loss):
+    point = ProbePoint(
+        step=10, tokens_seen=20, bytes_seen=80, flops_spent=1e3, spend_fraction=0.5, wall_s=4,
+        probe_loss=6, probe_bits_per_byte=loss, answered=True,
+    )  # fmt: skip
+    return {"bits_per_byte": loss, "probe_curve": [point.model_dump()]}
+
+
+def take_sealed_text(tx, run, losses):
+    """Examines a run on the newest text."""
+    tx.sealed.finish(tx.sealed.open(run.submission_id, run.id, tx.sealed.texts()[-1].id), losses)
+
+
+def queries_under(heading):
+    section = MANUAL.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```sql\n(.+?)```", section, re.DOTALL)
 
 
 def rows(platform, sql):
@@ -108,7 +147,7 @@ def test_the_manual_describes_every_view_and_column():
 
 
 def test_the_ten_queries_find_rows_in_the_lake_and_in_a_copy_of_the_database(filled, tmp_path):
-    lake, queries = filled[0].lake, re.findall(r"```sql\n(.+?)```", MANUAL, re.DOTALL)
+    lake, queries = filled[0].lake, queries_under("Ten queries")
     assert len(queries) == 10
     with duckdb.connect() as db:
         db.execute(f"ATTACH '{shutil.copy(lake.database, tmp_path)}' AS copied; USE copied")
@@ -177,6 +216,69 @@ def test_items_wait_while_their_private_slice_is_in_use(platform, serves_every_r
         assert bool(why_withheld(tx, tx.runs.get(saved.id))) == serves_every_round
     assert analytics.watermark(platform.store) != mark
     assert analytics.publish(platform)["run_items"] == (0 if serves_every_round else 4)
+
+
+def test_a_claim_is_followed_through_its_verification(make_platform, database_url):
+    platform = make_platform(BASE_DATABASE_URL=database_url)
+    observe_chain(platform, platform.chain)
+    runs = waiting, held, false, own = [add_run(platform, f"{n:064}") for n in range(4)]
+    with platform.store.write() as tx:
+        for run in runs:
+            store_metrics(tx, run.id, run_metrics(0.5, 2.0) | measured(2.0))
+            labels = Labels(profile="dev", verified=run is own)
+            tx.scores.record(run.submission_id, Score(9), mode="benchmarks", labels=labels)
+        broken = tx.audits.open(waiting.submission_id, waiting.id, retrain=True)
+        tx.audits.update(broken.id, "faulted", AttemptFault(error=SECRET))
+        again = verify(tx, held)
+        verify(tx, false, state="failed", findings=[Finding("lied", SECRET)], trains=False)
+        tx.sealed.add_text("1" * 64, 2)
+        take_sealed_text(tx, again, [1.0, 2.0])
+        take_sealed_text(tx, own, [1.5, 3.0])
+        tx.sealed.put_to_use(tx.sealed.add_text("2" * 64, 2))
+        take_sealed_text(tx, again, [2.0, 2.5])
+    analytics.publish(platform)
+    assert rows(platform, "SELECT * EXCLUDE (submission_id) FROM claims ORDER BY 1") == [
+        (waiting.id, "open", None, 9, 2.0, None, None, None),
+        (held.id, "passed", 2, 9, 2.0, again.id, 7, 2.5),
+        (false.id, "failed", 3, 9, 2.0, None, None, None),
+    ]
+    sql = "SELECT * EXCLUDE (submission_id, started_at_ms, ended_at_ms) FROM verifications"
+    assert rows(platform, f"{sql} ORDER BY 1") == [
+        (1, waiting.id, True, "faulted", None, None, None, None, None, None),
+        (2, held.id, True, "passed", 9, 7, pytest.approx(0.2), 0.1, 0.2, "[]"),
+        (3, false.id, True, "failed", 9, 0, None, None, None, '["lied"]'),
+    ]
+    sql = "SELECT * EXCLUDE (submission_id) FROM learning_curves ORDER BY 1"
+    assert rows(platform, sql)[1::3] == [
+        (held.id, False, 10, 20, 80, 1e3, 0.5, 4, 6, 2.0, True),
+        (again.id, True, 10, 20, 80, 1e3, 0.5, 4, 6, 2.5, True),
+    ]
+    claims, curves, pairs = (rows(platform, q) for q in queries_under("From a claim to its pay"))
+    assert claims == [("=cmd", "passed", 9, 7, 2.0, 2.5, 2.25)]
+    assert curves == [("=cmd", 80, 2.5)]
+    assert pairs == [("1" * 64, again.submission_id, own.submission_id, -0.75, pytest.approx(0.49))]
+
+
+def test_a_sealed_text_shows_only_rounded_totals_until_it_is_retired(platform):
+    observe_chain(platform, platform.chain)
+    run = add_run(platform, ALICE)
+
+    def shown():
+        analytics.publish(platform)
+        files = platform.lake.root.glob("sealed*/**/*.parquet")
+        stored = [row for path in files for row in pyarrow.parquet.read_table(path).to_pylist()]
+        return sorted(value for row in stored for value in row.values() if type(value) is float)
+
+    with platform.store.write() as tx:
+        tx.sealed.add_text("1" * 64, 2)
+        take_sealed_text(tx, run, [1.00001, 2.00022])
+        successor = tx.sealed.add_text("2" * 64, 2)
+        take_sealed_text(tx, run, [3.00001, 4.00042])
+    assert shown() == [1.5001]
+    with platform.store.write() as tx:
+        tx.sealed.put_to_use(successor)
+    assert shown() == [1.00001, 1.5001, 2.00022, 3.5002]
+    assert rows(platform, "SELECT sealed_loss FROM sealed_losses WHERE in_use") == [(3.5002,)]
 
 
 def test_only_new_or_regraded_metrics_are_read(platform, monkeypatch):
