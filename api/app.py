@@ -15,6 +15,7 @@ from api.routes import (
     competition,
     intake,
     monitoring,
+    replay,
     runs,
     submissions,
     weights,
@@ -25,6 +26,7 @@ from prism_services.reporting.leaderboard import KeptStandings
 ROUTES = {
     "submissions": (intake, submissions, runs, attribution),
     "competition": (competition, weights),
+    "replay": (replay,),
     "monitoring": (monitoring,),
     "admin": (admin,),
 }

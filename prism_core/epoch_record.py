@@ -10,6 +10,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from prism_core.emission import Emission, ScoreRow, Standing, emit_epoch
+from prism_core.emission.credit import Measurement
+from prism_core.emission.crown import PAIRED_METRICS
 from prism_core.evidence import Hex32, Hex64
 from prism_core.leaves import Leaf
 from prism_core.outcome import NoScore, Outcome, Reason, Score, value_of
@@ -17,6 +19,7 @@ from prism_core.record import Record
 from prism_core.scoring.final import ScoringMode
 from prism_core.submission import Json, Labels
 
+ORDER_SHOWN = 10
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Measurements = dict[str, dict[str, dict[str, float]]]
@@ -163,9 +166,6 @@ class EpochRecord(Record):
         )
 
 
-ORDER_SHOWN = 10
-
-
 class SignedRecord(Record):
     record: EpochRecord
     signature: Hex64
@@ -173,9 +173,12 @@ class SignedRecord(Record):
     """The content of each of the record's slices, once its round is revealed."""
 
 
-def _row(
-    entry: Entry, measurements: Mapping[str, Mapping[str, Mapping[str, float]]] | None
-) -> ScoreRow:
+def paired_values(measurement: Measurement) -> dict[str, Mapping[str, float]]:
+    """Returns the part of a measurement that the paired test reads."""
+    return {metric: measurement[metric] for metric in PAIRED_METRICS if metric in measurement}
+
+
+def _row(entry: Entry, measurements: Measurements | None) -> ScoreRow:
     return ScoreRow(
         entry.hotkey,
         entry.outcome,

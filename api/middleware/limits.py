@@ -15,6 +15,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.auth import VERDICT, check_signature
+from api.middleware.downloads import CHECKPOINT, EVIDENCE, Downloads
 from api.middleware.errors import envelope
 from api.middleware.occupancy import TOO_LARGE, Lanes, Uploads
 from api.middleware.signatures import SignatureQueue
@@ -30,6 +31,7 @@ CHECKPOINT_UPLOAD = re.compile("/v1/admin/artifacts/[^/]+/receive")
 """This route has no body limit here: it reads only an admin's body, up to the model's size."""
 WEBSITE, WEBSITE_TIMES = re.compile("/v1/submissions(/[^/]+)?"), 10
 """The gateway's website makes 25 of these cheap reads for each page view, all from one address."""
+READS_PER_DOWNLOAD = 5
 BUSY_WAIT_S = 5
 
 
@@ -65,9 +67,11 @@ class Limits:
         self.allowances = {
             "reads": Allowance(reads),
             "reads of submissions": Allowance(WEBSITE_TIMES * reads),
+            "downloads": Allowance(math.ceil(reads / READS_PER_DOWNLOAD)),
             "writes": Allowance(platform.settings.writes_per_minute),
         }
         self.uploads, self.lanes, self.signatures = Uploads(), Lanes(), SignatureQueue()
+        self.downloads = {EVIDENCE: Downloads(at_once=16), CHECKPOINT: Downloads(at_once=4)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -90,6 +94,11 @@ class Limits:
             client_of(scope, self.platform.settings.trusted_proxies),
             scope["method"] in READS,
         )
+        for paths, downloads in self.downloads.items():
+            if is_read and paths.fullmatch(path):  # these are the same for anyone, signed or not
+                self._spend("downloads", address)
+                await downloads.serve(address, self.app, scope, receive, send)
+                return
         kind = (
             ("reads of submissions" if WEBSITE.fullmatch(path) else "reads")
             if is_read

@@ -37,7 +37,10 @@ def resampled_wins(won: Sequence[bool]) -> list[int]:
     The seed is fixed, so anyone can repeat the test. Draw k of SplitMix64 is a function of k alone,
     so a block of resamples is drawn at once.
     """
-    import numpy as np
+    try:
+        import numpy as np
+    except ModuleNotFoundError:  # the base install replays a payout without it
+        return plainly_resampled_wins(won)
 
     n = len(won)
     wins = np.array(won, dtype=np.uint8)
@@ -60,6 +63,22 @@ def resampled_wins(won: Sequence[bool]) -> list[int]:
             draws = np.concatenate([draws, z[z < unbiased_below]])
         draws -= draws // n * n  # NumPy divides by a constant much faster than it takes `%`
         counts += wins.take(draws.view(np.int64)).reshape(-1, n).sum(axis=1).tolist()
+    return sorted(counts)
+
+
+def plainly_resampled_wins(won: Sequence[bool]) -> list[int]:
+    """Returns what `resampled_wins` does, one draw at a time."""
+    n, state, counts = len(won), _SEED, []
+    unbiased_below = _U64_MAX - _U64_MAX % n
+    for _ in range(RESAMPLES):
+        wins = drawn = 0
+        while drawn < n:
+            z = state = (state + _GAMMA) & _U64_MAX
+            z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & _U64_MAX
+            z = (z ^ z >> 27) * 0x94D049BB133111EB & _U64_MAX
+            if (z := z ^ z >> 31) < unbiased_below:
+                wins, drawn = wins + won[z % n], drawn + 1
+        counts.append(wins)
     return sorted(counts)
 
 

@@ -33,7 +33,10 @@ def resampled_means(
     series: Sequence[Sequence[float]], *, seed: int, replicates: int
 ) -> list[list[float]]:
     """Returns each series' mean in each replicate. No series may be empty."""
-    import numpy as np  # here, because the base install lacks it
+    try:
+        import numpy as np
+    except ModuleNotFoundError:  # the base install replays a payout without it
+        return plainly_resampled_means(series, seed=seed, replicates=replicates)
 
     states = np.array(_starts(seed, sum(map(len, series)), replicates), dtype=np.uint64)
     means = []
@@ -44,6 +47,24 @@ def resampled_means(
                 _step(states)
                 totals += values.take(_below(len(values), states * _MULTIPLIER))
             means.append((totals / len(values)).tolist())
+    return means
+
+
+def plainly_resampled_means(
+    series: Sequence[Sequence[float]], *, seed: int, replicates: int
+) -> list[list[float]]:
+    """Returns what `resampled_means` does, one draw at a time."""
+    state = _first_state(seed)
+    means: list[list[float]] = [[] for _ in series]
+    for _ in range(replicates):
+        for clusters, own in zip(series, means, strict=True):
+            n, total = len(clusters), 0.0
+            for _ in range(n):
+                state ^= state >> 12
+                state ^= state << 25 & _MASK
+                state ^= state >> 27
+                total += clusters[(state * _MULTIPLIER & _MASK) * n >> 64]
+            own.append(total / n)
     return means
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from prism_core.emission import Emission, ScoreRow
 from prism_core.emission.credit import best_rows, front_rows, leaf_value
-from prism_core.emission.crown import PAIRED_METRICS
 from prism_core.epoch_record import (
     ORDER_SHOWN,
     Commitment,
@@ -17,6 +16,7 @@ from prism_core.epoch_record import (
     Previous,
     RecordedLeaf,
     Slice,
+    paired_values,
 )
 from prism_core.leaves import Leaf
 from prism_core.rounds import Round
@@ -172,10 +172,6 @@ def _readable_slices(
             named = Slice(**origins[id], sha256=digest_of(content))
             found.setdefault(row.submission_id, []).append(named)
     return found
-
-
-def paired_values(measurement: Mapping[str, Mapping[str, float]]) -> dict[str, Mapping[str, float]]:
-    return {metric: measurement[metric] for metric in PAIRED_METRICS if metric in measurement}
 
 
 def _origins(tx: Transaction, submission_id: str) -> dict[str, Json]:

@@ -23,7 +23,7 @@ from prism_core.submission import Json
 from prism_resources.evidence import BadEvidence
 from prism_services.grading.measurements import basis_of, measurements, score_under
 from prism_services.runs import results
-from prism_services.runs.orders import derive_probe
+from prism_services.runs.probes import derive_probe
 from prism_services.runs.results import Harvest
 
 DOCUMENTS: dict[str, type[Message] | type[Key]] = {

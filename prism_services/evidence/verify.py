@@ -71,7 +71,7 @@ def ended_run(deployment: Deployment, submission_id: str) -> EndedRun:
             launch_round=tx.rounds.get(run.launch_round),
             exam_round=None if run.round is None else tx.rounds.get(run.round),
             metrics=metrics,
-            result=_stored_result(deployment.home, tx, submission, run, metrics),
+            result=stored_result(deployment.home, tx, submission, run, metrics),
             awaits_regrading=graded_with != tx.corrections.in_force(run.pack_digest),
         )
 
@@ -153,9 +153,10 @@ def _expect(path: Path, sha256: str, source: str) -> None:
         raise BadEvidence(f"{path} is not the file that {source} records")
 
 
-def _stored_result(
+def stored_result(
     home: Home, tx: Transaction, submission: Submission, run: Run, metrics: RunMetrics | None
 ) -> ExportedResult | None:
+    """Returns the result of a submission's latest run. Raises PrismError if it awaits a score."""
     if run.state == "failed":
         return None
     verdict = tx.runs.verdict(submission.id, run.id)

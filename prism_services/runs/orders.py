@@ -23,7 +23,7 @@ from harness.protocol.order import (
     Timeouts,
     TrainingBudget,
 )
-from harness.protocol.report import Download, Effort, Probe
+from harness.protocol.report import Download, Effort
 from prism_core.errors import OperatorFault
 from prism_core.intake import Bundle
 from prism_core.intake.limits import MAX_COMPRESSED_BYTES
@@ -32,6 +32,7 @@ from prism_core.screening.code_not_data import compressed_bytes
 from prism_resources.deployment import Deployment
 from prism_resources.files import write_file
 from prism_services.foundations.battery import configured_groups
+from prism_services.runs.probes import derive_probe
 
 HELDOUT_CHARS = 2048
 MIB = 1 << 20
@@ -107,18 +108,6 @@ def disk_needed(subject: Submitted) -> int:
     path = Path(subject.corpus.path)
     corpus_bytes = path.stat().st_size if path.exists() else 0  # the run will say that it is gone
     return bytes_each * subject.plan.max_params + CORPUS_COPIES * corpus_bytes
-
-
-def derive_probe(round: Round, submission_id: str, phase: Phase) -> Probe:
-    def secret(name: str) -> str:
-        return round.derive("probe", submission_id, phase, name)[:16].hex()
-
-    return Probe(
-        file=f"probe-{secret('file')}",
-        host=f"{secret('host')}.invalid",
-        token=secret("token"),
-        canary=secret("canary"),
-    )
 
 
 def make_order(

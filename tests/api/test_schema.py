@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 import schemathesis
@@ -34,7 +35,8 @@ def test_every_route_is_typed_and_errors_are_the_envelope(client):
         for operation in item.values():
             for status, answer in operation["responses"].items():
                 for schema in (each["schema"] for each in answer["content"].values()):
-                    assert path == "/metrics" or schema.keys() & {"$ref", "anyOf"}, path
+                    is_file = path == "/metrics" or schema.get("format") == "binary"
+                    assert is_file or schema.keys() & {"$ref", "anyOf"}, path
                     assert status < "4" or schema["$ref"].endswith("/Error"), path
     upload = document["paths"]["/v1/submissions"]["post"]["requestBody"]["content"]
     example = {**upload["application/json"]["example"], "miner_hotkey": MINER.hotkey}
@@ -94,4 +96,6 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(make_platform, ad
     for operation in operations:
         hunt(operation)
     reads = {each.label for each in operations if each.method == "get" and "admin" not in each.path}
+    # These need frozen evidence or a payout, as `tests/prism_services/evidence/` has.
+    reads = {label for label in reads if not re.search("/(export|checkpoint|record)", label)}
     assert reads <= {label for label, status in answered if status == 200}

@@ -24,7 +24,8 @@ from prism_resources.compute.verda.ledger import PodFiles
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store.schema import metadata
-from prism_services.evidence.export import CLAIMS, EVIDENCE, verify_folder
+from prism_services.evidence.export import CLAIMS, EVIDENCE
+from prism_services.evidence.folder import verify_folder
 from prism_services.evidence.verify import verify_submission
 from prism_services.foundations.packs import kept_pack
 from prism_services.foundations.terms import require_same_terms

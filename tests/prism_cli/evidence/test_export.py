@@ -3,13 +3,22 @@
 import base64
 import json
 import re
+import sys
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from prism_core.errors import PrismError
-from prism_services.evidence.export import export, verify_folder
+from prism_core.rounds import Round
+from prism_resources.platform import Platform
+from prism_resources.settings import Settings
+from prism_services.evidence.export import export
+from prism_services.evidence.folder import verify_folder
+from prism_services.evidence.links import unpack_export
 from prism_services.foundations.rounds import observe_chain
 from tests.api.client import Client
+from tests.conftest import ROOT
 from tests.prism_cli.evidence.helpers import (
     edit,
     fails_naming,
@@ -92,3 +101,16 @@ def test_an_export_is_tied_to_both_of_its_seeds(exported):
     edit(path, "launch_round", claims["exam_round"])
     with fails_naming("order.json has other probes"):
         verify_folder(exported)
+
+
+def test_the_apis_export_of_a_real_run_verifies_and_names_no_path_of_the_master(original, tmp_path):
+    home, row = original
+    platform = Platform(Settings(home=home))
+    with platform.store.read() as tx, mock.patch.object(Round, "is_revealed", True):
+        corpus = Path(tx.runs.latest(row.id).subject.corpus.path).parent
+        data = Client(platform).get(f"/v1/submissions/{row.id}/export").content
+    platform.store.close()
+    unpack_export(data, tmp_path)
+    assert verify_folder(tmp_path).score == row.outcome.value
+    text = "".join(path.read_text() for path in tmp_path.rglob("*.*"))
+    assert [place for place in (home, corpus, ROOT, sys.prefix) if str(place) in text] == []

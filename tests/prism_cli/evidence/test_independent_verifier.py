@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from prism_services.evidence.export import verify_folder
+from prism_services.evidence.folder import verify_folder
 from prism_services.evidence.replay import earned, replay
 from prism_services.evidence.verify import ended_run
 from tests import independent_verifier

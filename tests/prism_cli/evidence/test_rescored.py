@@ -13,7 +13,8 @@ from prism_core.outcome import Score
 from prism_core.scoring.anchors import builtin_anchor_sets
 from prism_core.scoring.lattices import loss_lattice
 from prism_resources import evidence
-from prism_services.evidence.export import export, verify_folder
+from prism_services.evidence.export import export
+from prism_services.evidence.folder import verify_folder
 from prism_services.evidence.replay import replay
 from prism_services.evidence.verify import verify_submission
 from prism_services.foundations.packs import kept_pack

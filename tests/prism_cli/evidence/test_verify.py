@@ -7,7 +7,8 @@ from prism_assets.defs import submissions
 from prism_assets.resources import resources_of
 from prism_core.outcome import Score
 from prism_resources.store import schema
-from prism_services.evidence.export import export, verify_folder
+from prism_services.evidence.export import export
+from prism_services.evidence.folder import verify_folder
 from prism_services.evidence.verify import verify_submission
 from tests.prism_cli.evidence.helpers import edit, fails_naming, flip_a_byte, next_round, refreeze
 from tests.support import pipeline

@@ -37,7 +37,8 @@ from prism_services.audit.verification import (
     due_audit,
     request_audit,
 )
-from prism_services.evidence.export import export, verify_folder
+from prism_services.evidence.export import export
+from prism_services.evidence.folder import verify_folder
 from prism_services.evidence.verify import verify_submission
 from prism_services.grading.grade import grade_run
 from prism_services.runs.reconcile import audit_pods_in_use
