@@ -27,6 +27,9 @@ ROUTES = (
     "/",
     "/submissions",
     "/submissions/{scored}",
+    "/submissions?q=unmatched",
+    "/compare?a={scored}&b={scored}",
+    "/rules",
 )
 
 

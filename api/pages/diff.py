@@ -1,7 +1,8 @@
-"""Lays out a patch as numbered lines under each file's name."""
+"""Lays out a patch as numbered lines under each file's name, and compares two patches."""
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -9,6 +10,7 @@ from typing import Literal, NamedTuple
 from prism_core.intake.patch import parse_patch
 
 MAX_LINES, MAX_LINE_CHARS = 3000, 500
+MAX_COMPARED_LINES = 10_000
 HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d{1,9})")
 UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff]")
 """Characters that would hide code from a reader, or show it in another order than Python's."""
@@ -44,14 +46,59 @@ class Diff:
         return None
 
 
-def diff_of(patch: bytes) -> Diff:
-    """Returns every file of a patch, but only the first `MAX_LINES` lines in all."""
-    files, room = [], MAX_LINES
+def diff_of(patch: bytes, room: int = MAX_LINES) -> Diff:
+    """Returns every file of a patch, but only the first `room` lines in all."""
+    files = []
     for section in parse_patch(patch):
         lines = list(itertools.islice(_lines(section.text), max(room + 1, 0)))
         files.append(File(section.path, section.added, section.deleted, lines[: max(room, 0)]))
         room -= len(lines)
     return Diff(files, is_cut=room < 0)
+
+
+class FileDifference(NamedTuple):
+    path: str
+    only: tuple[list[Line] | None, ...]
+    """For each patch, the changes that the other lacks. None if it leaves the file alone."""
+
+
+@dataclass(frozen=True)
+class Differences:
+    files: list[FileDifference]
+    same: list[str]
+    """The files that both patches change in exactly the same way."""
+    is_cut: bool
+
+
+def differences(a: bytes, b: bytes) -> Differences:
+    """Returns, file by file, the added and deleted lines that only one of two patches has.
+
+    Lines are counted and not aligned, since aligning can take quadratic time on a stranger's text.
+    """
+    texts = [{section.path: section.text for section in parse_patch(each)} for each in (a, b)]
+    diffs = [diff_of(each, MAX_COMPARED_LINES) for each in (a, b)]
+    first, second = ({file.path: file.lines for file in diff.files} for diff in diffs)
+    files, same, room = [], [], MAX_LINES
+    for path in sorted(first | second):
+        if texts[0].get(path) == texts[1].get(path):
+            same.append(path)
+            continue
+        only: list[list[Line] | None] = []
+        for ours, theirs in ((first, second), (second, first)):
+            lines = _lacking(ours.get(path, []), theirs.get(path, []))
+            only.append(lines[: max(room, 0)] if path in ours else None)
+            room -= len(lines)
+        files.append(FileDifference(path, tuple(only)))
+    return Differences(files, same, room < 0 or any(diff.is_cut for diff in diffs))
+
+
+def _lacking(ours: list[Line], theirs: list[Line]) -> list[Line]:
+    unmatched, lacking = Counter(line.text for line in theirs), []
+    for line in ours:
+        unmatched[line.text] -= 1
+        if line.kind in ("added", "deleted") and unmatched[line.text] < 0:
+            lacking.append(line)
+    return lacking
 
 
 def _lines(text: str) -> Iterator[Line]:

@@ -1,7 +1,7 @@
 """Serves the public pages. Each page has one function, and reads one snapshot of the store."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -12,20 +12,39 @@ from starlette.routing import Match
 from starlette.types import Scope
 
 from api.dependencies import PlatformParam
-from api.pages.charts import Axis
+from api.pages.charts import Axis, record_chart
 from api.pages.render import CSS, render
-from api.pages.submission import submission_view
+from api.pages.rules import rules_view
+from api.pages.submission import comparison_view, submission_view
 from prism_core.emission.credit import leaf_value
 from prism_core.errors import Refusal
 from prism_core.hotkeys import parse_hotkey
+from prism_core.intake.limits import MAX_LABEL_CHARS
+from prism_core.outcome import value_of
+from prism_core.submission import Json, Submission
 from prism_core.weights import seal
-from prism_services.reporting.leaderboard import latest_payout, payout_of, ranked
+from prism_resources.clock import now_ms
+from prism_resources.store import Transaction
+from prism_resources.store.browsing import Browsing
+from prism_services.reporting.leaderboard import (
+    Field,
+    KeptStandings,
+    latest_payout,
+    payout_of,
+    ranked,
+)
+from prism_services.reporting.search import search, with_id
 from prism_services.runs.schedule import place_of
 
-PAGE_ROWS, QUEUE_ROWS = 20, 10
+PAGE_ROWS, QUEUE_ROWS, CANDIDATES = 20, 10, 8
 FOR_PROGRAMS = re.compile(r"/(v1(/|$)|health$|metrics$|openapi\.json$)")
 
 router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
+
+
+def _page(path: str) -> Callable[[Callable[..., Response]], Callable[..., Response]]:
+    """Serves a page with and without a trailing slash, so that no gateway must relay a redirect."""
+    return lambda show: router.get(path)(router.get(f"{path}/")(show))
 
 
 @router.get("/")
@@ -33,8 +52,8 @@ def leaderboard(request: Request, platform: PlatformParam, page: str = "1") -> R
     if (offset := _offset(page)) is None:
         return not_found(request)
     with platform.store.read() as tx:
-        order = request.app.state.standings.of(tx)
-        found = ranked(platform.settings, tx, order, limit=PAGE_ROWS, offset=offset)
+        field = _field(request, tx)
+        found = ranked(platform.settings, tx, field.order, limit=PAGE_ROWS, offset=offset)
         unfinished = tx.submissions.unfinished(QUEUE_ROWS + 1)
         queue = [(row, place_of(tx, row)) for row in unfinished[:QUEUE_ROWS]]
         payout = latest_payout(tx)
@@ -48,18 +67,25 @@ def leaderboard(request: Request, platform: PlatformParam, page: str = "1") -> R
         payout=payout,
         queue=queue,
         queue_is_cut=len(unfinished) > QUEUE_ROWS,
-        competition=platform.recipe.competition_id,
         offset=offset,
         page=int(page),
-        has_more=len(order) > offset + PAGE_ROWS,
-        margin=platform.settings.loss_margin,
+        has_more=len(field.order) > offset + PAGE_ROWS,
+        field=field,
+        progress=record_chart([(best.at_ms, best.loss) for best in field.bests], now_ms()),
     )
 
 
-@router.get("/submissions")
+@_page("/rules")
+def rules(request: Request, platform: PlatformParam) -> Response:
+    return render(request, "rules", 200, **rules_view(platform))
+
+
+@_page("/submissions")
 def submissions(
-    request: Request, platform: PlatformParam, page: str = "1", miner: str = ""
+    request: Request, platform: PlatformParam, page: str = "1", miner: str = "", q: str = ""
 ) -> Response:
+    if len(text := q.strip()) > MAX_LABEL_CHARS:
+        return not_found(request, f"A search has at most {MAX_LABEL_CHARS} characters.")
     try:
         hotkey = parse_hotkey(miner) if miner else None
     except Refusal:
@@ -67,21 +93,50 @@ def submissions(
     if (offset := _offset(page)) is None:
         return not_found(request)
     with platform.store.read() as tx:
-        found = tx.submissions.newest(miner_hotkey=hotkey, limit=PAGE_ROWS + 1, offset=offset)
-    return _listing(request, "submissions", found, int(page), miner=hotkey)
+        found = (
+            search(tx, text, limit=PAGE_ROWS + 1, offset=offset)
+            if text
+            else tx.submissions.newest(miner_hotkey=hotkey, limit=PAGE_ROWS + 1, offset=offset)
+        )
+    return _listing(request, "submissions", found, int(page), miner=hotkey, query=text)
 
 
-@router.get("/submissions/{submission_id}")
+@_page("/submissions/{submission_id}")
 def submission(request: Request, platform: PlatformParam, submission_id: str) -> Response:
     with platform.store.read() as tx:
-        row = tx.submissions.find(submission_id)
-        view = submission_view(platform, tx, row) if row else None
-    if view is None:
-        return not_found(request, "No submission has that id.")
-    return render(request, "submission", 200, **view)
+        found = with_id(tx, submission_id, PAGE_ROWS + 1)
+        is_one = len(found) == 1
+        view = submission_view(platform, tx, found[0], _field(request, tx)) if is_one else None
+    if view is not None:
+        return render(request, "submission", 200, **view)
+    if found:
+        return _listing(request, "submissions", found, 1, miner=None, query=submission_id)
+    return not_found(request, "No submission has that id. A short id needs four digits or more.")
 
 
-@router.get("/epochs")
+@_page("/compare")
+def compare(request: Request, platform: PlatformParam, a: str = "", b: str = "") -> Response:
+    """Compares two submissions, each named by anything that a search finds it alone by."""
+    asked = [text.strip()[:MAX_LABEL_CHARS] for text in (a, b)]
+    view: Json = {"sides": None}
+    with platform.store.read() as tx:
+        found = [_candidates(tx, text) if text else [] for text in asked]
+        if all(len(rows) == 1 for rows in found):
+            view = comparison_view(tx, found[0][0], found[1][0], _field(request, tx))
+    return render(request, "compare", 200, asked=asked, found=found, **view)
+
+
+def _candidates(tx: Transaction, text: str) -> list[Submission]:
+    found = with_id(tx, text, CANDIDATES) or search(tx, text, limit=CANDIDATES)
+    return [row for row in found if row.label == text] or found
+
+
+def _field(request: Request, tx: Transaction) -> Field:
+    kept: KeptStandings = request.app.state.standings
+    return kept.of(tx)
+
+
+@_page("/epochs")
 def epochs(request: Request, platform: PlatformParam, page: str = "1") -> Response:
     if (offset := _offset(page)) is None:
         return not_found(request)
@@ -91,13 +146,16 @@ def epochs(request: Request, platform: PlatformParam, page: str = "1") -> Respon
     return _listing(request, "epochs", found, int(page))
 
 
-@router.get("/epochs/{number}")
+@_page("/epochs/{number}")
 def epoch(request: Request, platform: PlatformParam, number: str) -> Response:
     with platform.store.read() as tx:
         found = tx.epochs.find(int(number)) if re.fullmatch("[0-9]{1,18}", number) else None
-        leaves = tx.epochs.leaves(found.number) if found else []
-    if found is None:
-        return not_found(request, "No such epoch has been seen.")
+        if found is None:
+            return not_found(request, "No such epoch has been seen.")
+        leaves, browsing = tx.epochs.leaves(found.number), Browsing(tx.connection)
+        entries = browsing.last_entries([leaf.hotkey for leaf in leaves], found.number)
+        has_record = browsing.has_record(found)
+    scores = {hotkey: value_of(row.outcome) or 0 for hotkey, row in entries.items()}
     # Sealed afresh, because the stored seal covers older leaves while these await delivery.
     sealed = seal(leaves, found.metagraph.uids) if found.revision else None
     return render(
@@ -105,7 +163,11 @@ def epoch(request: Request, platform: PlatformParam, number: str) -> Response:
         "epoch",
         epoch=found,
         uids=found.metagraph.uids,
-        leaves=sorted(leaves, key=lambda leaf: -leaf_value(leaf.outcome)),
+        leaves=sorted(
+            leaves, key=lambda leaf: (-leaf_value(leaf.outcome), -scores.get(leaf.hotkey, -1))
+        ),
+        has_record=has_record,
+        entries=entries,
         seal=sealed,
         payout=sealed and payout_of(found, sealed),
     )

@@ -32,11 +32,12 @@ NEW_PATCH = (
 MEND = "Mend the fault, try the patch with `prism miner check`, and submit it."
 RETRY = "Send the same ZIP again to retry it."
 AFTER_FAILURE = {
-    INSTALL_DEPS.name: f"Its packages could not be installed. {MEND}",
-    TRAIN_SCRIPT.name: f"Its own code failed. {MEND}",
-    PAYER.name: "Check your provider's key and balance, and send the same ZIP again.",
-    CANCELLED.name: f"It was cancelled. {RETRY}",
+    INSTALL_DEPS.name: (" while its packages were being installed", MEND),
+    TRAIN_SCRIPT.name: (" in its own code", MEND),
+    PAYER.name: (" on its provider account", f"Check that account's key and balance. {RETRY}"),
+    CANCELLED.name: (" because it was cancelled", RETRY),
 }
+"""The cause and the next step, by the class of the failure."""
 
 
 def advice(tx: Transaction, row: Submission) -> str | None:
@@ -44,16 +45,34 @@ def advice(tx: Transaction, row: Submission) -> str | None:
     if not row.status.is_final:
         return None
     slot = tx.slots.get(row.miner_hotkey)
-    admits = slot.admits(now_ms())
-    return " ".join([_outcome(row), _slot(row, slot, admits), _next_step(tx, row, slot, admits)])
+    own_state = slot.state if slot.submission_id == row.id else None
+    if row.status is Status.FAILED:
+        cause, step = _failure(tx, row, own_state)
+        outcome = f"This submission failed{cause}, so it has no score."
+    else:
+        outcome, step = _outcome(row), f"To enter again, {NEW_PATCH}"
+    if admits := slot.admits(now_ms()):
+        is_free_retry = step.endswith(RETRY) and own_state is SlotState.OPEN
+        step = _no_tries(tx, row, ["cancellation"] if is_free_retry else MAX_TRIES) or step
+    else:
+        step = f"To enter again, register another hotkey and {NEW_PATCH}"
+    return " ".join([outcome, _slot(row, slot, admits), step])
+
+
+def _failure(tx: Transaction, row: Submission, own_state: SlotState | None) -> tuple[str, str]:
+    fault = (tx.submissions.events(row.id)[-1].detail or {}).get("class", "")
+    if fault in AFTER_FAILURE:
+        return AFTER_FAILURE[fault]
+    # A fault of the operator's and one in the exam share a class. Only the slot tells them apart.
+    if own_state is SlotState.BLOCKED:
+        return " during its exam", MEND
+    return " through no fault of the patch" if own_state is SlotState.OPEN else "", RETRY
 
 
 def _outcome(row: Submission) -> str:
     score = value_of(row.outcome)
     if row.status is Status.REJECTED:
         return "This submission was rejected, so its score is 0 and it will not run again."
-    if row.status is Status.FAILED:
-        return "This submission failed, so it has no score."
     if score is None:
         return "This submission finished, but the scoring rule in force gives it no score."
     return f"This submission has already been scored, at {score:,}, and is not queued again."
@@ -63,27 +82,12 @@ def _slot(row: Submission, slot: Slot, admits: bool) -> str:
     if slot.state is SlotState.BLOCKED:
         end = datetime.fromtimestamp((slot.since_ms + BLOCKED_WINDOW_MS) / 1000, UTC)
         state = "stays open only until" if admits else "closed at"
-        return f"An exam was cut short, so the hotkey's slot {state} {end:%Y-%m-%d %H:%M} UTC."
+        return f"The hotkey's slot {state} {end:%Y-%m-%d %H:%M} UTC."
     if admits:
         return "The hotkey's slot is open."
     if slot.submission_id not in (None, row.id):
         return f"The hotkey's slot has since gone to submission {str(slot.submission_id)[:12]}."
     return "The hotkey's one slot is spent."
-
-
-def _next_step(tx: Transaction, row: Submission, slot: Slot, admits: bool) -> str:
-    if not admits:
-        return f"To enter again, register another hotkey and {NEW_PATCH}"
-    if row.status is not Status.FAILED:
-        return _no_tries(tx, row, MAX_TRIES) or f"To enter again, {NEW_PATCH}"
-    fault = (tx.submissions.events(row.id)[-1].detail or {}).get("class", "")
-    if slot.submission_id != row.id:  # an operator's fault and one in the exam share their class
-        return _no_tries(tx, row, MAX_TRIES) or AFTER_FAILURE.get(fault, RETRY)
-    if slot.state is SlotState.BLOCKED:
-        return _no_tries(tx, row, MAX_TRIES) or (RETRY if fault == CANCELLED.name else MEND)
-    needs_new_patch = fault in (INSTALL_DEPS.name, TRAIN_SCRIPT.name)
-    step = AFTER_FAILURE.get(fault, f"The fault was not in the patch. {RETRY}")
-    return _no_tries(tx, row, MAX_TRIES if needs_new_patch else ["cancellation"]) or step
 
 
 def _no_tries(tx: Transaction, row: Submission, kinds: Iterable[str]) -> str | None:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from prism_core.submission import Submission
 from prism_core.weights import Seal
 from prism_resources.settings import Settings
 from prism_resources.store import Transaction
+from prism_resources.store.browsing import Browsing
 from prism_resources.store.epochs import Epoch
 from prism_services.foundations.rules import anchor_entry, version_in_use
 from prism_services.reporting.intervals import (
@@ -60,18 +62,57 @@ def standings(settings: Settings, tx: Transaction) -> list[Submission]:
     return [*paid, *rules.best_first([row for row in scored if row.id not in placed])]
 
 
+class Best(NamedTuple):
+    """A verified entry whose sealed loss was the lowest so far when it was measured."""
+
+    at_ms: int
+    loss: float
+    submission: Submission
+
+
+@dataclass(frozen=True)
+class Field:
+    """All the scores above zero, in the order of `standings`."""
+
+    order: list[Submission]
+    ranks: dict[str, int]
+    """From 1, by the id of each submission that can be paid."""
+    bests: list[Best]
+    """Oldest first. The losses are all on the sealed text that is now in use."""
+
+    def rival_of(self, submission: Submission) -> Submission | None:
+        """Returns the leader or, for the leader itself, the runner-up."""
+        first_two = self.order[: min(2, len(self.ranks))]
+        return next((row for row in first_two if row.id != submission.id), None)
+
+
+def field_of(settings: Settings, tx: Transaction) -> Field:
+    order, epoch = standings(settings, tx), tx.epochs.newest()
+    uids, rules = epoch.metagraph.uids if epoch else {}, settings.pay_rules
+    payable = [row for row in order if rules.is_payable(row)]
+    present = (row for row in payable if row.miner_hotkey in uids)
+    since = Browsing(tx.connection).first_sealed_at_ms()
+    bests: list[Best] = []
+    for row in sorted(payable, key=lambda row: (since[row.id], row.created_at_ms)):
+        if row.sealed_loss is not None and (not bests or row.sealed_loss < bests[-1].loss):
+            bests.append(Best(since[row.id], row.sealed_loss, row))
+    return Field(order, {row.id: rank for rank, row in enumerate(present, 1)}, bests)
+
+
 class KeptStandings:
     """Orders the field again only after a new score or epoch, as that reads every score."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._kept: tuple[object, list[Submission]] = None, []
+        self._kept: tuple[object, Field] = None, Field([], {}, [])
+        self._ordering = threading.Lock()
 
-    def of(self, tx: Transaction) -> list[Submission]:
+    def of(self, tx: Transaction) -> Field:
         version = tx.scores.latest_id(), tx.epochs.numbers(1, 0)
-        if (kept := self._kept)[0] != version:
-            kept = self._kept = version, standings(self._settings, tx)
-        return kept[1]
+        with self._ordering:  # requests that arrive together share one ordering
+            if self._kept[0] != version:
+                self._kept = version, field_of(self._settings, tx)
+            return self._kept[1]
 
 
 def ranked(

@@ -1,19 +1,26 @@
 """A competition with something of everything, put straight into the store."""
 
 import difflib
+import hashlib
+import json
+from unittest import mock
 
+from prism_core import lifecycle
 from prism_core.lifecycle import Status
+from prism_core.outcome import Score
 from prism_core.review import Finding, Verdict
 from prism_core.screening.static.finding import StaticFinding
+from prism_resources.clock import now_ms
 from prism_resources.store.schema import bundles
 from prism_services.emission.leaves import compose_leaves, deliver_leaves
 from prism_services.foundations.rounds import observe_chain
 from prism_services.foundations.rules import configured_rule
 from prism_services.grading.measurements import labels_of, score_under
-from prism_services.runs.steps import reject
+from prism_services.runs.steps import fail, reject
 from prism_services.scoring.score import record_score
 from tests.support.rescoring import CLEAN, add_reviewed, run_metrics
 from tests.support.rows import ALICE, BOB, CAROL, add_row, whole_metrics
+from tests.support.rows import _sample_metrics as sample_metrics
 
 HTML = """<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>"""
 LABEL = f"</title>{HTML}{'W' * 100}"
@@ -80,6 +87,83 @@ def fill(platform):
         tx.submissions.wait(ids["queued"], f"a free pod {HTML}")
         for submission_id in ids.values():
             set_patch(tx, submission_id, SOURCE)
+    compose_leaves(platform, epoch)
+    deliver_leaves(platform, platform.gateway, epoch)
+    return ids
+
+
+def graded(quality, **changes):
+    """A whole exam's metrics at the live budget. `quality` runs from 0 to 1."""
+    metrics = json.loads(sample_metrics()) | {"n_params": 975_505_408, "tokens_seen": 498_073_600}
+    del metrics["audit_id"]
+    battery, loss = metrics["battery"], round(1.1 - 0.1 * quality, 4)
+    for number, key in enumerate(key for key in battery["metrics"] if ".g2." in key):
+        right = round(200 * (battery["chance"][key] + 0.02 * number + 0.1 * quality))
+        marks = {f"{ITEM}{n}": float(n < right) for n in range(200)}
+        battery["metrics"][key] = {"value": right / 200, "clusters": marks}
+    spent = [0, 0.001, 0.01, *(n / 8 for n in range(1, 9))]
+    metrics["probe_curve"] = [
+        metrics["probe_curve"][0]
+        | {"spend_fraction": x, "probe_bits_per_byte": loss * (x + 0.001) ** -0.13}
+        for x in spent
+    ]
+    metrics["budget"] |= {"steps": 19_850, "steps_cap": 20_000, "binding_cap": "flops"}
+    metrics["budget"] |= {"flops_attested": 3e18, "flops_cap": 3e18, "spend_fraction": 1.0}
+    metrics["budget"] |= {"wall_s": 9000, "wall_cap_s": 14_400}
+    battery["unanswered"] = changes.pop("unanswered", 0)
+    return metrics | {"bits_per_byte": loss} | changes
+
+
+def add_ended(platform, hotkey, fault, message="it broke", **changes):
+    """A run that failed with this fault or, with none, was rejected."""
+    with platform.store.write() as tx:
+        submission_id = add_row(tx, hotkey, status=Status.RUNNING, **changes)
+        tx.slots.claim(hotkey, submission_id)
+        row = tx.submissions.get(submission_id)
+        fail(tx, row, fault, message, retry=False) if fault else reject(tx, row, {}, message)
+    return submission_id
+
+
+def crowd(platform):
+    """Thirty entries with every outcome, a day apart. Returns their ids by label."""
+    hotkeys = [hashlib.sha256(bytes([n])).hexdigest() for n in range(30)]
+    for hotkey in hotkeys:
+        platform.chain.register(hotkey)
+    epoch, ids, free = begin(platform), {}, iter(hotkeys)
+
+    def enter(label, add, *arguments, **more):
+        at_ms = now_ms() - (30 - len(ids)) * 86_400_000
+        with mock.patch("prism_resources.store.scores.now_ms", return_value=at_ms):
+            more |= {"label": label, "created_at_ms": at_ms}
+            ids[label] = add(platform, next(free), *arguments, **more)
+
+    def waiting(platform, hotkey, **more):
+        with platform.store.write() as tx:
+            submission_id = add_row(tx, hotkey, **more)
+            tx.submissions.wait(submission_id, "a free pod: see `prism doctor`")
+        return submission_id
+
+    for n in range(14):
+        metrics = graded((n * 5 % 14 + n) / 26, unanswered=3 * (n == 1))
+        loss = metrics["bits_per_byte"]
+        enter(f"muon run {n}", add_measured, metrics, loss, bits_per_byte=loss)
+    enter("a claim", add_measured, graded(1), None, bits_per_byte=1.0)
+    cheat = Verdict.against([Finding("other", "`forward` read later tokens")], reviewer="audit")
+    enter("disqualified", add_measured, graded(1), None, error_detail=cheat.rationale)
+    enter("rejected", add_ended, None, "CAP_EXCEEDED: `build_model` made too many parameters")
+    log = "error at stage train: `train` raised\n\nThe end of the log:\nZeroDivisionError"
+    enter("own fault", add_ended, lifecycle.TRAIN_SCRIPT, log)
+    for name in ("OPERATOR", "INSTALL_DEPS", "IN_EXAM", "PAYER", "CANCELLED", "LLM_INFRA"):
+        enter(name.lower(), add_ended, getattr(lifecycle, name))
+    for status in (each for each in Status if not each.is_final):
+        enter(str(status), waiting, status=status)
+    with platform.store.write() as tx:
+        tx.audits.overrule(tx.runs.latest(ids["disqualified"]).id, cheat)
+        tx.slots.settle(ids["disqualified"], lifecycle.SlotState.REJECTED)
+        labels = tx.submissions.get(ids["disqualified"]).labels
+        tx.scores.record(ids["disqualified"], Score(0), mode="benchmarks", labels=labels)
+        for n, submission_id in enumerate(ids.values()):
+            set_patch(tx, submission_id, ["import torch", f"LEARNING_RATE = {n + 1}e-4"])
     compose_leaves(platform, epoch)
     deliver_leaves(platform, platform.gateway, epoch)
     return ids

@@ -2,6 +2,7 @@ import html
 import random
 import re
 import statistics
+from urllib.parse import urljoin
 
 import pytest
 import sqlalchemy as sa
@@ -18,9 +19,21 @@ from prism_core.submission import Rental
 from prism_resources.store.audits import AttemptFault, AuditOutcome
 from prism_services.emission.leaves import compose_leaves
 from prism_services.reporting.intervals import mean_accuracy_interval
+from prism_services.reporting.leaderboard import field_of
 from prism_services.runs.steps import fail
+from prism_services.scoring.score import score_again
 from tests.api.client import Client
-from tests.api.pages_data import ITEM, add_measured, begin, fill, measured, patch_of, set_patch
+from tests.api.pages_data import (
+    ITEM,
+    add_ended,
+    add_measured,
+    begin,
+    fill,
+    graded,
+    measured,
+    patch_of,
+    set_patch,
+)
 from tests.support.rescoring import CLEAN
 from tests.support.rows import ALICE, BOB, CAROL, add_row, add_scored
 
@@ -51,7 +64,7 @@ def test_a_higher_score_stands_lower_with_the_reason_and_a_claim_says_so(platfor
     claim = add_measured(platform, CAROL, measured(90), sealed_loss=None, label="a claim")
     board = words(client, "/")
     assert board.index("1 better model") < board.index("2 better score") < board.index("a claim")
-    assert "higher than that of better model , but its sealed loss is 3.0% worse" in board
+    assert "higher than that of better model , but its sealed loss is 3.00% worse" in board
     assert "Cannot be paid: it is a claim, which the operator has not verified" in board
     assert "Claimed score" in words(client, f"/submissions/{claim}")
 
@@ -81,7 +94,7 @@ def test_a_page_asks_the_store_for_as_much_however_many_rows_lie_beyond_it(platf
         for n in hotkeys:
             add_measured(platform, f"{n:064x}", measured(90 - n), label=f"entry-{n}.")
         asked.clear()
-        assert words(client, "/").count("entry-") == PAGE_ROWS
+        assert words(client, "/").partition("Rank Submission")[2].count("entry-") == PAGE_ROWS
         return len(asked), sum("FROM run_metrics" in query for query in asked)
 
     with platform.store.read() as tx:
@@ -114,8 +127,8 @@ def whole_battery():
 def test_groups_have_intervals_and_say_that_their_anchors_are_placeholders(platform, client):
     begin(platform)
     page = words(client, f"/submissions/{add_measured(platform, ALICE, whole_battery())}")
-    assert "That set is a placeholder" in page and "The score was not made from these" in page
-    point, low, high = map(float, re.search(r"G2 Benchmarks (\S+) (\S+) to (\S+)", page).groups())
+    assert "That set is a placeholder" in page and "These do not count towards the score" in page
+    point, low, high = map(float, re.search(r"G3 Recall (\S+) (\S+) to (\S+)", page).groups())
     assert low < point < high
 
 
@@ -174,6 +187,7 @@ def test_no_page_names_an_item_or_the_seed(make_platform, database_url):
     paths = [f"/submissions/{each}" for each in fill(platform).values()]
     with platform.store.read() as tx:
         seed, epoch = tx.rounds.current().seed.hex(), tx.epochs.newest().number
+    paths += ["/rules", "/submissions?q=%00", "/compare?a=around&b=WWW"]
     for path in ("/", "/submissions", "/epochs", f"/epochs/{epoch}", *paths):
         page = client.get(path)
         assert page.status_code == 200 and seed not in page.text and ITEM not in page.text
@@ -224,6 +238,142 @@ def test_a_long_diff_is_cut_and_still_names_every_file():
 )
 def test_any_reported_losses_stay_inside_the_chart(losses):
     curve = curve_of(list(enumerate(losses)))
-    assert all(0 <= curve.x.at(x) <= 100 and 0 <= curve.y.at(y) <= 100 for x, y in curve.points)
-    assert len(curve.points) <= MAX_POINTS + 2 and len(curve.y.ticks) <= 7
-    assert max(y for _, y in curve.points) == max(y for y in losses if y is not None and y < 1e9)
+    [points] = curve.lines
+    assert all(0 <= curve.x.at(x) <= 100 and 0 <= curve.y.at(y) <= 100 for x, y in points)
+    assert len(points) <= MAX_POINTS + 2 and len(curve.y.ticks) <= 7
+    assert max(y for _, y in points) == max(y for y in losses if y is not None and y < 1e9)
+
+
+def test_an_entrys_page_explains_its_score_in_order(platform, client):
+    begin(platform)
+    leader = add_measured(platform, ALICE, graded(1), 1.0, label="ahead")
+    second = add_measured(platform, BOB, graded(0, unanswered=3), 1.1)
+    page = words(client, f"/submissions/{second}")
+    told = [
+        "Score 382,500 The score is the mean of the accuracies below",
+        "This entry Leader Chance HellaSwag Finish an everyday scene 27.0% 37.0% 25.0%",
+        "Mean 38.25% 48.25% 31.25%",
+        "Rank 2 of 2",
+        "the leader, ahead : its sealed loss is 10.00% higher than 1.0000",
+        "its score is 100,000 lower",
+        "Verified The operator's own compute",
+        "This entry ends at 1.0999 Leader ends at 0.9999",
+        "Batches 99.2% 19,850 of 20,000 Time 62.5% 2.5 hours of 4 hours",
+        "It left 3 of the exam's items unanswered",
+        "Other measurements These do not count towards the score",
+        "self-reported",
+    ]
+    places = [page.index(each) for each in told]
+    assert places == sorted(places) and "G2" not in page
+    page = words(client, f"/submissions/{leader}")
+    assert "Rank 1 of 2" in page and "Runner-up" in page and "9.09% lower than 1.1000" in page
+
+
+def test_the_best_loss_over_time_holds_only_verified_records_and_survives_a_rescoring(platform):
+    begin(platform)
+    for hotkey, loss in [(ALICE, 1.2), (BOB, 1.3), (CAROL, 1.1)]:
+        last = add_measured(platform, hotkey, measured(60), loss)
+    add_measured(platform, BOB, measured(60, attested=False), 0.5)
+    add_measured(platform, BOB, measured(60), None)
+    with platform.store.write() as tx:
+        bests = field_of(platform.settings, tx).bests
+        score_again(tx, bests[0].submission.id, sealed_loss=1.2)
+        assert field_of(platform.settings, tx).bests == bests
+    assert [best.loss for best in bests] == [1.2, 1.1] and bests[-1].submission.id == last
+    assert "The lowest sealed loss is 1.1000" in words(Client(platform), "/")
+
+
+def test_a_search_finds_by_id_hotkey_or_label_and_takes_its_text_as_text(
+    make_platform, database_url
+):
+    client = Client(platform := make_platform(database_url=database_url))
+    with platform.store.write() as tx:
+        ids = [
+            add_row(tx, hotkey, label=label)
+            for hotkey, label in [(ALICE, "100% Muon"), (BOB, "a_b"), (CAROL, "axb \\ <i>")]
+        ]
+    address = to_ss58(BOB)
+    for text, expected in {
+        "muon": [0], "%": [0], "_": [1], "a_b": [1], "\\": [2], "<i>": [2], "\0": [], "' or 1": [],
+        ids[2][:6].upper(): [2], f" 0x{ALICE} ": [0], CAROL[:8]: [2], "5zzz": [], "5111": [],
+        address: [1], address[:5]: [1], f"{address[:6]}…{address[-6:]}": [1],
+    }.items():  # fmt: skip
+        page = client.get("/submissions", params={"q": text}).text
+        assert [n for n, id in enumerate(ids) if f"submissions/{id}" in page] == expected, text
+        assert "<i>" not in page
+    assert "at most 200 characters" in client.get(f"/submissions?q={'x' * 201}").text
+
+
+def test_the_next_page_of_a_search_keeps_its_text(platform, client):
+    with platform.store.write() as tx:
+        for label in ["other", *["a&b #1"] * (PAGE_ROWS + 1)]:
+            add_row(tx, label=label)
+    first = client.get("/submissions", params={"q": "a&b #"}).text
+    second = words(client, html.unescape(re.search('rel="next" href="\\.([^"]*)', first)[1]))
+    assert second.count("a&b #1") == 1 and "other" not in second
+
+
+def test_short_ids_and_trailing_slashes_resolve_with_no_redirect(platform):
+    client, ids = Client(platform, follow_redirects=False), fill(platform)
+    short = f"/submissions/{ids['queued'][:8].upper()}"
+    for path in ("/rules", "/submissions", "/compare", "/epochs", "/epochs/1", short):
+        assert words(client, f"{path}/") == words(client, path)
+        link = re.search('stylesheet" href="([^?]*)', client.get(f"{path}/").text)[1]
+        assert urljoin(f"http://gateway/prefix{path}/", link) == "http://gateway/prefix/pages.css"
+    assert ids["queued"] in words(client, short)
+    with platform.store.write() as tx:
+        add_row(tx, id=ids["queued"][:8] + "0" * 56, label="twin")
+    assert re.search("twin.*patient", words(client, short))
+
+
+def test_a_list_and_an_epoch_say_which_entry_has_no_score_and_why(platform, client):
+    epoch = begin(platform)
+    add_ended(platform, ALICE, None)
+    add_ended(platform, BOB, OPERATOR)
+    with platform.store.write() as tx:
+        add_row(tx, CAROL, status=Status.RUNNING)
+    compose_leaves(platform, epoch)
+    for page in (words(client, "/submissions"), words(client, f"/epochs/{epoch}")):
+        assert "Rejected: score 0" in page and "Failed: no score" in page
+        assert "Running: no score yet" in page
+
+
+def test_a_comparison_shows_tasks_curves_and_only_public_patches(platform, client):
+    begin(platform)
+    a = add_measured(platform, ALICE, graded(0), 1.1, label="run")
+    b = add_measured(platform, BOB, graded(1), 1.0, label="run 2")
+    private = add_ended(platform, CAROL, OPERATOR)
+    with platform.store.write() as tx:
+        for id, rate in ((a, "slow"), (b, "fast"), (private, "secret")):
+            set_patch(tx, id, ["shared = 1", f"rate = {rate}"])
+    page = words(client, f"/compare?a=run&b={b[:8]}")
+    assert "scene 27.0% 37.0% 25.0%" in page and "A ends at 1.0999 B ends at 0.9999" in page
+    assert "Only in A +rate = slow Only in B +rate = fast" in page and "shared" not in page
+    for query in (f"a={a}&b={private}", f"a={private}&b={a}", f"a={private}&b={private}"):
+        page = words(client, f"/compare?{query}")
+        assert "compared once both are public" in page and "secret" not in page
+    assert "make the same changes" in words(client, f"/compare?a={a}&b={a}")
+    page = words(client, "/compare?a=ru&b=nothing")
+    assert "Several entries match" in page and "No entry matches" in page
+
+
+def test_patches_are_compared_by_file_and_within_a_limit():
+    a, b = patch_of(["x", "y"], "a.py"), patch_of(["y", "x"], "a.py")
+    assert diff.differences(a, b).files == [("a.py", ([], []))]
+    found = diff.differences(a, a + patch_of(["z"] * (diff.MAX_LINES + 1), "b.py"))
+    [(path, (first, second))] = found.files
+    assert (found.same, path, first, len(second)) == (["a.py"], "b.py", None, diff.MAX_LINES)
+    assert found.is_cut
+
+
+def test_downloads_are_linked_once_they_are_served(platform, client):
+    ids = fill(platform)
+    path = f"/submissions/{ids['paid']}"
+    assert "/zip" not in client.get(path).text and "not public yet" in words(client, path)
+    with platform.store.write() as tx:
+        tx.rounds.reveal(tx.rounds.current().number)
+    assert f"v1{path}/export" in client.get(path).text
+    for page, file in ((path, "zip"), ("/epochs/1", "record"), ("/rules", "record")):
+        link = re.search(f'href="([^"]*/{file})"', client.get(page).text)[1]
+        assert client.get(urljoin(page, link)).status_code == 200
+    assert "/zip" not in client.get(f"/submissions/{ids['queued']}").text

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 from api.app import create_app
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
-from tests.api.pages_data import FILE, HTML, LABEL, SOURCE, fill
+from tests.api.pages_data import FILE, HTML, LABEL, SOURCE, crowd, fill
 from tests.conftest import skip_outside_ci
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chromium")]
@@ -33,9 +33,9 @@ LOWEST_CONTRAST = """() => {
     .map(node => light(getComputedStyle(node).color) / behind(node));
   return [Math.min(...ratios.map(r => Math.max(r, 1 / r))), behind(document.body)];
 }"""
-UNREACHABLE_SCROLLERS = """[...document.querySelectorAll('main *')].filter(node =>
-  ['auto', 'scroll'].includes(getComputedStyle(node).overflowX)
-  && !(node.getAttribute('tabindex') == '0' && node.getAttribute('aria-label'))).length"""
+SIDEWAYS = """[document.documentElement, ...document.querySelectorAll('.card, table, pre')]
+  .filter(node => node.scrollWidth > node.clientWidth + 1).map(node => node.outerHTML.slice(0, 80))
+"""
 
 
 @contextlib.contextmanager
@@ -69,7 +69,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def urls(tmp_path_factory, dev_corpus):
-    empty, filled = (
+    empty, filled, crowded = (
         Platform(
             Settings(
                 home=tmp_path_factory.mktemp("pages"),
@@ -77,10 +77,10 @@ def urls(tmp_path_factory, dev_corpus):
                 dev_epoch_seconds=3600,
             )
         )
-        for _ in range(2)
+        for _ in range(3)
     )
-    ids = fill(filled)
-    with served(empty) as nothing, served(filled) as root:
+    ids, many = fill(filled), crowd(crowded)
+    with served(empty) as nothing, served(filled) as root, served(crowded) as busy:
         yield {
             "board": root,
             "submissions": f"{root}submissions",
@@ -88,6 +88,13 @@ def urls(tmp_path_factory, dev_corpus):
             "epoch": f"{root}epochs/1",
             "missing": f"{root}no/such/page",
             **{name: f"{root}submissions/{id}" for name, id in ids.items()},
+            "rules": f"{root}rules",
+            "comparison": f"{root}compare?a={ids['paid']}&b={ids['unattested']}",
+            **{f"busy {path}": busy + path for path in ("", "submissions", "epochs/1")},
+            **{
+                name: f"{busy}submissions/{many[name][:8]}/"
+                for name in ("muon run 1", "disqualified", "own fault", "running")
+            },
             **{f"empty {path}": nothing + path for path in ("", "submissions", "epochs")},
         }
 
@@ -123,7 +130,9 @@ def test_every_page_fits_is_legible_and_has_its_landmarks(open_page, urls, optio
         contrast, background = page.evaluate(LOWEST_CONTRAST)
         assert contrast >= 4.5 and (background < 0.1) == bool(options), name
         assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
-        assert page.evaluate(UNREACHABLE_SCROLLERS) == 0, name
+        assert page.evaluate(SIDEWAYS) == [], name
+        assert "`" not in page.inner_text("body"), name
+        assert page.get_by_role("link", name="Rules", exact=True).is_visible(), name
         assert page.locator("body > header, header nav, main, main h1, body > footer").count() == 5
         assert page.locator("script, img").count() == 0, name
 
@@ -131,7 +140,7 @@ def test_every_page_fits_is_legible_and_has_its_landmarks(open_page, urls, optio
 def test_an_empty_competition_looks_empty(open_page, urls):
     page = open_page(java_script_enabled=False)
     board = text_of(page, urls["empty "])
-    assert "This is a dev run" in board and "prism miner init" in board
+    assert "This is a dev run" in board and "Read the rules and enter" in board
     assert "the whole emission burns" in board and page.locator("table").count() == 0
     assert "Nothing has been submitted" in text_of(page, urls["empty submissions"])
     assert "No epoch has been seen" in text_of(page, urls["empty epochs"])
@@ -141,11 +150,11 @@ def test_html_in_a_label_a_patch_or_a_reason_is_shown_as_text(open_page, urls):
     page = open_page()
     board = text_of(page, urls["board"])
     assert LABEL in board and f"Number 1 in line. Waiting: a free pod {HTML}." in board
-    page.get_by_role("link", name=LABEL).click()
+    page.get_by_role("link", name=LABEL).first.click()
     page.wait_for_url(urls["paid"])
     assert page.title() == f"{LABEL} · PRISM"
     assert page.locator(".diff .added").all_inner_texts() == [f"+{line}" for line in SOURCE]
-    assert "self-reported" in page.inner_text("figcaption")
+    assert "self-reported" in page.locator("figcaption").last.inner_text()
     assert page.get_by_role("img", name="Loss from 4 at step 0 to 2 at step 3").is_visible()
 
 
@@ -156,21 +165,24 @@ def test_a_rejection_leads_to_its_line(open_page, urls):
     assert page.inner_text(":target") == f"+{SOURCE[1]}"
 
 
-def test_the_keyboard_reaches_an_epochs_leaves_and_scrolls_them(open_page, urls):
+def test_the_keyboard_alone_searches_and_compares(open_page, urls):
     page = open_page(**PHONE)
     page.goto(urls["epochs"])
-    focused, press = page.locator(":focus"), page.keyboard.press
-    press("Tab")
+    focused, keys = page.locator(":focus"), page.keyboard
+    keys.press("Tab")
     assert focused.inner_text() == "Skip to the content" and focused.bounding_box()["y"] >= 0
-    for key in ("Enter", "Tab", "Tab"):
-        press(key)
+    for _ in range(6):
+        keys.press("Tab")
     assert focused.evaluate("node => getComputedStyle(node).outlineWidth") == "2px"
-    press("Enter")
-    page.wait_for_url(urls["epoch"])
-    assert "uid 1 100% Burned 0%" in " ".join(page.inner_text(".shares").split())
-    for key in ("Tab", "Enter", "Tab", "Tab"):
-        press(key)
-    assert focused.get_attribute("aria-label") == "Leaves"
-    assert focused.locator("tbody tr").count() == 4
-    press("ArrowRight")
-    page.wait_for_function("() => document.activeElement.scrollLeft > 0")
+    keys.type("around\n")
+    page.wait_for_url(f"{urls['submissions']}?q=around")
+    assert page.locator(".entries li").count() == 1
+    for key in ("Tab", "Enter", "Tab", "Enter"):
+        keys.press(key)
+    page.wait_for_url("**/compare")
+    for key in ("Tab", "Enter", "Tab"):
+        keys.press(key)
+    keys.type("around")
+    keys.press("Tab")
+    keys.type("turned away\n")
+    page.get_by_text("The patches make the same changes").wait_for()
