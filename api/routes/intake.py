@@ -15,6 +15,7 @@ from prism_core.zone_b import Envelope
 from prism_services.intake.accept import accept
 from prism_services.intake.precheck import Precheck, precheck
 from prism_services.intake.zone_b import ReportReceipt, take_report
+from prism_services.reporting.advice import advice
 
 ZIP_TYPES = ("application/zip", "application/x-zip-compressed")
 NOTE = "While no pod is free a submission stays queued, and `waiting_for` says why."
@@ -25,7 +26,7 @@ router = APIRouter()
 @router.post(
     "/v1/submissions",
     status_code=202,
-    responses={200: {"model": Receipt, "description": "Already queued."}},
+    responses={200: {"model": Receipt, "description": "Sent before, so nothing changes."}},
     openapi_extra=SUBMIT,
 )
 def submit(
@@ -52,7 +53,12 @@ def submit(
     )
     if accepted.status == "already-queued":
         response.status_code = 200
-    return Receipt(submission_id=accepted.submission_id, status=accepted.status, note=NOTE)
+    with platform.store.read() as tx:
+        row = tx.submissions.get(accepted.submission_id)
+        note = advice(tx, row) or NOTE
+    return Receipt(
+        submission_id=row.id, status=accepted.status, submission_status=row.status, note=note
+    )
 
 
 @router.post("/v1/submissions/precheck", openapi_extra=PRECHECK)

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from api.dependencies import Paged
 from prism_core.lifecycle import Status
@@ -154,7 +154,8 @@ class Jobs(Paged):
 class Receipt(BaseModel):
     submission_id: str
     status: Literal["accepted", "already-queued", "queued"]
-    note: str
+    submission_status: Status = Field(description="Under `already-queued`, it may have ended.")
+    note: str = Field(description="Once it has ended: what became of the slot, and what to do.")
 
 
 class Asked(BaseModel):

@@ -1,6 +1,7 @@
 """The miner's commands that send signed requests: `submit`, `retry` and `cancel`."""
 
 import base64
+import shlex
 import sys
 from typing import Annotated
 
@@ -74,7 +75,7 @@ def submit(
         if payer and cost.max_usd and slot.admits and not yes and sys.stdin.isatty():
             typer.confirm("Rent on your account?", abort=True, err=True)
         answer = client.post("/v1/submissions", body, key, to, payer)
-    _show_answer(answer, bundle.submission_id, json=json)
+    _show_answer(answer, bundle.submission_id, client.url, json=json)
 
 
 @app.command()
@@ -97,7 +98,7 @@ def retry(
         to = client.status()
         payer = payer_headers(to.compute, provider, may_ask=provider is not None)
         answer = client.post(f"/v1/submissions/{submission_id}/retry", None, key, to, payer)
-    _show_answer(answer, submission_id, json=json)
+    _show_answer(answer, submission_id, client.url, json=json)
 
 
 @app.command()
@@ -118,7 +119,7 @@ def cancel(
     with Client(api) as client:
         to = client.status()
         answer = client.post(f"/v1/submissions/{submission_id}/cancel", None, key, to, {})
-    _show_answer(answer, submission_id, json=json)
+    _show_answer(answer, submission_id, client.url, json=json)
 
 
 def _show_precheck(answer: Json, *, json: bool) -> None:
@@ -132,8 +133,14 @@ def _show_precheck(answer: Json, *, json: bool) -> None:
         raise PrismError("screening would reject it")
 
 
-def _show_answer(answer: Json, submission_id: str, *, json: bool) -> None:
+def _show_answer(answer: Json, submission_id: str, url: str, *, json: bool) -> None:
+    known_as = answer.get("submission_status")
     if json:
         print_json(answer)
+    elif known_as in ("rejected", "terminated"):
+        say(str(answer.get("note")))
     else:
-        say(f"Status: {answer.get('status')}. Follow it with: prism miner watch {submission_id}")
+        watch = f"prism miner watch {submission_id} --api {shlex.quote(url)}"
+        say(f"Status: {answer.get('status')}. Follow it with: {watch}")
+    if known_as == "rejected":
+        raise PrismError("this patch was rejected before, so nothing was queued")

@@ -1,4 +1,4 @@
-"""`prism miner watch`, which follows a submission until it ends."""
+"""`prism miner status`, which says where a submission stands, and `watch`, which follows it."""
 
 import time
 from typing import TYPE_CHECKING, Annotated
@@ -32,6 +32,7 @@ class Row(BaseModel):
     waiting_for: str | None = None
     queue_position: int | None = None
     error_detail: str | None = None
+    advice: str | None = None
     score: Outcome | None = None
     labels: Json | None = None
     metrics: Json | None = None
@@ -64,10 +65,28 @@ def watch(
 
     with Client(api) as client:
         row = follow(client, submission_id, timeout_s=patience, to=errors if json else results)
+    _report(row, submission_id, json=json)
+
+
+@app.command()
+def status(submission_id: Id, api: Api = LOCAL_API, json: JsonFlag = False) -> None:
+    """Say where a submission stands now and, if it has ended, what became of its slot."""
+    from prism_cli.miner.client import Client
+
+    with Client(api) as client:
+        row = client.read(f"/v1/submissions/{submission_id}", Detail).submission
+    if not json:
+        say(f"Status: {_state(row)}")
+    _report(row, submission_id, json=json)
+
+
+def _report(row: Row, submission_id: str, *, json: bool) -> None:
+    """Prints a submission's result. Raises PrismError if it failed or was rejected."""
     score = row.score.value if row.score else None
     reasons = [row.error_detail] if row.error_detail else []
     if json:
-        print_json({"status": row.status, "score": score, "reasons": reasons, "labels": row.labels})
+        result = {"status": row.status, "score": score, "reasons": reasons, "labels": row.labels}
+        print_json({**result, "advice": row.advice})
     else:
         if row.labels:
             print_labels(row.labels)
@@ -75,7 +94,12 @@ def watch(
             say(f"Held-out loss: {bits:.4f} bits a byte")
         for reason in reasons:
             say(f"Reason: {reason}")
-        say("No score." if score is None else f"Score: {score:,} of 1,000,000")
+        if row.status not in FINAL:
+            say("No score yet: it has not ended.")
+        else:
+            say("No score." if score is None else f"Score: {score:,} of 1,000,000")
+        if row.advice and not score:
+            say(row.advice)
     if row.status == "failed":
         raise PrismError(f"it failed; `prism miner retry {submission_id}` queues it again")
     if row.status == "rejected" or reasons:
