@@ -115,6 +115,8 @@ def _print_comparison(comparison: "Comparison") -> None:
     if comparison.size:
         caps = "The {recipe} recipe, with {steps:,} steps, {flops:.3g} FLOPs, context {context:,}."
         say(caps.format(**comparison.size))
+        if arch := comparison.size["arch"]:
+            say(f'Both were given ctx["arch"] = {arch}.')
         say("Text: {corpus}, with {heldout_texts} rows held out.".format(**comparison.size))
     if comparison.pairs:
         print_table(

@@ -28,7 +28,8 @@ def _download(progress: Progress) -> pyarrow.Table:
     import aiohttp
     import fsspec
 
-    url, groups, rows = LIVE.dataset_url, [], 0
+    url, rows = LIVE.dataset_url, 0
+    groups: list[pyarrow.Table] = []
     # With no cache, fsspec asks for just the bytes that are read.
     options = {"cache_type": "none", "client_kwargs": {"trust_env": True}}
     progress(f"downloading {SAMPLE_ROWS:,} rows of {LIVE.dataset_ref}, once")

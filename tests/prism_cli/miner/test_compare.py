@@ -22,6 +22,7 @@ from tests.prism_services.audit.test_sealed import Shards
 from tests.support.toys import HONEST, toy
 
 SLOWER = HONEST.replace("0.05 *", "0.005 *")
+NOT_IN_TRAIN = SERVER.replace("pandas", "")  # `[train]` brings it, and pyarrow then looks for it
 
 
 @pytest.fixture
@@ -42,13 +43,13 @@ def no_training(monkeypatch):
 def test_a_tenth_of_the_learning_rate_is_worse_and_an_entry_ties_with_itself(entry, shared):
     size = ("--steps", "30", "--corpus", shared / "data/corpus/train.parquet")
     a, b = entry("a.zip"), entry("b.zip", SLOWER)
-    code, lower = without(SERVER, "compare", a, b, "--seeds", "3", *size)
+    code, lower = without(NOT_IN_TRAIN, "compare", a, b, "--seeds", "3", *size)
     assert (code, lower["verdict"], lower["warnings"]) == (0, "worse", [])
     assert lower["difference"]["interval"][0] > lower["difference"]["margin"]
     assert len({pair["a"]["bits_per_byte"] for pair in lower["pairs"]}) == 3
     assert {pair[side]["steps"] for pair in lower["pairs"] for side in "ab"} == {30}
     assert "B is worse than A" in Path(lower["plot"]).read_text()
-    code, same = without(SERVER, "compare", a, a, "--seeds", "2", *size)
+    code, same = without(NOT_IN_TRAIN, "compare", a, a, "--seeds", "2", *size)
     assert (code, same["verdict"], same["difference"]["interval"]) == (0, "tie", [0, 0])
 
 
@@ -115,6 +116,11 @@ def test_both_zips_are_screened_before_anything_runs(miner, entry, no_training):
 )
 def test_bad_options_are_named(miner, entry, no_training, options, words):
     assert words in miner("compare", entry("a.zip"), "a.zip", *options.split(), fails=True).err
+
+
+@pytest.mark.skipif(any(Path("/dev").glob("nvidia[0-9]*")), reason="there is a GPU here")
+def test_whole_live_runs_are_not_started_on_a_cpu(miner, entry, no_training):
+    assert "give --steps" in miner("compare", entry("a.zip"), "a.zip", "--live", fails=True).err
 
 
 def test_the_base_install_names_the_extra(miner, entry, monkeypatch):
