@@ -40,15 +40,17 @@ PORTABLE_IF = {
 FORMULA = r"^('*(?:[\t\r\n]|[\p{Z}\x00-\x1f\x85\x{feff}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]))"
 """Text that a spreadsheet would run. Apostrophes before it match too, so defusing can be undone."""
 STRING_OR_NONFINITE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|-?(?:nan|inf(?:inity)?)', re.IGNORECASE)
+UNUSABLE_NAMES = ("", "__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
+"""pyarrow, and so pandas, cannot read a Parquet file with one of its own columns' names."""
 NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
-    """Adds `_1`, `_2` and so on to each repeated or empty name. Case makes no difference.
+    """Adds `_1`, `_2` and so on to each repeated or unusable name. Case makes no difference.
 
     A new name is never one that the query gave to another column.
     """
-    given, used, distinct = {name.casefold() for name in names}, {""}, []
+    given, used, distinct = {name.casefold() for name in names}, {*UNUSABLE_NAMES}, []
     for name in names:
         if name.casefold() in used:
             free = (n for n in itertools.count(1) if f"{name}_{n}".casefold() not in given)
@@ -71,7 +73,7 @@ class Result:
         self._types: dict[str, DuckDBPyType] = {}
         if relation is not None:
             columns = (
-                f"#{at}{'::VARCHAR' if kind.id == 'type' else ''} AS c{at}"
+                f"#{at}{'::VARCHAR' if str(kind.id) == 'type' else ''} AS c{at}"
                 for at, kind in enumerate(relation.types, 1)
             )
             self._rows = relation.project(", ".join(columns)).materialize()

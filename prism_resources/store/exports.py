@@ -61,7 +61,7 @@ class Change(NamedTuple):
 class Source:
     """Where a view's rows come from."""
 
-    query: sa.Select[Any]
+    query: sa.Select[*tuple[Any, ...]]
     key: sa.Column[Any]
     tables: tuple[sa.Table, ...]
     """The watched tables in which a change to a key can change that key's rows."""
@@ -168,7 +168,7 @@ IS_LAST_GRADED = run_metrics.c.run_id == (
 )
 
 
-def _claims() -> sa.Select[Any]:
+def _claims() -> sa.Select[*tuple[Any, ...]]:
     """Selects the runs that a verification replaced, and those whose score is not verified."""
     again, measured, audit = runs.alias(), run_metrics.alias(), audits.alias()
     has_replaced = sa.exists().where(
@@ -214,7 +214,7 @@ def _claims() -> sa.Select[Any]:
 
 _SEALED_EXAMS = (
     sa.select(
-        sealed_exams.c["submission_id", "run_id", "losses"],
+        sealed_exams,
         sealed_texts.c.sha256.label("text_sha256"),
         sealed_texts.c.retired_at_ms.is_(None).label("in_use"),
     )

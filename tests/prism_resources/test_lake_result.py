@@ -158,6 +158,7 @@ def test_ordinary_sums_and_dates_keep_their_types(sql, tmp_path):
         ("SELECT a.s, b.s FROM (SELECT 0 s) a, (SELECT 1 s) b", ["s", "s_1"]),
         ('SELECT 0 a, 1 "A", 2 a_1, 3 a, 4 "A_1"', ["a", "A_2", "a_1", "a_3", "A_1_1"]),
         ('SELECT 0 "x"",\ny", 1 c1, 2 "é", 3 "É"', ['x",\ny', "c1", "é", "É_1"]),
+        ("SELECT 0 __filename", ["__filename_1"]),
     ],
 )
 def test_every_column_gets_a_name_of_its_own(sql, tmp_path, query, names):
