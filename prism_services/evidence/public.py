@@ -82,7 +82,10 @@ def public_zip(store: Store, submission_id: str) -> tuple[bytes, bool]:
     with store.read() as tx:
         row = _public_submission(tx, submission_id)
         run, taken_in = tx.runs.latest(row.id), tx.rounds.of_epoch(row.epoch)
-        _refuse(why_unrevealed(tx, run) if run else taken_in and why_round_withheld(taken_in))
+        if run is not None:
+            _refuse(why_unrevealed(tx, run))
+        elif taken_in is not None:
+            _refuse(why_round_withheld(taken_in))
         sent = tx.submissions.archive(row.id)
         return sent or write_zip(tx.submissions.bundle(row.id)), sent is not None
 

@@ -10,6 +10,7 @@ from eval_packs import Metric
 from prism_core.emission.crown import PAIRED_METRICS
 from prism_core.emission.paired import plainly_resampled_wins, resampled_wins
 from prism_core.epoch_record import SignedRecord
+from prism_core.lifecycle import Status
 from prism_core.outcome import Score
 from prism_core.scoring.bootstrap import plainly_resampled_means, resampled_means
 from prism_core.signed import RECORD_CONTEXT, canonical, is_signed_by
@@ -21,6 +22,7 @@ from prism_services.evidence.public import signed_record
 from prism_services.foundations.rounds import observe_chain
 from prism_services.operations.switch import switch
 from prism_services.scoring.score import register_architecture
+from tests.prism_services.operations.parked import CLEAN
 from tests.support.pipeline import next_pay
 from tests.support.rows import ALICE, BOB, CAROL, add_scored, store_metrics
 
@@ -40,12 +42,20 @@ def losses(loss):
 
 
 def enter(platform, hotkey, score, *, loss, sealed_loss=1.0):
-    id = add_scored(platform.store, hotkey, Score(score), checked=True, sealed_loss=sealed_loss)
+    id = add_scored(
+        platform.store,
+        hotkey,
+        Score(score),
+        checked=True,
+        sealed_loss=sealed_loss,
+        status=Status.TERMINATED,
+    )
     with platform.store.write() as tx:
         round = tx.rounds.current().number
         run = tx.runs.open(id, backend="local", launch_round=round)
         tx.runs.update(run.id, state="harvested", round=round, pack_digest=PACK)
         store_metrics(tx, run.id, {"battery": {"metrics": {PROSE: losses(loss).model_dump()}}})
+        tx.runs.save_verdict(id, run.id, CLEAN)
         register_architecture(tx, id, "d1" * 32)
     return id
 
@@ -58,6 +68,7 @@ def replayed(store, epoch, revision=None):
     emission = record.emission(signed.measurements)
     assert emission.outcomes == {leaf.hotkey: leaf.outcome for leaf in record.leaves}
     assert emission.standing == record.standing
+    assert all(entry.grounds.verdict == "clean" for entry in record.entries)
     return record
 
 
@@ -81,10 +92,14 @@ def test_the_record_gives_the_leaves_with_the_owners_credit_and_the_paired_test(
     if mode == "sig":  # no challenger has the second re-run's slice, and Carol is no challenger
         assert record.standing.displaced and record.previous.standing.champion == ALICE
         assert [len(entry.slices) for entry in record.entries] == [2, 1, 0]
+        owners = next_pay(platform)[ALICE].value
+        assert owners > 100 * replayed(platform.store, 3).standing.shares_bps[ALICE]
 
 
-def test_each_revision_keeps_its_record_through_a_backup_and_a_switch(make_platform, tmp_path):
-    platform = started(make_platform)
+def test_each_revision_keeps_its_record_through_a_backup_and_a_switch(
+    make_platform, database_url, tmp_path
+):
+    platform = started(make_platform, database_url=database_url)
     enter(platform, ALICE, 5, loss=1.0)
     next_pay(platform)
     first = signed_record(platform.store, 1)
@@ -99,7 +114,9 @@ def test_each_revision_keeps_its_record_through_a_backup_and_a_switch(make_platf
     copy.close()
 
     switch(platform, platform.chain)
-    moved = make_platform(round_epochs=1, netuid=platform.settings.netuid + 1)
+    moved = make_platform(
+        round_epochs=1, database_url=database_url, netuid=platform.settings.netuid + 1
+    )
     switch(moved, moved.chain)
     [former] = (json.loads(p.read_bytes()) for p in moved.home.root.glob("former-epochs/*"))
     assert former["epoch_records"][0]["signature"] == first["signature"] and former["record_parts"]

@@ -36,6 +36,16 @@ def opened(home, **changes):
     return Platform(Settings(home=home, **{**fixed, **changes}))
 
 
+def fetcher(client):
+    def fetch(path, _limit):
+        if (answer := client.get(path)).status_code == 200:
+            return answer.content
+        error = json.loads(answer.content)
+        raise Refusal(error["code"], error["error"], status=answer.status_code)
+
+    return fetch
+
+
 def add_bob(platform, alice):
     id, model = pipeline.submit(platform, toy("# Bob's"), BOB), pipeline.latest_run(platform, alice)
     kept = ("round", "pack_digest", "battery", "checkpoint_sha256", "terms_id")
@@ -96,12 +106,7 @@ def contest(built, tmp_path):
     home, alice, bob = built
     platform = opened(shutil.copytree(home, tmp_path / "copy"))
     client = Client(platform)
-
-    def fetch(path, _limit):
-        if (answer := client.get(path)).status_code == 200:
-            return answer.content
-        error = json.loads(answer.content)
-        raise Refusal(error["code"], error["error"], status=answer.status_code)
-
     with closing(platform.store):
-        yield SimpleNamespace(platform=platform, client=client, fetch=fetch, alice=alice, bob=bob)
+        yield SimpleNamespace(
+            platform=platform, client=client, fetch=fetcher(client), alice=alice, bob=bob
+        )

@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from zipfile import ZipFile
 
 import pytest
@@ -25,7 +26,16 @@ from prism_resources.store.schema import rounds
 from prism_services.audit.verdict import overrule
 from prism_services.evidence.epoch import verify_epoch
 from prism_services.evidence.links import BrokenLink, Link, unpack_export
+from prism_services.evidence.replay import replay
+from prism_services.foundations.packs import kept_pack
+from prism_services.grading.regrade import correct_pack
+from prism_services.operations.backup import restore
+from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
+from tests import samples
+from tests.api.client import Client
+from tests.prism_services.evidence.conftest import fetcher, opened
 from tests.support import pipeline
+from tests.support.rescoring import mend
 from tests.support.rows import ALICE, BOB
 from tests.support.toys import toy
 
@@ -167,6 +177,40 @@ def test_a_record_outlasts_a_conviction_and_a_retirement_and_its_losses_are_then
         after = verify_epoch(contest.fetch, epoch)
         assert ([*after.paid], after.found.waiting) == ([paid], {})
         assert "sealed loss, until" not in str(after.found.on_trust)
+
+
+@pytest.mark.long
+def test_epochs_verify_before_and_after_a_corrected_key_and_another_rule(contest, tmp_path):
+    platform, run = contest.platform, pipeline.latest_run(contest.platform, contest.alice)
+    items = replay(platform.home.run_files(run).evidence).basis.items
+    wrong = [item.row for item in items if item.task == "piqa" and not item.value]
+    other_choice = dict.fromkeys(wrong, lambda item: {"gold": 1 - item.gold})
+    kept = kept_pack(platform.home, run.pack_digest)
+    mended = mend(kept, tmp_path / "mended", {"g2/piqa.jsonl": other_choice})
+    for id in correct_pack(platform, run.pack_digest, mended).to_regrade:
+        pipeline.grade_run(platform, id)
+    pipeline.next_pay(platform)  # regraded, and not yet rescored
+    composite = opened(platform.home.root, scoring_mode="composite")
+    with closing(composite.store):
+        apply_rescoring(composite, plan_rescoring(composite))
+        pipeline.next_pay(composite)
+    replays = [verify_epoch(contest.fetch, epoch) for epoch in (2, 5, 6)]
+    assert [(each.regraded, each.found.waiting) for each in replays] == [(2, {})] * 3
+    assert ["key was mended" in str(each.found.notes) for each in replays] == [False, True, False]
+    assert replays[2].record.terms.anchor_sets.keys() == {"3"}
+
+
+def test_an_entry_of_the_first_release_is_replayed_in_a_later_epoch(tmp_path):
+    (tmp_path / "backup.tar").write_bytes(samples.backup_tar(sample := samples.FOLDER / "001"))
+    with closing((platform := opened(tmp_path / "home")).store):
+        restore(platform, tmp_path / "backup.tar")
+        fetch, id = fetcher(Client(platform)), samples.facts(sample)["submission_id"]
+        with pytest.raises(PrismError, match="sealed by a release that kept no record"):
+            verify_epoch(fetch, None)
+        assert json.loads(fetch(f"/v1/submissions/{id}/checkpoint", 0))["files"]
+        pipeline.next_pay(platform)
+        replayed = verify_epoch(fetch, None)
+    assert (replayed.regraded, replayed.paid, replayed.found.waiting) == (1, {}, {})
 
 
 def test_the_command_needs_only_the_base_install_and_says_what_is_not_revealed(contest, tmp_path):
