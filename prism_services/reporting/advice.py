@@ -75,7 +75,7 @@ def _outcome(row: Submission) -> str:
         return "This submission was rejected, so its score is 0 and it will not run again."
     if score is None:
         return "This submission finished, but the scoring rule in force gives it no score."
-    return f"This submission has already been scored, at {score:,}, and is not queued again."
+    return f"This submission has been scored, at {score:,}, and cannot be queued again."
 
 
 def _slot(row: Submission, slot: Slot, admits: bool) -> str:

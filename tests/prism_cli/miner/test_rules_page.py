@@ -88,6 +88,17 @@ def test_the_rules_follow_the_settings(platform):
         "The best three are paid", "RTX 5090", "above $20.00 an hour", "at most $160.00",
     ):  # fmt: skip
         assert told in page
+    changes = {"scoring_mode": "composite", "emission_mode": "sig", "loss_margin": 1.0}
+    changes |= {"compute": ("lium", "verda"), "owner_arch_credit_bps": 9000}
+    page = words(as_live(platform, **changes), "/rules")
+    for told in (
+        "eight groups",
+        "A champion holds",
+        "The score sets the order",
+        "50% of the winner",
+    ):
+        assert told in page
+    assert "your own Lium or Verda account" in page and "VERDA_CLIENT_ID" in page
 
 
 def test_no_page_names_the_address_that_a_gateway_calls(make_platform):
