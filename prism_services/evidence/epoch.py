@@ -21,6 +21,7 @@ from prism_core.signed import RECORD_CONTEXT, canonical, digest_of, is_signed_by
 from prism_core.weights import seal
 from prism_services.evidence.entry import Context, RetiredText, check_entry
 from prism_services.evidence.links import (
+    BrokenLink,
     Fetch,
     Findings,
     blaming,
@@ -169,8 +170,8 @@ def _commitments(fetch: Fetch, found: Findings, record: EpochRecord) -> dict[int
 def _retired_text(fetch: Fetch, found: Findings, record: EpochRecord) -> RetiredText | None:
     if all(entry.sealed_loss is None for entry in record.entries):
         return None
-    sha256 = record.sealed_text_sha256
-    found.require("sealed loss", sha256, "the record has sealed losses, but names no sealed text")
+    if (sha256 := record.sealed_text_sha256) is None:
+        raise BrokenLink("sealed loss", "the record has sealed losses, but names no sealed text")
     with served("sealed loss", f"the sealed text {sha256}"):
         try:
             text = fetch_model(fetch, f"/v1/sealed-texts/{sha256}", RetiredText)

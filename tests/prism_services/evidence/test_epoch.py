@@ -168,6 +168,7 @@ def test_a_record_outlasts_a_conviction_and_a_retirement_and_its_losses_are_then
     record, before = contest.fetch("/v1/epochs/2/record", 0), verify_epoch(contest.fetch, 2)
     assert (before.regraded, [*before.paid], before.found.waiting) == (2, [BOB], {})
     assert "sealed loss, until" in str(before.found.on_trust)
+    assert "sealed loss" not in before.found.checked
     with contest.platform.store.write() as tx:
         overrule(tx, contest.bob, [Finding("training_not_reproduced", "")])
     assert [*pipeline.next_pay(contest.platform)] == [ALICE]
