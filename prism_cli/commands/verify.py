@@ -75,6 +75,7 @@ def _verify_epoch(url: str, number: int | None, keys: list[str], *, json: bool) 
     from prism_cli.downloads import Downloader
     from prism_core.hotkeys import parse_hotkey
     from prism_services.evidence.epoch import verify_epoch
+    from prism_services.evidence.links import step
 
     try:
         with output.progress() as show, contextlib.ExitStack() as stack:
@@ -84,7 +85,10 @@ def _verify_epoch(url: str, number: int | None, keys: list[str], *, json: bool) 
     except (PrismError, OSError) as error:
         if json:
             link = getattr(error, "link", None)
-            output.print_json({"verified": False, "broken_link": link, "error": str(error)})
+            steps = [step(link, "broken", str(error))] if link else []
+            output.print_json(
+                {"verified": False, "broken_link": link, "error": str(error), "steps": steps}
+            )
         raise
     if json:
         output.print_json(_as_json(replayed))
@@ -103,7 +107,8 @@ def _as_json(replayed: "ReplayedEpoch") -> dict[str, object]:
         "entries": len(record.entries),
         "regraded": replayed.regraded,
         "paid": replayed.paid,
-        **dataclasses.asdict(replayed.found),
+        "steps": replayed.found.steps(),
+        "notes": replayed.found.notes,
     }
 
 

@@ -37,6 +37,10 @@ class BrokenLink(PrismError):
         self.link = link
 
 
+def step(name: str, status: str, detail: str) -> Json:
+    return {"name": name, "status": status, "detail": detail}
+
+
 @dataclass
 class Findings:
     """What a verification has found so far, short of a broken link."""
@@ -47,6 +51,13 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     waiting: dict[str, list[str]] = field(default_factory=dict)
     """What could not be checked yet, by the reason that the API gave."""
+
+    def steps(self) -> list[Json]:
+        """Lists each link that held, then what still waits, then what was taken on trust."""
+        held = [(link, "held", f"{count} checked") for link, count in self.checked.items()]
+        waiting = [(", ".join(what), "waiting", why) for why, what in self.waiting.items()]
+        trusted = [("trust", "trusted", sentence) for sentence in self.on_trust]
+        return [step(*each) for each in (*held, *waiting, *trusted)]
 
     def require(self, link: Link, holds: object, otherwise: str) -> None:
         if not holds:

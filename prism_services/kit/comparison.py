@@ -65,7 +65,12 @@ class Comparison:
             "status": self.status,
             "verdict": difference and difference.verdict,
             "explanation": difference and difference.explanation,
-            "difference": difference and dataclasses.asdict(difference),
+            "bits_per_byte": difference and {"a": difference.mean_a, "b": difference.mean_b},
+            "difference": difference and difference.mean,
+            "interval": difference and difference.interval,
+            "better": difference and {"worse": "a", "better": "b"}.get(difference.verdict),
+            "margin": difference and difference.margin,
+            "seeds_needed": difference and difference.seeds_needed,
             "pairs": [dataclasses.asdict(pair) for pair in self.pairs],
             **{
                 label.lower(): {

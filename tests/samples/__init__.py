@@ -17,6 +17,7 @@ from harness.protocol.exam import Exam, Responses
 from harness.protocol.order import Order
 from harness.protocol.report import CheckpointIndex, TrainingReport
 from prism_core import evidence
+from prism_core.epoch_record import EpochRecord
 from prism_resources import checkpoints, vault
 from prism_resources.chain import local
 from prism_resources.compute.lium import ledger as lium
@@ -35,6 +36,7 @@ DOCUMENTS = {
     "checkpoint receipt": checkpoints.CheckpointReceipt,
     "evidence": evidence.EvidenceManifest,
     "export": evidence.Export,
+    "epoch record": EpochRecord,
     "order": Order,
     "exam": Exam,
     "key": Key,

@@ -16,6 +16,7 @@ from eval_packs.grading.marking import inference_traces
 from eval_packs.grading.run_metrics import RunMetrics
 from harness.protocol.exam import Exam
 from prism_cli.commands import results
+from prism_core.errors import PrismError
 from prism_core.outcome import Score
 from prism_core.payer import LiumPayer
 from prism_resources import vault
@@ -24,6 +25,7 @@ from prism_resources.compute.verda.ledger import PodFiles
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
 from prism_resources.store.schema import metadata
+from prism_services.evidence.epoch import verify_epoch
 from prism_services.evidence.export import CLAIMS, EVIDENCE
 from prism_services.evidence.folder import verify_folder
 from prism_services.evidence.verify import verify_submission
@@ -34,7 +36,9 @@ from prism_services.publishing.model_card import find_reference
 from prism_services.runs.checkpoints import verify_parked
 from prism_services.runs.results import EXAM, Harvest, standing_evidence
 from tests import samples as stored
+from tests.api.client import Client
 from tests.conftest import QUICK
+from tests.prism_services.evidence.conftest import fetcher
 from tests.support import pipeline
 from tests.support.rows import ALICE, BOB, add_row
 
@@ -99,6 +103,15 @@ def test_the_evidence_of_pod_and_audit_verifies_and_regrades_to_the_score(old):
     verified = verify_submission(old.platform, old.id)
     assert verified.score == old.score and re.search("its (audit|verification)", verified.summary)
     assert verify_folder(old.platform.home.run_files(old.run).evidence).replay_digest
+
+
+def test_a_stored_epoch_record_replays(old):
+    fetch = fetcher(Client(old.platform))
+    if "epoch record" in old.versions:
+        assert verify_epoch(fetch, None, keys=[old.signer]).paid == {ALICE: old.score}
+    else:
+        with pytest.raises(PrismError, match="record"):
+            verify_epoch(fetch, None, keys=[old.signer])
 
 
 def test_a_released_homes_score_is_a_claim_until_it_is_verified_in_its_turn(tmp_path, dev_corpus):

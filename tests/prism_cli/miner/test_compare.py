@@ -45,12 +45,13 @@ def test_a_tenth_of_the_learning_rate_is_worse_and_an_entry_ties_with_itself(ent
     a, b = entry("a.zip"), entry("b.zip", SLOWER)
     code, lower = without(NOT_IN_TRAIN, "compare", a, b, "--seeds", "3", *size)
     assert (code, lower["verdict"], lower["warnings"]) == (0, "worse", [])
-    assert lower["difference"]["interval"][0] > lower["difference"]["margin"]
+    assert lower["difference"] > lower["interval"][0] > lower["margin"] and lower["better"] == "a"
+    assert lower["bits_per_byte"]["a"] < lower["bits_per_byte"]["b"]
     assert len({pair["a"]["bits_per_byte"] for pair in lower["pairs"]}) == 3
     assert {pair[side]["steps"] for pair in lower["pairs"] for side in "ab"} == {30}
     assert "B is worse than A" in Path(lower["plot"]).read_text()
     code, same = without(NOT_IN_TRAIN, "compare", a, a, "--seeds", "2", *size)
-    assert (code, same["verdict"], same["difference"]["interval"]) == (0, "tie", [0, 0])
+    assert (code, same["verdict"], same["interval"], same["better"]) == (0, "tie", [0, 0], None)
 
 
 @pytest.mark.long

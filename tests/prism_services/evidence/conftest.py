@@ -17,6 +17,7 @@ from prism_core.outcome import Score
 from prism_resources import evidence
 from prism_resources.platform import Platform
 from prism_resources.settings import Settings
+from prism_resources.store.schema import epoch_records
 from prism_services.grading.grade import grade_run
 from prism_services.operations.backup import restore
 from prism_services.runs.probes import derive_probe
@@ -89,6 +90,8 @@ def built(tmp_path_factory):
     platform = opened(folder / "home")
     with closing(platform.store):
         restore(platform, folder / "backup.tar")
+        with platform.store.write() as tx:  # as if a release without records had sealed epoch 1
+            tx.connection.execute(epoch_records.delete())
         bob = add_bob(platform, alice)
         platform.chain.register(CAROL)
         add_scored(platform.store, CAROL, Score(0), sealed_loss=None)

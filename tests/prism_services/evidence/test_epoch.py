@@ -230,7 +230,8 @@ def test_the_command_needs_only_the_base_install_and_says_what_is_not_revealed(c
         status, text = prism("--api", url, "--json", "--key", contest.platform.signing_key.hotkey)
         result = json.loads(text)
         assert (status, result["verified"], result["epoch"], result["regraded"]) == (0, True, 4, 2)
-        assert "operator's key" not in str(result["on_trust"])
+        assert {step["status"] for step in result["steps"]} == {"held", "trusted"}
+        assert "operator's key" not in str(result["steps"])
         with Downloader(url, print) as client:
             export = f"/v1/submissions/{contest.bob}/export"
             (tmp_path / "export").mkdir()
