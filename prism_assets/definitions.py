@@ -1,5 +1,7 @@
 """Everything that Dagster loads. Each run loads it again, so nothing here imports torch."""
 
+import warnings
+
 import dagster as dg
 
 from prism_assets.defs import (
@@ -15,6 +17,9 @@ from prism_assets.defs import (
 )
 from prism_assets.executor import here_or_on_workers
 from prism_assets.resources import resources_of
+
+# Dagster warns about its own use of this parameter, when it copies a sensor.
+warnings.filterwarnings("ignore", "Parameter `owners`", dg.BetaWarning)
 
 defs = dg.Definitions.merge(
     foundations.defs,

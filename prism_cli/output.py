@@ -5,20 +5,27 @@ import json
 import math
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import Annotated
 
 import typer
 from rich import box
 from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
 from prism_core.errors import PrismError
+from prism_core.wording import as_sentence
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-PLAIN_PROGRESS_PERIOD_S = 5
+SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 15.0, 300.0
+BAR_WIDTH = 16
+COUNT = re.compile(r"\b([0-9][0-9,]{0,14}) of ([0-9][0-9,]{0,14})")
 CONTROL_CHARACTERS = re.compile(
     r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
@@ -81,19 +88,77 @@ def say(text: str, console: Console = results) -> None:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Yields a function that shows progress: as a spinner on a terminal, or else as plain lines."""
-    if errors.is_terminal:
-        with errors.status("") as status:
-            yield lambda text: status.update(Text(printable(text)))
-        return
-    last_activity, last_time = "", 0.0
+    """Yields a function that long work calls, as often as it likes, to say what it is doing.
+
+    A terminal shows the latest message beside a bar, and the first "N of M" in the message fills
+    that bar. Anywhere else the first message is printed, and then the latest one now and then, even
+    if the work has said nothing new. So a message may never be seen: do not use it for a result.
+    """
+    activity = _Activity()
+    is_terminal = errors.is_interactive and sys.stderr.isatty()
+    with (_progress_bar if is_terminal else _progress_lines)(activity) as show:
+        yield show
+
+
+class _Activity:
+    """The latest progress message, and the time since the work began."""
+
+    def __init__(self) -> None:
+        self.message = "Working."
+        self._began = time.monotonic()
+
+    def update(self, text: str) -> None:
+        if text.strip():
+            self.message = printable(as_sentence(text))
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def line(self) -> str:
+        return f"[{timedelta(seconds=int(self.seconds))}] {self.message}"
+
+    def bar(self) -> Table:
+        """Draws the bar and the message on one line. With no count, the bar pulses."""
+        count = COUNT.search(self.message)
+        done, total = (int(n.replace(",", "")) for n in count.groups()) if count else (0, 0)
+        row = Table.grid(Column(width=BAR_WIDTH), Column(ratio=1), padding=(0, 1), expand=True)
+        row.add_row(
+            ProgressBar(total=total or None, completed=done, width=BAR_WIDTH),
+            Text(self.line(), no_wrap=True, overflow="ellipsis"),
+        )
+        return row
+
+
+@contextlib.contextmanager
+def _progress_bar(activity: _Activity) -> Iterator[Callable[[str], None]]:
+    # By default rich would send standard output to the bar's console, which is standard error.
+    with Live(get_renderable=activity.bar, console=errors, transient=True, redirect_stdout=False):
+        yield activity.update
+
+
+@contextlib.contextmanager
+def _progress_lines(activity: _Activity) -> Iterator[Callable[[str], None]]:
+    has_begun, has_ended = threading.Event(), threading.Event()
 
     def show(text: str) -> None:
-        """Prints a line for each new activity, and every few seconds while one lasts."""
-        nonlocal last_activity, last_time
-        activity = re.sub(r"[\d.]+", "", text)
-        if activity != last_activity or time.monotonic() - last_time > PLAIN_PROGRESS_PERIOD_S:
-            last_activity, last_time = activity, time.monotonic()
-            errors.print(printable(text), soft_wrap=True)
+        activity.update(text)
+        if not has_begun.is_set():
+            has_begun.set()
+            say(activity.line(), errors)
 
-    yield show
+    def repeat() -> None:
+        while not has_ended.wait(pause_between_lines(activity.seconds)):
+            say(activity.line(), errors)
+
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
+    try:
+        yield show
+    finally:
+        has_ended.set()
+        thread.join()
+
+
+def pause_between_lines(elapsed_s: float) -> float:
+    """Returns the seconds until the next progress line. They grow, so that a log stays short."""
+    return min(max(elapsed_s / 2, SHORTEST_PAUSE_S), LONGEST_PAUSE_S)

@@ -14,6 +14,7 @@ from api.pages.rules import api_option, site_url
 from prism_core.hotkeys import to_ss58
 from prism_core.intake.limits import KIB, MAX_LABEL_CHARS, MIB
 from prism_core.outcome import value_of
+from prism_core.wording import describe_wait
 from prism_services.reporting.results import TASKS
 
 HERE = Path(__file__).parent
@@ -80,6 +81,7 @@ _templates.filters.update(
     size=_size,
     power=_power,
     prose=_prose,
+    describe_wait=describe_wait,
     whole="{:,.0f}".format,
     ss58=to_ss58,
 )

@@ -27,7 +27,7 @@ def check_host(phase: Phase, folder: RunFolder, order: Order, heartbeat: Heartbe
     if phase == "train":
         check_disk(folder, order)
     if order.gpus:
-        heartbeat.detail = "proving the GPUs"
+        heartbeat.detail = "checking the GPUs"
         try:
             prove_gpus(folder)
         except Unproven as error:

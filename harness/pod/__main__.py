@@ -31,12 +31,12 @@ def prepare(phase: str, run: Path, manifest: ShipmentManifest, progress: Progres
         # The seccomp jail may hold without a tool that failed to install.
         trouble = install.install_tools(progress) if manifest["installs"] else None
         install.install_libraries(manifest, install.FOR_THE_JAIL, index, progress)
-        progress.detail = "proving the jail"
+        progress.detail = "checking the jail"
         if reason := install.attempt([*doctor, "--choose", str(run)], PROOF_S):
             raise NotReady("jail", "no_jail", " ".join(filter(None, (reason, trouble))))
     if gpus and phase == "train":  # the examiner proves them too, but only after the downloads
         install.install_libraries(manifest, install.FOR_THE_JAIL | install.TORCH, index, progress)
-        progress.detail = "proving the GPUs"
+        progress.detail = "checking the GPUs"
         if reason := install.attempt([*doctor, "--gpus", str(run)], PROOF_S):
             raise NotReady("host", "no_gpu", reason)
     if gpus and manifest["installs"]:

@@ -1,6 +1,7 @@
 """`prism miner status`, which says where a submission stands, and `watch`, which follows it."""
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,9 +10,10 @@ from rich.console import Console
 
 from prism_cli.miner.local import print_labels
 from prism_cli.options import LOCAL_API, Api, Id
-from prism_cli.output import JsonFlag, errors, print_json, results, say
+from prism_cli.output import JsonFlag, errors, print_json, progress, results, say
 from prism_core.errors import PrismError
 from prism_core.submission import Json
+from prism_core.wording import describe_wait
 
 if TYPE_CHECKING:
     from prism_cli.miner.client import Client
@@ -63,8 +65,11 @@ def watch(
     """Follow a submission's stage, log and loss, and end with its score."""
     from prism_cli.miner.client import Client
 
-    with Client(api) as client:
-        row = follow(client, submission_id, timeout_s=patience, to=errors if json else results)
+    # On a terminal, lines stay clear of the progress bar only if its console prints them.
+    to = errors if json or (results.is_terminal and errors.is_terminal) else results
+    with Client(api) as client, progress() as show:
+        show(f"following submission {submission_id[:12]}")
+        row = follow(client, submission_id, timeout_s=patience, to=to, show=show)
     _report(row, submission_id, json=json)
 
 
@@ -106,8 +111,18 @@ def _report(row: Row, submission_id: str, *, json: bool) -> None:
         raise PrismError("it was rejected")
 
 
-def follow(client: "Client", submission_id: str, *, timeout_s: float, to: Console) -> Row:
-    """Prints a submission's log and changes of state, and returns its row once that is final."""
+def follow(
+    client: "Client",
+    submission_id: str,
+    *,
+    timeout_s: float,
+    to: Console,
+    show: Callable[[str], None],
+) -> Row:
+    """Prints a submission's log and changes of stage, and returns its row once that is final.
+
+    What it is doing within a stage, such as the training step, goes to `show`.
+    """
     from prism_cli.miner.client import Unavailable
 
     path, since, shown = f"/v1/submissions/{submission_id}", 0, ""
@@ -120,6 +135,7 @@ def follow(client: "Client", submission_id: str, *, timeout_s: float, to: Consol
             away_since, is_news = away_since or time.monotonic(), away_since is None
             if time.monotonic() - away_since >= timeout_s:
                 raise
+            show("waiting for the API to answer")
             if is_news:
                 say(f"{error}. Trying again for {timeout_s:g} s.", errors)
         else:
@@ -127,13 +143,19 @@ def follow(client: "Client", submission_id: str, *, timeout_s: float, to: Consol
             for each in logs.logs:
                 if not each.line.startswith(HEARTBEAT):
                     say(f"  | {each.line}", to)
-            if (state := _state(row)) != shown:
-                say(f"{time.strftime('%H:%M:%S')} {(shown := state)}", to)
+            if (stage := _stage(row)) != shown:
+                shown = stage
+                say(f"{time.strftime('%H:%M:%S')} {_state(row)}", to)
+            show(describe_wait(row.waiting_for) if row.waiting_for else stage)
             if row.status in FINAL:
                 return row
         time.sleep(POLL_S)
 
 
-def _state(row: Row) -> str:
+def _stage(row: Row) -> str:
     place = "" if row.queue_position is None else f", number {row.queue_position} in the queue"
-    return row.status + place + (f", waiting for {row.waiting_for}" if row.waiting_for else "")
+    return row.status + place
+
+
+def _state(row: Row) -> str:
+    return _stage(row) + (f". {describe_wait(row.waiting_for)}" if row.waiting_for else "")

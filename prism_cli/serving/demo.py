@@ -49,7 +49,7 @@ def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> 
         serve_in_background(platform) as url,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
     ):
-        show("checking the pin, the corpus and the eval pack")
+        show("preparing the base code, the training text and the exam")
         platform.check()
         _take_the_store(platform)
         instance.run("open_round")
@@ -68,8 +68,8 @@ def run_demo(*, corpus: Path | None, benchmarks: Path | None, as_json: bool) -> 
         observe_chain(platform, chain)
         ids = [_submit(client, platform, *entrant) for entrant in zip(EXAMPLES, keys, strict=True)]
 
-        instance.finish_submissions(lambda: _show_running(platform, show))
-        show("signing the epoch's leaves")
+        instance.finish_submissions(lambda: _show_running(platform, ids, show))
+        show("signing each miner's result")
         while epoch := due_epoch(platform.store):
             instance.run("emit_epoch", str(epoch.number))
         instance.run("publish_lake")
@@ -151,12 +151,20 @@ def _submit(client: httpx.Client, platform: Platform, name: str, key: Keypair) -
     return str(response.json()["submission_id"])
 
 
-def _show_running(platform: Platform, show: Callable[[str], None]) -> None:
+def _show_running(platform: Platform, ids: Sequence[str], show: Callable[[str], None]) -> None:
+    """Shows how many examples are finished, and what one of the others is doing."""
     with platform.store.read() as tx:
-        running, job = tx.submissions.newest(statuses=[Status.RUNNING], limit=1), tx.audit_job()
-        for row in running or ([tx.submissions.get(job.submission_id)] if job else []):
-            if row.waiting_for:
-                show(f"{row.label or row.id[:12]}: {row.waiting_for.removeprefix('its pod: ')}")
+        rows, job = [tx.submissions.get(id) for id in ids], tx.audit_job()
+    done = sum(row.status.is_final and not row.waiting_for for row in rows)
+    message = f"{done} of {len(rows)} done."
+    for row in rows:
+        if row.waiting_for and (
+            row.status is Status.RUNNING or (job and job.submission_id == row.id)
+        ):
+            name = (row.label or "").removeprefix(LABEL)
+            message += f" [{name}] {row.waiting_for}"
+            break
+    show(message)
 
 
 def _print_report(rows: Sequence[Json], weights: Json) -> None:

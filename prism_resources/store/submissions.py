@@ -159,12 +159,12 @@ class Submissions(Tables):
         self._append_event(submission_id, target, detail)
 
     def wait(self, submission_id: str, reason: str) -> None:
-        """Records what an unfinished submission is waiting for, and since when."""
+        """Records what an unfinished submission is doing or waiting for, as a sentence."""
         current = self.get(submission_id)
         if current.waiting_for != reason and not current.status.is_final:
             since_ms = current.waiting_since_ms or now_ms()
             self.update(submission_id, waiting_for=reason, waiting_since_ms=since_ms)
-            self._changes.append((submission_id, f"waiting for {reason}"))
+            self._changes.append((submission_id, reason))
 
     def update(self, submission_id: str, **changes: Unpack[SubmissionChanges]) -> None:
         self._set(submission_id, changes)

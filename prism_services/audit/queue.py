@@ -7,6 +7,7 @@ changes, and only the pauses between attempts are worked out each time.
 from typing import NamedTuple
 
 from prism_core.submission import Submission
+from prism_core.wording import as_sentence
 from prism_resources.clock import now_ms
 from prism_resources.deployment import Deployment
 from prism_resources.settings import Settings
@@ -103,10 +104,12 @@ def _changed_waits(settings: Settings, tx: Transaction) -> dict[str, str | None]
 def _claim_waits_for(tx: Transaction, submission_id: str) -> str:
     last = next(reversed(tx.audits.of(submission_id)), None)
     if last and last.fault:
-        return f"its verification, which broke and will be tried again: {last.fault.error}"
+        return _will_be_retried("its verification", last.fault.error)
     if last and last.ended_at_ms is None:
-        return "its verification, which is under way"
-    return "its verification: a claim is paid only once the operator has trained it again"
+        return (
+            "The operator has started its verification, which checks the score before it is paid."
+        )
+    return "Waiting for its verification: the operator must train it again before it can be paid."
 
 
 def _verified_waits_for(tx: Transaction, owed: Unexamined) -> str:
@@ -114,5 +117,10 @@ def _verified_waits_for(tx: Transaction, owed: Unexamined) -> str:
     exam = f"its exam on the {'next ' * is_paid}sealed text"
     attempts = tx.sealed.exams(submission_id=owed.submission_id, text_id=owed.text_id or 0)
     if attempts and (fault := attempts[-1].fault):
-        return f"{exam}, which broke and will be tried again: {fault.error}"
-    return exam if is_paid else f"{exam}, which decides the order of pay"
+        return _will_be_retried(exam, fault.error)
+    why = "" if is_paid else ", a secret text on which the lowest loss is paid first"
+    return f"Waiting for {exam}{why}."
+
+
+def _will_be_retried(job: str, error: str) -> str:
+    return as_sentence(f"{job} could not finish, and will be tried again: {error}")

@@ -60,7 +60,7 @@ class Step(IntEnum):
     EXAM = 2
 
 
-DOING = ("examining the claimed checkpoint", "training it again", "examining the new model")
+DOING = ("examining the claimed checkpoint", "training again", "examining the new model")
 
 
 def due_audit(deployment: Deployment, audit_compute: Compute) -> tuple[str, str] | None:
@@ -132,7 +132,7 @@ def audit_now(
         if isinstance(job, Audit) and job.submission_id == submission_id:
             progress(_activity(deployment, audit_compute, job))
         else:
-            progress("waiting for the audit compute")
+            progress("waiting for the audit machine to finish other work")
         if isinstance(job, Audit):
             advance_audit(deployment, audit_compute, job.submission_id)
         elif isinstance(job, Rerun):

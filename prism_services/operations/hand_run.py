@@ -97,7 +97,7 @@ def run_by_hand(
         training = pod.train()
         trained = time.monotonic()
         if pulls or output.everything:
-            pod.progress("bringing the checkpoint home")
+            pod.progress("downloading the checkpoint")
             parked = ParkedCheckpoint(pod.id, checkpoint, pod.scratch, training.checkpoint_sha256)
             with parked.receive("local_harvest", max_params=training.n_params) as staging:
                 pull_files(pod.compute, pod.id, staging)

@@ -45,7 +45,7 @@ def snapshot(deployment: Deployment, progress: Progress) -> Iterator[Snapshot]:
         scratch.mkdir(parents=True)
         try:
             with contextlib.ExitStack() as reading:
-                progress("taking a snapshot, once the lake and the store are free")
+                progress("waiting for writes to end, then taking a snapshot")
                 with home.lock("lake"):
                     with store.write():
                         source = reading.enter_context(store.read())

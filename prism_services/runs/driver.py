@@ -64,7 +64,7 @@ def judge(answer: PodState | Exception, last: PodContact, settings: Settings) ->
     """
     pod, fault = (answer, None) if isinstance(answer, PodState) else (None, str(answer))
     if pod is None:
-        detail = f"waiting for word from the pod: {fault}"
+        detail = f"the pod is not answering: {fault}"
         pod = PodState("running", detail, heartbeat_ms=last.heartbeat_ms)
     now, is_running = now_ms(), pod.state == "running"
     is_frozen = pod.heartbeat_ms is not None and pod.heartbeat_ms == last.heartbeat_ms

@@ -83,7 +83,9 @@ def _start_exam(deployment: Deployment, pod: Pod, run: Run, index: Path) -> None
     pod.start("exam", exam=drawn_exam(deployment, run, index))
     if not run.audit_id:
         with deployment.store.write() as tx:
-            tx.submissions.wait(run.submission_id, "its checkpoint to come home, during the exam")
+            tx.submissions.wait(
+                run.submission_id, "Downloading the checkpoint while the exam runs."
+            )
 
 
 def _bind(deployment: Deployment, run: Run, checkpoint_sha256: str | None) -> Run:

@@ -19,13 +19,15 @@ from prism_services.runs.orders import (
     staged_inputs,
     training_subject,
 )
-from prism_services.runs.pods import end_run, pod_of, pod_state, rent
+from prism_services.runs.pods import activity_of, end_run, pod_of, pod_state, rent
 from prism_services.runs.steps import fail, step
 
 
 def no_pod_free(settings: Settings) -> str:
-    turns = ", or the machine is verifying an earlier entry" * settings.audits_share_the_gpus
-    return f"a free pod: all {settings.pods_at_once} are in use{turns}"
+    turns = ", or the GPUs are verifying another submission" * settings.audits_share_the_gpus
+    return (
+        f"Waiting for a free pod: the limit of {settings.pods_at_once} at a time is reached{turns}."
+    )
 
 
 def free_pods(settings: Settings, tx: Transaction) -> int:
@@ -85,12 +87,17 @@ def _reserve(deployment: Deployment, submission: Submission) -> Run | None:
     payment = _payment(deployment, submission.id)
     with deployment.store.write() as tx:
         if payment is None:
-            fail(tx, submission, PAYER, "no provider key is kept for it; retry it with one")
+            fail(
+                tx,
+                submission,
+                PAYER,
+                "no provider key is stored to pay for its pod; retry it with your key",
+            )
             return None
         if free_pods(deployment.settings, tx) <= 0:
             reason = no_pod_free(deployment.settings)
             if submission.status is Status.PROVISIONING:
-                detail = {"no_capacity": True, "note": f"waiting for {reason}"}
+                detail = {"no_capacity": True, "note": reason}
                 tx.submissions.move(submission.id, Status.QUEUED, detail)
             tx.submissions.wait(submission.id, reason)
             return None
@@ -121,7 +128,7 @@ def _order(
         return None
     if machine.state == "running":
         with deployment.store.write() as tx:
-            tx.submissions.wait(submission.id, f"its pod: {machine.detail}")
+            tx.submissions.wait(submission.id, activity_of(machine))
             tx.runs.update(run.id, phase_result=None)
         return None
     if run.state == "training":

@@ -15,6 +15,7 @@ from prism_core.errors import OperatorFault, PrismError
 from prism_core.lifecycle import CANCELLED, CANCELLED_IN_EXAM, OPERATOR, PAYER, Fault, Status
 from prism_core.payer import RENTED
 from prism_core.submission import Submission
+from prism_core.wording import as_sentence
 from prism_resources import evidence
 from prism_resources.clock import now_ms
 from prism_resources.compute import Compute, NoCapacity, PodState, RentRefused, TooLarge
@@ -85,8 +86,7 @@ def _note(deployment: Deployment, submission: Submission, run: Run, polled: Poll
             log_lines=run.log_lines if polled.fault else _keep_lines(tx, submission, run, pod),
         )
         if pod.state == "running":
-            reason = f"word from its pod: {polled.fault}" if polled.fault else _reason(pod)
-            tx.submissions.wait(submission.id, reason)
+            tx.submissions.wait(submission.id, activity_of(pod))
 
 
 def _keep_lines(tx: Transaction, submission: Submission, run: Run, pod: PodState) -> int:
@@ -94,14 +94,15 @@ def _keep_lines(tx: Transaction, submission: Submission, run: Run, pod: PodState
     if run.state == "training" and pod.log is not None and pod.log.total > total:
         lines, total = pod.log.lines[total - pod.log.total :], pod.log.total
     is_new_minute = (pod.heartbeat_ms or 0) // MINUTE_MS != (run.heartbeat_ms or 0) // MINUTE_MS
-    if pod.state == "running" and (is_new_minute or submission.waiting_for != _reason(pod)):
+    if pod.state == "running" and (is_new_minute or submission.waiting_for != activity_of(pod)):
         lines = [*lines, f"heartbeat| {pod.detail[:DETAIL_CHARS]}"]
     tx.logs.append(submission.id, lines)
     return total
 
 
-def _reason(pod: PodState) -> str:
-    return f"its pod: {pod.detail[:DETAIL_CHARS]}"
+def activity_of(pod: PodState) -> str:
+    """Returns what a pod is doing, as the sentence that its submission shows in `waiting_for`."""
+    return as_sentence(pod.detail[:DETAIL_CHARS].strip() or "working")
 
 
 def rent(deployment: Deployment, backends: Backends, run: Run) -> Run | None:
@@ -121,7 +122,7 @@ def rent(deployment: Deployment, backends: Backends, run: Run) -> Run | None:
             if submission.status is Status.PROVISIONING:
                 why = {"rate_limited": none.rate_limited, "no_capacity": not none.rate_limited}
                 tx.submissions.move(submission.id, Status.QUEUED, {**why, "note": str(none)})
-            tx.submissions.wait(submission.id, str(none))
+            tx.submissions.wait(submission.id, as_sentence(str(none)))
             again_ms = now_ms() + round(1000 * none.retry_after_s)
             tx.runs.update(run.id, not_before_ms=again_ms, contact=PodContact())
         return None
@@ -251,12 +252,14 @@ def _await_release(
     deployment: Deployment, run: Run, silent_since_ms: int, error: Exception
 ) -> None:
     """Each attempt is a Dagster run, so the pauses between them grow."""
-    reason = f"the end of pod {run.pod_id} to be confirmed: {cause_of(error)}"
+    reason = as_sentence(
+        f"waiting for the shutdown of pod {run.pod_id} to be confirmed: {cause_of(error)}"
+    )
     pause_ms = min(now_ms() - silent_since_ms, LONGEST_RELEASE_PAUSE_MS)
     again_ms = now_ms() + max(pause_ms, round(1000 * deployment.settings.pod_poll_s))
     with deployment.store.write() as tx:
         if run.silent_since_ms is None:
-            tx.logs.append(run.submission_id, [f"waiting for {reason}"])
+            tx.logs.append(run.submission_id, [reason])
         if run.state == "failed":
             tx.submissions.wait(run.submission_id, reason)
         contact = PodContact(silent_since_ms=silent_since_ms)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from prism_core.lifecycle import OPERATOR, Status
 from prism_core.submission import Submission
+from prism_core.wording import describe_wait
 from prism_resources.clock import now_ms
 from prism_resources.compute.backends import Backends
 from prism_resources.deployment import Deployment
@@ -71,7 +72,7 @@ def due_to_start(deployment: Deployment) -> list[Due]:
                 tx.submissions.wait(row.id, no_pod_free(deployment.settings))
                 continue
             if not is_screened and row.waiting_for is None:
-                tx.submissions.wait(row.id, "its turn to be screened")
+                tx.submissions.wait(row.id, "Waiting for its turn to be screened.")
             startable.append(due)
             free -= needs_pod
     return startable
@@ -115,8 +116,9 @@ def give_up(
     with step(deployment, submission_id) as (submission, run):
         if submission.status.is_final or submission.attempt != attempt:
             return
-        cause = submission.waiting_for or "the operator has the logs"
-        message = f"step `{failing_step}` kept failing: {cause}"
+        message = f"step `{failing_step}` kept failing, and the operator has its logs."
+        if submission.waiting_for:
+            message += f" Last status: {describe_wait(submission.waiting_for)}"
         if run is not None and not run.has_ended:
             end_run(deployment, backends, submission, run, OPERATOR, message, retry=False)
         else:

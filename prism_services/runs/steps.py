@@ -20,6 +20,7 @@ from prism_core.lifecycle import (
 )
 from prism_core.outcome import NoScore, Outcome, Reason, Score
 from prism_core.submission import Json, Labels, Submission
+from prism_core.wording import as_sentence
 from prism_resources.deployment import Deployment
 from prism_resources.home import Home
 from prism_resources.logs import about
@@ -60,7 +61,8 @@ def step(
             yield submission, run
         except (PrismError, OSError) as error:
             with deployment.store.write() as tx:
-                tx.submissions.wait(submission_id, f"a fault on the operator's side: {error}")
+                reason = as_sentence(f"delayed by a fault on the operator's side: {error}")
+                tx.submissions.wait(submission_id, reason)
                 if (run := tx.runs.latest(submission_id)) is not None:
                     tx.runs.update(run.id, phase_result=None)  # until its pod is seen to answer
             raise

@@ -149,7 +149,7 @@ def test_an_empty_competition_looks_empty(open_page, urls):
 def test_html_in_a_label_a_patch_or_a_reason_is_shown_as_text(open_page, urls):
     page = open_page()
     board = text_of(page, urls["board"])
-    assert LABEL in board and f"Number 1 in line. Waiting: a free pod {HTML}." in board
+    assert LABEL in board and f"Number 1 in line. Waiting for a free pod {HTML}." in board
     page.get_by_role("link", name=LABEL).first.click()
     page.wait_for_url(urls["paid"])
     assert page.title() == f"{LABEL} · PRISM"

@@ -167,7 +167,7 @@ def test_each_phase_of_a_submission_gets_its_job(platform, daemon, pods):
     assert daemon.due(intake) == [("start_submission", submission_id)]
     assert materialised(daemon.run_next(intake)) == {"submission", "screening", "pod_run"}
     assert daemon.due(intake) == daemon.due(running_pods) == []
-    assert row(platform, submission_id).waiting_for == "its pod: step 3"
+    assert row(platform, submission_id).waiting_for == "Step 3."
 
     pods.state = PodState("done", "", None)
     assert daemon.due(running_pods) == [("stage_exam", submission_id)]
@@ -287,7 +287,8 @@ def test_a_submission_with_no_free_pod_shows_why_and_starts_when_one_is(platform
     assert materialised(daemon.run_next(intake)) == {"submission", "screening"}
     assert daemon.due(intake) == []
     waiting = row(platform, second)
-    assert (waiting.status, waiting.waiting_for) == (Status.QUEUED, "a free pod: all 1 are in use")
+    assert waiting.status is Status.QUEUED
+    assert waiting.waiting_for == "Waiting for a free pod: the limit of 1 at a time is reached."
     assert waiting.waiting_since_ms
 
     with platform.store.write() as tx:

@@ -93,7 +93,7 @@ class ExamPhase:
         self._next_jail: Starting | None = None
 
     def respond(self, standing_by: contextlib.ExitStack) -> exam.Responses:
-        self._heartbeat.detail = "exam: loading the model in a fresh jail"
+        self._heartbeat.detail = "loading the model for the exam"
         started, subject = time.monotonic(), self._order.subject
         with open_candidate(self._folder, self._order, self._jail()) as candidate:
             load_s = time.monotonic() - started
@@ -104,7 +104,7 @@ class ExamPhase:
             positions = exam.Positions(body=candidate.positions, head=candidate.head_positions)
             checked = candidate.check_positions
             # Last, because these push the model to its limits, and may end its jail.
-            for some in self._sections(Timing, candidate, "timing"):
+            for some in self._sections(Timing, candidate, "timing inference"):
                 self._answers |= {each.id: answer_timing(candidate, each) for each in some}
             survived = candidate.is_alive
             if survived:
@@ -142,9 +142,9 @@ class ExamPhase:
     def _ask_questions(self, candidate: Candidate, encoder: Encoder) -> dict[str, list[Claimed]]:
         """Answer the questions, and return the claims in the causality check's groups."""
         # Decoding comes first, before any other request can show the jail a candidate word.
-        for prompts in self._sections(exam.Generate, candidate, "decoding"):
+        for prompts in self._sections(exam.Generate, candidate, "generating text"):
             self._answers |= answers.answer_generations(candidate, prompts, encoder)
-        for openings in self._sections(exam.Complete, candidate, "completing"):
+        for openings in self._sections(exam.Complete, candidate, "completing prompts"):
             self._answers |= {
                 each.id: answer for each in openings if (answer := complete(candidate, each))
             }
@@ -192,7 +192,7 @@ class ExamPhase:
 
     @contextlib.contextmanager
     def _another_jail(self, purpose: str) -> Iterator[Candidate]:
-        self._heartbeat.detail = f"{purpose}: loading the model in a fresh jail"
+        self._heartbeat.detail = f"loading the model for the {purpose}"
         try:
             with open_candidate(self._folder, self._order, self._jail()) as candidate:
                 self._announce(candidate, f"{purpose}: probing")

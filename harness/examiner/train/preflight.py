@@ -70,7 +70,7 @@ def run_preflight(folder: RunFolder, order: Order, heartbeat: Heartbeat) -> Pref
                 raise
             # It may be compiling at length, or training on data of its own. Neither is a fault.
             return Preflight(warnings=[f"The preflight saw no step end: {failed}."])
-        heartbeat.detail = "rebuilding the model in an exam jail"
+        heartbeat.detail = "checking that the saved model loads"
         try:
             with open_candidate(trial, order, second) as candidate:
                 return _question(candidate, trial, trained, texts)

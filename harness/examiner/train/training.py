@@ -120,7 +120,7 @@ def train_model(
         if meter.budget().tokens_seen == 0 and not trained.counters.get("tokens_seen"):
             raise session.failure("no_tokens", "`train` drew no batch from ctx['train_stream']")
 
-        heartbeat.detail, started = "freezing the checkpoint", time.monotonic()
+        heartbeat.detail, started = "saving the checkpoint", time.monotonic()
         session.enter("checkpoint", timeouts.checkpoint_s)
         weights, _ = session.expect(claims.Weights)
         index = receive_checkpoint(session, weights, folder.checkpoint, order, tokenizer)
@@ -198,7 +198,7 @@ def serve_batches(
         session.send("batch", reply, batch)
         last = meter.stop_after or budget.steps_cap
         loss = "" if losses.last_loss is None else f", loss {losses.last_loss:.4g}"
-        heartbeat.detail = f"training: step {budget.steps} of {last}{loss}"
+        heartbeat.detail = f"training, step {budget.steps} of {last}{loss}"
         if batch:
             meter.prefetch(rows)
 

@@ -121,7 +121,7 @@ class LiumCompute(Compute):
         try:
             lines = self._ssh(entry.pod_id, address).gpus()
         except OperatorFault as error:
-            return PodState("running", f"waiting for SSH: {error}")
+            return PodState("running", f"waiting for the pod to accept SSH: {error}")
         cards = [line.partition(": ")[2].partition(" (UUID")[0] for line in lines]
         if fault := entry.wanted.fault_in_cards(cards):
             return _boot_failed(fault)

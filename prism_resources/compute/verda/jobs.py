@@ -168,7 +168,7 @@ class PodJob:
         limit_s = QUEUE_TTL_S if is_queued else ledger.deadline_s
         if now_ms() - (begun_at_ms or posted_at_ms) > (limit_s + GRACE_S) * 1000:
             return self._fail(job, "lost", f"the job is past Verda's limit of {limit_s:,} s")
-        return PodState("running", "waiting for a GPU" if is_queued else "running on Verda")
+        return PodState("running", "waiting for a Verda GPU" if is_queued else "running on Verda")
 
     def _download(self, ledger: DeploymentRecord, job: Job) -> None:
         try:

@@ -165,7 +165,7 @@ def test_watch_outlasts_a_restart_and_shows_text_as_text(miner, monkeypatch):
         {"status": "queued", "queue_position": 2, "waiting_for": "a free pod"},
         None,
         503,
-        {"status": "running", "waiting_for": "its pod: training: step 3 of 8, loss 7.5"},
+        {"status": "running", "waiting_for": "Training, step 3 of 8, loss 7.5."},
         end,
     ]
 
@@ -179,7 +179,8 @@ def test_watch_outlasts_a_restart_and_shows_text_as_text(miner, monkeypatch):
     with serving(answer) as api:
         seen = miner("watch", ID, "--api", api)
         gone = miner("watch", ID, "--api", api, "--patience", 0, fails=True)
-    assert "number 2 in the queue, waiting for a free pod" in seen.out and "loss 7.5" in seen.out
+    assert "queued, number 2 in the queue. Waiting for a free pod.\n" in seen.out
+    assert "running. Training, step 3 of 8, loss 7.5.\n" in seen.out
     assert seen.out.count("[red]x[/red]") == 2 and not {*"\x1b\x07\u202e"} & {*seen.out}
     assert seen.out.count("\nScore") == 1 and seen.out.endswith("Score: 250,000 of 1,000,000\n")
     assert seen.err.count("Trying again") == 1 and "cannot reach" in gone.err

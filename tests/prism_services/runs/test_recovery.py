@@ -69,7 +69,7 @@ def test_no_capacity_spends_no_retry_and_no_second_screening(platform, pods, ent
     pods.faults["rent"] = NoCapacity("sold out", rate_limited=rate_limited)
     ticks(platform, 6)
     waiting = row(platform, entry)
-    assert (waiting.status, waiting.waiting_for) == (Status.QUEUED, "sold out")
+    assert (waiting.status, waiting.waiting_for) == (Status.QUEUED, "Sold out.")
     assert events(platform, entry)[-1].detail["rate_limited"] is rate_limited
 
     pods.faults.clear()
@@ -118,7 +118,7 @@ def test_with_no_key_the_operator_pays_only_if_allowed(make_platform, platform, 
 def test_a_slow_boot_shows_its_reason_and_a_failed_one_is_replaced(platform, pods, entry):
     pods.machine = PodState("running", "PENDING")
     ticks(platform)
-    assert row(platform, entry).waiting_for == "its pod: PENDING"
+    assert row(platform, entry).waiting_for == "PENDING."
     first = latest_run(platform, entry).pod_id
     pods.machine = PodState.lost("CREATION_FAILED")
     ticks(platform, 1)
@@ -163,7 +163,7 @@ def test_a_pod_that_does_not_answer_is_unknown_and_not_dead(platform, pods, entr
     later(24 * HOUR_MS)  # the master was away
     pods.faults["poll"] = OperatorFault("no route")
     ticks(platform)
-    assert row(platform, entry).waiting_for == "word from its pod: no route"
+    assert row(platform, entry).waiting_for == "The pod is not answering: no route."
     pods.faults.clear()
     ticks(platform)
     assert latest_run(platform, entry).silent_since_ms is None
@@ -251,7 +251,7 @@ def test_a_release_that_breaks_unexpectedly_is_awaited_and_not_quoted(platform, 
     ticks(platform)
     pods.state, pods.faults["release"] = PodState.lost("it died"), ValueError("a secret")
     ticks(platform)
-    assert row(platform, entry).waiting_for.endswith("to be confirmed: ValueError")
+    assert row(platform, entry).waiting_for.endswith("to be confirmed: ValueError.")
 
 
 def test_a_job_that_has_ended_but_has_no_result_yet_fails_its_step(platform, pods, entry):
