@@ -1,4 +1,10 @@
-"""Prepares a bare machine, using only the standard library. Read `__main__.py` first."""
+"""Prepares a bare machine, using only the standard library. Read `__main__.py` first.
+
+Each failure here is an operator fault. Its stage and reason are one of `examiner` with `no_python`,
+`host` with `no_disk` or `no_gpu`, `index` with `install_failed`, `jail` with `no_jail`, and
+`dataset` with `download_failed`. The libraries' own dependencies are not pinned. Of the pod's
+environment, only PATH, LD_LIBRARY_PATH and CUDA_VISIBLE_DEVICES are passed on.
+"""
 
 from typing import TypedDict
 

@@ -3,6 +3,10 @@
 dagster-celery's own executor waits for such a step for ever. Redis can hand a message out again
 after a fixed time, but that time must be longer than the slowest step. So the run asks the workers
 what they hold instead. The broker's URL has a password, so no error here quotes it.
+
+A step that is still queued when its run has ended is dropped. If the last step dies just after its
+commit, the result stands, and a rescoring's second try fails as overtaken. Redis needs no
+persistence.
 """
 
 import contextlib

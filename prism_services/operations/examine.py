@@ -1,4 +1,9 @@
-"""Examines one model on one pack, with the examiner, jail and grader of a real run."""
+"""Examines one model on one pack, with the examiner, jail and grader of a real run.
+
+If a Hugging Face model's tokenizer puts BOS before a text, every request starts with that token, as
+in lm-evaluation-harness. A model whose files lack any of its weights is refused. `--items` also
+asks for the log-probability of each LAMBADA answer, which a competition's exam never shows.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,11 @@
-"""Projects a shortened run to the whole job, and checks its budget, hours, disk and dollars."""
+"""Projects a shortened run to the whole job, and checks its budget, hours, disk and dollars.
+
+Training is projected from the later half of the rehearsal's steps, so a schedule that changes the
+batch size later is not foreseen. Each exam group is projected from its seconds for a token
+position, times the positions that the dense reference needs in the live exam. A few items fill a
+GPU badly, so short groups are overestimated. On a CPU the exam's minutes are a floor, because long
+contexts are left out.
+"""
 
 from dataclasses import dataclass
 from typing import Literal

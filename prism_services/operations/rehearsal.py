@@ -1,6 +1,10 @@
 """Runs the live job shortened, with its real shipment, bootstrap, jail, size and tokenizer.
 
 It gives no score and opens no store, so the miner's kit rehearses with the same code.
+
+Miner code sees the live recipe, and its stream simply ends early. On a GPU the exam has 16 items
+for each task, 12 held-out texts, one G5 question at each length, and all of G7 and G8. On a CPU it
+is far smaller. Mirrors are never asked.
 """
 
 import secrets

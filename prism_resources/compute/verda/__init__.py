@@ -2,6 +2,11 @@
 
 Verda offers no SSH, and a job's request and reply are small messages, so no weights travel. Read
 `backend.py` first, then `jobs.py`. `job_server.py` is the program inside the container.
+
+The container keeps the exam in memory until training has frozen the weights. Its reply holds both
+reports, the checkpoint's index and the end of each log. A deployment counts as released once Verda
+answers 404 for it. Credentials go only to `https` or loopback addresses, follow no redirect, and
+are in no job, container setting, ledger, log or error.
 """
 
 from prism_resources.settings import Settings
