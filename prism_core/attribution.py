@@ -2,6 +2,11 @@
 
 Each run is a *cell*: the submission's architecture with the reference's kernels, or the reverse. A
 gate in front of the entry checks that the swapped kernels compute what is expected of them.
+
+A cell takes the other side's `requirements.txt` only if it has no dependency file itself, and never
+the other side's `pyproject.toml`. A speed-up kept outside the kernels' package is credited to the
+architecture. The gate misses errors that show only on real activations, on strided tensors, at
+other head sizes or on very long texts, and it does not check the submission's own run.
 """
 
 import ast

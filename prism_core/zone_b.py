@@ -2,6 +2,11 @@
 
 A report is shown as the miner's claim and never scored. It is compared with what the examiner
 measured and with other miners' reports, and may be flagged or quarantined as a result.
+`reasons_against` holds the rules. A reason in `FLAGS` flags the report, and any other quarantines
+it. A report is judged once, on arrival, and a rule that reads a series takes its last finite value.
+
+`ok` means that no rule fired, not that the figures are true. An honest report can be quarantined
+too: two miners with the same learning-rate schedule send the same series.
 """
 
 import hashlib

@@ -1,8 +1,13 @@
-"""Measures how much of one entry's code is in another's. docs/copy-gate.md gives the reasons.
+"""Measures how much of one entry's code is in another's. docs/screening.md gives the reasons.
 
 An entry's *fingerprint* is the set of hashes of its small computations (`fingerprint.py`), less the
 hashes of published code, which belongs to nobody. Two entries are as similar as the share of the
 smaller fingerprint that the other contains, so renaming, reordering and padding hide nothing.
+
+Some copies get through: a rewrite that changes the algebra or moves expressions into helpers, a
+small clone among other code that looks used, and a clone of under `MIN_SHARED` hashes that adds a
+few of its own. Two miners who make the same few changes and nothing else have made one entry, so
+the later one counts as a copy.
 """
 
 import ast
