@@ -1,4 +1,4 @@
-# Prometheus rules for a scrape job named `prism`. docs/going-live.md says what to do about each.
+# Prometheus rules for a scrape job named `prism`. docs/runbook.md says what to do about each.
 groups:
   - name: prism
     rules:

@@ -17,11 +17,13 @@ import yaml
 from prism_cli.main import app
 from prism_resources.deployment import lacking_for_live
 from prism_resources.settings import Settings, load_settings, variable_name
+from prism_services.operations.health import LIMITS_S
 from prism_services.operations.readiness import risks
 from tests.conftest import ROOT, skip_outside_ci
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
+SYSTEMD_UNIT = (DEPLOY / "prism.service").read_text()
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
 VALUES = yaml.safe_load((DEPLOY / "kubernetes/values.yaml").read_text())
 MANIFESTS = list(yaml.safe_load_all((DEPLOY / "kubernetes/prism.yaml").read_text()))
@@ -31,11 +33,25 @@ SECRETS = "/run/secrets/prism"
 
 
 def test_every_variable_is_a_setting():
-    files = [*DEPLOY.glob("*.yaml"), *DEPLOY.glob("kubernetes/*"), ROOT / "docs/deploy.md"]
+    files = [*DEPLOY.glob("*.yaml"), *DEPLOY.glob("kubernetes/*")]
+    files += [ROOT / f"docs/{page}.md" for page in ("deploy", "operators", "runbook")]
     files += [DEPLOY / name for name in ("Dockerfile", "prism.env.example", "stage")]
     named = set(re.findall(r"\b(?:PRISM|BASE)_[A-Z0-9_]+", "".join(f.read_text() for f in files)))
     assert len(named) > 20
     assert named <= {variable_name(name) for name in Settings.model_fields}
+
+
+def test_the_runbook_has_an_entry_for_each_alert_and_each_duty_with_its_limit():
+    runbook = (ROOT / "docs/runbook.md").read_text()
+    groups = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"]
+    alerts = {rule["alert"] for group in groups for rule in group["rules"]}
+    assert set(re.findall(r"^### (Prism\w+)$", runbook, re.MULTILINE)) == alerts
+
+    entries = re.findall(r"^- \*\*`(\w+)`\*\* \((\d+) (minute|hour)", runbook, re.MULTILINE)
+    limits_s = {duty: int(n) * {"minute": 60, "hour": 3600}[unit] for duty, n, unit in entries}
+    sensors_s = 60 * int(re.search(r"a duty too, with a limit of (\d+) minutes", runbook)[1])
+    limits_s |= dict.fromkeys(re.findall(r"\| `(sensor\.\w+)` \|", runbook), sensors_s)
+    assert limits_s == LIMITS_S
 
 
 @pytest.mark.parametrize(
@@ -45,6 +61,7 @@ def test_every_variable_is_a_setting():
         COMPOSE["services"]["prism"]["command"],
         COMPOSE["services"]["worker"]["command"],
         API_POD["containers"][0]["args"],
+        re.search("ExecStart=/opt/prism/bin/(.*)", SYSTEMD_UNIT)[1].split(),
     ],
     ids=" ".join,
 )
