@@ -1,4 +1,4 @@
-"""Decides what an audit concludes. docs/audit.md gives the reasons for each threshold.
+"""Decides what an audit concludes. docs/scoring.md explains it to miners.
 
 An audit examines the claimed checkpoint again, and then trains the entry again from its patch. The
 thresholds decide only who is called a cheat. A lie too small to cross them gains nothing either,

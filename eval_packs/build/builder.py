@@ -1,6 +1,11 @@
 """Builds a pack: reads each task's source, chooses its rows, and writes all the files or none.
 
 A public pack takes the first rows of each source. A private pack draws from the other rows by seed.
+
+The draw leaves out any row whose content equals a public or an earlier row's, whatever its case,
+spacing, label or order of choices. A small pool is taken whole, and so is the same in every round.
+The public side is only this build's own `rows`, so a private pack with fewer rows than a published
+public pack can draw some of that pack's rows.
 """
 
 import heapq

@@ -1,8 +1,8 @@
 """The ceiling on G2: the highest mean accuracy that a model's loss can explain.
 
 Benchmark answers are public, so an accuracy far above that of every model with the same loss comes
-from knowing them. The recipe gives the ceiling for the mean of all eight tasks. docs/scoring.md has
-the models that it was set from.
+from knowing them. The recipe gives the ceiling for the mean of all eight tasks.
+`python -m benchmarks ceiling` measures the models that it was set from.
 """
 
 import itertools

@@ -3,7 +3,8 @@
 Whoever opens a DuckDB file locks it, so the pipeline never opens the analysts' file. It keeps a
 draft with a table for each Parquet file, loads the files that changed, and then the draft and the
 analysts' file change places. A draft that anybody still has open, or has altered, is left to them,
-and only then is a whole file copied.
+and only then is a whole file copied. So the file takes twice its size on disk, and it is copied at
+every publication where Linux's file leases are not available, as on NFS.
 """
 
 import fcntl

@@ -2,6 +2,20 @@
 
 The query runs once, its rows stay in memory, and DuckDB converts and writes the values. This
 module chooses only the columns' names, and which types a format has to hold as text.
+
+A repeated name, in any case, gets `_1`, `_2` and so on. A file appears whole or not at all. Text is
+DuckDB's own, so a cast brings the value back.
+
+- JSON keeps every digit of a number, though Python's `json` needs `parse_float=Decimal` to read
+  them all. NaN, the infinities, times and blobs are strings. Lists, structs and maps are nested, a
+  map's keys are text, and a union's value is under its tag.
+- CSV has an empty cell for null, `""` for empty text, and JSON for nested values. Text that starts
+  like a formula, even behind spaces or apostrophes, gets one apostrophe in front. pandas reads `""`
+  as null, and so does DuckDB without `allow_quoted_nulls = false`. If the only column is text, a
+  null is a blank line, which pandas keeps only with `skip_blank_lines=False`.
+- Parquet holds the types in `PORTABLE` and `PORTABLE_IF` as they are, with `HUGEINT` as
+  `DECIMAL(38,0)`. One value of any other kind makes its whole column text, because pandas could
+  not read the file otherwise.
 """
 
 import itertools

@@ -1,4 +1,10 @@
-"""Lets the operator have a parked checkpoint continue a prompt, in a jail on the audit compute."""
+"""Lets the operator have a parked checkpoint continue a prompt, in a jail on the audit compute.
+
+`POST /v1/admin/playground/complete` takes a `Prompt`, whose `model` is a submission id, or `top`
+for the first in the order of pay. The answer has `model`, `text`, `tokens`, `logprobs` and
+`diagnostics`, and is added to `artifacts/<id>/playground.jsonl`. Each call sends and loads the
+checkpoint anew, and is refused with 503 `inference_unavailable` while the compute is busy.
+"""
 
 import json
 import time

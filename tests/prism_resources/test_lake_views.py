@@ -135,19 +135,21 @@ def filled(tmp_path_factory):
     platform.store.close()
 
 
-def test_the_manual_describes_every_view_and_column():
-    documented = {
-        name: (
-            about,
-            {c: (t, m) for c, t, m in re.findall(r"\| `(\w+)` \| (\w+) \| (.+) \|", table)},
-        )
-        for name, about, table in re.findall(r"### `(\w+)`\n\n(.+)\n\n((?:\|.+\n)+)", MANUAL)
-    }
-    assert documented == VIEWS
+def test_the_manual_describes_every_view_and_column(filled, monkeypatch):
+    assert sorted(re.findall(r"^\| `(\w+)` \| \w.+ \|$", MANUAL, re.MULTILINE)) == sorted(VIEWS)
+    (listing,) = re.findall(r'prism sql "(attach .+?)"', MANUAL, re.DOTALL)
+    listing = listing.replace(".prism/lake/prism.duckdb", str(filled[0].lake.database))
+    monkeypatch.setenv("PRISM_HOME", str(filled[0].settings.home))
+    for name, view in VIEWS.items():
+        shown = CliRunner().invoke(app, ["sql", listing.replace("'leaves'", f"'{name}'"), "--json"])
+        listed = {
+            c["column_name"]: (c["data_type"], c["comment"]) for c in json.loads(shown.stdout)
+        }
+        assert listed == view.columns
 
 
 def test_the_ten_queries_find_rows_in_the_lake_and_in_a_copy_of_the_database(filled, tmp_path):
-    lake, queries = filled[0].lake, queries_under("Ten queries")
+    lake, queries = filled[0].lake, queries_under("Worked queries")
     assert len(queries) == 10
     with duckdb.connect() as db:
         db.execute(f"ATTACH '{shutil.copy(lake.database, tmp_path)}' AS copied; USE copied")
