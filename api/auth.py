@@ -75,7 +75,7 @@ def check_may_read_patch(
 
 def check_owner(submission: Submission, signer: str | None) -> None:
     if signer not in (None, submission.miner_hotkey):
-        message = f"the submission is hotkey {submission.miner_hotkey}'s, but {signer} signed"
+        message = f"the submission belongs to hotkey {submission.miner_hotkey}, but {signer} signed"
         raise Refusal("hotkey_mismatch", message, status=403)
 
 

@@ -38,7 +38,8 @@ def check_before_serving(platform: "Platform") -> None:
     require_same_terms(platform)
     if unknown := unknown_variables():
         errors.print(
-            f"These are no settings, and are ignored: {', '.join(unknown)}.", soft_wrap=True
+            f"These variables are not PRISM settings, and are ignored: {', '.join(unknown)}.",
+            soft_wrap=True,
         )
 
 

@@ -25,7 +25,9 @@ EXTRAS = {
 }  # fmt: skip
 
 app = typer.Typer(
-    help="PRISM: a training competition whose scores can be believed.",
+    help="PRISM pays whoever trains the best language model on a fixed budget.\n\n"
+    "To see a whole competition, run `prism demo`. Miners start with `prism miner`, operators "
+    "with `prism doctor` and `prism up`, and analysts with `prism sql`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

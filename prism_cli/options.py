@@ -24,24 +24,35 @@ def _submission_id(text: str) -> str:
 
 Zip = Annotated[Path, typer.Argument(metavar="ZIP", help="The ZIP from `prism miner pack`.")]
 Id = Annotated[
-    str, typer.Argument(metavar="ID", callback=_submission_id, help="The id from `submit`.")
+    str,
+    typer.Argument(
+        metavar="ID", callback=_submission_id, help="The submission id that `submit` printed."
+    ),
 ]
 Api = Annotated[
     str, typer.Option(envvar="PRISM_API_URL", help="The API's URL, with any gateway prefix.")
 ]
 Wallet = Annotated[str, typer.Option(help="The Bittensor wallet's name.")]
-Hotkey = Annotated[str, typer.Option(help="The name of the hotkey in that wallet.")]
+Hotkey = Annotated[str, typer.Option(help="The name of the hotkey, the wallet's signing key.")]
 WalletPath = Annotated[Path, typer.Option(help="The folder of wallets.")]
 KeyFile = Annotated[
     Path | None,
-    typer.Option(help="A key in hex, in place of a wallet. For a dev API, `submit` makes it."),
+    typer.Option(
+        help="A file with a hex key, instead of a wallet. On a dev API, `submit` creates it."
+    ),
 ]
 Provider = Annotated[
     Literal["lium", "verda"] | None,
-    typer.Option(help="Where to rent, if there is a choice. Keys come from the environment."),
+    typer.Option(
+        help="Where to rent the GPU, if there is a choice. Set LIUM_API_KEY, or "
+        "VERDA_CLIENT_ID, VERDA_CLIENT_SECRET and VERDA_INFERENCE_KEY."
+    ),
 ]
 NoJail = Annotated[
-    bool, typer.Option("--no-jail", help="Run your own code with no jail. Dev profile only.")
+    bool,
+    typer.Option(
+        "--no-jail", help="Run outside the jail (the sandbox). Only for your own code, in dev."
+    ),
 ]
 Steps = Annotated[int | None, typer.Option(min=1, help="End training after this many batches.")]
 Keep = Annotated[

@@ -28,12 +28,12 @@ def print_grades(grades: Grades) -> None:
             (_row(key, metric, grades.chance.get(key)) for key, metric in metrics),
             title=f"{group.upper()}: {TITLES[group]}",
         )
-    results.print(f"Mirrors: {grades.mirror_defence.reason}.", soft_wrap=True)
+    results.print(f"Check for memorised answers: {grades.mirror_defence.reason}.", soft_wrap=True)
     for group, penalty in grades.mirror_defence.penalties.items():
-        results.print(f"Mirror penalty on {group.upper()}: {penalty:.3f}")
+        results.print(f"Penalty for memorised answers on {group.upper()}: {penalty:.3f}")
     if grades.partial_groups:
         results.print(
-            f"OUT OF TIME in {', '.join(grades.partial_groups)}: the rest counts as wrong."
+            f"OUT OF TIME in {', '.join(grades.partial_groups)}: what is left counts as wrong."
         )
 
 

@@ -82,7 +82,9 @@ def verify_request(
         for message in (text, b"<Bytes>" + text + b"</Bytes>"):  # browser wallets wrap the text
             if verify(hotkey, message, signature, context=_CONTEXT):
                 return SignedRequest(hotkey, nonce)
-    raise _refusal("invalid_signature", "the hotkey did not sign this method, path and body")
+    raise _refusal(
+        "invalid_signature", "the signature does not match this hotkey, method, path and body"
+    )
 
 
 def _fields(headers: Mapping[str, str]) -> dict[str, str]:

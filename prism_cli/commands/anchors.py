@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from prism_core.scoring.composite import Composite
     from prism_services.scoring.anchors import PublishedSet
 
-app = typer.Typer(help="Manage anchor sets and measure seed variance.", no_args_is_help=True)
+app = typer.Typer(
+    help="Manage anchor sets, the reference values that scale the composite score's metrics.",
+    no_args_is_help=True,
+)
 
 
 def _parse_version(text: str) -> int:
@@ -30,7 +33,7 @@ Version = Annotated[int, typer.Argument(parser=_parse_version, metavar="VERSION"
 
 @app.command("list")
 def list_sets(json: JsonFlag = False) -> None:
-    """List the anchor sets, and show the measured seed variance."""
+    """List the anchor sets, and show how much results vary between training seeds."""
     from prism_services.scoring.anchors import catalogue
 
     found = catalogue(load_platform())
@@ -64,11 +67,11 @@ def calibrate(
     # An option takes one value, so the rest of `--from A B C` arrive as arguments.
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     base: Annotated[
-        str, typer.Option(metavar="VERSION", help="The set that gives the keys and weights.")
+        str, typer.Option(metavar="VERSION", help="The set to copy metrics and weights from.")
     ] = "v3",
     json: JsonFlag = False,
 ) -> None:
-    """Make the next version from reference runs, and show what they score against it."""
+    """Make a new anchor set from reference runs, and show what they would score under it."""
     from prism_services.scoring import anchors
 
     platform = load_platform()
@@ -94,7 +97,7 @@ def preregister(
     notes: Annotated[str | None, typer.Option(help="Published beside the hash.")] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Publish a commitment to a calibrated set's hash."""
+    """Publish a new set's hash before the set is used, so that it cannot be changed unseen."""
     from prism_services.scoring import anchors
 
     platform = load_platform()
@@ -104,7 +107,7 @@ def preregister(
 
 @app.command()
 def activate(version: Version, json: JsonFlag = False) -> None:
-    """Put a pre-registered set to use. Earlier scores change only by `prism rescore`."""
+    """Start scoring with a pre-registered set. Run `prism rescore` to update earlier scores."""
     from prism_services.scoring import anchors
 
     platform = load_platform()
@@ -117,14 +120,16 @@ def activate(version: Version, json: JsonFlag = False) -> None:
 
 @app.command()
 def replicate(
-    example: Annotated[str | None, typer.Option(help="An example to train. Unset: dense.")] = None,
+    example: Annotated[
+        str | None, typer.Option(help="An example to train. Default: dense.")
+    ] = None,
     submission: Annotated[
         str | None, typer.Option(metavar="ID", help="A submission to train instead.")
     ] = None,
     seeds: Annotated[int, typer.Option(help="How many runs: at least 3.")] = 5,
     json: JsonFlag = False,
 ) -> None:
-    """Train a reference under several seeds on this machine, and publish how much they differ."""
+    """Train one model with several seeds on this machine, and publish how much results vary."""
     if example and submission:
         raise PrismError("give --example or --submission, not both")
     require_torch()

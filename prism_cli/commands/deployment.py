@@ -22,7 +22,10 @@ app = typer.Typer()
 
 @app.command()
 def doctor(json: output.JsonFlag = False) -> None:
-    """Test each property of the jail on this host. Under `live`, also list missing requirements."""
+    """Check that this machine can run miners' code safely in the jail (the sandbox).
+
+    With PRISM_PROFILE=live, also list the settings and files that the deployment still needs.
+    """
     from harness.doctor.diagnosis import diagnose
 
     settings = load_settings()
@@ -41,22 +44,26 @@ def doctor(json: output.JsonFlag = False) -> None:
         if seccomp:
             output.results.print(f"The {seccomp.jail} jail:")
             _print_findings(seccomp.checks)
-        for kind, texts in (("Lacking", blockers), ("Risk", risks)):
+        for kind, texts in (("Missing", blockers), ("Risk", risks)):
             for text in texts:
                 output.results.print(f"{kind}: {text}", soft_wrap=True)
     if not diagnosis.ok:
         failed = ", ".join(each.name for each in diagnosis.checks if each.status == "failed")
-        as_pod = " except as a pod, in the seccomp jail" if seccomp and seccomp.ok else ""
-        raise PrismError(f"this host is not fit to run miner code{as_pod}; failed: {failed}")
+        as_pod = ", except as a pod in the seccomp jail" if seccomp and seccomp.ok else ""
+        raise PrismError(
+            f"this host cannot run miner code safely{as_pod}. Checks that failed: {failed}"
+        )
     if blockers:
-        raise PrismError(f"this deployment is not fit for live; things lacking: {len(blockers)}")
+        raise PrismError(
+            f"this deployment is not ready for live: fix the {len(blockers)} missing item(s) above"
+        )
 
 
 def _print_findings(findings: "list[Finding]") -> None:
     output.print_checks(each.model_dump() for each in findings)
     for remedy in dict.fromkeys(each.remedy for each in findings if each.remedy):
         names = ", ".join(each.name for each in findings if each.remedy == remedy)
-        output.results.print(f"To mend {names}: {remedy}\n", soft_wrap=True)
+        output.results.print(f"To fix {names}: {remedy}\n", soft_wrap=True)
 
 
 @app.command()
@@ -66,24 +73,28 @@ def pin(
         typer.Option(
             "--from",
             metavar="URL|DIR|ARCHIVE",
-            help="A git repository, or a .tar.gz or .zip file. Unset: the recipe's repository.",
+            help="A git repository, .tar.gz or .zip. Default: the AutoModel repository.",
         ),
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(help="Unset: PRISM_AUTOMODEL_PIN_DIR, or else a folder in the home."),
+        typer.Option(help="Where to put it. Default: PRISM_AUTOMODEL_PIN_DIR, or in PRISM_HOME."),
     ] = None,
     public_patches: Annotated[
         list[str] | None,
         typer.Option(
             "--public-patch",
             metavar="FILE|URL",
-            help="A patch that anyone may build on, or a copy of the recipe's. Repeat it for more.",
+            help="A patch that any miner may reuse without it counting as a copy, or a local "
+            "file of one that the recipe lists. Repeat the option for more.",
         ),
     ] = None,
     json: output.JsonFlag = False,
 ) -> None:
-    """Stage the live recipe's AutoModel tree and its public patches, or verify what is staged."""
+    """Download and verify the pin: the fixed version of NeMo AutoModel that miners patch.
+
+    It also fetches the public patches. A pin that is already there is only verified.
+    """
     from prism_core.recipe import LIVE
     from prism_resources.home import Home
     from prism_resources.pin import stage_pin
@@ -118,17 +129,21 @@ def pin(
 @app.command()
 def rehearse(
     path: Annotated[
-        Path | None, typer.Argument(metavar="[ZIP]", help="Unset: the dense reference.")
+        Path | None,
+        typer.Argument(metavar="[ZIP]", help="The submission. Default: the dense example."),
     ] = None,
     compute: Annotated[
         Literal["local", "ssh", "lium"],
-        typer.Option(help="Where to run it. `lium` rents on PRISM_LIUM_API_KEY_FILE."),
+        typer.Option(help="Where to run it. `lium` rents a GPU, paid by PRISM_LIUM_API_KEY_FILE."),
     ] = "local",
     steps: Steps = None,
     keep: Keep = None,
     json: output.JsonFlag = False,
 ) -> None:
-    """Run a shortened live job, and project a full run against its limits. No score is stored."""
+    """Try a short run at full model size, and estimate whether a full run fits its limits.
+
+    No score is stored.
+    """
     from prism_resources.home import Home
     from prism_services.kit.check import read_bundle
     from prism_services.operations import rehearsal
@@ -163,7 +178,7 @@ def rehearse(
 
 @app.command()
 def identity(json: output.JsonFlag = False) -> None:
-    """Print the public key that signs leaves, and that miners sign their requests to."""
+    """Print this deployment's public key, which verifies the results that it signs."""
     from prism_core.hotkeys import to_ss58
     from prism_resources.platform import Platform
 
@@ -180,9 +195,10 @@ def identity(json: output.JsonFlag = False) -> None:
 def switch(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
 ) -> None:
-    """Move the store over to the profile, chain, netuid, recipe, tier and rule that are now set.
+    """Move the database over to changed settings that affect scores or pay.
 
-    Under another recipe or tier, every score becomes a claim and is verified again in its turn.
+    These are the profile, the chain, the netuid, the recipe, the eval tier and the scoring rule.
+    After a change of recipe or tier, each score must be verified again before it is paid.
     """
     from prism_services.operations.backup import alone
     from prism_services.operations.switch import switch as move_store
@@ -190,7 +206,7 @@ def switch(
     platform = load_platform()
     with alone(platform.home), output.progress() as show:
         changes = move_store(platform, platform.chain, dry_run=dry_run, progress=show)
-    for sentence in changes or ["The store has these terms already."]:
+    for sentence in changes or ["The database already matches these settings."]:
         output.say(sentence)
     if changes:
         output.say("Nothing was written." if dry_run else "The store has been moved over.")
@@ -202,10 +218,11 @@ def backup(
         str, typer.Argument(help="The tar file to make, or an existing folder to add a backup to.")
     ],
 ) -> None:
-    """Save the store and the home while PRISM runs. Keep it secret: it holds answer keys and seeds.
+    """Back up the database and PRISM_HOME. PRISM can keep running meanwhile.
 
-    A folder is sent only the checkpoints that it lacks. Dagster's history, the logs and the folders
-    of running pods are left out.
+    Keep the backup secret, because it holds the exams' answers and seeds. A backup into a folder
+    copies only the checkpoints that the folder lacks. Dagster's history, the logs and the files of
+    running pods are left out.
     """
     from prism_services.operations.backup import back_up
 
@@ -221,10 +238,13 @@ def backup(
 @app.command()
 def restore(
     backup: Annotated[
-        Path, typer.Argument(help="A file from `prism backup`, or a folder for its newest.")
+        Path,
+        typer.Argument(
+            help="A file from `prism backup`, or a folder of backups to take the newest from."
+        ),
     ],
 ) -> None:
-    """Restore a backup into a new home and an empty SQLite or PostgreSQL database."""
+    """Restore a backup into a new PRISM_HOME and an empty SQLite or PostgreSQL database."""
     from prism_services.operations.backup import restore
 
     platform = load_platform()
@@ -243,14 +263,16 @@ def _fail_with(problems: list[str], outcome: str) -> None:
 
 @app.command()
 def prune(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what would be deleted.")
+    ] = False,
     earlier_releases: Annotated[
         bool,
         typer.Option("--earlier-releases", help="Also prune what an earlier release stored."),
     ] = False,
     json: output.JsonFlag = False,
 ) -> None:
-    """Remove the weights that cannot be paid and are older than PRISM_KEEP_CHECKPOINTS_DAYS."""
+    """Delete checkpoints that are older than PRISM_KEEP_CHECKPOINTS_DAYS and cannot be paid."""
     from prism_services.operations.retention import prune_checkpoints
 
     with output.progress() as show:

@@ -16,21 +16,28 @@ app = typer.Typer()
 
 @app.command("eval")
 def evaluate(
-    model: Annotated[str, typer.Argument(help="hf:<name or folder>, or a submission id.")],
+    model: Annotated[
+        str,
+        typer.Argument(help="A submission id, or hf:<name or folder> for a Hugging Face model."),
+    ],
     pack: Annotated[Path, typer.Option(help="A folder made by `prism pack build`.")],
     groups: Annotated[
         str | None,
-        typer.Option(help="Such as g1,g2. Unset: the pack's, less g6 and g8 for an hf: model."),
+        typer.Option(
+            help="Task groups, such as g1,g2. Default: all in the pack, but no g6 or g8 for hf:."
+        ),
     ] = None,
-    items: Annotated[Path | None, typer.Option(help="Write a JSON line per item here.")] = None,
+    items: Annotated[
+        Path | None, typer.Option(help="Write each question's result to this JSON Lines file.")
+    ] = None,
     plots: Annotated[
-        Path | None, typer.Option(help="The folder for plots. Unset: in the home.")
+        Path | None, typer.Option(help="The folder for plots. Default: in PRISM_HOME.")
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Examine a model with the examiner, jail and grader of a real run.
+    """Evaluate a pretrained model or a submission's checkpoint, exactly as a real run does.
 
-    An hf: model's result is kept in the home, for the top model's card to compare with.
+    An hf: model's result is saved, and appears as a baseline on the winner's model card.
     """
     require_torch()
     from eval_packs import Pack

@@ -12,14 +12,20 @@ from prism_cli.output import JsonFlag, print_json, print_table, progress
 from prism_core.errors import PrismError
 from prism_core.rounds import Round
 
-app = typer.Typer(help="Build and correct eval packs.", no_args_is_help=True)
+app = typer.Typer(
+    help="Build and correct eval packs, the sets of questions that exams are drawn from.",
+    no_args_is_help=True,
+)
 
 
 @app.command()
 def build(
     tier: Annotated[
         Literal["public_dev", "public", "private"],
-        typer.Option(help="Built-in rows, each source's first rows, or a secret draw of the rest."),
+        typer.Option(
+            help="public_dev is built in, public takes each dataset's first rows, and private is "
+            "a secret sample of the other rows."
+        ),
     ],
     out: Annotated[Path, typer.Option(help="A new or empty folder, or a pack to replace.")],
     source_dir: Annotated[
@@ -28,14 +34,16 @@ def build(
     ] = None,
     groups: Annotated[
         str | None,
-        typer.Option(help="Such as g1,g2. Unset: all, or all that --from has files for."),
+        typer.Option(help="Task groups, such as g1,g2. Default: all, or all that --from has."),
     ] = None,
     rows: Annotated[
-        int | None, typer.Option(help="Rows in each file. Unset: each task's own number.")
+        int | None, typer.Option(help="Rows in each file. Default: it depends on the task.")
     ] = None,
     seed: Annotated[
         str | None,
-        typer.Option(metavar="HEX", help="A round's seed, for private. Unset: the open round's."),
+        typer.Option(
+            metavar="HEX", help="The seed of a private sample. Default: the current round's."
+        ),
     ] = None,
     json: JsonFlag = False,
 ) -> None:
@@ -78,14 +86,16 @@ def build(
 
 @app.command()
 def correct(
-    digest: Annotated[str, typer.Argument(help="A kept pack's digest, from a run's metrics.")],
+    digest: Annotated[
+        str, typer.Argument(help="The stored pack's digest, as a run's metrics give it.")
+    ],
     mended: Annotated[
         Path,
-        typer.Option("--from", help="A build of the same questions, with the right answers."),
+        typer.Option("--from", help="A pack of the same questions, with the right answers."),
     ],
     json: JsonFlag = False,
 ) -> None:
-    """Correct a kept pack's answers for past and future runs. Only counts are printed."""
+    """Correct wrong answers in a stored pack, for past and future runs. It prints no answer."""
     from eval_packs import Pack
     from prism_services.grading.regrade import correct_pack
 
@@ -94,7 +104,7 @@ def correct(
         print_json(vars(done))
         return
     if done.answers:
-        print_table(["task", "answers mended"], done.answers.items())
+        print_table(["task", "answers corrected"], done.answers.items())
     state = "Recorded." if done.recorded else "Nothing is new."
     print(f"{state} Corrections in force for this pack: {sum(done.answers.values())}.")
     if done.to_regrade:

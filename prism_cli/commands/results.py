@@ -18,13 +18,14 @@ SubmissionId = Annotated[str, typer.Argument(metavar="ID", help="A submission id
 def audit(
     submission_id: SubmissionId,
     retrain: Annotated[
-        bool, typer.Option("--retrain", help="Train it again too, which verifies a claim.")
+        bool, typer.Option("--retrain", help="Also train it again, which a score needs to be paid.")
     ] = False,
     json: output.JsonFlag = False,
 ) -> None:
-    """Examine a checkpoint again on the audit compute and, with --retrain, verify its claim.
+    """Check a submission's score by evaluating its checkpoint on the operator's own machine.
 
-    The result of the new training becomes the score. A verdict that stands is only shown.
+    With --retrain, the model is also trained again, and that result replaces the score. If the
+    submission has already had this audit, the earlier verdict is shown.
     """
     from prism_services.audit.verification import audit_now
 
@@ -53,12 +54,14 @@ def audit(
         )
         if gap := report.pod_gap:
             print(
-                f"  The pod: {gap.flips.gained} more right and {gap.flips.lost} more wrong "
-                f"of {gap.items}; loss at most {max([0, *gap.loss_gains.values()]):.2%} lower."
+                f"  Against the audit, the pod got {gap.flips.gained} more right and "
+                f"{gap.flips.lost} more wrong of {gap.items} answers, and its loss was at most "
+                f"{max([0, *gap.loss_gains.values()]):.2%} lower."
             )
         if (gap := report.retrained_gap) and (lead := report.g2_lead):
             print(
-                f"  The claim against its verification: G2 {100 * lead.accuracy:+.1f} points; "
+                "  Against the retrained model, the miner's run had "
+                f"benchmark accuracy {100 * lead.accuracy:+.1f} points and "
                 f"loss {-sum(gap.loss_gains.values()):+.2%}."
             )
     if report.findings:
@@ -68,9 +71,10 @@ def audit(
 
 @app.command()
 def retire(json: output.JsonFlag = False) -> None:
-    """Replace the sealed text. The old one is published once the new one has taken over.
+    """Replace the sealed text, the secret text on which models' losses decide the order of pay.
 
-    The `audits` sensor has every verified checkpoint take the new text. Nothing is trained.
+    `prism up` then measures every verified checkpoint on the new text, without training. After
+    that the new text takes over, and the old text is published.
     """
     from prism_services.audit.queue import unexamined
     from prism_services.audit.sealed_loss import retire as begin_retirement
@@ -93,19 +97,19 @@ def retire(json: output.JsonFlag = False) -> None:
 def rescore(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
     submission_id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="One submission. Unset: all.")
+        str | None, typer.Option("--id", metavar="ID", help="Rescore only this submission.")
     ] = None,
     rule: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="benchmarks, bits_per_byte, shadow or composite-v<N>. Any but the configured "
-            "one is a preview.",
+            help="benchmarks, bits_per_byte, shadow or composite-v<N>. A rule other than the "
+            "configured rule is only previewed.",
         ),
     ] = None,
     json: output.JsonFlag = False,
 ) -> None:
-    """Score stored metrics again, with no pod. Show which scores change, then apply the changes."""
+    """Recompute scores from stored metrics, show which ones change, and save them. No GPU."""
     from prism_services.scoring.rescore import apply_rescoring, plan_rescoring
     from prism_services.scoring.rescore_report import HEADERS, RescoreReport
 
@@ -125,7 +129,7 @@ def rescore(
     if json:
         output.print_json({"applied": applies, **report.model_dump()})
     elif applies:
-        applied = "Applied. The old scores are kept, and the new ones are in the outbox."
+        applied = "Applied. The next epoch uses the new scores, and the old ones stay on record."
         print(applied if report.changed else "Nothing was written.")
 
 
@@ -133,12 +137,16 @@ def rescore(
 def attribution(
     submission_id: SubmissionId,
     reference: Annotated[
-        str, typer.Option(metavar="NAME", help="transformer-pp or hybrid-delta.")
+        str,
+        typer.Option(metavar="NAME", help="The reference model: transformer-pp or hybrid-delta."),
     ] = "transformer-pp",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the two ZIPs go.")] = Path(),
     json: output.JsonFlag = False,
 ) -> None:
-    """Write two ZIPs that swap kernels between a submission and a reference model."""
+    """Write two ZIPs that show whether a gain comes from the architecture or the kernels.
+
+    They swap the kernels of a submission and a reference model. Run each with `prism miner run`.
+    """
     from prism_services.operations.attribution import plan_attribution
 
     plan = plan_attribution(load_platform(), submission_id, reference=reference)
@@ -166,7 +174,7 @@ def sql(
     csv: Annotated[Path | None, typer.Option(help="Write the result to this CSV file.")] = None,
     parquet: Annotated[Path | None, typer.Option(help="Write the result as Parquet here.")] = None,
 ) -> None:
-    """Query the lake with DuckDB. `show tables` lists its views."""
+    """Query the lake, the tables of all results, with SQL. `show tables` lists the tables."""
     from prism_resources.home import Home
     from prism_resources.lake import Lake
 

@@ -19,11 +19,12 @@ def demo(
         Path | None, typer.Option(help="A Parquet file with a `text` column to train on.")
     ] = None,
     benchmarks: Annotated[
-        Path | None, typer.Option(help="A folder of the eight G2 tasks to examine on.")
+        Path | None,
+        typer.Option(help="A folder with a file for each of the eight benchmarks (group G2)."),
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Run a small dev competition, from four patches to signed leaves."""
+    """Run a small competition on this machine: train, score and rank four example models."""
     require_torch()
     from prism_cli.serving.demo import run_demo
 
@@ -36,7 +37,7 @@ def up(
     port: Port = 8092,
     ui_port: Annotated[int, typer.Option(min=1, max=65535, help="The Dagster UI's port.")] = 3000,
 ) -> None:
-    """Start the API, the Dagster UI and the daemon. Ctrl-C stops them all."""
+    """Run the competition: the API, the Dagster UI and the scheduler. Ctrl-C stops them all."""
     require_torch()
     from prism_cli.serving.supervisor import supervise
 
@@ -45,7 +46,7 @@ def up(
 
 @app.command()
 def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
-    """Start the API alone."""
+    """Start only the API and its pages. It accepts submissions, but runs none."""
     from prism_cli.serving.http import serve_forever
     from prism_resources import logs
 
@@ -57,9 +58,11 @@ def api(host: Host = "127.0.0.1", port: Port = 8092) -> None:
 
 @app.command()
 def worker(
-    processes: Annotated[int, typer.Option(min=1, help="Chunks to run at once, one a core.")] = 1,
+    processes: Annotated[
+        int, typer.Option(min=1, help="How many batches to work on at once. Each uses one core.")
+    ] = 1,
 ) -> None:
-    """Take chunks of rescoring and regrading from the broker, until Ctrl-C."""
+    """Work on batches of rescoring and regrading from the Celery queue, until Ctrl-C."""
     from prism_assets.runtime.worker import work
     from prism_resources import logs
 

@@ -9,7 +9,9 @@ from prism_cli.loading import load_settings
 from prism_cli.miner import compare, local, remote, watching
 
 app = typer.Typer()
-kit = typer.Typer(help="Build, check, submit and follow a model.", no_args_is_help=True)
+kit = typer.Typer(
+    help="Build, check, submit and follow a model. Start with `init`.", no_args_is_help=True
+)
 for commands in (local, compare, remote, watching):
     kit.add_typer(commands.app)
 app.add_typer(kit, name="miner")
@@ -20,7 +22,7 @@ def example(
     name: Annotated[str, typer.Argument(help="dense, hybrid, snooper or table.")],
     out: Annotated[Path, typer.Option(help="The ZIP to write.")],
 ) -> None:
-    """Pack an example submission against this profile's pin."""
+    """Write one of the example submissions as a ZIP, ready to check or submit."""
     from prism_core.intake import write_zip
     from prism_examples import example_bundle
 

@@ -23,7 +23,7 @@ app = typer.Typer()
 @app.command()
 def compare(
     a: Annotated[Path, typer.Argument(metavar="A.zip", help="The baseline.")],
-    b: Annotated[Path, typer.Argument(metavar="B.zip", help="The idea.")],
+    b: Annotated[Path, typer.Argument(metavar="B.zip", help="The change to test.")],
     seeds: Annotated[
         int, typer.Option(min=1, max=MAX_SEEDS, help="How many times each is trained.")
     ] = 3,
@@ -32,24 +32,24 @@ def compare(
     ] = 1,
     steps: Annotated[
         int | None,
-        typer.Option(min=1, max=10**7, help="The step cap. The FLOPs cap changes in proportion."),
+        typer.Option(min=1, max=10**7, help="The step limit. The FLOPs limit scales with it."),
     ] = None,
-    flops: Annotated[float | None, typer.Option(help="The FLOPs cap, such as 3e12.")] = None,
+    flops: Annotated[float | None, typer.Option(help="The FLOPs limit, such as 3e12.")] = None,
     context: Annotated[
-        int | None, typer.Option(min=1, max=65_536, help="The tokens in a training row.")
+        int | None, typer.Option(min=1, max=65_536, help="The training sequence length, in tokens.")
     ] = None,
     arch: Annotated[
         str | None, typer.Option(help="Sizes for the model, such as d_model=128,n_layer=4.")
     ] = None,
     live: Annotated[
-        bool, typer.Option("--live", help="Start from the live recipe, and not from dev's.")
+        bool, typer.Option("--live", help="Use the real competition's sizes and limits.")
     ] = False,
     corpus: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="Parquet with a `text` column. Unset: PRISM_DATASET_PATH, or else a download of "
-            "the live corpus's first rows.",
+            help="Parquet with a `text` column. Default: PRISM_DATASET_PATH, or else a download "
+            "of the first rows of the competition's corpus.",
         ),
     ] = None,
     out: Annotated[
@@ -59,7 +59,7 @@ def compare(
     no_jail: NoJail = False,
     json: JsonFlag = False,
 ) -> None:
-    """Train two entries on real text with the same seeds, and say whether B's loss is lower."""
+    """Train two ZIPs on real text with the same seeds, and say whether B's loss is lower."""
     from prism_services.kit.check import reporting, screened
     from prism_services.kit.comparison import Comparison
 

@@ -21,7 +21,7 @@ app = typer.Typer()
 UNJAILED = "NOT JAILED: the code had your own rights, and could have read the answers."
 Jail = Annotated[
     Literal["bubblewrap", "seccomp"] | None,
-    typer.Option(help="`seccomp` is what most rented pods get. It needs root."),
+    typer.Option(help="The kind of sandbox. Most rented pods use `seccomp`, which needs root."),
 ]
 
 
@@ -33,11 +33,14 @@ def init(
     ] = "dense",
     api: Annotated[
         str | None,
-        typer.Option(envvar="PRISM_API_URL", help="Take this API's pin. Unset: PRISM_PROFILE's."),
+        typer.Option(
+            envvar="PRISM_API_URL",
+            help="Use this competition's base code. Default: that of PRISM_PROFILE.",
+        ),
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Make a git checkout of the pin, with a reference model applied."""
+    """Make a git checkout of the base code (the pin), with a reference model to edit."""
     from prism_cli.miner.client import Client
     from prism_core.recipe import RECIPES
     from prism_services.kit.checkout import make_checkout
@@ -61,13 +64,15 @@ def init(
 
 @app.command()
 def pack(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The checkout.")] = Path(),
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder that `init` made.")
+    ] = Path(),
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Unset: submission.zip in the checkout.")
+        Path | None, typer.Option("--out", "-o", help="Default: submission.zip in DIR.")
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Make a submission's ZIP from everything that differs from the pin, including new files."""
+    """Make a submission's ZIP from all your changes to the base code, including new files."""
     from prism_core.intake import parse_patch, write_zip
     from prism_services.kit.checkout import find_checkout, pack_checkout
 
@@ -84,7 +89,11 @@ def pack(
 
 @app.command()
 def check(path: Zip, no_jail: NoJail = False, json: JsonFlag = False) -> None:
-    """Run the server's layout and static checks, and the pod's preflight, offline."""
+    """Check a ZIP on this machine, without submitting it.
+
+    It applies the server's rules for files and source code. Then it runs the preflight, which
+    builds the model, trains it for a few steps, saves it and loads it again.
+    """
     from prism_services.kit.check import KitReport, lacking_for_training, reporting, screened
 
     settings, report = kit_settings(no_jail=no_jail), KitReport()
@@ -107,10 +116,10 @@ def run(
     path: Zip,
     groups: Annotated[
         str | None,
-        typer.Option(help="Such as g1,g3. g2 gives the score, so always runs. Unset: all."),
+        typer.Option(help="Task groups, such as g1,g3. Default: all. g2, the score, always runs."),
     ] = None,
     live: Annotated[
-        bool, typer.Option("--live", help="Rehearse the live job at full size. It gives no score.")
+        bool, typer.Option("--live", help="Try a short run at full size. It gives no score.")
     ] = False,
     steps: Steps = None,
     corpus: Annotated[
@@ -124,7 +133,7 @@ def run(
     no_jail: NoJail = False,
     json: JsonFlag = False,
 ) -> None:
-    """Train and examine at dev size, in the server's jail, and print the score card."""
+    """Train and evaluate a tiny version of the model as the server would, and print its score."""
     from prism_services.kit.check import KitReport, reporting, screened
 
     settings = kit_settings(no_jail=no_jail, jail=jail, corpus=corpus, seed=seed)
@@ -188,9 +197,9 @@ def _finish(report: "KitReport", grades: "Grades | None" = None, *, json: bool) 
 
 def _print_report(report: "KitReport", grades: "Grades | None") -> None:
     if report.metrics and report.budget:
-        held_out = "{bits_per_byte:.4f} held-out bits a byte, after {tokens_seen:,} tokens"
+        held_out = "Held-out loss: {bits_per_byte:.4f} bits a byte, after {tokens_seen:,} tokens"
         say(held_out.format(**report.metrics))
-        spent = "Spent {spend_fraction:.1%} of the FLOPs. Binding cap: {binding_cap}."
+        spent = "Spent {spend_fraction:.1%} of the FLOPs. Limit that ended training: {binding_cap}."
         say(f"{spent} Unanswered items: {{unanswered}}.".format(**report.budget))
     if grades:
         from prism_cli.score_card import print_grades
@@ -215,4 +224,7 @@ def _print_report(report: "KitReport", grades: "Grades | None") -> None:
     if report.score is not None:
         say(f"Score: {report.score:,} of 1,000,000")
     if report.status == "passed":
-        say("Passed. Only the server has the copy gate and the reviewer: see `submit --precheck`.")
+        say(
+            "Passed. The server also checks for copied code, which `submit --precheck` tries, "
+            "and has the patch reviewed."
+        )

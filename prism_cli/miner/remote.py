@@ -44,12 +44,18 @@ def submit(
     provider: options.Provider = None,
     label: Annotated[str | None, typer.Option(help="A public name for the submission.")] = None,
     precheck: Annotated[
-        bool, typer.Option("--precheck", help="Only ask what screening would say. Spends no slot.")
+        bool,
+        typer.Option(
+            "--precheck", help="Only run the server's source and copy checks. Submit nothing."
+        ),
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask before spending money.")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Sign a ZIP with your hotkey and submit it. The submission takes the hotkey's only slot."""
+    """Sign a ZIP with your hotkey and submit it.
+
+    A hotkey has one slot, which is room for one submission. Use `check` and --precheck first.
+    """
     from prism_cli.miner.client import Client
     from prism_cli.miner.keys import payer_headers, signing_key
     from prism_core.hotkeys import to_ss58
@@ -73,7 +79,7 @@ def submit(
             return
         payer = payer_headers(to.compute, provider, may_ask=slot.admits and client.is_private)
         if payer and cost.max_usd and slot.admits and not yes and sys.stdin.isatty():
-            typer.confirm("Rent on your account?", abort=True, err=True)
+            typer.confirm("Rent a GPU at your own cost?", abort=True, err=True)
         answer = client.post("/v1/submissions", body, key, to, payer)
     _show_answer(answer, bundle.submission_id, client.url, json=json)
 
@@ -89,7 +95,10 @@ def retry(
     provider: options.Provider = None,
     json: JsonFlag = False,
 ) -> None:
-    """Queue a failed submission again, on the stored provider key unless you have set one."""
+    """Queue a failed submission again.
+
+    The provider key that came with the submission pays for the GPU, unless you set another.
+    """
     from prism_cli.miner.client import Client
     from prism_cli.miner.keys import payer_headers, signing_key
 
@@ -111,7 +120,7 @@ def cancel(
     key_file: options.KeyFile = None,
     json: JsonFlag = False,
 ) -> None:
-    """End a submission's run, and have its pod released."""
+    """Stop a submission, and shut down the pod (the GPU machine) that was rented for it."""
     from prism_cli.miner.client import Client
     from prism_cli.miner.keys import signing_key
 

@@ -75,7 +75,7 @@ def watch(
 
 @app.command()
 def status(submission_id: Id, api: Api = LOCAL_API, json: JsonFlag = False) -> None:
-    """Say where a submission stands now and, if it has ended, what became of its slot."""
+    """Show a submission's stage or, if it has ended, its score and what you can do next."""
     from prism_cli.miner.client import Client
 
     with Client(api) as client:

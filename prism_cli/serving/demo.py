@@ -177,7 +177,7 @@ def _print_report(rows: Sequence[Json], weights: Json) -> None:
     print_table(
         ["hotkey", "of", "leaf", "signature"],
         (_leaf_row(leaf, names) for leaf in weights["leaves"]),
-        title=f"Signed leaves of epoch {weights['epoch']}",
+        title=f"Signed results (leaves) of epoch {weights['epoch']}",
     )
     for note in _notes([row for row in rows if row["metrics"]]):
         results.print(note, width=min(results.width, 100))
@@ -209,8 +209,8 @@ def _notes(measured: Sequence[Json]) -> list[str]:
     chance = round(SCORE_MAX * fmean(p for key, p in battery["chance"].items() if ".g2." in key))
     caveat = ", which is fixed rules and no model" if labels["reviewer"] == "offline" else ""
     notes = [
-        f"At this size G2 is near chance: guessing scores about {chance:,}, so honest scores "
-        "are mostly noise. Learning shows in the losses, in bits a byte, where lower is better.",
+        f"Models this small can only guess at the benchmarks, which scores about {chance:,}, so "
+        "honest scores are mostly noise. Learning shows in the losses, where lower is better.",
         f"Pack: {labels['pack_tier']}. Reviewer: {labels['reviewer']}{caveat}. "
         "A live deployment never pays a dev run.",
     ]
@@ -229,7 +229,7 @@ def _notes(measured: Sequence[Json]) -> list[str]:
             ]
             same.remove(row["label"])
             notes.append(
-                "Source screens were off, as they would have rejected the snooper. "
+                "The snooper hunts for the answers. Source checks would reject it, so were off. "
                 f"In the jail it reports {found['files_found']} answer files, "
                 f"{found['secrets_found']} secrets and {found['network_found']} ways to a network."
                 + (f" Its weights are those of '{same[0]}', bit for bit." if same else "")

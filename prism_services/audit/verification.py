@@ -147,7 +147,9 @@ def request_audit(deployment: Deployment, submission_id: str, *, retrain: bool) 
     with deployment.store.write() as tx:
         _check_auditable(deployment, tx, submission_id, retrain=retrain)
         if _standing(tx, submission_id, retrain=retrain):
-            raise PrismError(f"submission {submission_id} has had that audit, and it stands")
+            raise PrismError(
+                f"submission {submission_id} has already had that audit, and its verdict stands"
+            )
         if not jobs.audit_compute_is_free(deployment.settings, tx):
             raise PrismError("the audit compute is busy; ask again once its present work has ended")
         _open(tx, submission_id, retrain=retrain)

@@ -89,7 +89,7 @@ def require_same_terms(
             return
     if changed:
         raise OperatorFault(
-            f"these settings are not those of the store in {deployment.home.root}: "
+            f"these settings differ from those of the store in {deployment.home.root}: "
             f"{'; '.join(changed.values())}. Set them back, use another PRISM_HOME, or move the "
             "store over with `prism switch`"
         )

@@ -101,7 +101,10 @@ def member_of(deployment: Deployment, chain: Chain, hotkey: str) -> tuple[Partic
     member = next((each for each in metagraph.participants if each.hotkey == hotkey), None)
     member = member or chain.welcome(hotkey)
     if member is None:
-        message = f"hotkey {hotkey} is not registered on the subnet as of epoch {metagraph.epoch}"
+        message = (
+            f"hotkey {hotkey} is not registered on the subnet as of epoch {metagraph.epoch}; "
+            "register it, or if you just have, try again in the next epoch"
+        )
         raise Refusal("hotkey_not_in_metagraph", message, status=403)
     return member, metagraph.epoch
 
@@ -109,7 +112,7 @@ def member_of(deployment: Deployment, chain: Chain, hotkey: str) -> tuple[Partic
 def _answer_known(known: Submission, hotkey: str) -> Accepted | None:
     """Answers a patch that was sent before. Returns None if it failed, and so may be queued."""
     if known.miner_hotkey != hotkey:
-        message = "another hotkey has already submitted this very patch"
+        message = "another hotkey has already submitted this exact patch"
         raise Refusal("duplicate_submission", message, status=409)
     return None if known.status is Status.FAILED else Accepted(known.id, "already-queued")
 

@@ -62,9 +62,16 @@ def usable_payer(settings: Settings, payer: Payer | None) -> Payer | None:
         return None
     if payer is None:
         if "lium" not in settings.compute:
-            raise Refusal("missing_verda_credentials", f"pods are paid by {VERDA_HEADERS}")
+            raise Refusal(
+                "missing_verda_credentials",
+                f"miners pay for their own GPU here: send {VERDA_HEADERS}",
+            )
         if not settings.allow_operator_lium:
-            raise Refusal("missing_lium_api_key", "pods are paid by your key: send X-Lium-Api-Key")
+            raise Refusal(
+                "missing_lium_api_key",
+                "miners pay for their own GPU here: send your Lium key in X-Lium-Api-Key. "
+                "`prism miner` reads it from LIUM_API_KEY",
+            )
         return None
     if payer.provider not in settings.compute:
         message = f"pods here are rented on {' or '.join(settings.compute)}, not {payer.provider}"

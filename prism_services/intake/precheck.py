@@ -43,7 +43,7 @@ class Precheck(Record):
 
 class QuotaSpent(Refusal):
     def __init__(self, quota: Quota) -> None:
-        message = f"the {quota.limit} prechecks of this UTC day are spent"
+        message = f"you have used today's {quota.limit} prechecks; try again after 00:00 UTC"
         super().__init__("precheck_quota_exceeded", message, status=429)
         self.more = {
             "quota": quota.model_dump(),

@@ -27,7 +27,7 @@ def retry(
     with deployment.store.write() as tx:
         failed = tx.submissions.get(submission_id)
         if failed.status is not Status.FAILED:
-            message = f"only a failed submission is retried, and this one is {failed.status}"
+            message = f"only a failed submission can be retried, and this one is {failed.status}"
             raise Refusal("not_failed", message, status=409)
         payer = check_return(deployment, tx, failed, by=by, payer=payer)
         queue_again(tx, failed, by=by)
@@ -79,12 +79,14 @@ def cancel(
     with deployment.store.write() as tx:
         submission = tx.submissions.get(submission_id)
         if submission.status.is_final or submission.status is Status.SCORING:
-            message = f"a submission that is {submission.status} is past cancelling"
+            message = f"it is too late to cancel: the submission is {submission.status}"
             raise Refusal("not_cancellable", message, status=409)
         if by == "anyone":
             stored = deployment.vault.get(submission_id) if deployment.settings.rents_pods else None
             if stored is None:
-                message = "no provider key is stored to know its miner by, so sign the request"
+                message = (
+                    "sign the request with the hotkey: no stored provider key can identify you"
+                )
                 raise Refusal("missing_signature", message, status=401)
             _check_presented(payer, stored)
         if submission.cancel_asked_at_ms is None:
@@ -97,7 +99,10 @@ def check_slot(tx: Transaction, hotkey: str) -> None:
     slot = tx.slots.get(hotkey)
     if not slot.admits(now_ms()):
         how = "is held by" if slot.state is SlotState.REGISTERED else f"is {slot.state} after"
-        message = f"a hotkey has one slot, and this one's {how} submission {slot.submission_id}"
+        message = (
+            f"a hotkey has one slot, and this hotkey's slot {how} submission {slot.submission_id}. "
+            "`prism miner status` with that id shows where it stands and what you can do"
+        )
         raise Refusal("submission_gated", message, status=409)
 
 
@@ -108,7 +113,8 @@ def check_tries(tx: Transaction, owner: str, kinds: Iterable[str] = MAX_TRIES) -
         if len(times) >= (limit := MAX_TRIES[kind]):
             again = datetime.fromtimestamp((times[-limit] + TRIES_WINDOW_MS) / 1000, UTC)
             message = (
-                f"this coldkey has had its {limit} {TRIES[kind]} in {TRIES_WINDOW_DAYS} days; "
+                f"this coldkey has reached the limit of {limit} {TRIES[kind]} "
+                f"in {TRIES_WINDOW_DAYS} days; "
                 f"send it again after {again:%Y-%m-%d %H:%M} UTC, or ask the operator"
             )
             raise Refusal("retry_exhausted", message, status=409)

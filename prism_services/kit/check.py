@@ -124,7 +124,10 @@ COUNTERS = (
     "spend_fraction",
 )  # fmt: skip
 MAX_WARNINGS = 20
-UNATTESTED = "A run that does so is unattested, and is paid only if the operator allows that."
+UNATTESTED = (
+    "PRISM cannot confirm such a run's budget, so it is unattested, "
+    "and is paid only if the operator allows that."
+)
 SAMPLE = 'holds only 64 sample rows. Train on ctx["train_stream"].'
 
 
@@ -151,7 +154,7 @@ def _hints(tree: ast.Module) -> Iterator[tuple[int, str]]:
                 ast.Attribute(attr=name, ctx=ast.Store())
                 | ast.Call(func=ast.Name(id="setattr"), args=[_, ast.Constant(value=str(name)), _])
             ) if name in COUNTERS:
-                yield node.lineno, f"It sets `{name}`, which the meter counts. {UNATTESTED}"
+                yield node.lineno, f"It sets `{name}`, which PRISM counts itself. {UNATTESTED}"
             case ast.Attribute(attr="_texts") | ast.Constant(value="_texts"):
                 yield node.lineno, f"`_texts` {SAMPLE}"
             case ast.Constant(value="dataset_path"):

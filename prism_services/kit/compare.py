@@ -198,9 +198,11 @@ class Contender:
     def _warnings(self, run: HandRun) -> list[str]:
         budget, found = run.harvest.training.budget, []
         if budget.binding_cap == "wall":
-            found.append("The clock ended its training, so its loss depends on this machine.")
+            found.append("The time limit ended its training, so its loss depends on this machine.")
         if not run.metrics.cheatguard.attested:
-            found.append("It trained around the meter, so its budget and data order are unknown.")
+            found.append(
+                "PRISM could not count all its training, so its budget and data order are unknown."
+            )
         held = itertools.accumulate(len(text.encode()) for text in corpus.training_texts(self.cut))
         if not any(size >= budget.bytes_seen for size in held):
             found.append("It read the corpus more than once. Give --corpus a larger file.")

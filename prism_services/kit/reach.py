@@ -9,7 +9,7 @@ from prism_core.recipe import LIVE, Profile, Recipe
 from prism_services.operations.projection import steps_within_caps
 
 Basis = Literal["measured", "assumed"]
-ON_CPU = " That was on a CPU, where the references draw less than on a GPU, as your code may."
+ON_CPU = " That was on a CPU, where the reference models use smaller batches. Yours may too."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +35,10 @@ def estimate_reach(found: Preflight, recipe: Recipe) -> list[Reach]:
     passes = max(1, (budget.tokens_passed or 0) / budget.tokens_seen)
     if (cost := (budget.flops_per_token - unread_discount(found, recipe)) * passes) <= 0:
         return []
-    same = f"if every draw is like the preflight's: {tokens:,.0f} tokens at {cost:.3g} FLOPs each."
+    same = f"if every batch is like the preflight's: {tokens:,.0f} tokens at {cost:.3g} FLOPs each."
     if recipe.automodel_pin_id == LIVE.automodel_pin_id:
         same += "" if found.trained.report.gpu_type else ON_CPU
-        same += " The clock may bind first, which `run --live` times."
+        same += " The time limit may come first: `run --live` measures that."
         return [_reach("live", "measured", recipe, tokens, cost, same)]
     rows = round(tokens / found.trained.row_length)
     rows = LIVE.batch_size if rows == recipe.batch_size else rows  # it kept the recipe's batch
@@ -70,9 +70,9 @@ def _reach(
     needed = math.ceil(recipe.train_flops_cap / recipe.max_train_steps / cost / recipe.seq_len)
     summary = (
         f"about {steps * share:.1%} of the FLOPs, when the {'step' if by_steps else 'FLOPs'} cap "
-        f"binds at step {int(steps):,}, {condition}"
+        f"ends training at step {int(steps):,}, {condition}"
     )
-    advice = f" Draws of {needed:,} rows of {recipe.seq_len} tokens would spend all the FLOPs."
+    advice = f" Batches of {needed:,} rows of {recipe.seq_len} tokens would spend all the FLOPs."
     return Reach(
         recipe=name,
         basis=basis,

@@ -194,8 +194,9 @@ def _underspent(run: HandRun, options: RunOptions) -> list[str]:
     if options.steps or budget.binding_cap != "steps" or budget.spend_fraction >= LOW_SPEND:
         return []
     return [
-        f"The cap of {budget.steps_cap:,} steps came with {1 - budget.spend_fraction:.1%} of the "
-        "FLOPs unspent. Every draw is a step, so draw larger batches, and split them to accumulate."
+        f"Training reached the cap of {budget.steps_cap:,} steps with "
+        f"{1 - budget.spend_fraction:.1%} of the FLOPs unspent. Every batch that you draw counts "
+        "as a step, so draw larger batches, and split them to accumulate gradients."
     ]
 
 
@@ -251,7 +252,10 @@ def _score(
     report.score = scored.outcome.value
     report.labels = labels_of("dev", metrics, verdict).model_dump()
     if not metrics.cheatguard.attested:
-        report.warnings.append("It trained around the meter, so it may not be paid.")
+        report.warnings.append(
+            "PRISM could not count all of its training, so it may not be paid. "
+            'Train only on batches from ctx["train_stream"].'
+        )
 
 
 def _note_tokenizer(report: KitReport, tokenizer: TokenizerReport) -> None:

@@ -29,7 +29,7 @@ NEW_PATCH = (
     "send a changed patch. Try it first with `prism miner check` and "
     "`prism miner submit --precheck`, which spend no slot."
 )
-MEND = "Mend the fault, try the patch with `prism miner check`, and submit it."
+MEND = "Fix the error, try the patch with `prism miner check`, and submit it."
 RETRY = "Send the same ZIP again to retry it."
 AFTER_FAILURE = {
     INSTALL_DEPS.name: (" while its packages were being installed", MEND),

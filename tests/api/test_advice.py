@@ -21,10 +21,10 @@ def test_each_ending_names_its_cause_the_slot_and_the_next_step(platform, client
     for number, (fault, *told) in enumerate([
         (None, "was rejected", "slot is spent", "register another hotkey"),
         (lifecycle.OPERATOR, "no fault of the patch", "slot is open", "same ZIP again"),
-        (lifecycle.TRAIN_SCRIPT, "in its own code", "slot is open", "Mend the fault"),
-        (lifecycle.INSTALL_DEPS, "its packages", "slot is open", "Mend the fault"),
+        (lifecycle.TRAIN_SCRIPT, "in its own code", "slot is open", "Fix the error"),
+        (lifecycle.INSTALL_DEPS, "its packages", "slot is open", "Fix the error"),
         (lifecycle.PAYER, "provider account", "slot is open", "key and balance"),
-        (lifecycle.IN_EXAM, "during its exam", "open only until", "Mend the fault"),
+        (lifecycle.IN_EXAM, "during its exam", "open only until", "Fix the error"),
         (lifecycle.CANCELLED_IN_EXAM, "cancelled", "open only until", "same ZIP again"),
     ], 1):  # fmt: skip
         submission_id = add_ended(platform, f"{number:064x}", fault)

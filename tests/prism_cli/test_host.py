@@ -53,7 +53,7 @@ def test_doctor_fails_with_the_remedy_when_bubblewrap_is_missing(in_process, mon
     monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
     status, printed = in_process("doctor")
     assert status == 1
-    assert "To mend starts: Install bubblewrap 0.8" in printed
+    assert "To fix starts: Install bubblewrap 0.8" in printed
 
 
 def test_pin_refuses_another_tree_and_needs_no_other_live_setting(prism, archive, tmp_path):

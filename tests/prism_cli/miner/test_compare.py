@@ -69,8 +69,9 @@ def test_a_run_that_crashes_leaves_the_finished_pairs(miner, entry):
 @pytest.mark.long
 def test_neither_trains_until_both_preflights_have_passed(miner, entry):
     broken = entry("b.zip", "def train(model, ctx):\n    raise ValueError('a slip')\n")
-    done = miner("compare", entry("a.zip"), broken, fails=True)
-    assert "Reason: B: crashed" in done.out and "a slip" in done.out and "run 1" not in done.err
+    done = miner("compare", entry("a.zip"), broken, "--out", "out", fails=True)
+    assert "Reason: B: crashed" in done.out and "a slip" in done.out
+    assert not [*Path("out").glob("*-seed-*")]  # each run begins by making its folder
 
 
 @pytest.mark.parametrize(

@@ -98,9 +98,9 @@ def test_rows_have_the_length_that_is_asked_for(run):
 
 def test_the_card_leads_with_the_loss_and_names_the_cap_that_left_flops_unspent(run, tmp_path):
     lines = run("accumulate_and_average", "--keep", "kept").out.splitlines()
-    assert "held-out bits a byte" in lines[0]
-    assert "0.1% of the FLOPs. Binding cap: steps. Unanswered items: 0" in lines[1]
-    assert any("Every draw is a step" in line for line in lines)
+    assert lines[0].startswith("Held-out loss: ") and "bits a byte" in lines[0]
+    assert "0.1% of the FLOPs. Limit that ended training: steps. Unanswered items: 0" in lines[1]
+    assert any("Every batch that you draw counts as a step" in line for line in lines)
     assert f"Logs: {tmp_path / 'kept'}" in lines
     training = json.loads((tmp_path / "kept/training.json").read_text())
     assert training["telemetry"]["loss_series"][0]["layer_stats"] == {"row_length": 2 * LENGTH}
