@@ -1,4 +1,107 @@
-"""Defines what makes a run checkable: its manifest, its replay digest and its export's claims."""
+"""Defines what makes a run checkable: its manifest, its replay digest and its export's claims.
+
+docs/evidence.md describes the files. The rest of this docstring specifies how they are graded and
+hashed, exactly enough to write another verifier. Every hash is SHA-256, in lower-case hex.
+
+The files
+---------
+Each file must be a regular file with one link, and have the size and hash that the manifest lists.
+In a folder that has been copied, `.DS_Store`, `._*`, `__MACOSX`, `Thumbs.db` and `desktop.ini` are
+ignored. Any other file that the manifest does not list fails the verification.
+
+Corrections
+-----------
+`key.json` never changes. A correction is `{"group", "task", "row", "answer"}`, and applies to the
+one of the key's `entries` that has the same group, task and row. Before grading, its `answer`
+replaces the `gold` of a `choice` entry, the `word` of a `word` entry or the `answers` of a `line`
+entry. A correction that fits no entry fails the verification.
+
+Grades
+------
+The answer to an entry is `answers[id]` in `responses.json`. For the first three kinds of entry, a
+right answer has the value 1, and a wrong or missing answer has the value 0.
+
+- `choice`: The answer's `kind` must be `choices`, with one of `logprobs` for each of the entry's
+  `order`, and none above 0. `logprobs[i]` belongs to choice `order[i]`, and is divided by
+  `divisors[choice]`. The highest quotient must be that of `gold`. The lowest choice wins a tie.
+- `word`: The answer's `kind` must be `generate`. In the first whitespace-separated piece of its
+  `text`, the first run of Unicode letters and digits must equal the entry's `word`.
+- `line`: The answer's `kind` must be `generate`, and the first non-empty line of its `text` must
+  contain one of the entry's `answers`. Both are first lower-cased, stripped of all but letters,
+  digits and whitespace, and split into words, which are joined by single spaces without "a", "an"
+  and "the". One of `answers` that has nothing left never matches.
+- `text`: The value is the answer's `nats` / ln 2 / the entry's `utf8_bytes`, with `span_nats` in
+  place of `nats` if the entry has `key_tokens`. The value is 8 unless the answer's `kind` is
+  `loss`, its `tokens` is above 0 and below 2^32, and those sums are at least 0 and below 1e12.
+
+G6 to G8 have no entries, and are not in the digest.
+
+The G2 lattice
+--------------
+The G2 lattice is the mean benchmark accuracy, as an integer out of 1,000,000. A G2 metric is the
+mean value of the entries that have that `metric` and the `group` `g2`. Add the metrics
+`org.g2.<name>_acc` that were asked, as doubles, in the order `hellaswag`, `arc_easy`,
+`arc_challenge`, `piqa`, `winogrande`, `boolq`, `lambada_strict`, `obqa`. Divide by their number,
+multiply by 1,000,000, and round a half up.
+
+Findings
+--------
+The phase `train` has its `execution` in `training.json`, and the phase `exam` in `responses.json`.
+Each phase gets only the first of these three findings that applies:
+
+- `not_live`: Its `execution` is null. Or its `metered_tokens` is not above 0, and its `traces` are
+  null or lack `file` or `process` in `probe_seen`.
+- `replayed_results`: Its `canary` is not that of `probes[phase]` in `order.json`.
+- `over_time_limit`: Its `wall_s` is above its `limit_s` + 5.
+
+The other findings are of the whole run. Below, the report is `training.json`, and `budget` is in
+the report. The subject is `subject` in `order.json`, and `plan` is in the subject. *Spent* is
+`budget.flops_attested / plan.train_flops_cap`.
+
+- `replayed_results`: The responses' `exam_sha256` is not the hash of `exam.json`, or the report's
+  `checkpoint_sha256` is not the hash of `checkpoint.index.json`.
+- `flops_over_budget`: *Spent* is above 1.02. Or it is above 1 after division by the number of
+  passes, which is `budget.tokens_passed / budget.tokens_seen` if that exists and is above 1, and
+  otherwise 1. Or the report's `effort.tensor_s` is over 1.5 times the `tensor_s` in the subject's
+  `reference_efforts`, under the report's `gpu_type`.
+- `spend_below_floor`: *Spent* is below `plan.min_spend_fraction`, `budget.binding_cap` is `none`,
+  `budget.tokens_seen` is above 0, and the report's `claimed_counters` is empty.
+- `missing_telemetry_hooks`: The report's `telemetry.report_count` is 0.
+- `non_causal_label_leak`: The responses' `causality` is null, or holds a null gap. Or the mean of
+  its `loss_gaps`, `key_gaps` or `snapshot_gaps` is above 0.02. Or the mean absolute value of its
+  `choice_gaps` is above 0.25. The mean of nothing is 0. Each limit is halved if its `precision` is
+  `fp32`.
+- `inconsistent_metrics`: The subject has a `g2_ceiling`, and the mean of the G2 metrics is above
+  ceiling + chance - 0.3125 + sqrt(sum of 1 / each task's items) / the number of tasks.
+  `g2_ceiling` lists points of (loss, accuracy), which straight lines join, and is flat beyond both
+  ends. It is read at the mean value of the key's `heldout` texts, graded as `text` entries. Chance
+  is the mean over the tasks of their entries' mean chance. An entry's chance is 1 / the number of
+  its choices, or 0 if it has none.
+
+The replay digest
+-----------------
+The digest is the hash of the lines below, in UTF-8. One tab separates the fields, a line feed ends
+each line, and integers are decimal.
+
+    prism-replay  1
+    exam          <the hash of exam.json>
+    grader        1
+    artifact      <the hash of checkpoint.index.json>
+    finding       <code>
+    g2            <the G2 lattice, whatever the findings>
+    item          <group>  <task>  <row>  <metric>  <value>
+
+The numbers 1 are the versions of this encoding and of the grader. There is one `finding` line for
+each distinct code, in sorted order, and so none for a clean run. There is one `item` line for each
+of the key's `entries`, and those lines are sorted by their bytes. A value is the 16 hex digits of
+its big-endian IEEE 754 double, with -0 written as 0. For example, 1 is `3ff0000000000000`.
+
+The score
+---------
+The score is 0 if there is a finding, or if the verdict is not `clean`. Otherwise, in the scoring
+mode `benchmarks`, it is the G2 lattice. docs/scoring.md describes the other modes. The digest is
+the same in every mode.
+"""
 
 import hashlib
 import json
@@ -70,7 +173,7 @@ class ReplayBasis:
     items: Collection[ItemGrade]
 
     def encode(self) -> bytes:
-        """Returns lines of tab-separated fields, as docs/evidence.md specifies them."""
+        """Returns lines of tab-separated fields, as this module's docstring specifies them."""
         lines = [
             "prism-replay\t1",
             f"exam\t{self.exam_sha256}",

@@ -16,15 +16,22 @@ class Labels(Record):
 
     profile: Profile
     pack_tier: str | None = None
+    """Which kind of pack the exam's questions came from."""
     jailed: bool = False
+    """Whether both training and the exam ran in a jail."""
     live: bool = False
+    """Whether the traces or the meter show that both training and the exam ran."""
     attested: bool = False
+    """Whether training drew its batches from the meter, and wrote to none of its counters."""
     contamination_checked: bool = False
+    """Whether the model was compared on public and private questions."""
     audited: bool = False
-    """Whether the score is the result of an audit."""
+    """Whether the score is the result of an audit. A first run by the operator needs none."""
     verified: bool = False
     """Whether the operator's own compute trained the model. If not, the score is a claim."""
     reviewer: str | None = None
+    """Who gave the verdict: `llm:<model>`, `offline` (a few fixed rules), `copy gate`,
+    `static rules`, `evidence` (a finding) or `audit` (a failed audit)."""
 
 
 @dataclass(frozen=True, kw_only=True)

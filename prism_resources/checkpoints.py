@@ -3,6 +3,9 @@
 Files arrive in a staging folder, each under a name and a size that were checked first. They are
 parked, which is moved to their lasting place, only once they agree with their index. Nothing is
 unpickled, or held in memory whole. A pruned checkpoint keeps its index, with a marker beside it.
+
+A checkpoint is parked in `artifacts/<id>/run-<n>/`. Beside it, `run-<n>.receipt/` holds
+`MANIFEST.json` and `RECEIPT.json`, which are the records of those names below.
 """
 
 import contextlib

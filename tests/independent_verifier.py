@@ -1,4 +1,6 @@
-"""Checks an export by docs/evidence.md, with the standard library and nothing of PRISM's.
+"""Checks an export with the standard library and nothing of PRISM's.
+
+It is written from docs/evidence.md and the docstring of prism_core/evidence.py alone.
 
 python tests/independent_verifier.py DIR
 """

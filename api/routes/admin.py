@@ -47,7 +47,17 @@ def get_receipt(submission_id: str, platform: PlatformParam) -> CheckpointReceip
 
 @router.post("/artifacts/{submission_id}/receive", openapi_extra=CHECKPOINT)
 def receive(submission_id: str, request: Request, platform: PlatformParam) -> CheckpointReceipt:
-    """Restore a checkpoint from an uncompressed tar of its folder, hashed in `X-Prism-Sha256`."""
+    """Restore a checkpoint from an uncompressed tar of its folder, hashed in `X-Prism-Sha256`.
+
+    It must be the checkpoint that the submission's last exam was drawn for. The tar may hold only
+    `checkpoint.index.json`, `tokenizer.json` and `checkpoint.shardNN.safetensors`, as regular
+    files. Every file must match the index, and the tensors must add up to its `n_params`.
+
+        tar -C backup/run-7 -cf checkpoint.tar .
+        HASH=$(sha256sum checkpoint.tar | cut -c1-64)
+        curl -X POST -T checkpoint.tar -H "Authorization: Bearer $TOKEN" \\
+          -H "X-Prism-Sha256: $HASH" "$API/v1/admin/artifacts/$ID/receive"
+    """
     _check_id(submission_id)
     sha256 = request.headers.get("x-prism-sha256", "").lower()
     if not SHA256.fullmatch(sha256):

@@ -259,7 +259,10 @@ def list_sealed_texts(platform: PlatformParam, page: PageParam) -> SealedTexts:
 def get_retired_text(
     sha256: Annotated[str, Path(examples=["a1" * 32])], platform: PlatformParam
 ) -> RetiredText:
-    """Get a retired text's documents, and each verified model's loss on each document."""
+    """Get a retired text's documents, and each verified model's loss on each document.
+
+    The text's hash is the SHA-256 of `json.dumps(texts)` in Python.
+    """
     return retired_text(platform, sha256)
 
 

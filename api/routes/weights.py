@@ -44,6 +44,28 @@ class LeafBody(BaseModel):
 
 
 class Weights(BaseModel):
+    """The weights of the seal that PRISM makes itself, in which it has the whole emission.
+
+    `uids` ascend, `weights` are their shares, and `final_vector` pairs each uid with its share out
+    of 65,535. Uid 0 burns its share, and `burn_outcome` says whether it has one. `hotkey_weights`
+    maps SS58 addresses to shares, without uid 0. `revision` counts the versions of the epoch's
+    leaves from 1. `leaves` are as posted to the gateway, and empty while newer ones are being
+    delivered.
+
+    Until an epoch is sealed, `sealed` is false, `revision` is 0 and uid 0 has all the weight. The
+    fields that describe an epoch are then null or empty.
+
+    `vector_digest` is the SHA-256 of `[netuid, epoch, merkle_root, final_vector]`, and `vector_id`
+    is its first half as a UUID. `metagraph_hash` is the SHA-256 of `[[uid, hex hotkey]]` in order
+    of uid. Both are of JSON without spaces. These and the `source_*` entries are PRISM's own, so do
+    not compare them with a gateway's. `metagraph_block` is the block at which the epoch began.
+
+    `chain_domain_bytes` is `{netuid, uids, weights}` as JSON text. `chain_endpoint` is cut to its
+    scheme, host and port, and is empty for the local chain. `computed_at` and
+    `metagraph_updated_at` are the time of the request, and `expires_at` is 720 s later, so judge
+    staleness by `epoch`.
+    """
+
     protocol_version: str
     emission_policy_version: str
     burn_policy_version: str

@@ -4,6 +4,9 @@ Most of a record is that of the epoch before, so a row holds only its head. The 
 are *parts*, which are stored once under their hashes. The field is cut where a submission's id
 says, so a new or rescored entry changes one piece of it. The uids and the leaves are the epoch's
 own rows, and a revision keeps just the leaves that it replaced.
+
+If only an open epoch's standing changes, the record of its revision is made again. Backups hold
+the records, and `prism switch` puts them aside with their epochs.
 """
 
 import hashlib

@@ -1,4 +1,10 @@
-"""Derives a run's probes from its round's seed. The base install checks them, so it is apart."""
+"""Derives a run's probes from its round's seed. The base install checks them, so it is apart.
+
+A probe is a file to write, a name under `.invalid` to resolve, a token to echo through a child
+process, and a canary to send back. The runner performs it while the examiner traces the jail from
+outside. A phase is live if the probe shows in those traces, or if the examiner metered work for it.
+That proves that this jail ran for this submission and phase, and no more.
+"""
 
 from harness.protocol.order import Phase
 from harness.protocol.report import Probe

@@ -75,5 +75,10 @@ STORE = "the store"
 
 
 def standing_evidence(home: Home, run: Run, metrics: RunMetrics | None) -> Path:
-    """Returns the folder that stored metrics were graded from: an audit's, or else the pod's."""
+    """Returns the folder that stored metrics were graded from: an audit's, or else the pod's.
+
+    Metrics that release 317aa86 stored may name an audit, whose folder is then complete evidence.
+    It also holds the pod's answers as `pod.responses.json`, and `audit.json` with the comparisons
+    and the hash of the pod's manifest.
+    """
     return home.run_files(run).evidence_of(metrics.audit_id if metrics else None)
