@@ -67,13 +67,13 @@ class Settings(BaseSettings):
     home: Path = Path(".prism")
     """Where all state lives."""
     profile: Profile = "dev"
-    """`dev` is a whole competition at laptop size; `live` is recipe 2.1.0."""
+    """`dev` is a laptop-size competition; `live` is the full-size one."""
     database_url_file: Path | None = Field(default=None, validation_alias="BASE_DATABASE_URL_FILE")
-    """A file that holds `BASE_DATABASE_URL`, to keep its password out of the environment."""
+    """A file that holds `BASE_DATABASE_URL`, to hide its password."""
     database_url: SecretStr | None = Field(default=None, validation_alias="BASE_DATABASE_URL")
     """PostgreSQL, as a URL or `host=... dbname=...`. Unset, the store is SQLite under the home."""
     artifact_dir: Path | None = None
-    """Where checkpoints are parked. Unset, `artifacts/` in the home."""
+    """Where checkpoints are stored. Unset, `artifacts/` in the home."""
 
     # The chain and the gateway
     challenge_sk_file: Path | None = Field(default=None, validation_alias="BASE_CHALLENGE_SK_FILE")
@@ -83,41 +83,41 @@ class Settings(BaseSettings):
     chain_endpoint_file: Path | None = Field(
         default=None, validation_alias="BASE_CHAIN_ENDPOINT_FILE"
     )
-    """A file that holds `BASE_CHAIN_ENDPOINT`, for a URL with a key in it."""
+    """A file that holds `BASE_CHAIN_ENDPOINT`, to hide its key."""
     chain_endpoint: str | None = Field(default=None, validation_alias="BASE_CHAIN_ENDPOINT")
     """A Bittensor network's name, or a ws:// or wss:// URL. Unset, `dev` has a local chain."""
     chain_endpoints: Annotated[tuple[str, ...], NoDecode] = Field(
         default=(), validation_alias="BASE_CHAIN_ENDPOINTS"
     )
-    """Comma-separated endpoints of the same chain, tried in order when the one above fails."""
+    """Comma-separated fallback endpoints of the same chain, tried in order."""
     chain_poll_s: PositiveFloat = 60
     """How often a real chain is asked for its epoch."""
     gateway_endpoint_file: Path | None = Field(
         default=None, validation_alias="BASE_CHALLENGE_GATEWAY_ENDPOINT_FILE"
     )
-    """A file that holds `BASE_CHALLENGE_GATEWAY_ENDPOINT`, for a URL with a password in it."""
+    """A file that holds `BASE_CHALLENGE_GATEWAY_ENDPOINT`, to hide its password."""
     gateway_endpoint: str | None = Field(
         default=None, validation_alias="BASE_CHALLENGE_GATEWAY_ENDPOINT"
     )
-    """Where leaves are posted. With `dry-run`, or unset in `dev`, they are only sealed here."""
+    """Where leaves are posted. With `dry-run`, or unset in `dev`, they are only stored."""
     gateway_register_url: str | None = Field(default=None, pattern=PLAIN_URL)
-    """The whole URL of the gateway's registry, with no password. Set, the API registers there."""
+    """The gateway registry's full URL, without a password. If set, the API registers there."""
     gateway_register_token_file: Path | None = None
-    """A bearer token for that request."""
+    """The bearer token for registering."""
     public_url: str | None = Field(default=None, pattern=PLAIN_URL)
     """Where the gateway reaches this API, such as `http://prism-challenge:8092`."""
     site_url: str | None = Field(default=None, pattern=PLAIN_URL)
-    """Where miners reach this API, with the gateway's prefix. The pages' commands name it."""
+    """Where miners reach this API, with the gateway's prefix. The public pages show it."""
 
     # The API
     admin_tokens_file: Path | None = None
-    """Bearer tokens for the admin routes, one a line. Without any they answer 503."""
+    """Bearer tokens for the admin routes, one per line. Unset, those routes answer 503."""
     intake_auth: Literal["signed", "unsigned"] = "signed"
     """`unsigned` also admits requests without a signature, so anyone can spend any slot."""
     signature_max_age_s: float = Field(default=120, gt=0, le=86_400)
     """How old a request's signature may be once its body has arrived. A day at most."""
     reads_per_minute: int = Field(default=1200, ge=0)
-    """Requests that one API process answers for one client address. 0 is no limit."""
+    """Read requests allowed per client address, per API process. 0 is no limit."""
     writes_per_minute: int = Field(default=60, ge=0)
     """The same limit, for any method but GET, HEAD and OPTIONS."""
     trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
@@ -126,9 +126,9 @@ class Settings(BaseSettings):
 
     # Screening and review
     source_screens: bool = True
-    """Off, source is not screened and only the jail and the examiner judge. `dev` only."""
+    """Whether submitted code is screened. Only `dev` may turn this off."""
     openrouter_api_key_file: Path | None = None
-    """Set, a language model reviews each submission. Unset, the offline rules do: `dev` only."""
+    """The key for the language model that reviews submissions. Unset, `dev` uses offline rules."""
     openrouter_url: str = Field(default="https://openrouter.ai/api/v1", pattern="^https?://")
     """OpenRouter, or any service with the same `/chat/completions`."""
     review_model: str = "openai/gpt-4o-mini"
@@ -140,98 +140,98 @@ class Settings(BaseSettings):
     dataset_path: Path | None = None
     """The corpus, as Parquet with a `text` column. `dev` generates one."""
     public_patches_dir: Path | None = None
-    """Where `prism pin` puts the patches that belong to nobody. Unset, `public-patches/` in the
-    home."""
+    """Where `prism pin` puts patches that anyone may copy. Unset, `public-patches/` in the home."""
     sealed_source: Path | None = None
-    """A Parquet file with a `text` column to draw the sealed text from. Unset, `live` reads the
-    other shards of its corpus from the Hub, and `dev` holds rows of its corpus back."""
+    """A Parquet file whose `text` column supplies the sealed text. Unset, `live` reads its
+    corpus's other shards from the Hub, and `dev` holds corpus rows back."""
     eval_tier: Literal["public_dev", "public", "private"] | None = None
-    """The tier that runs are examined on: `public_dev` in `dev`. `live` takes only `private`."""
+    """The exam pack's tier. Unset, `dev` uses `public_dev`. `live` allows only `private`."""
     eval_assets_dir: Path | None = None
-    """A built pack to examine on, whatever its tier, in place of the `eval_pack` asset's."""
+    """A built pack, of any tier, to use for every exam."""
     eval_source_dir: Path | None = None
     """Local source files for each round's private pack. Unset, rows come from the Hub."""
     eval_pack_rows: int | None = Field(default=None, ge=1, le=400)
-    """Rows a file in each round's private pack. Unset, each task's own number."""
+    """Rows per file in each round's private pack. Unset, each task's default."""
     eval_groups: Annotated[tuple[Group, ...] | None, NoDecode] = None
-    """Comma-separated groups to examine, with `g2` and, in `live`, all that the rule uses.
-    Unset, all are asked, so that any rule can be applied later."""
+    """Comma-separated groups to examine. Must include `g2` and, in `live`, every group that pay
+    depends on. Unset, all eight."""
     eval_g1_documents: int | None = Field(default=None, ge=1, le=400)
-    """Documents for each G1 domain: 400 in `live` and under `sig`, which needs them; else 16."""
+    """Documents for each G1 domain. Unset, 400 in `live` or under `sig`, and otherwise 16."""
     eval_g2_tasks: Annotated[tuple[G2Task, ...] | None, NoDecode] = None
-    """Comma-separated G2 tasks to ask and score. Unset, all eight. Only with anchor set v3."""
+    """Comma-separated G2 tasks to ask and score. Unset, all eight. Needs anchor set v3 or later."""
     eval_g2_cap: int = Field(default=200, ge=1, le=400)
     """Rows for each G2 task."""
     eval_g2_cap_usable: int = Field(default=400, ge=1, le=400)
-    """Rows for LAMBADA, HellaSwag, PIQA and ARC-Easy, if more than that."""
+    """Rows for LAMBADA, HellaSwag, PIQA and ARC-Easy, if above `PRISM_EVAL_G2_CAP`."""
     eval_battery_budget_s: PositiveFloat | None = None
     """The time that the groups share: 600 s in `dev`, 3,600 s in `live`."""
     g6_bpb_threshold: PositiveFloat = 1.5
-    """The bits per byte that G6 counts the bytes to."""
+    """G6 counts the training bytes needed to reach this loss, in bits per byte."""
     round_epochs: PositiveInt = 20
     """Epochs that share one secret seed."""
 
     # Scoring and pay
     scoring_mode: ScoringMode = "benchmarks"
-    """What a score is made of: G2, bits a token, all of G1 to G8, or the sealed loss."""
+    """How runs are scored: `benchmarks`, `bits_per_byte`, `shadow` or `composite`."""
     loss_margin: float = Field(default=LOSS_MARGIN, ge=0, le=1)
-    """No entry outranks one whose sealed loss is lower by more than this fraction of that loss.
-    With 1, scores alone decide, and a table of answers can win."""
+    """Entries within this fraction of the lowest sealed loss are ranked by score. With 1, scores
+    alone decide, and memorised answers can win."""
     anchor_version: int | None = Field(default=None, ge=0)
     """The anchor set. Unset, the one last activated, or else v3."""
     eval_require_private: bool = False
     """Give no score to a run that was not checked for contamination. `sig` implies it."""
     pay_unattested: bool = False
-    """Whether a run that trained around the meter may be paid. It is scored either way."""
+    """Whether a run that bypassed the FLOPs meter may be paid."""
     emission_mode: Literal["wta", "top3", "sig"] = "wta"
-    """Who is paid: the best, the best three, or a champion that must be beaten significantly."""
+    """Who is paid: the best (`wta`), the best three (`top3`), or a champion until it is
+    significantly beaten (`sig`)."""
     owner_arch_credit_bps: int = Field(default=0, ge=0)
-    """The part of the winner's leaf that goes to its architecture's owner. Over 5000 is 5000."""
+    """Basis points of the winner's leaf paid to its architecture's owner, capped at 5000."""
     emitter_lease_s: PositiveFloat = 180
-    """How long a silent emitter keeps others out."""
+    """How long before another process may take over a stalled delivery of leaves."""
     rescore_chunk_runs: PositiveInt = 200
-    """Runs in each step of a rescoring that fans out."""
+    """Runs in each parallel step of a rescoring."""
     celery_broker_url_file: Path | None = None
     """A file that holds `PRISM_CELERY_BROKER_URL`."""
     celery_broker_url: SecretStr | None = None
-    """A Redis URL. Set, a rescoring's steps go to Celery workers; unset, they run here."""
+    """A Redis URL. If set, Celery workers run a rescoring's steps."""
 
     # Compute
     compute: Annotated[tuple[Backend, ...], NoDecode] = ("local",)
-    """Where runs happen: `local`, `ssh`, or `lium`, `verda` or `lium,verda` on miners' keys.
-    `live` has no default."""
+    """Where runs train: `local`, `ssh`, or pods that miners pay for on `lium`, `verda` or
+    `lium,verda`. `live` has no default."""
     audit_compute: Literal["local", "ssh", "lium"] | None = None
-    """The operator's own compute, which verifies claims and measures sealed losses. `lium` rents
-    on PRISM_LIUM_API_KEY_FILE. Unset, it is PRISM_COMPUTE if that is `local` or `ssh`; if not,
-    `dev` takes `local`, and `live` does not start."""
+    """The operator's compute for verifying claims and measuring sealed losses: `local`, `ssh` or
+    `lium`. Unset, `PRISM_COMPUTE` if that is `local` or `ssh`; otherwise `dev` uses `local`, and
+    `live` does not start."""
     max_pods: PositiveInt | None = None
-    """Runs at once: 256 if rented, else 1, as sharing a machine makes wall time unfair."""
+    """Simultaneous runs. Unset, 256 on rented pods and otherwise 1, to keep timings fair."""
     keep_checkpoints_days: PositiveFloat = 30
     """How long the checkpoint of an entry that cannot be paid is kept."""
     keep_history_days: PositiveFloat = 30
     """How long Dagster keeps finished runs, their logs and the sensors' ticks."""
     pod_poll_s: PositiveFloat = 10
-    """How often a remote pod is asked what it is doing."""
+    """How often a remote pod is polled."""
     pod_silence_s: PositiveFloat = 3600
-    """How long a pod may be unreachable, or show no heartbeat, before it is given up."""
+    """How long a pod may be unreachable or silent before it counts as lost."""
     pod_python: str = Field(default="python3", pattern=r"^[\w./+-]+$")
-    """The interpreter on a remote pod. What it lacks is installed."""
+    """The Python on a remote pod. Missing packages are installed."""
     pod_root: str = Field(default="prism-pods", pattern=r"^[\w/][\w./-]*$")
     """The folder for runs on a remote pod. A relative one is under its user's home. Unset, a
     Lium pod uses `/var/tmp/prism-pods`. A Verda job always uses `/data`."""
     ssh_target: str | None = None
-    """The operator's own box, as `user@host` or `user@host:port`."""
+    """The operator's machine, as `user@host` or `user@host:port`."""
     ssh_key_file: Path | None = None
-    """The private key for that box and for rented pods. Unset, one is made in the home."""
+    """The private key for that machine and rented pods. Unset, one is generated."""
     ssh_host_key: str | None = None
-    """The box's public key, as `ssh-ed25519 AAAA...`. Unset, `dev` pins it at first contact."""
+    """That machine's public key, as `ssh-ed25519 AAAA...`. Unset, `dev` trusts the first seen."""
 
     # Rented pods, and the keys that pay for them
     pod_gpu_name: str = "B200"
-    """Comma-separated names that a rented GPU must match, the preferred first. Unset, by
-    count: B200 for 1, RTX 5090 for 4, RTX PRO 6000 for 2 or 8."""
+    """Comma-separated GPU names to rent, the preferred first. Unset, B200 for one GPU, RTX 5090
+    for four, and RTX PRO 6000 for two or eight."""
     pod_gpu_count: int = Field(default=1, ge=1, le=8)
-    """GPUs for a run. No more are ever rented, and in `live` no run starts with fewer."""
+    """GPUs rented for a run. In `live`, no run starts with fewer."""
     max_price_per_gpu_hour: PositiveFloat = 8.0
     """In US dollars. Dearer offers are passed over, and the submission stays queued."""
     pod_image_ref: str | None = Field(default=None, pattern=r"^[\w./:-]+@sha256:[0-9a-f]{64}$")
@@ -239,7 +239,7 @@ class Settings(BaseSettings):
     pod_image_tag: str = "v10-cuda13-te"
     """The tag that Lium asks for beside the digest."""
     pod_docker_credential_id: str | None = None
-    """Lium's reference to the credentials of a private registry. It is no secret."""
+    """Lium's id for a private registry's credentials. It is not secret."""
     pod_template_id: str = "345273fa-4818-46f7-a8fa-32f0e331713c"
     """The public Lium template to rent where the image is unset or cannot be used."""
     lium_url: str = "https://lium.io/api"
@@ -247,7 +247,7 @@ class Settings(BaseSettings):
     lium_api_key_file: Path | None = None
     """The operator's own Lium key."""
     allow_operator_lium: bool = False
-    """Whether that key pays for a submission that brings none."""
+    """Whether the operator's key pays for submissions without a key."""
     verda_url: str = "https://api.verda.com/v1"
     """Verda's API."""
     verda_tasks_url: str | None = None
@@ -257,11 +257,12 @@ class Settings(BaseSettings):
     payer_vault_dir: Path | None = None
     """Where miners' provider keys are kept. Unset, `vault/` in the home."""
     payer_vault_ttl_secs: PositiveInt = 36 * 3600
-    """How long a kept key lasts unrenewed: at least 36 hours, and the pod's lifetime plus four."""
+    """How long a miner's key is kept without renewal: at least 36 hours, and four hours longer
+    than a pod's lifetime."""
 
     # Publishing the top model
     topmodel_github_token_file: Path | None = None
-    """Set, each new best is published to GitHub."""
+    """If set, each new top model is published to GitHub."""
     topmodel_github_repo: str = Field(default="BaseIntelligence/prism", pattern=REPO)
     """As `owner/name`."""
     topmodel_github_branch: str = "main"
@@ -269,13 +270,13 @@ class Settings(BaseSettings):
     topmodel_github_url: str = "https://api.github.com"
     """GitHub's API."""
     topmodel_hf_token_file: Path | None = None
-    """Set, each new best is published to the Hugging Face Hub."""
+    """If set, each new top model is published to Hugging Face."""
     topmodel_hf_repo: str = Field(default="BaseIntelligence/top-prism-architecture", pattern=REPO)
     """As `owner/name`."""
     topmodel_hf_url: str = "https://huggingface.co"
     """The Hub."""
     topmodel_reference: str = "openai-community/gpt2-large"
-    """The model that the card compares with, once `prism eval` has measured it on that pack."""
+    """The model card's baseline, shown once `prism eval` has measured it on the same pack."""
 
     # The jail, and miners' dependencies
     jail_threads: PositiveInt | None = None
@@ -289,11 +290,12 @@ class Settings(BaseSettings):
     jail_processes: PositiveInt = 2048
     """Processes and threads in one jail."""
     package_index: str = Field(default="https://pypi.org/simple/", pattern=r"^https?://[^@\s]+$")
-    """The one index that miners' dependencies come from. Pods see it, so it holds no password."""
+    """The package index for miners' dependencies. Pods see this URL, so include no password."""
     extra_packages: Annotated[tuple[str, ...], NoDecode] = ()
     """Comma-separated projects that miners may install at any size, beside the default list."""
     dependencies_mib: PositiveInt | None = None
-    """For a submission's downloads, and again installed: 512 MiB in `dev`, 16 GiB in `live`."""
+    """The size limit on a submission's dependencies, downloaded or installed: 512 MiB in `dev`,
+    16 GiB in `live`."""
 
     # The local chain
     dev_epoch_seconds: PositiveFloat = 60
@@ -313,13 +315,13 @@ class Settings(BaseSettings):
     train_flops_cap: PositiveFloat | None = None
     """Replaces the recipe's FLOPs cap."""
     min_spend_fraction: float | None = Field(default=None, ge=0, le=1)
-    """Replaces the recipe's underspend floor."""
+    """Replaces the share of the FLOPs cap that a run must spend."""
     flops_probe_samples: int | None = Field(default=None, ge=0, le=64)
     """Replaces the number of batches that FLOPs are counted on. With 0 they are only estimated."""
     eval_timeout_s: PositiveFloat | None = None
     """Replaces the recipe's time limit for an exam."""
     test_train_minutes: PositiveFloat | None = None
-    """Replaces the wall cap. `dev` only, like every `PRISM_TEST_*`."""
+    """Replaces the training time limit. Every `PRISM_TEST_*` is `dev` only."""
     test_train_flops: PositiveFloat | None = None
     """Replaces the FLOPs cap."""
     test_min_params: int | None = None
@@ -335,7 +337,7 @@ class Settings(BaseSettings):
     test_sealed_documents: PositiveInt | None = None
     """Replaces the size of the sealed text."""
     test_skip_preflight: bool | None = None
-    """Starts training without the run in miniature, which takes two jails."""
+    """Skips the preflight, a miniature run before training."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
