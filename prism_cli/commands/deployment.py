@@ -44,7 +44,7 @@ def doctor(json: output.JsonFlag = False) -> None:
         if seccomp:
             output.results.print(f"The {seccomp.jail} jail:")
             _print_findings(seccomp.checks)
-        for kind, texts in (("Missing", blockers), ("Risk", risks)):
+        for kind, texts in (("Lacking", blockers), ("Risk", risks)):
             for text in texts:
                 output.results.print(f"{kind}: {text}", soft_wrap=True)
     if not diagnosis.ok:
@@ -55,7 +55,7 @@ def doctor(json: output.JsonFlag = False) -> None:
         )
     if blockers:
         raise PrismError(
-            f"this deployment is not ready for live: fix the {len(blockers)} missing item(s) above"
+            f"this deployment is not ready for live: it lacks the {len(blockers)} thing(s) above"
         )
 
 
