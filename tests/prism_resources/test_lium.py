@@ -254,6 +254,19 @@ def test_a_key_that_no_header_can_hold_is_refused_unsent(cloud, make):
     assert cloud.calls == []
 
 
+def test_a_refused_key_confirms_a_release_only_if_it_never_rented(cloud, make):
+    cloud.fail("GET /pods", error(401, KEY, "bad key"), times=2)
+    with pytest.raises(RentRefused):
+        make().rent(POD)
+    make().release(POD)
+
+    make().rent(POD)
+    cloud.fail(".*", error(401, KEY, "revoked"))
+    with pytest.raises(OperatorFault, match="401"):
+        make().release(POD)
+    assert cloud.pods() == [POD]
+
+
 def test_the_ledger_holds_no_key_and_refuses_another_format(cloud, make, tmp_path):
     cloud.executors = [host("a", f"B200 {KEY}")]
     make().rent(POD)

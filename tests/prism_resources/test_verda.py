@@ -128,12 +128,20 @@ def test_a_wrong_credential_is_refused_and_never_quoted(compute, stand_in, key, 
         compute(VerdaPayer(**{**KEYS, key: value})).rent(POD)
     assert "planted" not in str(raised.value)
     assert stand_in.deployments == {}
+    compute(VerdaPayer(**{**KEYS, key: value})).release(POD)
 
 
 def test_an_empty_account_is_refused(compute, stand_in):
     stand_in.refuse["create"] = (400, "insufficient_funds", "top up")
     with pytest.raises(RentRefused, match="insufficient_funds: top up"):
         compute().rent(POD)
+
+
+def test_a_revoked_key_confirms_no_release(compute, stand_in):
+    compute().rent(POD)
+    with pytest.raises(OperatorFault, match="401"):
+        compute(VerdaPayer(**{**KEYS, "client_secret": "revoked"})).release(POD)
+    assert list(stand_in.deployments) == [POD]
 
 
 def test_an_expired_token_is_renewed(compute, stand_in):

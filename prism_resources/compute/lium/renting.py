@@ -124,6 +124,14 @@ class Renting:
             raise
 
     def release(self) -> None:
+        try:
+            self._delete_and_confirm()
+        except LiumError as error:
+            # A key that never worked has rented nothing, and its miner is waiting to send another.
+            if error.status not in ACCOUNT_FAULTS or self._entry.request or self._entry.rental:
+                raise
+
+    def _delete_and_confirm(self) -> None:
         deadline = time.monotonic() + RELEASE_WAIT_S
         if self._entry.released:
             self._entry = self._blank  # only the name is left to look for

@@ -117,7 +117,12 @@ class VerdaCompute(Compute):
 
     def release(self, pod_id: str) -> None:
         files = PodFiles(self._state, pod_id)
-        self._delete(pod_id)  # first: the bill must not wait for a transfer that holds the lock
+        try:
+            self._delete(pod_id)  # first: the bill must not wait for a transfer that holds the lock
+        except Declined as no:
+            # A key that never worked has made nothing, and its miner is waiting to send another.
+            if not no.is_about_the_account or files.asked.exists() or files.read():
+                raise
         if files.root.exists():
             with files.locked():
                 if ledger := files.rented():
@@ -164,6 +169,7 @@ class VerdaCompute(Compute):
                 passed_over += f"; its {gpu} {price}"
                 continue
             fault = OperatorFault(f"Verda took deployment {pod_id}, but does not show it")
+            PodFiles(self._state, pod_id).asked.touch()
             try:
                 self._api.create(_job_deployment(self._settings, pod_id, gpu))
             except OperatorFault as error:

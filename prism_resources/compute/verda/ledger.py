@@ -53,6 +53,8 @@ class PodFiles:
         self.local_copy = self.root / "mirror"
         self.inputs = RunFolder(self.local_copy / "inputs")
         self.reply = RunFolder(self.local_copy / "reply")
+        self.asked = self.root / "asked"
+        """Exists from just before a deployment is first asked for."""
         self._ledger = self.root / "ledger.json"
 
     @contextlib.contextmanager
