@@ -87,14 +87,16 @@ def say(text: str, console: Console = results) -> None:
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
+def progress(doing: str = "working") -> Iterator[Callable[[str], None]]:
     """Yields a function that long work calls, as often as it likes, to say what it is doing.
 
     A terminal shows the latest message beside a bar, and the first "N of M" in the message fills
     that bar. Anywhere else the first message is printed, and then the latest one now and then, even
     if the work has said nothing new. So a message may never be seen: do not use it for a result.
+
+    `doing` stands until the first message, and a log gets it only if the work takes long.
     """
-    activity = _Activity()
+    activity = _Activity(doing)
     is_terminal = errors.is_interactive and sys.stderr.isatty()
     with (_progress_bar if is_terminal else _progress_lines)(activity) as show:
         yield show
@@ -103,8 +105,8 @@ def progress() -> Iterator[Callable[[str], None]]:
 class _Activity:
     """The latest progress message, and the time since the work began."""
 
-    def __init__(self) -> None:
-        self.message = "Working."
+    def __init__(self, doing: str) -> None:
+        self.message = as_sentence(doing)
         self._began = time.monotonic()
 
     def update(self, text: str) -> None:

@@ -123,8 +123,7 @@ def rescore(
             output.print_table(HEADERS, (move.cells for move in report.moves))
         print(report.summary if applies else report.preview, flush=True)
     if applies:
-        with output.progress() as show:
-            show("saving the new scores")
+        with output.progress("saving the new scores"):
             apply_rescoring(platform, plan)
     if json:
         output.print_json({"applied": applies, **report.model_dump()})

@@ -28,10 +28,11 @@ def verify(
         typer.Argument(metavar="[ID|DIR]", help="A submission id, or an exported folder."),
     ] = None,
     api: Annotated[
-        str | None, typer.Option(metavar="URL", help="Replay an epoch's payout from this API.")
+        str | None, typer.Option(metavar="URL", help="Recompute an epoch's payout from this API.")
     ] = None,
     epoch: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Unset: the newest sealed epoch.")
+        int | None,
+        typer.Option(min=0, metavar="N", help="Default: the newest epoch with final results."),
     ] = None,
     key: Annotated[
         list[str] | None,
@@ -39,16 +40,17 @@ def verify(
     ] = None,
     json: output.JsonFlag = False,
 ) -> None:
-    """Re-hash and re-grade a run's frozen evidence or, with --api, replay an epoch's payout.
+    """Check a run's stored evidence and grade it again or, with --api, recompute a payout.
 
-    A replay exits with 1 if a link is broken, and with 3 if a round is not revealed yet.
+    With --api, the exit status is 1 if a check fails, and 3 if a check must wait because the
+    operator has not yet revealed a round's secret seed.
     """
     from prism_services.evidence.folder import verify_folder
 
     if api is not None and target is None:
         _verify_epoch(api, epoch, key or [], json=json)
         return
-    with output.failure_as_json(json, verified=False):
+    with output.failure_as_json(json, verified=False), output.progress("checking the evidence"):
         if target is None or api is not None or epoch is not None or key:
             raise PrismError("give either ID or DIR alone, or --api URL with --epoch N")
         if target and Path(target).is_dir():
@@ -144,7 +146,7 @@ def export(
     submission_id: SubmissionId,
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
 ) -> None:
-    """Write a run's evidence, seeds and result for anyone to verify, once its rounds are over."""
+    """Write a run's evidence to a folder that anyone can verify, once its seeds are public."""
     from prism_services.evidence.export import export as write_export
 
     write_export(load_platform(), submission_id, out)
