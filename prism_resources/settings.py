@@ -497,7 +497,7 @@ def unknown_variables() -> list[str]:
         spelt = name.strip().upper()
         close = difflib.get_close_matches(spelt, ours, n=1, cutoff=MISSPELT_LIKENESS)
         for meant in (*close, *({spelt.replace("PRISM_", "BASE_", 1)} & ours)):
-            raise PrismError(f"{name} is no setting. Did you mean {meant}?")
+            raise PrismError(f"{name} is not a PRISM setting. Did you mean {meant}?")
     return [name for name in others if name.upper().startswith(("PRISM_", "BASE_"))]
 
 

@@ -116,7 +116,7 @@ def test_live_may_leave_out_only_the_groups_that_pay_does_not_depend_on(load):
     ],
 )
 def test_a_variable_that_is_nearly_ours_is_refused_by_name(load, name, meant):
-    with pytest.raises(PrismError, match=f"^{name} is no setting. Did you mean {meant}"):
+    with pytest.raises(PrismError, match=f"^{name} is not a PRISM setting. Did you mean {meant}"):
         load(**{name: "live"})
 
 
