@@ -113,10 +113,11 @@ class Faults:
         self._stage.lium.fail(".*", lium.error(status, Retry_After="5"), times=4)
         self._last()
         self._stage.verda.refuse = {}
+        self._stage.lium.recover()
         return True
 
     def _lose_answers(self) -> bool:
-        self._stage.verda.lose += ["create", "job", "result", "delete"]
+        self._stage.verda.lose = ["create", "job", "result", "delete"]
         self._stage.lium.lose_rent_answer()
         self._stage.lium.fail("DELETE .*", lium.error(lium.HANG_UP), done=True)
         return True

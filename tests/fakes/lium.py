@@ -122,6 +122,11 @@ class FakeLium:
         """Give `answer` to the next calls that match `route`. With `done` they still act."""
         self._faults += [(route, answer, done)] * times
 
+    def recover(self):
+        """Forget the failures that no call has met yet."""
+        with self._lock:
+            self._faults.clear()
+
     def lose_rent_answer(self):
         self.fail(RENT, error(HANG_UP), done=True)
 
