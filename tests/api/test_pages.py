@@ -254,7 +254,7 @@ def test_an_entrys_page_explains_its_score_in_order(platform, client):
         "This entry Leader Chance HellaSwag Finish an everyday scene 27.0% 37.0% 25.0%",
         "Mean 38.25% 48.25% 31.25%",
         "Rank 2 of 2",
-        "the leader, ahead : its sealed loss is 10.00% higher than 1.0000",
+        "the leader, ahead : this entry's sealed loss is 10.00% higher than 1.0000",
         "its score is 100,000 lower",
         "Verified The operator's own compute",
         "This entry ends at 1.0999 Leader ends at 0.9999",
