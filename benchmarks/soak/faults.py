@@ -10,6 +10,7 @@ from collections.abc import Callable
 import psutil
 
 from benchmarks.soak.stage import EPOCH_S, SILENCE_S, Stage
+from prism_assets.attempts import LONGEST_BACKOFF_S
 from tests.fakes import gateway, lium, verda
 
 PAUSE_S = (4, 14)
@@ -67,8 +68,12 @@ class Faults:
                 return
         first, self._gateway_is_away = chain.epoch(), True
         time.sleep(LONG_OUTAGE_S)
-        self.outage_epochs = range(first, chain.epoch())
         self._gateway_is_away, self._refuses_a_leaf = False, True
+        # PRISM learns that the outage is over at its next try, after a pause that is not scaled.
+        latest = time.monotonic() + LONGEST_BACKOFF_S
+        while self._refuses_a_leaf and time.monotonic() < latest:
+            time.sleep(1)
+        self.outage_epochs = range(first, chain.epoch())
         self.done["long outage"] += 1
 
     def lose_the_audit_box(self) -> None:

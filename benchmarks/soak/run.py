@@ -39,7 +39,8 @@ def soak(folder: Path, seed: int, *, hotkeys: int, limit_s: float) -> list[str]:
                 for thread in filter(lambda each: each.done(), threads):
                     thread.result()
                 with contextlib.suppress(OperatorFault):  # PostgreSQL is down
-                    if _tend(stage, crowd, faults, memory) == 1 and faults.done["audit box lost"]:
+                    has_met_all = faults.done["audit box lost"] and faults.done["long outage"]
+                    if _tend(stage, crowd, faults, memory) == 1 and has_met_all:
                         break
         finally:
             faults.over.set(), crowd.leave()

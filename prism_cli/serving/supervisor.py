@@ -114,7 +114,8 @@ def supervise(*, host: str, port: int, ui_port: int) -> None:
             "daemon": [LOGGED, "dagster._daemon", "run", *shared],
             "ui": [LOGGED, "dagster_webserver", *shared, "-h", LOOPBACK, "-p", str(ui_port)],
         }
-        environment = {**os.environ, **_path_variables(platform.settings)}
+        # With an arena for each thread, glibc keeps much of the memory that Dagster's threads free.
+        environment = {"MALLOC_ARENA_MAX": "2", **os.environ, **_path_variables(platform.settings)}
         environment["DAGSTER_HOME"] = str(instance.home)
         children: list[Child] = []
         stack.callback(_stop, children)
