@@ -23,6 +23,7 @@ class Attempts:
 
     work: str
     records: list[dg.RunRecord]
+    longest_pause_s: float = LONGEST_BACKOFF_S
 
     @classmethod
     def of(cls, instance: dg.DagsterInstance, work: str) -> "Attempts":
@@ -64,7 +65,7 @@ class Attempts:
     @property
     def is_ready(self) -> bool:
         """False while a run is under way, and during the pause after a failed run."""
-        backoff_s = min(FIRST_BACKOFF_S * 2 ** (self.failures - 1), LONGEST_BACKOFF_S)
+        backoff_s = min(FIRST_BACKOFF_S * 2 ** (self.failures - 1), self.longest_pause_s)
         is_pausing = self.failures and time.time() < self.last_ended_at + backoff_s
         return not (self.is_under_way or is_pausing)
 

@@ -10,7 +10,6 @@ from collections.abc import Callable
 import psutil
 
 from benchmarks.soak.stage import EPOCH_S, SILENCE_S, Stage
-from prism_assets.attempts import LONGEST_BACKOFF_S
 from tests.fakes import gateway, lium, verda
 
 PAUSE_S = (4, 14)
@@ -18,6 +17,8 @@ OUTAGE_S = (3, 10)
 DISK_FULL_S = 30
 LONG_OUTAGE_S = 2 * EPOCH_S + 15
 """Wherever it begins, one whole epoch passes within it."""
+CATCH_UP_S = EPOCH_S / 2
+"""How long PRISM has to post the leaves that it owes, and then those of the current epoch."""
 RESTARTS = ("api killed", "daemon killed", "code server killed")
 
 
@@ -69,10 +70,7 @@ class Faults:
         first, self._gateway_is_away = chain.epoch(), True
         time.sleep(LONG_OUTAGE_S)
         self._gateway_is_away, self._refuses_a_leaf = False, True
-        # PRISM learns that the outage is over at its next try, after a pause that is not scaled.
-        latest = time.monotonic() + LONGEST_BACKOFF_S
-        while self._refuses_a_leaf and time.monotonic() < latest:
-            time.sleep(1)
+        time.sleep(CATCH_UP_S)
         self.outage_epochs = range(first, chain.epoch())
         self.done["long outage"] += 1
 

@@ -3,6 +3,7 @@
 Materialising a closed epoch again shows it and changes nothing.
 """
 
+import dataclasses
 import functools
 
 import dagster as dg
@@ -160,9 +161,12 @@ def epochs(
         revisions[tip] = 0
     if not revisions:
         return dg.SensorResult(skip_reason="The newest epoch is delivered, and no score is due.")
-    requests = []
+    # An epoch that ends during a pause gets no leaves, so the pauses stay a small part of one.
+    settings, requests = deployment.settings, []
+    pause_s = 60 if settings.chain_endpoint else min(60, settings.dev_epoch_seconds / 12)
     for number, revision in revisions.items():
         attempts = Attempts.of(context.instance, f"epoch/{number}/{revision}")
+        attempts = dataclasses.replace(attempts, longest_pause_s=pause_s)
         requests.append(attempts.next_request(emit_job.name, str(number)))
     return sensor_result(requests, adding_to=partitions.epochs)
 

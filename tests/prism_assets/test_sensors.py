@@ -234,6 +234,13 @@ def test_a_failed_run_is_launched_again_under_a_new_key(
     assert daemon.due(sensor) == [(request.job_name, request.partition_key) for request in first]
 
 
+def test_the_emitter_pauses_a_minute_at_most_however_often_it_failed(daemon, monkeypatch):
+    monkeypatch.setattr(attempts, "time", SimpleNamespace(time=lambda: time.time() + 61))
+    for _ in range(7):
+        [request] = daemon.tick(epochs)
+        daemon.instance.report_run_failed(daemon.record(request, RunStatus.STARTED))
+
+
 def test_a_step_that_keeps_failing_ends_the_submission_with_its_slot_open(
     platform, daemon, pods, skip_backoff
 ):
