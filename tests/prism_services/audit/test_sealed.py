@@ -1,6 +1,7 @@
 """The sealed text: how it is drawn, who sees it, and how it is retired."""
 
 import hashlib
+import io
 import json
 import logging
 import re
@@ -9,6 +10,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from statistics import fmean
 from unittest import mock
+from zipfile import ZipFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -182,7 +184,9 @@ def test_it_reaches_no_miners_pod_and_no_route_lake_or_log(make_platform, tmp_pa
         ]
         values = {"submission_id": id, "hotkey": ALICE, "sha256": sha256, "epoch": 1}
         for path in (*routes, "/", "/submissions/{submission_id}"):
-            assert piece not in client.get(path.format(**values)).text
+            assert piece not in client.get(path.format(**values, name="tokenizer.json")).text
+        with ZipFile(io.BytesIO(client.get(f"/v1/submissions/{id}/export").content)) as export:
+            assert [name for name in export.namelist() if piece.encode() in export.read(name)] == []
         loss = client.get(f"/v1/submissions/{id}").json()["submission"]["sealed_loss"]
     assert loss == round(loss, 4) > 0
 
