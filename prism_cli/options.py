@@ -29,6 +29,7 @@ Id = Annotated[
         metavar="ID", callback=_submission_id, help="The submission id that `submit` printed."
     ),
 ]
+SubmissionId = Annotated[str, typer.Argument(metavar="ID", help="A submission id.")]
 Api = Annotated[
     str, typer.Option(envvar="PRISM_API_URL", help="The API's URL, with any gateway prefix.")
 ]

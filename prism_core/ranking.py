@@ -8,6 +8,7 @@ margin, and the score decides only between models that are about equally good.
 import heapq
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 LOSS_MARGIN = 0.005
@@ -61,3 +62,8 @@ def pay_order(
             _, best = heapq.heappop(contenders)
             placed[best] = by_loss[best][1]
     return list(placed.values())
+
+
+def shown_loss(losses: list[float]) -> float:
+    """Returns all that may be shown of an exam's losses while its text is in use."""
+    return round(fmean(losses), LOSS_DECIMALS)

@@ -14,8 +14,7 @@ from prism_services.reporting.results import Results
 from prism_services.reporting.visibility import (
     patch_is_public,
     why_evidence_withheld,
-    why_round_withheld,
-    why_unrevealed,
+    why_zip_withheld,
 )
 from prism_services.runs.schedule import place_of
 
@@ -55,11 +54,8 @@ def _downloads(tx: Transaction, row: Submission, run: Run | None, *, is_graded: 
     """Returns, for each file that the submission has, why it is withheld, or None if it is not."""
     if not patch_is_public(row):
         return {}
-    if run is None:
-        taken_in = tx.rounds.of_epoch(row.epoch)
-        return {"zip": taken_in and why_round_withheld(taken_in)}
-    export = {"export": why_evidence_withheld(tx, run)} if is_graded else {}
-    return {"zip": why_unrevealed(tx, run), **export}
+    export = {"export": why_evidence_withheld(tx, run)} if run and is_graded else {}
+    return {"zip": why_zip_withheld(tx, row, run), **export}
 
 
 def _patch(tx: Transaction, row: Submission) -> Json:

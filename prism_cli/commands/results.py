@@ -8,10 +8,10 @@ import typer
 
 from prism_cli import output
 from prism_cli.loading import load_competition, load_platform, load_settings
+from prism_cli.options import SubmissionId
 from prism_core.errors import PrismError
 
 app = typer.Typer()
-SubmissionId = Annotated[str, typer.Argument(metavar="ID", help="A submission id.")]
 
 
 @app.command()

@@ -10,6 +10,7 @@ import typer
 
 from prism_cli import output
 from prism_cli.loading import load_platform
+from prism_cli.options import SubmissionId
 from prism_core.errors import PrismError
 from prism_core.metagraph import BURN_UID
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 NOT_YET = 3
 app = typer.Typer()
-SubmissionId = Annotated[str, typer.Argument(metavar="ID", help="A submission id.")]
 
 
 @app.command()

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from prism_core.audit import HELDOUT
+from prism_core.ranking import shown_loss
 from prism_core.submission import Json
 from prism_resources.store.audits import AuditOutcome
 from prism_resources.store.schema import (
@@ -35,7 +36,6 @@ from prism_resources.store.schema import (
     submissions,
     zone_b_reports,
 )
-from prism_resources.store.sealed import shown_loss
 from prism_resources.store.submissions import IS_CURRENT_SCORE, WITH_SCORE
 
 MAX_POINTS = 200

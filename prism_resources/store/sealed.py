@@ -1,12 +1,11 @@
 """Stores the sealed texts' hashes, and each verified checkpoint's exams on them."""
 
 from dataclasses import dataclass
-from statistics import fmean
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from prism_core.ranking import LOSS_DECIMALS
+from prism_core.ranking import shown_loss
 from prism_core.record import Record
 from prism_resources.clock import now_ms
 from prism_resources.store.audits import AttemptFault, AuditJob, ExamState, unfinished_job
@@ -40,11 +39,6 @@ class SealedExam(AuditJob):
     @property
     def loss(self) -> float | None:
         return None if self.losses is None else shown_loss(self.losses)
-
-
-def shown_loss(losses: list[float]) -> float:
-    """Returns all that may be shown of an exam's losses while its text is in use."""
-    return round(fmean(losses), LOSS_DECIMALS)
 
 
 class Sealed(Tables):

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 
 from pydantic import BaseModel
 
@@ -22,7 +21,7 @@ from prism_core.errors import Refusal
 from prism_core.evidence import Export, Publication
 from prism_core.intake import MAX_BODY_BYTES, read_zip
 from prism_core.outcome import value_of
-from prism_core.ranking import LOSS_DECIMALS
+from prism_core.ranking import shown_loss
 from prism_core.review import Verdict
 from prism_core.scoring.anchors import AnchorSet
 from prism_core.scoring.final import Rule, Scored
@@ -67,6 +66,16 @@ class Context:
     retired: RetiredText | None
     """None while the epoch's sealed text is in use."""
 
+    def fetch_if_revealed(self, path: str, limit: int, what: str) -> bytes | None:
+        """Returns a file, or notes that `what` waits for its round and returns None."""
+        try:
+            return self.fetch(path, limit)
+        except Refusal as refusal:
+            if refusal.code != "withheld":
+                raise
+            self.found.wait(str(refusal), what)
+            return None
+
 
 def check_entry(context: Context, entry: Entry) -> bool:
     """Returns whether the entry was regraded. Raises BrokenLink, which names the link at fault."""
@@ -86,12 +95,7 @@ def check_entry(context: Context, entry: Entry) -> bool:
         return False
     path = f"/v1/submissions/{entry.submission_id}/export?run={grounds.run_id}"
     with served("export", f"the export of {name}"):
-        try:
-            data = context.fetch(path, MAX_EXPORT_BYTES)
-        except Refusal as refusal:
-            if refusal.code != "withheld":
-                raise
-            found.wait(str(refusal), name)
+        if (data := context.fetch_if_revealed(path, MAX_EXPORT_BYTES, name)) is None:
             return False
     with tempfile.TemporaryDirectory(prefix="prism-verify-") as scratch:
         with blaming("export", f"the export of {name}", folder=(root := Path(scratch))):
@@ -176,13 +180,9 @@ class _Checks:
     def _zip(self, subject: Submitted) -> None:
         id, what = self.entry.submission_id, f"the ZIP of {self.name}"
         with served("zip", what):
-            try:
-                data = self.context.fetch(f"/v1/submissions/{id}/zip", MAX_BODY_BYTES)
-            except Refusal as refusal:
-                if refusal.code != "withheld":
-                    raise
-                self.found.wait(str(refusal), what)
-                return
+            data = self.context.fetch_if_revealed(f"/v1/submissions/{id}/zip", MAX_BODY_BYTES, what)
+        if data is None:
+            return
         with blaming("zip", what):
             bundle = read_zip(data)
             named = bundle.pin_id, bundle.entry, bundle.model_config
@@ -272,7 +272,7 @@ class _Checks:
         self.found.require(
             "sealed loss", is_published and 0 < len(losses) == len(retired.texts), why
         )
-        mean = round(fmean(losses), LOSS_DECIMALS)
+        mean = shown_loss(losses)
         why = f"the losses of {self.name} average {mean}, and the record has {entry.sealed_loss}"
         self.found.require("sealed loss", mean == entry.sealed_loss, why)
 

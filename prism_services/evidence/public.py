@@ -42,9 +42,9 @@ from prism_services.grading.grade import run_corrections
 from prism_services.reporting.visibility import (
     patch_is_public,
     why_evidence_withheld,
-    why_round_withheld,
     why_slice_withheld,
     why_unrevealed,
+    why_zip_withheld,
 )
 from prism_services.runs import results
 from prism_services.runs.results import standing_evidence
@@ -81,11 +81,7 @@ def public_zip(store: Store, submission_id: str) -> tuple[bytes, bool]:
     """Returns a submission's ZIP, and whether it is as sent and not packed again."""
     with store.read() as tx:
         row = _public_submission(tx, submission_id)
-        run, taken_in = tx.runs.latest(row.id), tx.rounds.of_epoch(row.epoch)
-        if run is not None:
-            _refuse(why_unrevealed(tx, run))
-        elif taken_in is not None:
-            _refuse(why_round_withheld(taken_in))
+        _refuse(why_zip_withheld(tx, row, tx.runs.latest(row.id)))
         sent = tx.submissions.archive(row.id)
         return sent or write_zip(tx.submissions.bundle(row.id)), sent is not None
 

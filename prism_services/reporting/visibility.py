@@ -46,6 +46,14 @@ def why_unrevealed(tx: Transaction, run: Run) -> str | None:
     return next(filter(None, map(why_round_withheld, rounds)), None)
 
 
+def why_zip_withheld(tx: Transaction, submission: Submission, run: Run | None) -> str | None:
+    """Returns why a public patch's ZIP may not be shown yet, or else None. `run` is its latest."""
+    if run is not None:
+        return why_unrevealed(tx, run)
+    taken_in = tx.rounds.of_epoch(submission.epoch)
+    return why_round_withheld(taken_in) if taken_in else None
+
+
 def why_evidence_withheld(tx: Transaction, run: Run) -> str | None:
     """Returns why a run's evidence, with its seeds and its key, may not be shown, or else None."""
     return why_unrevealed(tx, run) or (None if run.round is None else why_withheld(tx, run))
