@@ -3,6 +3,7 @@
 python -m prism_assets.runtime.logged MODULE ARGUMENT...
 """
 
+import gc
 import runpy
 import sys
 
@@ -14,4 +15,8 @@ if __name__ == "__main__":
         from prism_assets.runtime import resting
 
         resting.install()
+        # Each minute's reload of the definitions leaves cycles. Python collects them once they are
+        # a quarter of its other objects, so the imported ones are taken out of that count.
+        gc.freeze()
+        gc.collect()
     runpy.run_module(module, run_name="__main__", alter_sys=True)

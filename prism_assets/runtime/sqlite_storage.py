@@ -9,6 +9,7 @@ import contextlib
 import functools
 import sqlite3
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -16,10 +17,14 @@ from dagster._core.storage import sqlite_storage as stock
 from dagster._core.storage.event_log.sqlite import sqlite_event_log as events
 from dagster._core.storage.runs.sqlite.sqlite_run_storage import SqliteRunStorage
 from dagster._core.storage.schedules.sqlite.sqlite_schedule_storage import SqliteScheduleStorage
+from dagster._core.storage.sql import get_alembic_config
 from dagster._core.storage.sqlite import create_db_conn_string
 from dagster._serdes import ConfigurableClassData
 
 WAIT_S = 30
+KNOWN_LOGS = 1_000
+"""How many runs' logs a process remembers having prepared. Preparing one again does no harm."""
+MIGRATIONS = str(Path(stock.__file__).with_name("alembic"))
 
 
 class _Kept:
@@ -38,6 +43,15 @@ class _Ticks(_Kept, SqliteScheduleStorage):
 
 
 class _Events(events.SqliteEventLogStorage):
+    def _initdb(self, engine: sa.Engine, for_index_shard: bool = False) -> None:
+        """Prepares a run's log, and keeps nothing for it, as a daemon meets 100,000 runs a year."""
+        # Given a package's name, Alembic adds an exit handler each time that it looks there.
+        config = get_alembic_config(events.__file__)
+        config.set_main_option("script_location", MIGRATIONS.replace("%", "%%"))
+        if len(self._initialized_dbs) >= KNOWN_LOGS:
+            self._initialized_dbs.clear()
+        super()._initdb(engine, for_index_shard)
+
     @contextlib.contextmanager
     def index_connection(self) -> Iterator[sa.Connection]:
         index = _engine(self.conn_string_for_shard(events.INDEX_SHARD_NAME))

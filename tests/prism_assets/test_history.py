@@ -11,7 +11,7 @@ from dagster._core.scheduler.instigation import TickData, TickStatus
 from prism_assets.attempts import WORK_TAG, Attempts
 from prism_assets.definitions import defs
 from prism_assets.resources import resources_of
-from prism_assets.runtime import history, resting
+from prism_assets.runtime import history, resting, sqlite_storage
 from prism_assets.runtime.instance import QUIET, Instance
 from prism_core.lifecycle import Status
 from prism_core.outcome import Score
@@ -122,3 +122,15 @@ def test_only_the_lines_of_an_idle_tick_are_left_out_of_the_log():
         "Sensor tick caught an error": True,
     }
     assert {line: resting.is_news(logging.makeLogRecord({"msg": line})) for line in lines} == lines
+
+
+def test_a_process_keeps_nothing_for_each_run_whose_log_it_has_opened(instance, monkeypatch):
+    monkeypatch.setattr(sqlite_storage, "KNOWN_LOGS", 3)
+    exit_handlers = []
+    monkeypatch.setattr("atexit.register", exit_handlers.append)
+    runs = [instance.add_run(dg.DagsterRun(job_name="job")) for _ in range(8)]
+    for run in runs * 2:
+        instance.report_engine_event("hello", run)
+    assert [len(instance.all_logs(run.run_id)) for run in runs] == [2] * 8
+    assert exit_handlers == []
+    assert len(instance.event_log_storage._initialized_dbs) <= 3
