@@ -1,6 +1,5 @@
 """The commands that check results from their evidence, and export that evidence."""
 
-import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -80,8 +79,7 @@ def _verify_epoch(url: str, number: int | None, keys: list[str], *, json: bool) 
     from prism_services.evidence.links import step
 
     try:
-        with output.progress() as show, contextlib.ExitStack() as stack:
-            stack.enter_context(client := Downloader(url, show))
+        with output.progress() as show, Downloader(url, show) as client:
             named = [parse_hotkey(key) for key in keys]
             replayed = verify_epoch(client.fetch, number, keys=named, progress=show)
     except (PrismError, OSError) as error:

@@ -1,11 +1,10 @@
 """The miner's client for the API. It treats every answer as untrusted text."""
 
-import contextlib
 import ipaddress
 import json
 import time
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -32,7 +31,7 @@ class ApiStatus(BaseModel):
     public_key: str
 
 
-class Client(contextlib.AbstractContextManager["Client"]):
+class Client:
     """Calls one API. It follows no redirect, so keys go only to the URL that was given."""
 
     def __init__(self, url: str) -> None:
@@ -48,6 +47,9 @@ class Client(contextlib.AbstractContextManager["Client"]):
         self._signed_prefix = GATEWAY_PREFIX if base.path.rstrip("/") == GATEWAY_PREFIX else ""
         # A proxy named in the environment would carry loopback traffic off the machine.
         self._http = httpx.Client(base_url=base, timeout=TIMEOUT_S, trust_env=not is_local)
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
         self._http.close()
