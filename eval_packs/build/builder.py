@@ -10,7 +10,7 @@ public pack can draw some of that pack's rows.
 
 import heapq
 import hmac
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count, islice
 from pathlib import Path
 
@@ -115,12 +115,14 @@ def build_pack(
     groups: Sequence[str] | None = None,
     rows: int | None = None,
     seed: bytes | None = None,
+    commits: Mapping[str, str] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Pack:
     """Write a pack at `out`, which must be new, empty, or a pack to replace.
 
     A public file is its source's first `rows` rows or all it has; by default, the task's own
-    number. A private file is as many of the others, drawn by `seed`.
+    number. A private file is as many of the others, drawn by `seed`. A repository on the Hub is
+    read at its entry in `commits`, or else at its newest commit.
     Raises PrismError, and leaves `out` as it was, if a source is missing, a local row is bad, or
     most rows of a source on the Hub are.
     """
@@ -134,7 +136,7 @@ def build_pack(
             raise PrismError(f"A pack needs at least one group. Choose from: {', '.join(GROUPS)}.")
         tasks = tasks_in(groups)
         check_replaceable(out)  # before any download, and again before the swap
-        supply = embedded if tier == "public_dev" else (folder or Hub()).supply
+        supply = embedded if tier == "public_dev" else (folder or Hub(commits or {})).supply
         files: dict[str, Contents] = {}
         for task in tasks:
             say(f"reading the source of {task.file}")

@@ -8,7 +8,7 @@ import hashlib
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice, zip_longest
 from typing import IO, cast
@@ -77,9 +77,13 @@ def read_array(file: IO[bytes], place: str) -> Iterator[Row]:
 
 
 class Hub:
-    """Serves one build, which reads each repository at one commit and HELMET's archive once."""
+    """Serves one build, which reads each repository at one commit and HELMET's archive once.
 
-    def __init__(self) -> None:
+    That commit is the one in `commits`, or else the repository's newest.
+    """
+
+    def __init__(self, commits: Mapping[str, str]) -> None:
+        self._commits = commits
         self._revisions: dict[str, str | None] = {}
         self._helmet: dict[HelmetFiles, list[Row]] = {}
 
@@ -114,11 +118,20 @@ class Hub:
 
     def _revision(self, repo: str) -> str | None:
         from huggingface_hub import HfApi
+        from huggingface_hub.errors import RevisionNotFoundError
 
         if repo not in self._revisions:
+            commit = self._commits.get(repo)
             # One attempt with a short timeout: `datasets` itself would retry a dead host at length.
             with _reading(repo):
-                self._revisions[repo] = HfApi().dataset_info(repo, timeout=_TIMEOUT_SECONDS).sha
+                try:
+                    info = HfApi().dataset_info(repo, revision=commit, timeout=_TIMEOUT_SECONDS)
+                except RevisionNotFoundError as error:
+                    raise PrismError(
+                        f"{repo} no longer has commit {commit}, which the earlier packs were built "
+                        "from. Materialise `eval_pack` with `newest_commits: true`."
+                    ) from error
+            self._revisions[repo] = info.sha
         return self._revisions[repo]
 
 

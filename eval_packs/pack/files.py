@@ -176,6 +176,12 @@ def is_pack(path: Path) -> bool:
     return True
 
 
+def hub_commits(path: Path) -> dict[str, str]:
+    """Returns the commit at which a pack read each Hub repository. It reads only the manifest."""
+    sources = (file.source for file in _read_manifest(path).files.values())
+    return {source.name: source.revision for source in sources if source.revision}
+
+
 def check_replaceable(out: Path) -> None:
     """Refuse a destination unless replacing it would lose nothing but a pack."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):

@@ -73,6 +73,8 @@ class PackSource(dg.Config):
     """A folder of `<task>.jsonl` or `.parquet` files. Unset: PRISM_EVAL_SOURCE_DIR, or the Hub."""
     rows: int | None = None
     """Rows a file. Unset: PRISM_EVAL_PACK_ROWS, or each task's own number."""
+    newest_commits: bool = False
+    """Read each Hub source's newest commit, and keep to it. Unset: the commits read before."""
 
 
 @dg.asset(
@@ -97,7 +99,12 @@ def eval_pack(
     else:
         source_dir = Path(config.source_dir) if config.source_dir else None
         pack = build_and_adopt(
-            deployment, tier, source_dir=source_dir, rows=config.rows, progress=progress
+            deployment,
+            tier,
+            source_dir=source_dir,
+            rows=config.rows,
+            newest_commits=config.newest_commits,
+            progress=progress,
         )
     progress("checking the pack, and searching the training corpus for its rows")
     yield dg.MaterializeResult(

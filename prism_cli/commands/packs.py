@@ -53,6 +53,7 @@ def build(
 
     if seed is not None and tier != "private":
         raise PrismError(f"--seed is for --tier private. A {tier} pack takes the first rows.")
+    round, commits = _draw(seed) if tier == "private" else (None, {})
     with progress() as show:
         pack = build_pack(
             out,
@@ -60,7 +61,8 @@ def build(
             source_dir=source_dir,
             groups=split_groups(groups),
             rows=rows,
-            seed=_round(seed).derive("pack") if tier == "private" else None,
+            seed=round.derive("pack") if round else None,
+            commits=commits,
             progress=show,
         )
     left_out = [] if groups else [group for group in GROUPS if group not in pack.groups]
@@ -112,13 +114,15 @@ def correct(
         print(*done.to_regrade, sep="\n")
 
 
-def _round(seed: str | None) -> Round:
+def _draw(seed: str | None) -> tuple[Round, dict[str, str]]:
+    """Returns the round that draws a private pack, and the Hub commits to draw it from."""
     if seed is None:
+        from prism_services.foundations.packs import commits_in_use
         from prism_services.foundations.rounds import current_round, known_metagraph
 
         platform = load_platform()
         known_metagraph(platform, platform.chain)  # opens the first round
-        return current_round(platform.store)
+        return current_round(platform.store), commits_in_use(platform)
     if not re.fullmatch("([0-9a-fA-F]{2})+", digits := seed.strip().removeprefix("0x")):
         raise PrismError("--seed takes pairs of hex digits, as /v1/rounds shows a revealed seed.")
-    return Round(number=0, first_epoch=0, last_epoch=0, seed=bytes.fromhex(digits))
+    return Round(number=0, first_epoch=0, last_epoch=0, seed=bytes.fromhex(digits)), {}

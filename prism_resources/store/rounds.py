@@ -85,6 +85,11 @@ class Rounds(Tables):
         query = sa.select(packs.c.digest).filter_by(tier=tier, round=round, run_id=run_id)
         return self._value(query.order_by(packs.c.id.desc()).limit(1))
 
+    def shared_packs(self) -> list[str]:
+        """Returns the digest of each pack that was not drawn for one run, as they were adopted."""
+        query = sa.select(packs.c.digest).filter_by(run_id=None).order_by(packs.c.id)
+        return list(self.db.scalars(query))
+
     def pack_is_private(self, digest: str) -> bool:
         return self._exists(packs.c.digest == digest, packs.c.tier == "private")
 

@@ -1,11 +1,14 @@
 """Chooses the pack that runs are examined on, and keeps every pack for good under its digest."""
 
+import contextlib
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from eval_packs import Pack, Tier, build_pack
+from eval_packs.pack.files import hub_commits
 from eval_packs.pack.tasks import GROUPS
 from prism_core.errors import OperatorFault, PrismError
 from prism_core.rounds import Round
@@ -15,6 +18,8 @@ from prism_resources.home import Home
 from prism_resources.store import Transaction
 from prism_services.foundations.rounds import current_round
 
+log = logging.getLogger(__name__)
+
 
 def build_and_adopt(
     deployment: Deployment,
@@ -23,11 +28,13 @@ def build_and_adopt(
     source_dir: Path | None = None,
     rows: int | None = None,
     run_id: int | None = None,
+    newest_commits: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Pack:
     """Builds a pack and puts it to use. A private pack is drawn with the open round's seed.
 
-    With `run_id`, the pack is a draw of its own that only that run is examined on.
+    With `run_id`, the pack is a draw of its own that only that run is examined on. Without
+    `newest_commits`, the Hub is read as it was for the last pack, so no upload alters an exam.
     """
     settings = deployment.settings
     round = current_round(deployment.store) if tier == "private" else None
@@ -38,9 +45,21 @@ def build_and_adopt(
             source_dir=source_dir or (None if tier == "public_dev" else settings.eval_source_dir),
             rows=settings.eval_pack_rows if rows is None else rows,
             seed=round.derive("pack", *([str(run_id)] if run_id else [])) if round else None,
+            commits=None if newest_commits else commits_in_use(deployment),
             progress=progress,
         )
         return adopt(deployment, built, round, run_id)
+
+
+def commits_in_use(deployment: Deployment) -> dict[str, str]:
+    """Returns the commit at which each Hub repository was last read for a pack of this home."""
+    with deployment.store.read() as tx:
+        digests = tx.rounds.shared_packs()
+    commits: dict[str, str] = {}
+    for digest in digests:
+        with contextlib.suppress(PrismError):  # it may be the damaged pack that is being rebuilt
+            commits |= hub_commits(deployment.home.packs / digest)
+    return commits
 
 
 def adopt(
@@ -66,13 +85,19 @@ def kept_pack(home: Home, digest: str) -> Pack:
 
 
 def round_pack(deployment: Deployment, *, progress: Callable[[str], None] | None = None) -> Pack:
-    """Returns the open round's private pack. The first caller builds it, and the others wait."""
+    """Returns the open round's private pack. The first caller builds it, and the others wait.
+
+    A damaged one is built again, and the same seed and commits give the same pack.
+    """
     with deployment.home.lock("private-pack"):
         number = current_round(deployment.store).number
         with deployment.store.read() as tx:
             digest = tx.rounds.current_pack("private", number)
         if digest is not None:
-            return kept_pack(deployment.home, digest)
+            try:
+                return kept_pack(deployment.home, digest)
+            except PrismError as error:
+                log.warning("building the pack of round %d again: %s", number, error)
         try:
             return build_and_adopt(deployment, "private", progress=progress)
         except PrismError as error:

@@ -7,6 +7,7 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -34,7 +35,7 @@ pytestmark = pytest.mark.slow
 
 COMMIT = "c0ffee" + "0" * 34
 LONGBENCH, CODEPARROT = "zai-org/LongBench-v2", "codeparrot/codeparrot-clean"
-BUILD = """
+CHILD = """
 import sys
 from pathlib import Path
 from eval_packs import build_pack
@@ -46,14 +47,27 @@ def loopback_only(event, args):
 
 sys.addaudithook(loopback_only)
 try:
-    build_pack(Path(sys.argv[1]), tier="private", seed=b"seed", rows=4, groups=sys.argv[2:])
+    WORK
 except PrismError as error:
     sys.exit(str(error))
+"""
+BUILD = 'build_pack(Path(sys.argv[1]), tier="private", seed=b"seed", rows=4, groups=sys.argv[2:])'
+BUILD_AT_HOME = """
+    import functools
+    from prism_resources.platform import Platform
+    from prism_resources.settings import Settings
+    from prism_services.foundations import packs
+
+    packs.build_pack = functools.partial(build_pack, groups=["g5"])
+    platform = Platform(Settings(home=Path(sys.argv[1])))
+    for step in sys.argv[2:]:
+        pack = packs.build_and_adopt(platform, "public", rows=4, newest_commits=step == "newest")
+        print(*{file.source.revision for file in pack.manifest.files.values()})
 """
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Serves `server.repos`, {repository: {file: bytes}}, and files at one commit only."""
+    """Serves `server.repos`, {repository: {file: bytes}}, and files only at `server.commits`."""
 
     def answer(self):
         form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
@@ -66,9 +80,14 @@ class Hub(BaseHTTPRequestHandler):
                 *_,
             ] if owner in self.server.gated:
                 self.send(401, b"", {"X-Error-Code": "GatedRepo"})
+            case ["api", "datasets", _, _, "revision", commit] if commit not in self.server.commits:
+                self.send(404, b"", {"X-Error-Code": "RevisionNotFound"})
             case ["api", "datasets", owner, name, *rest] if f"{owner}/{name}" in self.server.repos:
                 self.describe(f"{owner}/{name}", rest, form.get("paths"))
-            case ["datasets", owner, name, "resolve", revision, *file] if revision == COMMIT:
+            case ["datasets", owner, name, "resolve", commit, *file] if (
+                commit in self.server.commits
+            ):
+                self.server.read_at.add(commit)
                 self.serve(self.server.repos[f"{owner}/{name}"].get("/".join(file)))
             case _:
                 self.send(404, b"", {"X-Error-Code": "RepoNotFound"})
@@ -76,7 +95,7 @@ class Hub(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = answer  # noqa: N815
 
     def describe(self, repo, rest, paths):
-        body = {"id": repo, "sha": COMMIT}
+        body = {"id": repo, "sha": rest[1] if rest[:1] == ["revision"] else self.server.commits[-1]}
         if rest and rest[0] in ("tree", "paths-info"):
             body = [
                 {"type": "file", "path": name, "size": len(data), "oid": COMMIT}
@@ -98,7 +117,8 @@ class Hub(BaseHTTPRequestHandler):
 
     def send(self, status, body, headers):
         self.send_response(status)
-        for header in {"Content-Length": len(body), "X-Repo-Commit": COMMIT, **headers}.items():
+        commit = next((c for c in self.server.commits if c in self.path), self.server.commits[-1])
+        for header in {"Content-Length": len(body), "X-Repo-Commit": commit, **headers}.items():
             self.send_header(*header)
         self.end_headers()
         if self.command != "HEAD":
@@ -164,20 +184,20 @@ def hub(dev_rows):
             for split in filter(None, [each.hub, each.hub.if_denied]):
                 publish(repos, configs, split, dev_source(dev_rows, each.local))
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.repos, server.gated = repos, set()
+        server.repos, server.gated, server.commits, server.read_at = repos, set(), [COMMIT], set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
 
 
-def build_from(port, folder, *groups):
+def build_from(port, folder, *arguments, work=BUILD):
     env = {
         "HF_ENDPOINT": f"http://127.0.0.1:{port}",
         "HF_HOME": str(folder / "cache"),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     }
-    command = [sys.executable, "-c", BUILD, folder / "pack", *groups]
+    command = [sys.executable, "-c", CHILD.replace("WORK", work), folder / "pack", *arguments]
     return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=120)
 
 
@@ -194,6 +214,19 @@ def test_every_source_is_streamed_and_its_commit_recorded(hub, tmp_path, dev_row
             assert pack.public_twin(each) == local.public_twin(each)
     assert pack.manifest.files["g2/arc_easy.jsonl"].source.further == ["test", "train"]
     assert tuple(item.corpus for item in pack.public_twin(task("g5", "helmet_rag"))) == CORPORA
+
+
+def test_a_home_holds_each_source_to_its_first_commit_until_told_otherwise(hub, tmp_path):
+    def build(*steps):
+        hub.read_at.clear()
+        return build_from(hub.server_port, tmp_path, *steps, work=BUILD_AT_HOME)
+
+    assert build("usual").stdout.split() == [COMMIT]
+    hub.commits.append(later := "1a7e" * 10)
+    assert (build("usual").stdout.split(), hub.read_at) == ([COMMIT], {COMMIT})
+    hub.commits.remove(COMMIT)
+    assert re.search(f"no longer has commit {COMMIT}.*newest_commits", build("usual").stderr)
+    assert build("newest", "usual").stdout.split() == [later, later]
 
 
 def test_each_gated_source_has_its_fallback(hub, tmp_path):

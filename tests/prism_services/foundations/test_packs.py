@@ -118,3 +118,13 @@ def test_building_a_damaged_pack_again_mends_it(make_platform):
         current_pack(platform)
     packs.build_and_adopt(platform, "public_dev")
     assert current_pack(platform).digest == pack.digest
+
+
+@pytest.mark.parametrize("name", ["g2/piqa.jsonl", "manifest.json"])
+def test_the_rounds_damaged_pack_is_mended_by_whoever_needs_it(make_platform, name):
+    platform = make_platform(**PRIVATE, eval_source_dir=DEV_ROWS)
+    pack = current_pack(platform)
+    whole = (pack.path / name).read_bytes()
+    (pack.path / name).write_bytes(whole[:-9])
+    assert packs.round_pack(platform).digest == pack.digest
+    assert (pack.path / name).read_bytes() == whole
