@@ -21,7 +21,8 @@ def build_model(ctx):
 
 
 def train(model, ctx):
-    optimizer, criterion = torch.optim.AdamW(model.parameters(), lr=0.01), MaskedCrossEntropy()
+    # At this rate, seeds differ by 0.2% in loss, as at full size. At 0.01 they differ by 2%.
+    optimizer, criterion = torch.optim.AdamW(model.parameters(), lr=0.001), MaskedCrossEntropy()
     for step, (ids, labels) in enumerate(ctx["train_stream"]):
         loss = criterion(model(ids).logits, labels) / labels.numel()
         loss.backward(), optimizer.step(), optimizer.zero_grad()
