@@ -66,7 +66,8 @@ class Attempts:
     def is_ready(self) -> bool:
         """False while a run is under way, and during the pause after a failed run."""
         backoff_s = min(FIRST_BACKOFF_S * 2 ** (self.failures - 1), self.longest_pause_s)
-        is_pausing = self.failures and time.time() < self.last_ended_at + backoff_s
+        # A failure may lie in the future, if the clock has been stepped back since.
+        is_pausing = self.failures and abs(time.time() - self.last_ended_at) < backoff_s
         return not (self.is_under_way or is_pausing)
 
     def next_request(

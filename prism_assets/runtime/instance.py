@@ -9,7 +9,6 @@ from typing import Self
 
 import dagster as dg
 import yaml
-from dagster._core.scheduler.instigation import SensorInstigatorData
 
 from prism_assets import partitions
 from prism_assets.runtime import sqlite_storage
@@ -84,17 +83,7 @@ class Instance:
             cause = error.errors[0].message if error.errors else str(error)
             raise PrismError(f"{self._platform.home.dagster_overrides}: {cause[:300]}") from None
         self.cancel_runs_under_way()
-        self._forget_ticks_to_come()
         return self
-
-    def _forget_ticks_to_come(self) -> None:
-        """After the clock is stepped back, a sensor would sleep until the time of its last tick."""
-        for state in self._dagster.all_instigator_state():
-            if isinstance(data := state.instigator_data, SensorInstigatorData):
-                last = max(data.last_tick_timestamp or 0, data.last_tick_start_timestamp or 0)
-                if last > time.time():
-                    fresh = data._replace(last_tick_timestamp=None, last_tick_start_timestamp=None)
-                    self._dagster.update_instigator_state(state.with_data(fresh))
 
     def _write_config(self) -> None:
         """Writes dagster.yaml. The operator's overrides are laid over it, key by key."""

@@ -14,6 +14,7 @@ import dagster as dg
 from dagster._daemon import sensor as daemon
 
 from prism_assets.attempts import LONGEST_BACKOFF_S
+from prism_assets.runtime.clock_steps import ticked_in_the_future
 from prism_core.errors import OperatorFault
 from prism_resources.deployment import Deployment
 from prism_resources.settings import load_settings
@@ -77,7 +78,8 @@ def install() -> None:
     is_too_soon = daemon.is_under_min_interval
 
     def is_too_soon_or_resting(state: Any, remote_sensor: Any, *_: Any, **__: Any) -> bool:
-        return is_too_soon(state, remote_sensor, int(rest.interval_s(remote_sensor.name)))
+        interval_s = int(rest.interval_s(remote_sensor.name))
+        return is_too_soon(state, remote_sensor, interval_s) and not ticked_in_the_future(state)
 
     setattr(daemon, "is_under_min_interval", is_too_soon_or_resting)  # noqa: B010
     logging.getLogger("dagster.daemon.SensorDaemon").addFilter(is_news)

@@ -80,8 +80,12 @@ def due_to_start(deployment: Deployment) -> list[Due]:
 
 def poll_pods(deployment: Deployment, backends: Backends) -> list[Due]:
     """Polls every pod, and lists each step other than `start` that is due."""
+    poll_ms = round(1000 * deployment.settings.pod_poll_s)
     with deployment.store.read() as tx:
-        to_poll = [run for run in tx.runs.unreleased() if run.not_before_ms <= now_ms()]
+        # A pause that is longer than a poll's was set before the clock was stepped back.
+        to_poll = [
+            run for run in tx.runs.unreleased() if not 0 < run.not_before_ms - now_ms() <= poll_ms
+        ]
     polls = (partial(watch, deployment, backends, run.submission_id) for run in to_poll)
     run_concurrently(polls, wait_s=WATCH_WAIT_S)
     with deployment.store.read() as tx:

@@ -5,19 +5,6 @@ from types import SimpleNamespace
 
 import dagster as dg
 import pytest
-from dagster._core.definitions.run_request import InstigatorType
-from dagster._core.remote_origin import (
-    ManagedGrpcPythonEnvCodeLocationOrigin,
-    RemoteInstigatorOrigin,
-    RemoteRepositoryOrigin,
-)
-from dagster._core.scheduler.instigation import (
-    InstigatorState,
-    InstigatorStatus,
-    SensorInstigatorData,
-)
-from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
-from dagster._daemon.sensor import get_elapsed
 
 from prism_assets import attempts
 from prism_assets.definitions import defs
@@ -444,14 +431,3 @@ def test_stored_leaves_go_out_while_the_chain_is_away(platform, daemon, monkeypa
     assert platform.duties.age_s("chain") is None and platform.duties.age_s("sensor.epochs") < 60
     with pytest.raises(Exception, match="did not answer"):
         daemon.tick(epochs)
-
-
-def test_a_sensor_whose_last_tick_lies_ahead_is_woken_at_the_next_start(platform, daemon):
-    code = ManagedGrpcPythonEnvCodeLocationOrigin(LoadableTargetOrigin(module_name="any"), "any")
-    origin = RemoteInstigatorOrigin(RemoteRepositoryOrigin(code, "any"), "epochs")
-    ahead = SensorInstigatorData(last_tick_timestamp=time.time() + 7200, cursor="kept")
-    state = InstigatorState(origin, InstigatorType.SENSOR, InstigatorStatus.RUNNING, ahead)
-    daemon.instance.add_instigator_state(state)
-    with Instance(platform):
-        [state] = daemon.instance.all_instigator_state()
-    assert (get_elapsed(state), state.instigator_data.cursor) == (None, "kept")

@@ -64,6 +64,18 @@ def lines(platform, entry):
         return [each.line for each in tx.logs.since(entry, 0)]
 
 
+@pytest.mark.parametrize(("step_ms", "is_polled"), [(0, False), (-2 * HOUR_MS, True)])
+def test_a_clock_stepped_back_leaves_no_pod_unwatched(make_platform, later, step_ms, is_polled):
+    platform = make_platform(**RENTING | {"pod_poll_s": 600})
+    pods, entry = Pods().serve(platform), submit(platform, toy(), payer=PAYER)
+    ticks(platform)
+    assert row(platform, entry).waiting_for == "Step 3."
+    pods.state = PodState("running", "step 4")
+    later(step_ms)
+    poll_pods(platform, platform.compute)
+    assert (row(platform, entry).waiting_for == "Step 4.") is is_polled
+
+
 @pytest.mark.parametrize("rate_limited", [False, True])
 def test_no_capacity_spends_no_retry_and_no_second_screening(platform, pods, entry, rate_limited):
     pods.faults["rent"] = NoCapacity("sold out", rate_limited=rate_limited)
