@@ -112,7 +112,9 @@ class Lake:
                     self._relation(db, view).create_view(view)
                 yield db
             except (duckdb.Error, pa.ArrowException) as error:
-                raise PrismError(str(error)) from None
+                damaged = (path for view in VIEWS for path in self.folder(view).damaged())
+                notes = (f"{path} is damaged. The next refresh sets it aside." for path in damaged)
+                raise PrismError("\n".join([str(error), *notes])) from None
 
     def _relation(self, db: duckdb.DuckDBPyConnection, view: str) -> duckdb.DuckDBPyRelation:
         dataset, hidden = self.folder(view).snapshot()

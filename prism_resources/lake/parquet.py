@@ -96,17 +96,23 @@ class Folder:
         found = [self._merged_file(n) for n in range(max(numbers, default=0)) if n not in numbers]
         for path in found:
             self.write(path, [])
-        for path in self.files():
-            content = mapped(path)
-            try:
-                file = pq.ParquetFile(content)
-                for group in range(file.num_row_groups if read_rows else 0):
-                    file.read_row_group(group).validate(full=True)
-            except (pa.ArrowInvalid, OSError):
-                found.append(path.replace(path.with_suffix(".damaged")))
-                if path.parent != self.path:
-                    self.write(path, [])
+        for path in self.damaged(read_rows=read_rows):
+            found.append(path.replace(path.with_suffix(".damaged")))
+            if path.parent != self.path:
+                self.write(path, [])
         return found
+
+    def damaged(self, *, read_rows: bool = False) -> Iterator[Path]:
+        """Yields each file whose footer cannot be read or, with `read_rows`, any of its rows."""
+        for path in self.files():
+            with contextlib.suppress(FileNotFoundError):  # merged since it was listed
+                content = mapped(path)
+                try:
+                    file = pq.ParquetFile(content)
+                    for group in range(file.num_row_groups if read_rows else 0):
+                        file.read_row_group(group).validate(full=True)
+                except (pa.ArrowInvalid, OSError):
+                    yield path
 
     def held(self) -> dict[Path, list[str]]:
         """Returns the parts that each merged file is the home of."""

@@ -196,6 +196,8 @@ def test_damaged_files_are_named_and_set_aside_and_the_rest_is_published(
     ]
     for path in damaged:
         path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(PrismError, match=f"{damaged[1]} is damaged"):
+        platform.lake.query("select count(*) from leaves")
     assert publish(platform)["run_items"] == 2 and totals(platform.lake) == {"b": 2}
     assert all(str(path.with_suffix(".damaged")) in caplog.text for path in damaged)
 
