@@ -16,6 +16,7 @@ from prism_core.errors import PrismError
 
 if TYPE_CHECKING:
     from harness.doctor.diagnosis import Finding
+    from prism_services.operations.health import Vitals
 
 app = typer.Typer()
 
@@ -24,9 +25,12 @@ app = typer.Typer()
 def doctor(json: output.JsonFlag = False) -> None:
     """Check that this machine can run miners' code safely in the jail (the sandbox).
 
-    With PRISM_PROFILE=live, also list the settings and files that the deployment still needs.
+    Where PRISM has run, also show when each of its duties last succeeded, and the free disk. With
+    PRISM_PROFILE=live, also list the settings and files that the deployment still needs.
     """
     from harness.doctor.diagnosis import diagnose
+    from prism_resources.home import Home
+    from prism_services.operations.health import vitals_of
 
     settings = load_settings()
     runs_here = "local" in (*settings.compute, settings.audit_backend)
@@ -37,13 +41,17 @@ def doctor(json: output.JsonFlag = False) -> None:
         from prism_services.operations import readiness
 
         blockers, risks = list(readiness.blockers(settings)), list(readiness.risks(settings))
+    vitals = vitals_of(home) if (home := Home(settings)).duties.exists() else None
     if json:
-        output.print_json({**diagnosis.model_dump(), "blockers": blockers, "risks": risks})
+        found = {"blockers": blockers, "risks": risks, "health": vitals and vitals.model_dump()}
+        output.print_json(diagnosis.model_dump() | found)
     else:
         _print_findings(diagnosis.checks)
         if seccomp:
             output.results.print(f"The {seccomp.jail} jail:")
             _print_findings(seccomp.checks)
+        if vitals:
+            _print_vitals(vitals)
         for kind, texts in (("Lacking", blockers), ("Risk", risks)):
             for text in texts:
                 output.results.print(f"{kind}: {text}", soft_wrap=True)
@@ -64,6 +72,20 @@ def _print_findings(findings: "list[Finding]") -> None:
     for remedy in dict.fromkeys(each.remedy for each in findings if each.remedy):
         names = ", ".join(each.name for each in findings if each.remedy == remedy)
         output.results.print(f"To fix {names}: {remedy}\n", soft_wrap=True)
+
+
+def _print_vitals(vitals: "Vitals") -> None:
+    rows = (
+        (
+            name,
+            "never" if duty.age_s is None else f"{duty.age_s / 60:,.0f} min ago",
+            f"{duty.limit_s / 60:,.0f} min",
+            "late" if duty.age_s is None or duty.age_s > duty.limit_s else "ok",
+        )
+        for name, duty in vitals.duties.items()
+    )
+    output.print_table(("Duty", "Last success", "Limit", "Result"), rows)
+    output.say(f"{vitals.free_disk_bytes / 1e9:,.1f} GB of disk are free.")
 
 
 @app.command()

@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import sys
+import time
 import zipfile
 
 import pytest
@@ -9,6 +11,7 @@ from harness.doctor import checks
 from prism_cli.main import main
 from prism_core import recipe
 from prism_resources.dev_pin import FILES
+from prism_resources.duties import Duties
 
 
 @pytest.fixture
@@ -54,6 +57,19 @@ def test_doctor_fails_with_the_remedy_when_bubblewrap_is_missing(in_process, mon
     status, printed = in_process("doctor")
     assert status == 1
     assert "To fix starts: Install bubblewrap 0.8" in printed
+
+
+def test_doctor_shows_each_dutys_age_once_prism_has_run(in_process, monkeypatch, tmp_path):
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)  # so that no jail is started
+    assert json.loads(in_process("doctor", "--json")[1])["health"] is None
+    (tmp_path / "home").mkdir()
+    duties = Duties(tmp_path / "home/duties")
+    duties.done("chain"), duties.done("seal")
+    os.utime(duties.folder / "seal", (time.time() - 3 * 3600,) * 2)
+    printed = " ".join(in_process("doctor")[1].split())
+    assert "chain 0 min ago 15 min ok seal 180 min ago 120 min late audit never" in printed
+    assert "GB of disk are free" in printed
+    assert json.loads(in_process("doctor", "--json")[1])["health"]["duties"]["seal"]["age_s"] > 7200
 
 
 def test_pin_refuses_another_tree_and_needs_no_other_live_setting(prism, archive, tmp_path):
