@@ -75,6 +75,10 @@ class Run(PodContact):
         return self.state in ("harvested", "failed")
 
     @property
+    def has_pod_to_poll(self) -> bool:
+        return not self.has_ended and self.state != "renting"
+
+    @property
     def is_confirmed_gone(self) -> bool:
         """Whether the pod's deletion was confirmed, and not assumed from the provider's limit."""
         return self.released_at_ms is not None and self.silent_since_ms is None

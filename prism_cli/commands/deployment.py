@@ -80,7 +80,7 @@ def _print_vitals(vitals: "Vitals") -> None:
             name,
             "never" if duty.age_s is None else f"{duty.age_s / 60:,.0f} min ago",
             f"{duty.limit_s / 60:,.0f} min",
-            "late" if duty.age_s is None or duty.age_s > duty.limit_s else "ok",
+            "late" if duty.is_late else "ok",
         )
         for name, duty in vitals.duties.items()
     )

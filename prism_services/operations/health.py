@@ -30,6 +30,10 @@ class Duty(Record):
     """Since it last succeeded, or was found to have nothing to do. Null if it never has."""
     limit_s: float
 
+    @property
+    def is_late(self) -> bool:
+        return self.age_s is None or self.age_s > self.limit_s
+
 
 class Vitals(Record):
     duties: dict[str, Duty]
@@ -38,7 +42,7 @@ class Vitals(Record):
 
     def complaints(self) -> Iterator[str]:
         for name, duty in self.duties.items():
-            if duty.age_s is not None and duty.age_s > duty.limit_s:
+            if duty.is_late and duty.age_s is not None:
                 minutes = duty.age_s / MINUTE_S
                 yield f"The duty `{name}` has not succeeded for {minutes:,.0f} minutes."
         if self.free_disk_bytes < LOW_DISK_BYTES:

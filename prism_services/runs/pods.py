@@ -48,7 +48,7 @@ def watch(deployment: Deployment, backends: Backends, submission_id: str) -> Non
         contextlib.suppress(Busy),
         step(deployment, submission_id, waits=False) as (submission, run),
     ):
-        if run is None or run.has_ended or run.state == "renting":
+        if run is None or not run.has_pod_to_poll:
             return
         try:
             _renew_key(deployment, run)

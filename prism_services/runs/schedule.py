@@ -45,7 +45,7 @@ def next_step(submission: Submission, run: Run | None) -> Step | None:
     if submission.cancel_asked_at_ms and not status.is_final:
         return "cancel"
     held = run if run and run.released_at_ms is None else None
-    if held and now_ms() >= held.not_before_ms and (held.has_ended or held.state == "renting"):
+    if held and now_ms() >= held.not_before_ms and not held.has_pod_to_poll:
         return "release" if held.has_ended else "rent"
     if status is Status.SCORING:
         return "finish"
@@ -82,10 +82,9 @@ def poll_pods(deployment: Deployment, backends: Backends) -> list[Due]:
     """Polls every pod, and lists each step other than `start` that is due."""
     poll_ms = round(1000 * deployment.settings.pod_poll_s)
     with deployment.store.read() as tx:
-        # A pause that is longer than a poll's was set before the clock was stepped back.
-        to_poll = [
-            run for run in tx.runs.unreleased() if not 0 < run.not_before_ms - now_ms() <= poll_ms
-        ]
+        on_pods = [run for run in tx.runs.unreleased() if run.has_pod_to_poll]
+    # A pause that is longer than a poll's was set before the clock was stepped back.
+    to_poll = [run for run in on_pods if not 0 < run.not_before_ms - now_ms() <= poll_ms]
     polls = (partial(watch, deployment, backends, run.submission_id) for run in to_poll)
     run_concurrently(polls, wait_s=WATCH_WAIT_S)
     with deployment.store.read() as tx:

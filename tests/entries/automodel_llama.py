@@ -21,7 +21,7 @@ def build_model(ctx):
 
 
 def train(model, ctx):
-    # At this rate, seeds differ by 0.2% in loss, as at full size. At 0.01 they differ by 2%.
+    # Seeds differ by 0.2% in loss at this rate. At 0.01 it is 2%, near a verification's limit.
     optimizer, criterion = torch.optim.AdamW(model.parameters(), lr=0.001), MaskedCrossEntropy()
     for step, (ids, labels) in enumerate(ctx["train_stream"]):
         loss = criterion(model(ids).logits, labels) / labels.numel()
